@@ -1,0 +1,22 @@
+"""Errors of the agent. The sandbox's own are in codeact_harness.errors."""
+
+from collections.abc import Sequence
+
+from codeact.prediction import HistoryEntry
+from codeact_harness.errors import CodeActError, ConfigError
+
+
+class SignatureError(ConfigError):
+    """A signature is malformed, or a call's inputs do not fit it."""
+
+
+class ModelError(CodeActError):
+    """The model cannot be reached or refuses the request. Fix its name, key or limits."""
+
+
+class NoAnswerError(CodeActError):
+    """The run ended and the model never gave an answer that fits the signature."""
+
+    def __init__(self, message: str, history: Sequence[HistoryEntry] = ()) -> None:
+        super().__init__(message)
+        self.history = list(history)

@@ -1,0 +1,148 @@
+"""Models behind litellm. This is the only module that imports it, and it does so on first use."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import os
+import random
+import threading
+import time
+from typing import Any
+
+from codeact.errors import ModelError
+from codeact.model import FunctionModel, Message, Model, ModelFunction, Reply
+from codeact.prediction import Usage
+from codeact_harness.text import printable
+from codeact_harness.threads import await_thread
+
+# Without these, importing litellm loads .env into the environment and downloads a price list.
+_QUIET_IMPORT = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+_import_lock = threading.Lock()
+
+_MAX_WAIT = 60
+_EXAMPLE = '"openai/gpt-4o-mini"'
+
+
+class LM(Model):
+    """A model by its litellm name. Other options, such as api_key, go to litellm as they are."""
+
+    def __init__(
+        self, name: str, *, timeout: float = 120, max_retries: int = 3, **options: Any
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ModelError(f"A model's name must be text such as {_EXAMPLE}, not {name!r:.60}.")
+        self.name = name.strip()
+        self._retries = options.pop("num_retries", max_retries)
+        # litellm's own retries reach only some providers, so they are done here for all.
+        self._options = {**options, "model": self.name, "timeout": timeout, "max_retries": 0}
+
+    def __repr__(self) -> str:
+        return f"LM({self.name!r})"
+
+    def complete(self, messages: list[Message]) -> Reply:
+        litellm = _litellm()
+        for attempt in itertools.count():
+            try:
+                response = litellm.completion(messages=messages, **self._options)
+                break
+            except Exception as error:
+                time.sleep(self._wait_or_raise(error, attempt))
+        return self._reply(response)
+
+    async def acomplete(self, messages: list[Message]) -> Reply:
+        litellm = await await_thread(_litellm)
+        for attempt in itertools.count():
+            try:
+                response = await litellm.acompletion(messages=messages, **self._options)
+                break
+            except Exception as error:
+                await asyncio.sleep(self._wait_or_raise(error, attempt))
+        return self._reply(response)
+
+    def _reply(self, response: Any) -> Reply:
+        if not getattr(response, "choices", None):
+            raise ModelError(f"{self.name} sent no reply. Check api_base, and leave stream unset.")
+        choice, tokens = response.choices[0], getattr(response, "usage", None)
+        cost = None
+        with contextlib.suppress(Exception):  # litellm has no price for this model
+            cost = _litellm().completion_cost(completion_response=response)
+        return Reply(
+            choice.message.content or "",
+            cut_off=choice.finish_reason == "length",
+            reasoning=getattr(choice.message, "reasoning_content", None) or "",
+            usage=Usage(
+                1,
+                getattr(tokens, "prompt_tokens", 0) or 0,
+                getattr(tokens, "completion_tokens", 0) or 0,
+                cost,
+            ),
+        )
+
+    def _wait_or_raise(self, error: Exception, attempt: int) -> float:
+        remedy, transient = _diagnose(error)
+        if transient and attempt < self._retries:
+            headers = getattr(error, "litellm_response_headers", None) or {}
+            with contextlib.suppress(TypeError, ValueError):
+                return min(_MAX_WAIT, max(0.0, float(headers.get("retry-after", ""))))
+            return float(min(_MAX_WAIT, 2**attempt) * random.uniform(0.5, 1))
+        detail = str(error).partition("\nTraceback")[0].strip()
+        for name, secret in [*os.environ.items(), *self._options.items()]:
+            if name.lower().endswith("api_key") and isinstance(secret, str) and len(secret) > 3:
+                detail = detail.replace(secret, "***")
+        tries = f" after {attempt + 1} tries" if attempt else ""
+        # Not chained: the provider's error may quote the key.
+        raise ModelError(
+            f"The call to {self.name} failed{tries}. {remedy} Details: {printable(detail[:600])}"
+        ) from None
+
+
+def _diagnose(error: Exception) -> tuple[str, bool]:
+    """Return the remedy, and whether trying again may help."""
+    litellm, words = _litellm(), str(error).lower()
+    status = getattr(error, "status_code", None)
+    no_key = "missing credentials" in words or "api_key client option must be set" in words
+    if status in (401, 403) or no_key:
+        return (
+            "The API key is missing or was refused: set the provider's variable, such as "
+            "OPENAI_API_KEY, or pass LM(name, api_key=...).",
+            False,
+        )
+    if isinstance(error, litellm.ContextWindowExceededError):
+        return "The conversation is too long for it: lower Policy.max_output or max_iters.", False
+    if status == 404 or "provider not provided" in words:
+        return f"Check the model's name, which begins with its provider, as in {_EXAMPLE}.", False
+    if status == 429:
+        return "It is rate-limited or out of quota: wait, or raise LM(max_retries=...).", True
+    if status == 408:
+        return "It did not answer in time: raise LM(timeout=...).", True
+    if isinstance(status, int) and status >= 500:
+        return "Check that the server is up and that api_base is right.", True
+    return "Check the options given to LM(...).", False
+
+
+@functools.cache
+def _litellm() -> Any:
+    with _import_lock:
+        added = {name: value for name, value in _QUIET_IMPORT.items() if name not in os.environ}
+        os.environ.update(added)
+        try:
+            import litellm
+        finally:
+            for name in added:
+                del os.environ[name]
+    litellm.suppress_debug_info = True  # or it prints a banner to stdout with each error
+    return litellm
+
+
+def as_model(lm: str | Model | ModelFunction | None) -> Model:
+    if lm is None:
+        lm = os.environ.get("CODEACT_MODEL", "").strip()
+        if not lm:
+            raise ModelError(
+                f"No model is set. Pass lm={_EXAMPLE} or another litellm name, "
+                "or put that name in CODEACT_MODEL."
+            )
+    if isinstance(lm, Model):
+        return lm
+    return FunctionModel(lm) if callable(lm) else LM(lm)

@@ -1,0 +1,51 @@
+"""What the agents need from a model, and how a plain function becomes one."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from codeact.errors import ModelError
+from codeact.prediction import Usage
+from codeact_harness.threads import await_thread, on_loop
+
+Message = dict[str, Any]
+ModelFunction = Callable[[list[Message]], str | Awaitable[str | None] | None]
+
+_ONE_CALL = Usage(calls=1, cost=None)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    cut_off: bool = False
+    reasoning: str = ""
+    usage: Usage = _ONE_CALL
+
+
+class Model(ABC):
+    @abstractmethod
+    def complete(self, messages: list[Message]) -> Reply: ...
+
+    @abstractmethod
+    async def acomplete(self, messages: list[Message]) -> Reply: ...
+
+
+class FunctionModel(Model):
+    def __init__(self, function: ModelFunction) -> None:
+        self._function = function
+
+    def complete(self, messages: list[Message]) -> Reply:
+        text = self._function(messages)
+        return _as_reply(on_loop(text, None).result() if inspect.isawaitable(text) else text)
+
+    async def acomplete(self, messages: list[Message]) -> Reply:
+        text = await await_thread(lambda: self._function(messages))
+        return _as_reply(await text if inspect.isawaitable(text) else text)
+
+
+def _as_reply(text: object) -> Reply:
+    if text is not None and not isinstance(text, str):
+        raise ModelError(f"lm returned a {type(text).__name__}. It must return the reply as a str.")
+    return Reply(text or "")

@@ -1,0 +1,75 @@
+"""What a run gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from codeact_harness.results import StepResult
+from codeact_proto.preview import preview
+
+StopReason = Literal["final_answer", "max_iters", "budget"]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the model calls took. `cost` is in US dollars, or None where a price is unknown."""
+
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost: float | None = 0.0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.calls + other.calls,
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+
+@dataclass(frozen=True)
+class HistoryEntry:
+    """One turn. When the reply had no code to run, `code` is empty and `result` is None."""
+
+    step: int
+    thought: str
+    code: str
+    observation: str
+    result: StepResult | None
+
+
+@dataclass(frozen=True, repr=False)
+class Prediction:
+    """The signature's outputs, as attributes and by key, and how the run came to them."""
+
+    outputs: Mapping[str, Any]
+    history: list[HistoryEntry]
+    usage: Usage
+    stop_reason: StopReason
+
+    @property
+    def trajectory(self) -> dict[str, Any]:
+        """The history as one flat dict: thought_0, code_0, observation_0, thought_1, ..."""
+        return {
+            f"{part}_{index}": getattr(entry, part)
+            for index, entry in enumerate(self.history)
+            for part in ("thought", "code", "observation")
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        return self.outputs[name]
+
+    def __getattr__(self, name: str) -> Any:
+        outputs = vars(self).get("outputs", {})
+        if name not in outputs:
+            raise AttributeError(f"The prediction has no {name!r}; it has {', '.join(outputs)}.")
+        return outputs[name]
+
+    def __repr__(self) -> str:
+        shown = "".join(f"{name}={preview(value, 200)}, " for name, value in self.outputs.items())
+        return f"Prediction({shown}stop_reason={self.stop_reason!r})"

@@ -1,0 +1,39 @@
+"""Times contenders in turn, so that a noisy machine slows them all alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+Work = Callable[[], object]
+
+
+def timed(work: Work) -> Callable[[], float]:
+    def measure() -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    return measure
+
+
+def interleave(
+    contenders: Mapping[str, Callable[[], float]], rounds: int, burst: int = 1
+) -> dict[str, list[float]]:
+    """Take `burst` samples from each contender in each round, after a round to warm up."""
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for number in range(rounds + 1):
+        for name, measure in contenders.items():
+            taken = [measure() for _ in range(burst if number else 1)]
+            samples[name] += taken if number else []
+    return samples
+
+
+def report(title: str, samples: Mapping[str, list[float]], unit: str = "ms") -> None:
+    """Print a table. The first contender is ours, and each ratio is a median over its median."""
+    scale = {"ms": 1e3, "MiB": 2**-20}[unit]
+    ours = statistics.median(next(iter(samples.values())))
+    print(f"\n{title:<44}{'median':>14}{'p99':>14}{'ratio':>9}{'n':>7}")
+    for name, values in samples.items():
+        median, p99 = statistics.median(values), sorted(values)[int(len(values) * 0.99)]
+        figures = "".join(f"{value * scale:>10.2f} {unit:<3}" for value in (median, p99))
+        print(f"  {name:<42}{figures}{median / ours:>9.2f}{len(values):>7}", flush=True)

@@ -1,0 +1,16 @@
+# The guest, on top of the layers that install.sh made: Python, gRPC and the steps' packages.
+ARG BASE
+FROM ${BASE}
+
+ARG SOURCE_DIGEST
+USER 0:0
+COPY guest/ /opt/codeact/
+WORKDIR /opt/codeact
+RUN python3 -m compileall -q codeact_guest codeact_proto \
+ && python3 -m codeact_guest.manifest "${SOURCE_DIGEST}"
+
+LABEL codeact.source="${SOURCE_DIGEST}"
+USER 65534:65534
+HEALTHCHECK NONE
+ENTRYPOINT []
+CMD ["python3", "-m", "codeact_guest.supervisor"]

@@ -1,0 +1,47 @@
+#!/bin/sh
+# Installs one layer of the image: `install.sh python | locked | packages`.
+# It runs in a throwaway container. Its folder holds the host's index, proxy and CA settings, and
+# is deleted before the container is committed, so they reach no layer and no history.
+set -eu
+here=$(dirname "$0")
+trap 'rm -rf "$here"' EXIT
+. "$here/settings.sh"
+export DEBIAN_FRONTEND=noninteractive PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore \
+  PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_PROGRESS_BAR=off PIP_NO_INPUT=1
+
+install_python() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This image has no python3 with pip, and no apt-get to install them." >&2
+    exit 1
+  fi
+  if [ -s "$here/ca.pem" ]; then
+    echo "Acquire::https::CaInfo \"$here/ca.pem\";" >"$here/apt.conf"
+    export APT_CONFIG="$here/apt.conf"
+  fi
+  apt-get update -qq
+  # libnss-myhostname resolves "localhost" in a container whose /etc/hosts is empty.
+  apt-get install -y -qq --no-install-recommends -o Dpkg::Use-Pty=0 \
+    python3 python3-pip python-is-python3 ca-certificates tzdata libnss-myhostname >/dev/null
+  apt-get clean
+  rm -rf /var/lib/apt/lists/*
+}
+
+pip_install() {
+  if [ -s "$here/ca.pem" ]; then
+    cat /etc/ssl/certs/ca-certificates.crt >>"$here/ca.pem" 2>/dev/null || true
+    export PIP_CERT="$here/ca.pem"
+  fi
+  python3 -m pip install --compile -r "$here/requirements.txt" "$@"
+}
+
+case $1 in
+  python)
+    python3 -m pip --version >/dev/null 2>&1 || install_python
+    python3 -c 'import sys; sys.version_info >= (3, 11) or sys.exit("This image has Python %d.%d; codeact needs 3.11 or later." % sys.version_info[:2])'
+    # Apart from the steps' packages, so that neither can break the other.
+    pip_install --target /opt/codeact/supervisor-packages
+    find / -xdev -type f -perm /6000 -exec chmod a-s {} +
+    ;;
+  locked) pip_install --no-deps --ignore-installed ;;
+  packages) pip_install ;;
+esac

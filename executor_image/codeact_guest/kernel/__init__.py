@@ -1,0 +1,4 @@
+"""Runs steps in one namespace, in CPython and in Pyodide alike.
+
+It needs the standard library only. Signals, forks and sockets belong to whoever hosts it.
+"""

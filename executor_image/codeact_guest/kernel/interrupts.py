@@ -1,0 +1,50 @@
+"""Lets KeyboardInterrupt reach a step's code, and never the middle of a message."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+class Interrupts:
+    def __init__(self) -> None:
+        self._main = threading.get_ident()
+        self._allowed = False
+        self._in_step = False
+        self._pending = False
+
+    def deliver(self, *_: object) -> None:
+        """The handler for SIGINT."""
+        self._pending = not self._allowed
+        if self._allowed:
+            self._allowed = False
+            raise KeyboardInterrupt
+
+    def step(self, work: Callable[[], Result]) -> Result:
+        self._pending, self._in_step = False, True
+        try:
+            return self.allow(work)
+        finally:
+            self._allowed = self._in_step = False
+
+    def allow(self, work: Callable[[], Result]) -> Result:
+        return self._run(work, allowed=self._in_step)
+
+    def defer(self, work: Callable[[], Result]) -> Result:
+        return self._run(work, allowed=False)
+
+    def _run(self, work: Callable[[], Result], *, allowed: bool) -> Result:
+        if threading.get_ident() != self._main:
+            return work()
+        before = self._allowed
+        try:
+            self._set(allowed)
+            return work()
+        finally:
+            self._set(before)
+
+    def _set(self, allowed: bool) -> None:
+        self._allowed = allowed
+        if allowed and self._pending:
+            self.deliver()

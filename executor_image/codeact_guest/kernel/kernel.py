@@ -1,0 +1,150 @@
+"""Answers the host's requests, one at a time."""
+
+import contextlib
+import os
+import sys
+import time
+from collections import deque
+from types import ModuleType
+from typing import Any, NoReturn, Protocol
+
+from codeact_guest.kernel import cell
+from codeact_guest.kernel.calls import AnswerGiven, Calls
+from codeact_guest.kernel.channel import Channel, Link, Received
+from codeact_guest.kernel.interrupts import Interrupts
+from codeact_proto import WORKDIR, codec
+from codeact_proto.preview import preview
+from codeact_proto.v1.plain import (
+    Done,
+    Error,
+    Finished,
+    GuestMessage,
+    Hello,
+    HostMessage,
+    Payload,
+    Run,
+)
+
+# A larger last expression waits in the guest until someone asks for it.
+_EAGER_VALUE_SIZE = 1 << 20
+# In characters. The texts of a Finished must fit in one message, whatever max_output is.
+_MAX_TEXT = 100_000
+
+
+class Runtime(Link, Protocol):
+    """What the kernel needs from the interpreter that hosts it."""
+
+    def run_coroutine(self, coroutine: Any) -> Any: ...
+
+    def before_step(self) -> None: ...
+
+    def after_step(self) -> None: ...
+
+
+class Kernel:
+    def __init__(self, runtime: Runtime) -> None:
+        self.interrupts = Interrupts()
+        self._runtime = runtime
+        self._channel = Channel(runtime, self.interrupts, self._deliver)
+        self._calls = Calls(self._channel, self.interrupts)
+        self._requests: deque[HostMessage] = deque()
+        self._variables: Received = b""
+        self._main = ModuleType("__main__")
+        self._text_limit = self._max_transfer = 0
+        self._held: dict[int, object] = {}
+
+    def serve(self) -> NoReturn:
+        self._launcher = sys.modules["__main__"]  # its globals must outlive the swap
+        sys.modules["__main__"] = self._main
+        sys.argv = [""]
+        sys.path[0] = ""
+        os.chdir(WORKDIR)
+        while True:
+            self._channel.wait_until(lambda: self._requests)
+            request = self._requests.popleft()
+            if request.run:
+                self._run(request.run)
+            elif request.hello:
+                self._set_up(request.hello)
+            elif request.fetch_value:
+                self._fetch_value(request.fetch_value.step)
+
+    def _deliver(self, message: HostMessage) -> None:
+        if message.tool_reply:
+            self._calls.deliver(message.tool_reply)
+            return
+        if message.run:
+            self._variables = self._channel.take(message.run.variables or Payload())
+        self._requests.append(message)
+
+    def _set_up(self, hello: Hello) -> None:
+        self._text_limit = min(hello.max_output, _MAX_TEXT)
+        self._max_transfer = self._calls.max_transfer = hello.max_transfer
+        for variable in hello.env:
+            name, _, value = variable.partition("=")
+            os.environ[name] = value
+            if name == "TZ" and hasattr(time, "tzset"):
+                time.tzset()
+        vars(self._main).update({tool.name: self._calls.stub(tool) for tool in hello.tools})
+
+    def _run(self, run: Run) -> None:
+        self._held.clear()
+        self._calls.switch_to(run.step)
+        self._runtime.before_step()
+        finished, value = Finished(run.step), None
+        try:
+            finished, value = self.interrupts.step(lambda: self._execute(run))
+        except BaseException as error:
+            if not _is_clean_exit(error):
+                finished = finished._replace(
+                    error=cell.describe(error, self._text_limit),
+                    out_of_memory=isinstance(error, MemoryError),
+                )
+        self._runtime.after_step()
+        self._calls.switch_to(0)
+        if value is not None:
+            finished = finished._replace(value=self._channel.payload(value))
+        self._channel.send(GuestMessage(finished=finished))
+
+    def _execute(self, run: Run) -> tuple[Finished, bytearray | None]:
+        namespace = vars(self._main)
+        namespace.update(self._take_variables(), final_answer=self._calls.final_answer)
+        source = run.code.decode("utf-8", "surrogatepass")
+        value = cell.execute(source, run.step, namespace, self._runtime.run_coroutine)
+        if value is None:
+            return Finished(run.step), None
+        finished = Finished(run.step, text=preview(value, self._text_limit))
+        try:
+            return finished, codec.encode(value, min(_EAGER_VALUE_SIZE, self._max_transfer))
+        except codec.TooLargeError:
+            self._held[run.step] = value
+            return finished._replace(value_held=True), None
+        except codec.CodecError as error:
+            return finished._replace(value_problem=str(error)[:1000]), None
+
+    def _take_variables(self) -> dict[str, Any]:
+        """Decode the step's variables, and let go of their bytes before the step runs."""
+        data, self._variables = self._variables, b""
+        if data is None:
+            raise MemoryError("the variables do not fit in memory")
+        return dict(codec.decode(data, self._max_transfer)) if data else {}
+
+    def _fetch_value(self, step: int) -> None:
+        done = Done(error=Error("LookupError", "the sandbox no longer holds the value"))
+        try:
+            with contextlib.suppress(KeyError):
+                data = codec.encode(self._held[step], self._max_transfer)
+                done = Done(value=self._channel.payload(data))
+        except (codec.CodecError, MemoryError) as error:
+            done = Done(
+                error=Error(type(error).__name__, str(error) or "it does not fit in memory")
+            )
+        self._channel.send(GuestMessage(done=done))
+
+
+def _is_clean_exit(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_clean_exit, error.exceptions))
+    return isinstance(error, AnswerGiven) or (
+        isinstance(error, SystemExit) and error.code in (None, 0)
+    )

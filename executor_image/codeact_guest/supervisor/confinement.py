@@ -1,0 +1,98 @@
+"""Reads back from the kernel what holds for this container, under cgroup v1 or v2."""
+
+import os
+import re
+import socket
+
+from codeact_proto.v1.plain import Confinement, WritableMount
+
+_CGROUP = "/sys/fs/cgroup"
+_OOM_EVENTS = f"{_CGROUP}/memory.events"
+if not os.path.exists(_OOM_EVENTS):
+    _OOM_EVENTS = f"{_CGROUP}/memory/memory.oom_control"
+# cgroup v1 spells "no limit" as a number near 2**63.
+_UNLIMITED = 2**62
+_IFF_UP = 1
+_HOLDS_NO_FILES = ("proc", "devpts", "mqueue")
+
+
+def measure() -> Confinement:
+    status = _pairs("/proc/self/status")
+    memory = _limit("memory.max") or _limit("memory/memory.limit_in_bytes")
+    return Confinement(
+        uid=os.geteuid(),
+        capabilities=int(status["CapEff"], 16)
+        | int(status["CapPrm"], 16)
+        | int(status["CapBnd"], 16),
+        no_new_privileges=status.get("NoNewPrivs") == "1",
+        seccomp=status.get("Seccomp") == "2",
+        interfaces=[name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)],
+        memory=memory,
+        can_swap=_can_swap(memory),
+        millicpus=_millicpus(),
+        processes=_limit("pids.max") or _limit("pids/pids.max"),
+        writable_mounts=_writable_mounts(),
+    )
+
+
+def oom_kills() -> int:
+    events = _read(_OOM_EVENTS)
+    return int(events.partition("oom_kill ")[2].partition("\n")[0] or 0)
+
+
+def _can_swap(memory: int) -> bool:
+    return not (
+        _read(f"{_CGROUP}/memory.swap.max") == "0"
+        or 0 < _limit("memory/memory.memsw.limit_in_bytes") <= memory
+        or _pairs("/proc/meminfo").get("SwapTotal") == "0"
+    )
+
+
+def _millicpus() -> int:
+    quota, _, period = _read(f"{_CGROUP}/cpu.max").partition(" ")
+    if not quota:
+        quota, period = (_read(f"{_CGROUP}/cpu/cpu.cfs_{part}_us") for part in ("quota", "period"))
+    return int(quota) * 1000 // int(period) if quota.isdigit() else 0
+
+
+def _is_up(interface: str) -> bool:
+    # Some kernels put idle tunnel devices into every namespace.
+    return bool(int(_read(f"/sys/class/net/{interface}/flags") or "1", 16) & _IFF_UP)
+
+
+def _writable_mounts() -> list[WritableMount]:
+    visible = {}
+    for line in _read("/proc/self/mounts").split("\n"):
+        _, path, filesystem, options = line.split(" ")[:4]
+        path = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
+        visible[path] = filesystem, options.split(",")
+    mounts = []
+    for path, (filesystem, flags) in visible.items():
+        if "rw" not in flags or filesystem in _HOLDS_NO_FILES:
+            continue
+        # /dev and its devices, and the devices that mask parts of /proc, store nothing.
+        if path.startswith(("/dev", "/proc/", "/sys/")) and not (
+            os.path.isfile(path) or (os.path.isdir(path) and os.access(path, os.W_OK))
+        ):
+            continue
+        usage = os.statvfs(path)
+        mounts.append(WritableMount(path, filesystem, usage.f_blocks * usage.f_frsize))
+    return mounts
+
+
+def _limit(name: str) -> int:
+    text = _read(f"{_CGROUP}/{name}")
+    return int(text) if text.isdigit() and int(text) < _UNLIMITED else 0
+
+
+def _pairs(path: str) -> dict[str, str]:
+    rows = (line.replace(":", " ").split() for line in _read(path).splitlines())
+    return {row[0]: row[1] for row in rows if len(row) > 1}
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.readall()).strip()
+    except OSError:
+        return ""

@@ -1,0 +1,211 @@
+"""Passes messages between the host and the worker, and speaks for a worker that has died.
+
+Three threads come here: the host's messages, the way back, and Stop. `_lock` guards the state
+that they share, and is never held across a call that can block on a step.
+"""
+
+import contextlib
+import os
+import select
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+from codeact_guest import manifest
+from codeact_guest.capture import Capture, with_output
+from codeact_guest.supervisor import confinement
+from codeact_guest.supervisor.processes import Processes
+from codeact_proto import CHUNK_SIZE, PROTOCOL_VERSION, plain_wire
+from codeact_proto.framing import FrameError, FrameReader, frame
+from codeact_proto.v1.plain import (
+    Died,
+    Done,
+    Error,
+    GuestMessage,
+    Hello,
+    HostMessage,
+    Ready,
+    StopRequest,
+)
+
+# Output waits this long for company: most steps end sooner, and then need one message in all.
+_OUTPUT_DELAY = 0.01
+_NO_REPLY = ("chunk", "tool_reply")
+
+
+class Router:
+    def __init__(self, processes: Processes) -> None:
+        self.greeted = threading.Event()
+        self.lifetime = 0.0
+        self._processes = processes
+        self._lock = threading.Lock()
+        self._events = select.epoll()
+        self._wake = os.eventfd(0, os.EFD_NONBLOCK)
+        for descriptor in (self._wake, processes.child_ended, *processes.output_pipes):
+            self._events.register(descriptor, select.EPOLLIN)
+        self._outbox: list[bytes] = []
+        self._flush_at: float | None = None
+        self._awaiting_done = False
+        self._step = 0
+        self._stop: StopRequest | None = None
+        self._unreported: Died | None = None
+
+    def greet(self, message: bytes) -> None:
+        self._hello = message
+        hello = plain_wire.parse(HostMessage, message).hello or Hello()
+        self.lifetime = hello.lifetime_ms / 1000
+        self._captures = {
+            pipe: Capture(hello.max_output, is_stderr=bool(index))
+            for index, pipe in enumerate(self._processes.output_pipes)
+        }
+        self._adopt_worker()
+        digest, packages = manifest.read()
+        python = sys.version.split()[0]
+        ready = Ready(PROTOCOL_VERSION, digest, python, packages, confinement.measure())
+        self._post(GuestMessage(ready=ready))
+        self.greeted.set()
+
+    def from_host(self, messages: Iterator[bytes]) -> None:
+        for message in messages:
+            with self._lock:
+                link = self._route(message)
+            if link:
+                with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
+                    link.sendall(frame(message))
+
+    def to_host(self) -> Iterator[bytes]:
+        while True:
+            wait = None if self._flush_at is None else max(0, self._flush_at - time.monotonic())
+            events = self._events.poll(0 if self._outbox else wait)
+            with self._lock:
+                for descriptor, _ in events:
+                    self._handle(descriptor)
+                self._flush_when_due()
+                outbox, self._outbox = self._outbox, []
+            yield from outbox
+
+    def stop(self, request: StopRequest) -> None:
+        with self._lock:
+            if request.step != self._step:
+                return
+            self._stop = request
+            if request.kill:
+                self._processes.kill_all()
+            else:
+                self._processes.interrupt_step()
+
+    def _route(self, message: bytes) -> socket.socket | None:
+        """Note what the host now waits for, and return the worker's socket if it is to be told."""
+        kind = plain_wire.first_field(HostMessage, message)
+        if kind == "run":
+            run = plain_wire.parse(HostMessage, message).run
+            assert run is not None
+            if self._unreported:
+                self._post(GuestMessage(died=self._unreported._replace(step=run.step)))
+                self._unreported = None
+                os.eventfd_write(self._wake, 1)
+                return None
+            self._step, self._stop = run.step, None
+        elif kind not in _NO_REPLY:
+            self._awaiting_done = True
+        if self._processes.worker is None:
+            self._processes.start_worker()
+            self._adopt_worker()
+        elif kind == "run":
+            self._processes.remember()
+        return self._processes.link
+
+    def _adopt_worker(self) -> None:
+        self._frames = FrameReader()
+        self._events.register(self._processes.link, select.EPOLLIN)
+        self._listening = True
+        with contextlib.suppress(OSError):
+            self._processes.link.sendall(frame(self._hello))
+
+    def _handle(self, descriptor: int) -> None:
+        if descriptor in self._captures:
+            self._read_output(descriptor)
+        elif descriptor == self._wake:
+            os.eventfd_read(self._wake)
+        elif descriptor == self._processes.child_ended:
+            if death := self._processes.reap():
+                self._report_death(*death)
+        else:
+            self._read_worker()
+
+    def _read_worker(self) -> bool:
+        """Take what the worker has sent, and say whether there may be more."""
+        if not self._listening:
+            return False
+        try:
+            data = self._processes.link.recv(CHUNK_SIZE // 4, socket.MSG_DONTWAIT)
+            for message in self._frames.feed(data):
+                self._from_worker(message)
+        except BlockingIOError:
+            return False
+        except (OSError, FrameError, IndexError):
+            data = b""
+        if not data:
+            self._stop_listening()
+            self._processes.end_worker()
+        return bool(data)
+
+    def _stop_listening(self) -> None:
+        if self._listening:
+            self._events.unregister(self._processes.link)
+            self._listening = False
+
+    def _from_worker(self, message: bytes) -> None:
+        kind = plain_wire.first_field(GuestMessage, message)
+        if kind == "finished":
+            if self._processes.worker is None or (self._stop and self._stop.kill):
+                return  # too late: the state that it would report as kept is gone
+            if self._stop:
+                self._processes.kill_started_by_step()
+            self._end_step(message)
+            return
+        if kind == "done":
+            self._awaiting_done = False
+        self._outbox.append(message)
+
+    def _report_death(self, out_of_memory: bool, cause: str) -> None:
+        while self._read_worker():
+            pass
+        self._stop_listening()
+        died = Died(self._step, out_of_memory, cause, before_step=not self._step)
+        if self._step:
+            self._end_step(plain_wire.serialize(GuestMessage(died=died)))
+            return
+        self._unreported = self._unreported or died
+        if self._awaiting_done:
+            self._awaiting_done = False
+            reason = "ran out of memory" if out_of_memory else cause
+            self._post(GuestMessage(done=Done(error=Error("Died", f"the interpreter {reason}"))))
+
+    def _end_step(self, result: bytes) -> None:
+        for pipe in self._captures:
+            self._read_output(pipe)
+        self._flush_output(result)
+        self._step = 0
+
+    def _read_output(self, pipe: int) -> None:
+        # One read empties a pipe, and a writer that never stops cannot keep us here.
+        with contextlib.suppress(BlockingIOError):
+            self._captures[pipe].write(os.read(pipe, CHUNK_SIZE))
+
+    def _flush_when_due(self) -> None:
+        if not self._step or not any(capture.unsent for capture in self._captures.values()):
+            self._flush_at = None
+        elif self._flush_at is None:
+            self._flush_at = time.monotonic() + _OUTPUT_DELAY
+        elif time.monotonic() >= self._flush_at:
+            self._flush_output(b"")
+
+    def _flush_output(self, result: bytes) -> None:
+        self._flush_at = None
+        self._outbox += with_output(self._captures.values(), result)
+
+    def _post(self, message: GuestMessage) -> None:
+        self._outbox.append(plain_wire.serialize(message))

@@ -1,0 +1,1 @@
+"""The host side of a sandbox: policy, steps, tools and executors. Import from `codeact`."""

@@ -1,0 +1,39 @@
+"""Errors, grouped by who must act. Failing guest code is a result and never one of these."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CodeActError(Exception):
+    """Base of every error that codeact raises."""
+
+
+class ConfigError(CodeActError, ValueError):
+    """An argument is wrong. Fix the call."""
+
+
+class PolicyError(ConfigError):
+    """A policy is invalid, or the executor cannot enforce it."""
+
+
+class ExecutorError(CodeActError):
+    """A guest could not be built or started. Fix the machine or the image."""
+
+
+class TransferError(CodeActError, ValueError):
+    """A value or a file cannot cross between host and guest. The sandbox is still usable."""
+
+
+class SandboxClosedError(CodeActError):
+    """The sandbox was closed or outlived `Policy.lifetime`. Make a new one."""
+
+
+class ProtocolError(Exception):
+    """A guest sent what no honest guest would. It is ended, and the step reports a crash."""
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """Return a sentence that points from a misspelt name to the valid ones."""
+    names = list(valid)
+    close = difflib.get_close_matches(wrong.lower(), names, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names)}."

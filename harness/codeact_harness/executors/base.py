@@ -1,0 +1,58 @@
+"""What an executor does: start a guest, carry its messages and kill it.
+
+Deadlines, caps and tool dispatch are not its business; they are written once, above it.
+"""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+from codeact_harness.policy import Policy
+from codeact_harness.text import printable
+from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
+
+Progress = Callable[[str], None]
+
+
+def to_stderr(line: str) -> None:
+    print(f"codeact: {printable(line)}", file=sys.stderr, flush=True)
+
+
+class Guest(ABC):
+    """One running guest. It serves one sandbox and is then destroyed."""
+
+    @abstractmethod
+    def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
+        """Send `outgoing` as the guest takes it, and yield its messages until it is gone."""
+
+    @abstractmethod
+    def check(self, ready: Ready) -> None:
+        """Raise PolicyError unless the guest is confined as its policy asks."""
+
+    @abstractmethod
+    def stop_step(self, step: int, *, kill: bool) -> None:
+        """Interrupt a step, or kill its processes. Never blocks."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Destroy the guest, and return when it is gone. Called once."""
+
+    @abstractmethod
+    def last_words(self) -> str:
+        """What the guest's runtime wrote to its own stderr, for when it fails to start."""
+
+
+class Executor(ABC):
+    """Configuration only, so threads and agents may share one."""
+
+    @abstractmethod
+    def build(self, progress: Progress = to_stderr) -> str:
+        """Fetch or build what guests need, and return its name. `start` does so if need be."""
+
+    @abstractmethod
+    def start(self, policy: Policy) -> Guest:
+        """Start a guest, or raise PolicyError if the policy cannot be enforced."""
+
+    @abstractmethod
+    def describe(self, policy: Policy) -> list[str]:
+        """Sentences for the model on the limits and the gaps that are this executor's own."""

@@ -1,0 +1,99 @@
+"""The container executor. docker and grpc are imported only when it is first used."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from codeact_harness.errors import ConfigError, ExecutorError, suggest
+from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
+from codeact_harness.executors.container import spec
+from codeact_harness.executors.container.recipe import DEBIAN_IMAGE, plan_image
+from codeact_harness.pip_settings import check_requirements
+from codeact_harness.policy import Policy
+from codeact_harness.units import format_size
+from codeact_proto import WORKDIR
+
+if TYPE_CHECKING:
+    import docker
+
+_VARIANTS = ("data", "slim")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container(Executor):
+    """Runs each sandbox in a new container of a Docker-compatible engine."""
+
+    variant: Literal["data", "slim"] = "data"
+    """The data variant has pandas and its kin; slim has the standard library alone."""
+    packages: Sequence[str] = ()
+    """pip requirements to add to the image."""
+    image: str | None = None
+    """Your own image, in place of a variant. The guest is added on top, unless it has one."""
+    host: str | None = None
+    """The engine's address, in place of DOCKER_HOST and the Docker context."""
+
+    def __post_init__(self) -> None:
+        if self.variant not in _VARIANTS:
+            hint = suggest(str(self.variant), _VARIANTS)
+            raise ConfigError(f"There is no image variant {self.variant!r}. {hint}")
+        object.__setattr__(self, "packages", check_requirements(self.packages))
+
+    def build(self, progress: Progress = to_stderr) -> str:
+        with self._engine() as client, client:
+            return self._image(client, progress)[0]
+
+    def start(self, policy: Policy) -> Guest:
+        from codeact_harness.executors.container.guest import ContainerGuest
+
+        with self._engine() as client:
+            body = self._spec(policy, *self._image(client, to_stderr))
+            return ContainerGuest(client, body, functools.partial(spec.unmet, policy))
+
+    def describe(self, policy: Policy) -> list[str]:
+        return [
+            f"Memory: {format_size(policy.memory)}, files included. CPUs: {policy.cpus:g}. "
+            f"Processes and threads: {policy.processes}.",
+            f"The working folder, {WORKDIR}, holds "
+            f"{format_size(spec.scratch_sizes(policy)[WORKDIR])}.",
+        ]
+
+    def _spec(self, policy: Policy, image: str, details: dict[str, Any]) -> dict[str, Any]:
+        return spec.container_spec(
+            policy,
+            image,
+            resolves_localhost=self.image is None,
+            volumes=list(details["Config"].get("Volumes") or ()),
+        )
+
+    @contextlib.contextmanager
+    def _engine(self) -> Iterator[docker.APIClient]:
+        from codeact_harness.executors.container import engine
+
+        with contextlib.ExitStack() as on_failure:
+            client = engine.connect(self.host)
+            on_failure.callback(client.close)
+            try:
+                yield client
+            except engine.ENGINE_ERRORS as error:
+                raise ExecutorError(
+                    f"The container engine failed: {engine.explain(error)}. "
+                    "Check that `docker info` works and that its disk is not full."
+                ) from error
+            on_failure.pop_all()
+
+    def _image(self, client: docker.APIClient, progress: Progress) -> tuple[str, dict[str, Any]]:
+        from codeact_harness.executors.container import build
+
+        base = DEBIAN_IMAGE
+        if self.image is not None:
+            details = build.find_or_pull(client, self.image, progress)
+            if "codeact.source" in (details["Config"].get("Labels") or {}) and not self.packages:
+                return self.image, details
+            base = details["Id"]
+        data_stack = self.image is None and self.variant == "data"
+        plan = plan_image(base, data_stack=data_stack, packages=self.packages)
+        return plan.tag, build.inspect(client, plan.tag) or build.build(client, plan, progress)

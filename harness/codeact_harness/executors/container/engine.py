@@ -1,0 +1,100 @@
+"""Finds a container engine and connects to it. Run as a module, it checks that one answers."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import docker
+import docker.context
+import docker.errors
+import docker.utils
+
+from codeact_harness.errors import ExecutorError
+
+# requests' errors, which docker-py lets through, are OSErrors.
+ENGINE_ERRORS = (docker.errors.DockerException, OSError)
+
+_DEFAULT_SOCKET = "/var/run/docker.sock"
+_PING_TIMEOUT = 10
+# An engine that is starting dozens of containers answers slowly.
+_CALL_TIMEOUT = 120
+
+
+def connect(host: str | None = None) -> docker.APIClient:
+    """Return a client for the first endpoint that answers."""
+    failures = {}
+    for endpoint in _endpoints(host):
+        try:
+            return _ping(endpoint)
+        except ENGINE_ERRORS as error:
+            failures[endpoint["base_url"].removeprefix("http+")] = _reason(error)
+    tried = "; ".join(f"{url} ({reason})" for url, reason in failures.items())
+    if "permission denied" in failures.values():
+        remedy = (
+            "Add your user to the socket's group (`sudo usermod -aG docker $USER`, then log in "
+            "again), or use a rootless engine."
+        )
+    else:
+        remedy = "Install and start Docker or Podman, or point DOCKER_HOST at one that is running."
+    raise ExecutorError(f"No container engine answered. Tried: {tried}. {remedy}")
+
+
+def _endpoints(host: str | None) -> list[dict[str, Any]]:
+    """An endpoint that the user chose is the only one tried."""
+    try:
+        environment = {**os.environ, **({"DOCKER_HOST": host} if host else {})}
+        if environment.get("DOCKER_HOST"):
+            return [dict(docker.utils.kwargs_from_env(environment=environment))]
+        name = os.environ.get("DOCKER_CONTEXT") or None
+        context = docker.context.ContextAPI.get_context(name)
+    except ENGINE_ERRORS as error:
+        raise ExecutorError(f"Cannot read Docker's client settings: {error}") from None
+    if context is None and name:
+        raise ExecutorError(
+            f"DOCKER_CONTEXT names {name!r}, which does not exist. See `docker context ls`."
+        )
+    if context is not None and context.Name != "default":
+        return [{"base_url": context.Host, "tls": context.TLSConfig or False}]
+
+    user_run = os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
+    others = [
+        f"{user_run}/docker.sock",
+        str(Path.home() / ".docker/run/docker.sock"),
+        "/run/codeact/docker.sock",  # the private engine of `make executor`
+        f"{user_run}/podman/podman.sock",
+        "/run/podman/podman.sock",
+    ]
+    sockets = [_DEFAULT_SOCKET, *filter(os.path.exists, others)]
+    return [{"base_url": f"unix://{path}"} for path in sockets]
+
+
+def _ping(endpoint: dict[str, Any]) -> docker.APIClient:
+    # docker-py's own negotiation asks /version, for which the engine runs three programs.
+    options = {**endpoint, "use_ssh_client": endpoint["base_url"].startswith("ssh://")}
+    with docker.APIClient(**options, version="1.41") as probe:
+        reply = probe.get(f"{probe.base_url}/_ping", timeout=_PING_TIMEOUT)
+        reply.raise_for_status()
+    version = reply.headers.get("API-Version", "auto")
+    return docker.APIClient(**options, version=version, timeout=_CALL_TIMEOUT)
+
+
+def _reason(error: BaseException) -> str:
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, OSError) and cause.errno and cause.strerror:
+            return cause.strerror.lower()
+        cause = cause.__cause__ or cause.__context__
+    return explain(error)
+
+
+def explain(error: BaseException) -> str:
+    """The engine's own words, without the HTTP request around them."""
+    return str(getattr(error, "explanation", None) or error)
+
+
+if __name__ == "__main__":
+    try:
+        connect().close()
+    except ExecutorError as error:
+        sys.exit(str(error))

@@ -1,0 +1,70 @@
+"""One running container."""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import docker
+import docker.errors
+
+from codeact_harness.errors import PolicyError
+from codeact_harness.executors.base import Guest
+from codeact_harness.executors.container.attach import Attachment
+from codeact_harness.executors.container.engine import ENGINE_ERRORS
+from codeact_harness.executors.grpc_stream import GrpcStream
+from codeact_proto.v1.executor_pb2 import Confinement, GuestMessage, HostMessage, Ready
+
+_REMOVAL_TIMEOUT = 30
+
+
+class ContainerGuest(Guest):
+    def __init__(
+        self,
+        client: docker.APIClient,
+        spec: dict[str, Any],
+        unmet: Callable[[Confinement], list[str]],
+    ) -> None:
+        # Named here, so that it can be removed even if Ctrl-C lands in the create call.
+        self.name = f"codeact-{secrets.token_hex(8)}"
+        self._client = client
+        self._unmet = unmet
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(client.close)
+            cleanup.callback(self._remove)
+            client.create_container_from_config(spec, self.name)
+            self._attachment = Attachment(client, self.name)
+            cleanup.callback(self._attachment.close)
+            client.start(self.name)
+            self.grpc = GrpcStream(self._attachment)
+            cleanup.callback(self.grpc.close)
+            self._cleanup = cleanup.pop_all()
+
+    def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
+        return self.grpc.converse(outgoing)
+
+    def check(self, ready: Ready) -> None:
+        if problems := self._unmet(ready.confinement):
+            raise PolicyError(
+                f"The engine did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
+                "Look for warnings in `docker info`. A rootless engine needs cgroup v2 with the "
+                "cpu, memory and pids controllers delegated to your user."
+            )
+
+    def stop_step(self, step: int, *, kill: bool) -> None:
+        self.grpc.stop_step(step, kill=kill)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def last_words(self) -> str:
+        return self._attachment.stderr.decode(errors="replace")
+
+    def _remove(self) -> None:
+        self._client.timeout = _REMOVAL_TIMEOUT
+        with contextlib.suppress(*ENGINE_ERRORS):  # it is gone already, or the engine is
+            try:
+                self._client.remove_container(self.name, force=True, v=True)
+            except docker.errors.APIError as error:
+                if error.status_code != 404:  # the engine's own removal came first
+                    self._client.wait(self.name, _REMOVAL_TIMEOUT, condition="removed")

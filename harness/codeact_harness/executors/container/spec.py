@@ -1,0 +1,115 @@
+"""From a policy to a container, and from what the container reports to a verdict. No I/O."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from codeact_harness.policy import Policy
+from codeact_harness.units import format_size
+from codeact_proto import WORKDIR
+from codeact_proto.v1.executor_pb2 import Confinement
+
+LABEL = "codeact.sandbox"
+USER = 65534
+OPEN_FILES = 1024
+
+_SHM = "/dev/shm"
+_PAGE = 64 * 1024  # the largest page that a kernel rounds a tmpfs up to
+_CPU_PERIOD = 100_000
+_SCRATCH = "rw,exec,nosuid,nodev,mode=1777"
+
+
+def scratch_sizes(policy: Policy) -> dict[str, int]:
+    """Share out `disk`. An engine cannot put one quota over several mounts."""
+    pages = policy.disk // _PAGE
+    return {WORKDIR: (pages - pages // 16) * _PAGE, _SHM: pages // 16 * _PAGE}
+
+
+def container_spec(
+    policy: Policy, image: str, *, resolves_localhost: bool, volumes: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The body of the engine's create call."""
+    scratch = scratch_sizes(policy)
+    shm_size = scratch.pop(_SHM)
+    # Libraries size their pools by the machine's cores, which would use up `processes`.
+    threads = math.ceil(policy.cpus)
+    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+    return {
+        "Image": image,
+        "User": f"{USER}:{USER}",
+        "Hostname": "localhost",
+        "Labels": {LABEL: "1"},
+        "Env": [
+            f"HOME={WORKDIR}",
+            "LANG=C.UTF-8",
+            "MPLBACKEND=Agg",
+            *(f"{name}={threads}" for name in (*pools, "PYTHON_CPU_COUNT")),
+        ],
+        # The guest's only door. When the host's end closes, the guest exits and is removed.
+        "OpenStdin": True,
+        "StdinOnce": True,
+        "AttachStdin": True,
+        "AttachStdout": True,
+        "AttachStderr": True,
+        "Tty": False,
+        # Saves a third of the start, and leaves /etc/hosts empty.
+        "NetworkDisabled": resolves_localhost,
+        "HostConfig": {
+            "AutoRemove": True,
+            "Init": False,
+            "LogConfig": {"Type": "none"},
+            "NetworkMode": "none",
+            "IpcMode": "private",
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"],
+            "ReadonlyRootfs": True,
+            "Tmpfs": {
+                # An image's VOLUMEs would be writable, with no quota.
+                **dict.fromkeys(volumes, "ro,size=4096"),
+                **{path: f"{_SCRATCH},size={size}" for path, size in scratch.items()},
+            },
+            "ShmSize": shm_size,
+            "Memory": policy.memory,
+            "MemorySwap": policy.memory,
+            "CpuPeriod": _CPU_PERIOD,
+            "CpuQuota": round(policy.cpus * _CPU_PERIOD),
+            "PidsLimit": policy.processes,
+            "Ulimits": [
+                {"Name": "nofile", "Soft": OPEN_FILES, "Hard": OPEN_FILES},
+                {"Name": "core", "Soft": 0, "Hard": 0},
+            ],
+        },
+    }
+
+
+def unmet(policy: Policy, found: Confinement) -> list[str]:
+    """What the engine was asked for and did not deliver. Some drop limits silently."""
+    scratch = scratch_sizes(policy)
+    checks = [
+        (found.uid != 0, "the guest runs as root"),
+        (found.capabilities == 0, "the guest has capabilities"),
+        (found.no_new_privileges, "the guest can gain privileges"),
+        (found.seccomp, "there is no seccomp filter"),
+        (not found.interfaces, "the guest has a network interface"),
+        (
+            0 < found.memory <= policy.memory,
+            f"memory is not limited to {format_size(policy.memory)}",
+        ),
+        (not found.can_swap, "the guest can swap"),
+        (
+            0 < found.millicpus <= math.ceil(policy.cpus * 1000),
+            f"cpus is not limited to {policy.cpus:g}",
+        ),
+        (
+            0 < found.processes <= policy.processes,
+            f"processes is not limited to {policy.processes}",
+        ),
+    ]
+    checks += [
+        (
+            mount.filesystem == "tmpfs" and 0 < mount.size <= scratch.get(mount.path, 0),
+            f"{mount.path} is writable outside the disk quota",
+        )
+        for mount in found.writable_mounts
+    ]
+    return [problem for holds, problem in checks if not holds]

@@ -1,0 +1,218 @@
+"""The conversation with one guest.
+
+One thread reads the guest's messages and hands each to the request in flight. Whatever that request
+does not expect, and whatever comes while there is none, ends the guest for good.
+"""
+
+import logging
+import queue
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+
+from codeact_harness.errors import ExecutorError, ProtocolError, TransferError
+from codeact_harness.executors.base import Guest
+from codeact_harness.policy import Policy
+from codeact_harness.resources import source_digest
+from codeact_harness.text import printable
+from codeact_harness.threads import spawn
+from codeact_harness.tools import Tool
+from codeact_proto import PROTOCOL_VERSION
+from codeact_proto.chunks import Assembler, ChunkError
+from codeact_proto.v1.executor_pb2 import (
+    Done,
+    GuestMessage,
+    Hello,
+    HostMessage,
+    Payload,
+    Ready,
+    ToolStub,
+)
+
+_log = logging.getLogger("codeact")
+
+# Dozens of guests may be starting at once on a small machine.
+_START_TIMEOUT = 120
+# The host's clock decides. The guest's own is for when the host is frozen.
+_LIFETIME_MARGIN = 2
+_MAX_DOC = 4000
+
+
+class Request:
+    """Something that the host asked for. `handle` runs on the session's reading thread."""
+
+    def __init__(self, max_transfer: int) -> None:
+        self.over = threading.Event()
+        self._assembler = Assembler(max_transfer)
+
+    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+        """Take a message, and say whether it was the last."""
+        if kind != "chunk" or message.output:
+            raise ProtocolError(f"an unexpected message ({kind or 'empty'})")
+        self._assembler.add(message.chunk.offset, message.chunk.data)
+        return False
+
+    def end(self) -> None:
+        self.over.set()
+
+    def take(self, payload: Payload) -> bytes | bytearray:
+        return self._assembler.take(payload.inline, payload.chunked_size)
+
+
+class Query(Request):
+    """A request that `Done` answers."""
+
+    done: Done | None = None
+    data: bytes | bytearray = b""
+
+    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+        if kind != "done":
+            return super().handle(kind, message)
+        self.data = self.take(message.done.value)
+        self.done = message.done
+        return True
+
+
+class _Handshake(Request):
+    ready: Ready | None = None
+
+    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+        if kind != "ready":
+            raise ProtocolError("something other than a handshake")
+        self.ready = message.ready
+        return True
+
+
+class Session:
+    def __init__(self, guest: Guest, policy: Policy) -> None:
+        self.guest = guest
+        self.policy = policy
+        self.ended: str | None = None
+        """Why the guest is gone, once it is."""
+        self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
+        self._request: Request | None = None
+        self._lock = threading.Lock()
+        self._gone = threading.Event()
+
+    def open(self, tools: Mapping[str, Tool], lifetime: float) -> Ready:
+        """Shake hands, and check the guest before it runs anything."""
+        hello = Hello(
+            protocol=PROTOCOL_VERSION,
+            max_output=self.policy.max_output,
+            max_transfer=self.policy.max_transfer,
+            lifetime_ms=round((lifetime + _LIFETIME_MARGIN) * 1000),
+            tools=[
+                ToolStub(name=name, doc=printable(tool.desc[:_MAX_DOC]))
+                for name, tool in tools.items()
+            ],
+            env=[f"{name}={value}" for name, value in self.policy.env.items()],
+        )
+        handshake = _Handshake(0)
+        self.begin(handshake, [HostMessage(hello=hello)])
+        spawn("session", self._read)
+        if not handshake.over.wait(_START_TIMEOUT):
+            self.end(f"did not answer in {_START_TIMEOUT} s")
+        if handshake.ready is None:
+            self.close()
+            words = printable(self.guest.last_words().strip())
+            raise ExecutorError(
+                f"The guest {self.ended} while starting. Check that the image can run Python "
+                "under the policy's memory and processes, or rebuild it with `codeact build`."
+                + (f" It said:\n{words}" if words else "")
+            )
+        _check_match(handshake.ready)
+        self.guest.check(handshake.ready)
+        return handshake.ready
+
+    def begin(self, request: Request, messages: Iterable[HostMessage]) -> None:
+        with self._lock:
+            if self.ended:
+                request.end()
+                return
+            self._request = request
+        self.send(messages)
+
+    def ask(self, query: Query, messages: Iterable[HostMessage], timeout: float) -> None:
+        """Wait for `query` to succeed, or raise TransferError."""
+        try:
+            self.begin(query, messages)
+            query.over.wait(timeout)
+        finally:
+            if not query.over.is_set():
+                self.end("did not finish a transfer")
+        if query.done is None:
+            raise TransferError(f"The transfer failed: the guest {self.ended}.")
+        if query.done.HasField("error"):
+            raise TransferError(
+                f"The transfer failed: {printable(query.done.error.message[:1000])}."
+            )
+
+    def send(self, messages: Iterable[HostMessage]) -> None:
+        """Queue messages. They are produced as the guest takes them, with nothing in between."""
+        self._outbox.put(messages)
+
+    def end(self, reason: str) -> None:
+        """Give up on the guest, and destroy it without waiting."""
+        if self._give_up(reason):
+            spawn("close", self._destroy)
+
+    def close(self) -> None:
+        """Return when the guest is gone."""
+        if self._give_up("was closed"):
+            self._destroy()
+        self._gone.wait()
+
+    def _give_up(self, reason: str) -> bool:
+        with self._lock:
+            if self.ended:
+                return False
+            self.ended = reason
+            request, self._request = self._request, None
+        if request:
+            request.end()
+        return True
+
+    def _destroy(self) -> None:
+        try:
+            self._outbox.put(None)
+            self.guest.close()
+        finally:
+            self._gone.set()
+
+    def _outgoing(self) -> Iterator[HostMessage]:
+        while (messages := self._outbox.get()) is not None:
+            yield from messages
+            del messages  # or a large value would stay in memory until the next one
+
+    def _read(self) -> None:
+        reason = "stopped"
+        try:
+            for message in self.guest.converse(self._outgoing()):
+                self._dispatch(message)
+        except (ProtocolError, ChunkError) as error:
+            reason = f"broke the protocol by sending {error}"
+        except Exception:
+            _log.exception("could not handle a guest's message")
+            reason = "sent a message that could not be handled"
+        finally:
+            self.end(reason)
+
+    def _dispatch(self, message: GuestMessage) -> None:
+        kind, request = message.WhichOneof("body"), self._request
+        if request is None:
+            raise ProtocolError(f"a message outside a step ({kind or 'output'})")
+        if request.handle(kind, message):
+            self._request = None
+            request.end()
+
+
+def _check_match(ready: Ready) -> None:
+    if ready.protocol != PROTOCOL_VERSION:
+        difference = f"protocol {ready.protocol}, and this host speaks {PROTOCOL_VERSION}"
+    elif ready.source_digest != source_digest():
+        difference = f"guest code {printable(ready.source_digest[:40])}, not {source_digest()}"
+    else:
+        return
+    raise ExecutorError(
+        f"The image does not match this version of codeact: it has {difference}. "
+        "Rebuild it with `codeact build`, or leave `image` unset so that the right one is built."
+    )

@@ -1,0 +1,46 @@
+"""Sizes and durations, as people write them."""
+
+import math
+import re
+
+_BYTES = {"": 1, "b": 1} | {
+    f"{prefix}{suffix}": 1024**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix in ("", "b", "i", "ib")
+}
+_SECONDS = {
+    name: factor
+    for factor, names in {
+        0.001: ("ms",),
+        1: ("", "s", "sec", "secs", "second", "seconds"),
+        60: ("m", "min", "mins", "minute", "minutes"),
+        3600: ("h", "hr", "hour", "hours"),
+    }.items()
+    for name in names
+}
+_QUANTITY = re.compile(r"\s*(-?(?:\d{1,18}(?:\.\d{1,18})?|\.\d{1,18}))\s*([a-z]*)\s*")
+
+
+def parse_size(value: object) -> int:
+    """Every unit is a power of 1024, as in Docker: 512m, 512MB and 512 MiB are the same."""
+    return int(_parse(value, _BYTES, 'a size; write a number of bytes, or "512m" or "2 GiB"'))
+
+
+def parse_duration(value: object) -> float:
+    return float(_parse(value, _SECONDS, 'a duration; write a number of seconds, or "30s" or "5m"'))
+
+
+def format_size(size: int) -> str:
+    for unit in ("GiB", "MiB", "KiB"):
+        if size >= _BYTES[unit.lower()]:
+            return f"{size / _BYTES[unit.lower()]:.4g} {unit}"
+    return f"{size} bytes"
+
+
+def _parse(value: object, units: dict[str, int] | dict[str, float], expected: str) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf:
+        return value
+    match = _QUANTITY.fullmatch(value.lower()) if isinstance(value, str) else None
+    if match is None or match[2] not in units:
+        raise ValueError(f"{value!r:.60} is not {expected}")
+    return float(match[1]) * units[match[2]]

@@ -1,0 +1,15 @@
+"""What the host and the guest agree on. Only the `v1.executor_pb2*` modules need a library."""
+
+PROTOCOL_VERSION = 1
+
+# Large enough to amortise the cost of a message, small enough to keep both sides' memory flat.
+CHUNK_SIZE = 1 << 20
+
+# A chunk, a step's code and the fields around them all fit.
+MAX_MESSAGE_SIZE = 4 << 20
+
+# Each call in flight may hold a whole value in the host's memory.
+MAX_CONCURRENT_TOOL_CALLS = 8
+
+# The guest's working folder, which is also its scratch space.
+WORKDIR = "/tmp"

@@ -1,0 +1,11 @@
+"""The value codec: a value arrives equal and of the same type, or the error names the type.
+
+Decoding treats its input as hostile. It builds only the types listed in `format` and `records`,
+raises only `CodecError`, and its memory and time are bounded by the limit that it is given.
+"""
+
+from codeact_proto.codec.decoder import decode
+from codeact_proto.codec.encoder import encode
+from codeact_proto.codec.format import CodecError, TooLargeError
+
+__all__ = ["CodecError", "TooLargeError", "decode", "encode"]

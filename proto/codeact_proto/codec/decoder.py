@@ -1,0 +1,112 @@
+"""Bytes, which may be hostile, to values."""
+
+import struct
+from collections import Counter
+from typing import Any
+
+from codeact_proto.codec.format import (
+    COLLECTIONS,
+    CONTAINER_COST,
+    FLOAT,
+    INT,
+    ITEM_COST,
+    MAX_DEPTH,
+    SIZE,
+    CodecError,
+    TooLargeError,
+)
+
+_CONSTANTS = {b"N": None, b"T": True, b"F": False}
+_COLLECTION_TYPES = {tag: kind for kind, tag in COLLECTIONS.items()}
+
+# Keys that share one hash make building a dict or a set take quadratic time.
+_MAX_EQUAL_HASHES = 256
+
+
+def decode(data: bytes | bytearray, limit: int) -> Any:
+    decoder = _Decoder(data, limit)
+    try:
+        value = decoder.read(0)
+    except CodecError:
+        raise
+    except (struct.error, ValueError, TypeError, ArithmeticError, RecursionError) as error:
+        raise CodecError(f"a value is malformed ({type(error).__name__})") from None
+    if decoder.position != len(data):
+        raise CodecError("a value has bytes after its end")
+    return value
+
+
+class _Decoder:
+    def __init__(self, data: bytes | bytearray, limit: int) -> None:
+        self.position = 0
+        self._data = memoryview(data)
+        self._limit = limit
+        self._room = limit
+
+    def read(self, depth: int) -> Any:
+        tag = self._data[self.position : self.position + 1].tobytes()
+        if tag == b"i":
+            return self._unpack(INT)
+        if tag == b"d":
+            return self._unpack(FLOAT)
+        if tag == b"s":
+            return str(self._read_sized(), "utf-8", "surrogatepass")
+        if tag in _CONSTANTS:
+            self.position += 1
+            return _CONSTANTS[tag]
+        if tag == b"b":
+            return bytes(self._read_sized())
+        if tag == b"a":
+            return bytearray(self._read_sized())
+        if tag == b"I":
+            return int.from_bytes(self._read_sized(), "little", signed=True)
+        if depth >= MAX_DEPTH:
+            raise CodecError(f"a value is nested more than {MAX_DEPTH} deep")
+        return self._read_compound(tag, depth + 1)
+
+    def _read_compound(self, tag: bytes, depth: int) -> object:
+        if tag == b"m":
+            items = self._read_items(2, depth)
+            return dict(zip(_well_spread(items[::2]), items[1::2], strict=True))
+        if tag in _COLLECTION_TYPES:
+            kind, items = _COLLECTION_TYPES[tag], self._read_items(1, depth)
+            if kind is list:
+                return items
+            return kind(items if kind is tuple else _well_spread(items))
+        if tag == b"r":
+            from codeact_proto.codec import records
+
+            self.position += 1
+            name, fields = self.read(depth), self.read(depth)
+            if type(name) is str and type(fields) is tuple:
+                return records.put_together(name, fields)
+        raise CodecError("a value is malformed")
+
+    def _read_items(self, width: int, depth: int) -> list[Any]:
+        count = self._unpack(SIZE) * width
+        self._spend(CONTAINER_COST + count * ITEM_COST)
+        return [self.read(depth) for _ in range(count)]
+
+    def _read_sized(self) -> memoryview:
+        size = self._unpack(SIZE)
+        self._spend(size)
+        start, self.position = self.position, self.position + size
+        if self.position > len(self._data):
+            raise CodecError("a value is cut short")
+        return self._data[start : self.position]
+
+    def _unpack(self, layout: struct.Struct) -> Any:
+        _, value = layout.unpack_from(self._data, self.position)
+        self.position += layout.size
+        return value
+
+    def _spend(self, cost: int) -> None:
+        self._room -= cost
+        if self._room < 0:
+            raise TooLargeError(self._limit)
+
+
+def _well_spread(keys: list[Any]) -> list[Any]:
+    if len(keys) > _MAX_EQUAL_HASHES and max(Counter(map(hash, keys)).values()) > _MAX_EQUAL_HASHES:
+        raise CodecError("a dict or a set has too many keys with the same hash")
+    return keys

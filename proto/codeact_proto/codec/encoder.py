@@ -1,0 +1,104 @@
+"""Values to bytes."""
+
+from typing import Any
+
+from codeact_proto.codec.format import (
+    COLLECTIONS,
+    CONTAINER_COST,
+    FLOAT,
+    INT,
+    ITEM_COST,
+    MAX_DEPTH,
+    SIZE,
+    CodecError,
+    TooLargeError,
+    type_name,
+)
+
+
+def encode(value: object, limit: int) -> bytearray:
+    encoder = _Encoder(limit)
+    try:
+        encoder.write(value)
+    except RecursionError:
+        raise CodecError("the call stack is too deep to encode this value") from None
+    return encoder.output
+
+
+class _Encoder:
+    def __init__(self, limit: int) -> None:
+        self.output = bytearray()
+        self._limit = limit
+        self._room = limit
+        self._open: list[int] = []
+
+    def write(self, value: Any) -> None:
+        kind = type(value)
+        if kind is str:
+            self._check_room(len(value))
+            self._write_sized(b"s", value.encode("utf-8", "surrogatepass"))
+        elif kind is int:
+            if -(2**63) <= value < 2**63:
+                self.output += INT.pack(b"i", value)
+            else:
+                size = value.bit_length() // 8 + 1
+                self._write_sized(b"I", value.to_bytes(size, "little", signed=True))
+        elif kind is float:
+            self.output += FLOAT.pack(b"d", value)
+        elif value is None:
+            self.output += b"N"
+        elif kind is bool:
+            self.output += b"T" if value else b"F"
+        elif kind is bytes or kind is bytearray:
+            self._write_sized(b"b" if kind is bytes else b"a", value)
+        else:
+            self._write_compound(kind, value)
+
+    def _write_compound(self, kind: type, value: Any) -> None:
+        if len(self._open) >= MAX_DEPTH:
+            if len(set(self._open)) < len(self._open):
+                raise CodecError(f"a {type_name(kind)} contains itself")
+            raise CodecError(f"a {type_name(kind)} is nested more than {MAX_DEPTH} deep")
+        self._open.append(id(value))
+        if kind is dict:
+            self._write_count(b"m", len(value), 2)
+            for key, item in list(value.items()):
+                self.write(key)
+                self.write(item)
+        elif kind in COLLECTIONS:
+            self._write_count(COLLECTIONS[kind], len(value), 1)
+            for item in tuple(value):
+                self.write(item)
+        else:
+            self._write_record(kind, value)
+        self._open.pop()
+
+    def _write_record(self, kind: type, value: object) -> None:
+        from codeact_proto.codec import records
+
+        record = records.take_apart(value)
+        if record is None:
+            raise CodecError(
+                f"a value of type {type_name(kind)} cannot cross the sandbox boundary; "
+                "convert it to plain data such as a dict, list, str or float"
+            )
+        self.output += b"r"
+        self.write(record[0])
+        self.write(record[1])
+
+    def _write_sized(self, tag: bytes, data: bytes | bytearray) -> None:
+        self._spend(len(data))
+        self.output += SIZE.pack(tag, len(data))
+        self.output += data
+
+    def _write_count(self, tag: bytes, count: int, width: int) -> None:
+        self._spend(CONTAINER_COST + count * width * ITEM_COST)
+        self.output += SIZE.pack(tag, count)
+
+    def _spend(self, cost: int) -> None:
+        self._check_room(cost)
+        self._room -= cost
+
+    def _check_room(self, cost: int) -> None:
+        if cost + ITEM_COST > self._room:
+            raise TooLargeError(self._limit)

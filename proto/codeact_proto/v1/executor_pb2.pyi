@@ -1,0 +1,242 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class HostMessage(_message.Message):
+    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TOOL_REPLY_FIELD_NUMBER: _ClassVar[int]
+    FETCH_VALUE_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    run: Run
+    chunk: Chunk
+    tool_reply: ToolReply
+    fetch_value: FetchValue
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ...) -> None: ...
+
+class GuestMessage(_message.Message):
+    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "output")
+    READY_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TOOL_CALL_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    DIED_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    ready: Ready
+    finished: Finished
+    chunk: Chunk
+    tool_call: ToolCall
+    answer: Answer
+    died: Died
+    done: Done
+    output: _containers.RepeatedCompositeFieldContainer[Output]
+    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("protocol", "max_output", "max_transfer", "lifetime_ms", "tools", "env")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    MAX_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    MAX_TRANSFER_FIELD_NUMBER: _ClassVar[int]
+    LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
+    TOOLS_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    max_output: int
+    max_transfer: int
+    lifetime_ms: int
+    tools: _containers.RepeatedCompositeFieldContainer[ToolStub]
+    env: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., lifetime_ms: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[ToolStub, _Mapping]]] = ..., env: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ToolStub(_message.Message):
+    __slots__ = ("name", "doc")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DOC_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    doc: str
+    def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ...) -> None: ...
+
+class Ready(_message.Message):
+    __slots__ = ("protocol", "source_digest", "python_version", "packages", "confinement")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PACKAGES_FIELD_NUMBER: _ClassVar[int]
+    CONFINEMENT_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    source_digest: str
+    python_version: str
+    packages: _containers.RepeatedScalarFieldContainer[str]
+    confinement: Confinement
+    def __init__(self, protocol: _Optional[int] = ..., source_digest: _Optional[str] = ..., python_version: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., confinement: _Optional[_Union[Confinement, _Mapping]] = ...) -> None: ...
+
+class Confinement(_message.Message):
+    __slots__ = ("uid", "capabilities", "no_new_privileges", "seccomp", "interfaces", "memory", "can_swap", "millicpus", "processes", "writable_mounts")
+    UID_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    NO_NEW_PRIVILEGES_FIELD_NUMBER: _ClassVar[int]
+    SECCOMP_FIELD_NUMBER: _ClassVar[int]
+    INTERFACES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    CAN_SWAP_FIELD_NUMBER: _ClassVar[int]
+    MILLICPUS_FIELD_NUMBER: _ClassVar[int]
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    WRITABLE_MOUNTS_FIELD_NUMBER: _ClassVar[int]
+    uid: int
+    capabilities: int
+    no_new_privileges: bool
+    seccomp: bool
+    interfaces: _containers.RepeatedScalarFieldContainer[str]
+    memory: int
+    can_swap: bool
+    millicpus: int
+    processes: int
+    writable_mounts: _containers.RepeatedCompositeFieldContainer[WritableMount]
+    def __init__(self, uid: _Optional[int] = ..., capabilities: _Optional[int] = ..., no_new_privileges: bool = ..., seccomp: bool = ..., interfaces: _Optional[_Iterable[str]] = ..., memory: _Optional[int] = ..., can_swap: bool = ..., millicpus: _Optional[int] = ..., processes: _Optional[int] = ..., writable_mounts: _Optional[_Iterable[_Union[WritableMount, _Mapping]]] = ...) -> None: ...
+
+class WritableMount(_message.Message):
+    __slots__ = ("path", "filesystem", "size")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    FILESYSTEM_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    filesystem: str
+    size: int
+    def __init__(self, path: _Optional[str] = ..., filesystem: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+
+class Payload(_message.Message):
+    __slots__ = ("inline", "chunked_size")
+    INLINE_FIELD_NUMBER: _ClassVar[int]
+    CHUNKED_SIZE_FIELD_NUMBER: _ClassVar[int]
+    inline: bytes
+    chunked_size: int
+    def __init__(self, inline: _Optional[bytes] = ..., chunked_size: _Optional[int] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ("offset", "data")
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    data: bytes
+    def __init__(self, offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("type", "message", "traceback")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    message: str
+    traceback: str
+    def __init__(self, type: _Optional[str] = ..., message: _Optional[str] = ..., traceback: _Optional[str] = ...) -> None: ...
+
+class Done(_message.Message):
+    __slots__ = ("value", "error")
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    value: Payload
+    error: Error
+    def __init__(self, value: _Optional[_Union[Payload, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
+class Run(_message.Message):
+    __slots__ = ("step", "code", "variables")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    code: bytes
+    variables: Payload
+    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ...) -> None: ...
+
+class Output(_message.Message):
+    __slots__ = ("is_stderr", "skipped", "data")
+    IS_STDERR_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    is_stderr: bool
+    skipped: int
+    data: bytes
+    def __init__(self, is_stderr: bool = ..., skipped: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class ToolCall(_message.Message):
+    __slots__ = ("call", "name", "arguments")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    call: int
+    name: str
+    arguments: Payload
+    def __init__(self, call: _Optional[int] = ..., name: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ...) -> None: ...
+
+class ToolReply(_message.Message):
+    __slots__ = ("step", "call", "value", "raised")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    RAISED_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    call: int
+    value: Payload
+    raised: bool
+    def __init__(self, step: _Optional[int] = ..., call: _Optional[int] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., raised: bool = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("arguments",)
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    arguments: Payload
+    def __init__(self, arguments: _Optional[_Union[Payload, _Mapping]] = ...) -> None: ...
+
+class Finished(_message.Message):
+    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    VALUE_HELD_FIELD_NUMBER: _ClassVar[int]
+    VALUE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    OUT_OF_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    error: Error
+    text: str
+    value: Payload
+    value_held: bool
+    value_problem: str
+    out_of_memory: bool
+    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ...) -> None: ...
+
+class Died(_message.Message):
+    __slots__ = ("step", "out_of_memory", "cause", "before_step")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    OUT_OF_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_STEP_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    out_of_memory: bool
+    cause: str
+    before_step: bool
+    def __init__(self, step: _Optional[int] = ..., out_of_memory: bool = ..., cause: _Optional[str] = ..., before_step: bool = ...) -> None: ...
+
+class FetchValue(_message.Message):
+    __slots__ = ("step",)
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    def __init__(self, step: _Optional[int] = ...) -> None: ...
+
+class StopRequest(_message.Message):
+    __slots__ = ("step", "kill")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    KILL_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    kill: bool
+    def __init__(self, step: _Optional[int] = ..., kill: bool = ...) -> None: ...
+
+class StopReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

@@ -1,0 +1,267 @@
+# Generated from executor.proto by `make proto`. Do not edit.
+"""The messages as named tuples, for guests. `codeact_proto.plain_wire` reads and writes them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+
+class ToolStub(NamedTuple):
+    name: str = ""
+    doc: str = ""
+
+
+class Hello(NamedTuple):
+    protocol: int = 0
+    max_output: int = 0
+    max_transfer: int = 0
+    lifetime_ms: int = 0
+    tools: Sequence[ToolStub] = ()
+    env: Sequence[str] = ()
+
+
+class Payload(NamedTuple):
+    inline: bytes = b""
+    chunked_size: int = 0
+
+
+class Run(NamedTuple):
+    step: int = 0
+    code: bytes = b""
+    variables: Payload | None = None
+
+
+class Chunk(NamedTuple):
+    offset: int = 0
+    data: bytes = b""
+
+
+class ToolReply(NamedTuple):
+    step: int = 0
+    call: int = 0
+    value: Payload | None = None
+    raised: bool = False
+
+
+class FetchValue(NamedTuple):
+    step: int = 0
+
+
+class HostMessage(NamedTuple):
+    hello: Hello | None = None
+    run: Run | None = None
+    chunk: Chunk | None = None
+    tool_reply: ToolReply | None = None
+    fetch_value: FetchValue | None = None
+
+
+class WritableMount(NamedTuple):
+    path: str = ""
+    filesystem: str = ""
+    size: int = 0
+
+
+class Confinement(NamedTuple):
+    uid: int = 0
+    capabilities: int = 0
+    no_new_privileges: bool = False
+    seccomp: bool = False
+    interfaces: Sequence[str] = ()
+    memory: int = 0
+    can_swap: bool = False
+    millicpus: int = 0
+    processes: int = 0
+    writable_mounts: Sequence[WritableMount] = ()
+
+
+class Ready(NamedTuple):
+    protocol: int = 0
+    source_digest: str = ""
+    python_version: str = ""
+    packages: Sequence[str] = ()
+    confinement: Confinement | None = None
+
+
+class Error(NamedTuple):
+    type: str = ""
+    message: str = ""
+    traceback: str = ""
+
+
+class Finished(NamedTuple):
+    step: int = 0
+    error: Error | None = None
+    text: str = ""
+    value: Payload | None = None
+    value_held: bool = False
+    value_problem: str = ""
+    out_of_memory: bool = False
+
+
+class ToolCall(NamedTuple):
+    call: int = 0
+    name: str = ""
+    arguments: Payload | None = None
+
+
+class Answer(NamedTuple):
+    arguments: Payload | None = None
+
+
+class Died(NamedTuple):
+    step: int = 0
+    out_of_memory: bool = False
+    cause: str = ""
+    before_step: bool = False
+
+
+class Done(NamedTuple):
+    value: Payload | None = None
+    error: Error | None = None
+
+
+class Output(NamedTuple):
+    is_stderr: bool = False
+    skipped: int = 0
+    data: bytes = b""
+
+
+class GuestMessage(NamedTuple):
+    ready: Ready | None = None
+    finished: Finished | None = None
+    chunk: Chunk | None = None
+    tool_call: ToolCall | None = None
+    answer: Answer | None = None
+    died: Died | None = None
+    done: Done | None = None
+    output: Sequence[Output] = ()
+
+
+class StopRequest(NamedTuple):
+    step: int = 0
+    kill: bool = False
+
+
+class StopReply(NamedTuple):
+    pass
+
+
+FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
+    ToolStub: {
+        1: ("name", str, False),
+        2: ("doc", str, False),
+    },
+    Hello: {
+        1: ("protocol", int, False),
+        2: ("max_output", int, False),
+        3: ("max_transfer", int, False),
+        4: ("lifetime_ms", int, False),
+        5: ("tools", ToolStub, True),
+        6: ("env", str, True),
+    },
+    Payload: {
+        1: ("inline", bytes, False),
+        2: ("chunked_size", int, False),
+    },
+    Run: {
+        1: ("step", int, False),
+        2: ("code", bytes, False),
+        3: ("variables", Payload, False),
+    },
+    Chunk: {
+        1: ("offset", int, False),
+        2: ("data", bytes, False),
+    },
+    ToolReply: {
+        1: ("step", int, False),
+        2: ("call", int, False),
+        3: ("value", Payload, False),
+        4: ("raised", bool, False),
+    },
+    FetchValue: {
+        1: ("step", int, False),
+    },
+    HostMessage: {
+        1: ("hello", Hello, False),
+        2: ("run", Run, False),
+        3: ("chunk", Chunk, False),
+        4: ("tool_reply", ToolReply, False),
+        5: ("fetch_value", FetchValue, False),
+    },
+    WritableMount: {
+        1: ("path", str, False),
+        2: ("filesystem", str, False),
+        3: ("size", int, False),
+    },
+    Confinement: {
+        1: ("uid", int, False),
+        2: ("capabilities", int, False),
+        3: ("no_new_privileges", bool, False),
+        4: ("seccomp", bool, False),
+        5: ("interfaces", str, True),
+        6: ("memory", int, False),
+        7: ("can_swap", bool, False),
+        8: ("millicpus", int, False),
+        9: ("processes", int, False),
+        10: ("writable_mounts", WritableMount, True),
+    },
+    Ready: {
+        1: ("protocol", int, False),
+        2: ("source_digest", str, False),
+        3: ("python_version", str, False),
+        4: ("packages", str, True),
+        5: ("confinement", Confinement, False),
+    },
+    Error: {
+        1: ("type", str, False),
+        2: ("message", str, False),
+        3: ("traceback", str, False),
+    },
+    Finished: {
+        1: ("step", int, False),
+        2: ("error", Error, False),
+        3: ("text", str, False),
+        4: ("value", Payload, False),
+        5: ("value_held", bool, False),
+        6: ("value_problem", str, False),
+        7: ("out_of_memory", bool, False),
+    },
+    ToolCall: {
+        1: ("call", int, False),
+        2: ("name", str, False),
+        3: ("arguments", Payload, False),
+    },
+    Answer: {
+        1: ("arguments", Payload, False),
+    },
+    Died: {
+        1: ("step", int, False),
+        2: ("out_of_memory", bool, False),
+        3: ("cause", str, False),
+        4: ("before_step", bool, False),
+    },
+    Done: {
+        1: ("value", Payload, False),
+        2: ("error", Error, False),
+    },
+    Output: {
+        1: ("is_stderr", bool, False),
+        2: ("skipped", int, False),
+        3: ("data", bytes, False),
+    },
+    GuestMessage: {
+        1: ("ready", Ready, False),
+        2: ("finished", Finished, False),
+        3: ("chunk", Chunk, False),
+        4: ("tool_call", ToolCall, False),
+        5: ("answer", Answer, False),
+        6: ("died", Died, False),
+        7: ("done", Done, False),
+        15: ("output", Output, True),
+    },
+    StopRequest: {
+        1: ("step", int, False),
+        2: ("kill", bool, False),
+    },
+    StopReply: {
+    },
+}

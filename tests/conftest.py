@@ -1,0 +1,60 @@
+import contextlib
+import os
+
+import pytest
+from hypothesis import settings
+
+from codeact import Policy, Sandbox
+from codeact_harness.executors.container.engine import connect
+from tests.support.executors import CONTAINER, EXECUTORS
+
+os.environ["LITELLM_MODE"] = "PRODUCTION"
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+os.environ.pop("CODEACT_MODEL", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    if "executor" in metafunc.fixturenames:
+        names = ["container"] if metafunc.definition.get_closest_marker("container") else EXECUTORS
+        metafunc.parametrize("executor", list(names), indirect=True)
+
+
+@pytest.fixture
+def executor(request):
+    return EXECUTORS[request.param]
+
+
+@pytest.fixture
+def sandbox(executor):
+    """Makes started sandboxes, from Policy fields, and closes them after the test."""
+    with contextlib.ExitStack() as stack:
+
+        def make(on=executor, tools=None, **policy):
+            return stack.enter_context(Sandbox(on, tools=tools, policy=Policy(**policy)))
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def shared_sandboxes():
+    boxes = {}
+    yield boxes
+    for box in boxes.values():
+        box.close()
+
+
+@pytest.fixture
+def box(executor, shared_sandboxes):
+    """A default sandbox that tests share, for steps that leave it in good order."""
+    if executor not in shared_sandboxes:
+        shared_sandboxes[executor] = Sandbox(executor)
+    return shared_sandboxes[executor]
+
+
+@pytest.fixture
+def engine():
+    with connect(CONTAINER.host) as client:
+        yield client

@@ -1,0 +1,155 @@
+"""The image: what it holds, how it is built, and what happens when it is the wrong one."""
+
+import dataclasses
+import io
+import os
+import secrets
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from codeact import CodeAct, ExecutorError, Sandbox
+from codeact.testing import ScriptedLM
+from codeact_harness import session
+from tests.support.executors import CONTAINER, altered
+from tests.support.wheels import private_index
+
+pytestmark = pytest.mark.container
+
+SLIM = dataclasses.replace(CONTAINER, variant="slim")
+MODULES = """pandas pandas_ta numpy scipy sklearn matplotlib.pyplot seaborn requests httpx bs4 lxml
+openpyxl xlsxwriter yaml tabulate jinja2 jsonschema PIL sympy"""
+
+
+@pytest.fixture
+def derive(engine):
+    """Builds images from Dockerfile lines on top of the slim one, and removes them afterwards."""
+    tags = []
+
+    def build(lines, base=None):
+        tags.append(f"codeact-test:{secrets.token_hex(4)}")
+        text = f"FROM {base or SLIM.build()}\n{lines}\n".encode()
+        log = list(
+            engine.build(fileobj=io.BytesIO(text), tag=tags[-1], rm=True, network_mode="none")
+        )
+        assert b"errorDetail" not in log[-1]
+        return tags[-1]
+
+    yield build
+    for tag in tags:
+        engine.remove_image(tag, force=True)
+
+
+def test_the_data_packages_are_there_and_byte_compiled(sandbox):
+    box = sandbox(timeout=120)
+    code = """
+import importlib, importlib.util as u, os
+[n for n in names if not os.path.exists(u.cache_from_source(importlib.import_module(n).__file__))]
+"""
+    result = box.run(code, {"names": MODULES.split()})
+    assert (result.error, result.value) == (None, [])
+    assert (
+        f"pandas=={box.run('import pandas; pandas.__version__').value}" in box.environment.packages
+    )
+
+
+def test_the_slim_variant_has_none(sandbox):
+    box = sandbox(SLIM)
+    assert box.run("import numpy").error.type == "ModuleNotFoundError"
+    assert box.run("import grpc").error.type == "ModuleNotFoundError"
+
+
+def test_packages_come_from_the_companys_index_and_leave_no_trace(sandbox, engine, monkeypatch):
+    name, password = f"inhouse{secrets.token_hex(4)}", secrets.token_hex(8)
+    SLIM.build()
+    with private_index(name, password) as (url, ca_file):
+        monkeypatch.setenv("PIP_INDEX_URL", url)
+        monkeypatch.setenv("PIP_CERT", str(ca_file))
+        authority = ca_file.read_text().split("\n")[3]
+        executor = dataclasses.replace(SLIM, packages=[name])
+        tag = executor.build()
+    try:
+        assert sandbox(executor).run(f"import {name}; {name}.VALUE").value == 7
+        saved = b"".join(engine.get_image(tag))  # every layer, and the history
+        assert name.encode() in saved
+        assert password.encode() not in saved and authority.encode() not in saved
+    finally:
+        remove_with_layers(engine, tag)
+
+
+def test_a_package_that_does_not_exist(executor, monkeypatch):
+    SLIM.build()
+    with private_index("other", "password") as (url, ca_file):
+        monkeypatch.setenv("PIP_INDEX_URL", url)
+        monkeypatch.setenv("PIP_CERT", str(ca_file))
+        with pytest.raises(ExecutorError, match=r"(?s)your packages.*No matching distribution"):
+            dataclasses.replace(SLIM, packages=["absent"]).build()
+
+
+def test_a_users_own_image_gets_the_guest_and_no_writable_volume(sandbox, derive, engine):
+    base = top_layer(engine, SLIM.build())
+    image = derive(
+        "RUN rm -r /opt/codeact && echo mine > /etc/mine && mkdir -m 777 /store\n"
+        'VOLUME /store\nENTRYPOINT ["false"]',
+        base,
+    )
+    executor = dataclasses.replace(CONTAINER, image=image)
+    box = sandbox(executor)
+    try:
+        assert box.run("open('/etc/mine').read()").value == "mine\n"
+        assert "Read-only" in box.run("open('/store/x', 'w')").error.message
+    finally:
+        box.close()
+        remove_with_layers(engine, executor.build())
+
+
+def test_an_image_with_other_guest_code_says_so_at_the_handshake(executor, derive):
+    image = derive("USER 0\nRUN python3 -m codeact_guest.manifest 0ld")
+    with pytest.raises(ExecutorError, match=r"does not match.*guest code 0ld.*codeact build"):
+        Sandbox(dataclasses.replace(CONTAINER, image=image)).start()
+
+
+def test_another_protocol_says_so_at_the_handshake(executor, monkeypatch):
+    monkeypatch.setattr(session, "PROTOCOL_VERSION", 99)
+    with pytest.raises(ExecutorError, match="protocol 1, and this host speaks 99"):
+        Sandbox(executor).start()
+
+
+def test_a_guest_that_exits_at_once_is_a_setup_error(executor):
+    lm = ScriptedLM([])
+    broken = altered(Cmd=["sh", "-c", "printf 'no \\033[2Jluck' >&2"])
+    with pytest.raises(ExecutorError, match=r"(?s)stopped while starting.*no \\x1b\[2Jluck"):
+        CodeAct(lm=lm, executor=broken)(question="?")
+    assert lm.calls == []
+
+
+def test_the_wheel_builds_the_same_image_outside_the_checkout(executor, tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
+    subprocess.run(build, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    assert {
+        path.name for path in (tmp_path / "site").iterdir() if "dist-info" not in path.name
+    } == {
+        "codeact",
+        "codeact_guest",
+        "codeact_harness",
+        "codeact_proto",
+    }
+    program = "import codeact.cli as c; assert '/site/' in c.__file__; c.main(['build'])"
+    env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    tag = subprocess.check_output([sys.executable, "-c", program], env=env, cwd=tmp_path, text=True)
+    assert tag.strip() == CONTAINER.build()
+
+
+def remove_with_layers(engine, tag):
+    own = top_layer(engine, tag)
+    for image in (tag, own):
+        engine.remove_image(image, force=True)
+
+
+def top_layer(engine, image):
+    return next(
+        tag for step in engine.history(image) for tag in step["Tags"] or () if "-layer:" in tag
+    )

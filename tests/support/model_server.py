@@ -1,0 +1,43 @@
+"""An OpenAI-compatible server on loopback. Only its words are scripted."""
+
+import json
+import time
+
+from tests.support.web import Site
+
+KEY = "sk-canary-0123456789"
+
+
+def python(code):
+    return f"```python\n{code}\n```"
+
+
+class ModelServer(Site):
+    """Each entry of the script is a reply's text, an HTTP status, or a dict of choice fields."""
+
+    def __init__(self, script):
+        super().__init__(self.complete)
+        self.script = list(script)
+        self.options = {"api_base": f"{self.url}/v1", "api_key": KEY}
+
+    def complete(self, request):
+        key = request.headers["Authorization"].removeprefix("Bearer ")
+        if key != KEY:
+            return reply(401, {"error": {"message": f"Incorrect API key provided: {key}"}})
+        entry = self.script.pop(0)
+        if isinstance(entry, int):
+            return reply(entry, {"error": {"message": f"scripted {entry}"}})
+        entry = entry if isinstance(entry, dict) else {"content": entry}
+        time.sleep(entry.get("delay", 0))
+        choice = {
+            "index": 0,
+            "message": {"role": "assistant", "content": entry["content"]},
+            "finish_reason": entry.get("finish_reason", "stop"),
+        }
+        usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+        body = {"id": "x", "created": 1, "model": json.loads(request.body)["model"]}
+        return reply(200, {**body, "choices": [choice], "usage": usage})
+
+
+def reply(status, body):
+    return status, {"Content-Type": "application/json", "Retry-After": 0}, json.dumps(body).encode()

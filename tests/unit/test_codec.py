@@ -1,0 +1,96 @@
+import contextlib
+import struct
+from collections import namedtuple
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from codeact_proto.codec import CodecError, TooLargeError, decode, encode
+from codeact_proto.preview import preview
+from tests.support.values import fingerprint, values
+
+LIMIT = 2**20
+
+
+def sized(tag, size):
+    return struct.pack("<cQ", tag, size)
+
+
+def record(name, *fields):
+    return b"r" + encode(name, LIMIT) + encode(fields, LIMIT)
+
+
+@given(values)
+def test_any_nesting_comes_back_equal_and_of_the_same_types(value):
+    assert fingerprint(decode(encode(value, LIMIT), LIMIT)) == fingerprint(value)
+
+
+@given(values, st.integers(0, 2000))
+def test_what_fits_the_limit_when_encoded_fits_when_decoded(value, limit):
+    with contextlib.suppress(TooLargeError):
+        data = encode(value, limit)
+        assert fingerprint(decode(data, limit)) == fingerprint(value)
+
+
+@given(values, st.data())
+def test_damaged_bytes_raise_nothing_but_codec_error(value, data):
+    encoded = encode(value, LIMIT)
+    encoded[data.draw(st.integers(0, len(encoded) - 1))] = data.draw(st.integers(0, 255))
+    with contextlib.suppress(CodecError):
+        decode(encoded, LIMIT)
+    with pytest.raises(CodecError):
+        decode(encode(value, LIMIT)[:-1], LIMIT)
+
+
+class Text(str):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("value", "name"),
+    [
+        (object(), "object"),
+        ([print], "builtin_function"),
+        (Text(), "Text"),
+        (namedtuple("Row", "a")(1), "Row"),
+    ],
+)
+def test_the_error_names_a_type_that_cannot_travel(value, name):
+    with pytest.raises(CodecError, match=name):
+        encode(value, LIMIT)
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (sized(b"l", 2**60), "larger than"),
+        (sized(b"l", 20_000) + sized(b"S", 0) * 20_000, "larger than"),
+        (sized(b"l", 1) * 5000 + b"N", "nested"),
+        (b"r" * 5000, "nested"),
+        (sized(b"S", 1) + sized(b"l", 0), "malformed"),
+        (record("system", "true"), "unknown type"),
+        (record("ZoneInfo", "../../etc/passwd"), "invalid name"),
+        (record("ZoneInfo", "Nowhere/Land"), "unknown here"),
+        (record("Counter", range(10**12)), "wrong fields"),
+        (b"S" + encode([n * (2**61 - 1) for n in range(1000)], LIMIT)[1:], "same hash"),
+        (b"NN", "after its end"),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_hostile_bytes_are_refused(data, reason):
+    with pytest.raises(CodecError, match=reason):
+        decode(data, LIMIT)
+
+
+@given(values)
+def test_a_preview_with_room_is_the_repr(value):
+    assert preview(value, 10**6) == repr(value)
+
+
+def test_a_preview_does_not_visit_what_it_will_not_show():
+    class Loud:
+        def __repr__(self):
+            raise AssertionError
+
+    assert preview([*range(100), Loud()], 9) == "[0, 1, 2,... [list of length 101, cut short]"

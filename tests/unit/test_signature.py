@@ -1,0 +1,63 @@
+from datetime import date
+from typing import Any, Literal
+
+import pytest
+
+from codeact import SignatureError
+from codeact.signature import parse_signature
+
+
+def test_names_and_types():
+    fields = parse_signature("a, b: dict[str, int | None] -> c: Literal['x->y', 2], d: list[date]")
+    assert [(field.name, field.type) for field in fields.inputs + fields.outputs] == [
+        ("a", Any),
+        ("b", dict[str, int | None]),
+        ("c", Literal["x->y", 2]),
+        ("d", list[date]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("question", 'exactly one "->"'),
+        ("a -> b -> c", 'exactly one "->"'),
+        ("a ->", "no output"),
+        ("a -> a", "a appears twice"),
+        ("a b -> c", "not a list of"),
+        ("a=1 -> c", "not a list of"),
+        ("a): pass\ndef f(b -> c", "not a list of"),
+        ("a -> b: flaot", "Did you mean 'float'"),
+        ("a -> b: int[str]", "not a usable type"),
+        ("a -> b: __import__('os')", "not a usable type"),
+        ("a -> history", "pick another name"),
+        ("final_answer -> b", "cannot be called"),
+        (None, "must be a str"),
+    ],
+)
+def test_a_malformed_signature_says_why_and_shows_a_good_one(text, cause):
+    with pytest.raises(SignatureError, match="Write it like") as raised:
+        parse_signature(text)
+    assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs"), [((1, "x"), {}), ((1,), {"b": "x"}), (({"a": "1", "b": "x"},), {})]
+)
+def test_answers_bind_like_arguments(args, kwargs):
+    assert parse_signature("-> a: int, b").check_outputs(args, kwargs) == {"a": 1, "b": "x"}
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "reason"),
+    [
+        ((1,), {}, "b is missing"),
+        ((1, 2, 3), {}, "takes 2"),
+        ((1, 2), {"a": 1}, "given twice"),
+        ((1, 2), {"c": 1}, "no field 'c'"),
+        (("x", 2), {}, "a: Input should be a valid integer"),
+    ],
+)
+def test_a_wrong_answer_has_a_reason(args, kwargs, reason):
+    with pytest.raises(ValueError, match=reason):
+        parse_signature("-> a: int, b").check_outputs(args, kwargs)
