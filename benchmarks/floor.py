@@ -21,7 +21,7 @@ def echo(requests, _):
 
 methods = {"Echo": grpc.stream_stream_rpc_method_handler(echo)}
 handler = grpc.method_handlers_generic_handler("floor", methods)
-server = grpc.server(ThreadPoolExecutor(1), [handler])
+server = grpc.server(ThreadPoolExecutor(1), [handler], options=real.GRPC_OPTIONS)
 server.add_insecure_port(f"unix:{real._SOCKET}")
 server.start()
 real._relay_stdio()

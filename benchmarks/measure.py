@@ -17,13 +17,15 @@ def timed(work: Work) -> Callable[[], float]:
 
 
 def interleave(
-    contenders: Mapping[str, Callable[[], float]], rounds: int, burst: int = 1
+    contenders: Mapping[str, Callable[[], float]], rounds: int, turn: float = 0
 ) -> dict[str, list[float]]:
-    """Take `burst` samples from each contender in each round, after a round to warm up."""
+    """Sample each contender for `turn` seconds a round, or once. The first round warms up."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(rounds + 1):
         for name, measure in contenders.items():
-            taken = [measure() for _ in range(burst if number else 1)]
+            ends, taken = time.perf_counter() + turn, [measure()]
+            while time.perf_counter() < ends:
+                taken.append(measure())
             samples[name] += taken if number else []
     return samples
 

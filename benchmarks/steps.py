@@ -42,7 +42,7 @@ def main() -> None:
             "bare gRPC echo": timed(floor.echo),
             "docker exec python": timed(docker_exec),
         }
-        report("Later step, back to back", interleave(contenders, rounds=10, burst=20))
+        report("Later step, back to back", interleave(contenders, rounds=10, turn=0.3))
 
         echoes = timed(lambda: [floor.echo() for _ in range(CALLS)])
         contenders = {"codeact": lambda: tool_call(box), "bare gRPC echo": lambda: echoes() / CALLS}

@@ -8,6 +8,15 @@ CHUNK_SIZE = 1 << 20
 # A chunk, a step's code and the fields around them all fit.
 MAX_MESSAGE_SIZE = 4 << 20
 
+# For both ends. Probing for bandwidth would send a ping through the engine after each message.
+GRPC_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_SIZE),
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2 * CHUNK_SIZE),
+    ("grpc.http2.max_frame_size", CHUNK_SIZE),
+    ("grpc.enable_channelz", 0),
+)
+
 # Each call in flight may hold a whole value in the host's memory.
 MAX_CONCURRENT_TOOL_CALLS = 8
 

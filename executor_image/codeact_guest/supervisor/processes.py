@@ -25,6 +25,7 @@ class Processes:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._earlier: set[int] = set()
+        self._loadavg, self._last_pid = os.open("/proc/loadavg", os.O_RDONLY), b""
         self._oom_kills = 0
         self._killed = False
 
@@ -51,8 +52,12 @@ class Processes:
 
     def remember(self) -> None:
         """Note what exists between steps, to tell later what a step is to blame for."""
-        self._earlier = _process_ids()
-        self._oom_kills = oom_kills()
+        last_pid = os.pread(self._loadavg, 256, 0).split()[-1]
+        # Most steps start no process, and then there is nothing new to learn.
+        if last_pid != self._last_pid or last_pid == b"0" or len(self._earlier) > 2:
+            self._last_pid = last_pid
+            self._earlier = _process_ids()
+            self._oom_kills = oom_kills()
 
     def interrupt_step(self) -> None:
         for pid in self._started_by_step() | {self.worker or 1}:

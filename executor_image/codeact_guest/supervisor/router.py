@@ -49,6 +49,7 @@ class Router:
         self._flush_at: float | None = None
         self._awaiting_done = False
         self._step = 0
+        self._settled = True
         self._stop: StopRequest | None = None
         self._unreported: Died | None = None
 
@@ -85,6 +86,8 @@ class Router:
                 self._flush_when_due()
                 outbox, self._outbox = self._outbox, []
             yield from outbox
+            with self._lock:
+                self._settle()
 
     def stop(self, request: StopRequest) -> None:
         with self._lock:
@@ -107,14 +110,13 @@ class Router:
                 self._unreported = None
                 os.eventfd_write(self._wake, 1)
                 return None
+            self._settle()
             self._step, self._stop = run.step, None
         elif kind not in _NO_REPLY:
             self._awaiting_done = True
         if self._processes.worker is None:
             self._processes.start_worker()
             self._adopt_worker()
-        elif kind == "run":
-            self._processes.remember()
         return self._processes.link
 
     def _adopt_worker(self) -> None:
@@ -188,7 +190,13 @@ class Router:
         for pipe in self._captures:
             self._read_output(pipe)
         self._flush_output(result)
-        self._step = 0
+        self._step, self._settled = 0, False
+
+    def _settle(self) -> None:
+        """Get ready for the next step. This usually happens while the host reads the last reply."""
+        if not self._settled:
+            self._settled = True
+            self._processes.remember()
 
     def _read_output(self, pipe: int) -> None:
         # One read empties a pipe, and a writer that never stops cannot keep us here.

@@ -12,7 +12,7 @@ import grpc
 
 from codeact_guest.supervisor.processes import Processes
 from codeact_guest.supervisor.router import Router
-from codeact_proto import CHUNK_SIZE, MAX_MESSAGE_SIZE, WORKDIR, plain_wire
+from codeact_proto import CHUNK_SIZE, GRPC_OPTIONS, WORKDIR, plain_wire
 from codeact_proto.v1.plain import StopRequest
 
 _SOCKET = f"{WORKDIR}/.supervisor"
@@ -40,7 +40,7 @@ def serve(processes: Processes) -> NoReturn:
     server = grpc.server(
         _started_pool(),
         handlers=[grpc.method_handlers_generic_handler("codeact.v1.Executor", methods)],
-        options=[("grpc.max_receive_message_length", MAX_MESSAGE_SIZE)],
+        options=GRPC_OPTIONS,
     )
     server.add_insecure_port(f"unix:{_SOCKET}")
     server.start()

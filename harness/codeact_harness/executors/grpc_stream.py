@@ -15,12 +15,12 @@ from typing import Any, Protocol
 import grpc
 
 from codeact_harness.threads import spawn
-from codeact_proto import CHUNK_SIZE, MAX_MESSAGE_SIZE
+from codeact_proto import CHUNK_SIZE, GRPC_OPTIONS
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, StopRequest
 from codeact_proto.v1.executor_pb2_grpc import ExecutorStub
 
 _OPTIONS = [
-    ("grpc.max_receive_message_length", MAX_MESSAGE_SIZE),
+    *GRPC_OPTIONS,
     ("grpc.compression_enabled_algorithms_bitset", 1),  # none: a small message stays small
     ("grpc.client_idle_timeout_ms", 2**31 - 1),  # there is one connection, and no second
     ("grpc.min_reconnect_backoff_ms", 120_000),  # also the time that connecting may take
