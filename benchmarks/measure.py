@@ -31,7 +31,7 @@ def interleave(
 
 
 def report(title: str, samples: Mapping[str, list[float]], unit: str = "ms") -> None:
-    """Print a table. The first contender is ours, and each ratio is a median over its median."""
+    """Print a table. Each ratio is a contender's median over that of the first."""
     scale = {"ms": 1e3, "MiB": 2**-20}[unit]
     ours = statistics.median(next(iter(samples.values())))
     print(f"\n{title:<44}{'median':>14}{'p99':>14}{'ratio':>9}{'n':>7}")

@@ -2,11 +2,13 @@ import contextlib
 import os
 
 import pytest
+import trustme
 from hypothesis import settings
 
 from codeact import Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
 from tests.support.executors import CONTAINER, EXECUTORS
+from tests.support.web import Resolver, Site
 
 os.environ["LITELLM_MODE"] = "PRODUCTION"
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
@@ -32,8 +34,10 @@ def sandbox(executor):
     """Makes started sandboxes, from Policy fields, and closes them after the test."""
     with contextlib.ExitStack() as stack:
 
-        def make(on=executor, tools=None, **policy):
-            return stack.enter_context(Sandbox(on, tools=tools, policy=Policy(**policy)))
+        def make(on=executor, tools=None, audit=None, **policy):
+            return stack.enter_context(
+                Sandbox(on, tools=tools, policy=Policy(**policy), audit=audit)
+            )
 
         yield make
 
@@ -58,3 +62,29 @@ def box(executor, shared_sandboxes):
 def engine():
     with connect(CONTAINER.host) as client:
         yield client
+
+
+@pytest.fixture
+def dns(monkeypatch):
+    """The host's resolver, for names under .test. No query and no proxy leaves the machine."""
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+    resolver = Resolver()
+    monkeypatch.setattr("socket.getaddrinfo", resolver)
+    return resolver
+
+
+@pytest.fixture
+def ca(monkeypatch, tmp_path_factory):
+    """An authority that the host trusts."""
+    authority, path = trustme.CA(), tmp_path_factory.mktemp("ca") / "ca.pem"
+    authority.cert_pem.write_to_path(path)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(path))
+    return authority
+
+
+@pytest.fixture
+def serve(dns):
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(Site(*args, **options))

@@ -4,6 +4,7 @@ from codeact.agent import CodeAct
 from codeact.errors import ModelError, NoAnswerError, SignatureError
 from codeact.lm import LM
 from codeact.prediction import HistoryEntry, Prediction, Usage
+from codeact_harness.audit import AuditEvent
 from codeact_harness.errors import (
     CodeActError,
     ConfigError,
@@ -21,6 +22,7 @@ from codeact_harness.tools import Tool
 
 __all__ = [
     "LM",
+    "AuditEvent",
     "CodeAct",
     "CodeActError",
     "ConfigError",

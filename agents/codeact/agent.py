@@ -11,12 +11,14 @@ from codeact.loop import AskModel, Loop, RunCode, codeact_loop
 from codeact.model import Model, ModelFunction
 from codeact.prediction import Prediction
 from codeact.signature import parse_signature
+from codeact_harness.audit import AuditTarget, as_sink
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor
 from codeact_harness.policy import Policy, as_policy
-from codeact_harness.sandbox import Sandbox, encode_variables
+from codeact_harness.sandbox import Sandbox
 from codeact_harness.tools import Tools, as_tools
+from codeact_harness.values import encode_variables
 
 _ISOLATIONS = ("run", "step")
 
@@ -37,6 +39,7 @@ class CodeAct:
         policy: Policy | None = None,
         max_iters: int = 10,
         isolation: Literal["run", "step"] = "run",
+        audit: AuditTarget | None = None,
     ) -> None:
         if type(max_iters) is not int or max_iters < 1:
             raise ConfigError(f"max_iters must be a whole number of 1 or more, not {max_iters!r}.")
@@ -47,6 +50,7 @@ class CodeAct:
         self._tools = as_tools(tools)
         self._executor = as_executor(executor)
         self._policy = as_policy(policy)
+        self._audit = as_sink(audit)
         self._lm = lm
         self._max_iters = max_iters
         self._keeps_state = isolation == "run"
@@ -98,7 +102,9 @@ class CodeAct:
         return checked
 
     def _sandbox(self) -> Sandbox:
-        return Sandbox(self._executor, tools=self._tools.values(), policy=self._policy)
+        return Sandbox(
+            self._executor, tools=self._tools.values(), policy=self._policy, audit=self._audit
+        )
 
     def _loop(self, sandbox: Sandbox, inputs: Mapping[str, Any]) -> Loop:
         shape: dict[str, Any] = {"keeps_state": self._keeps_state, "max_iters": self._max_iters}

@@ -10,7 +10,7 @@ from typing import Any
 import pydantic
 
 from codeact.signature import Fields
-from codeact_harness.lease import Environment
+from codeact_harness.environment import Environment
 from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
 from codeact_harness.tools import Tool, type_adapter
@@ -51,7 +51,7 @@ def system_prompt(
         f"You have {max_iters} steps. One may take {policy.timeout:g} s, and you see at most "
         f"{format_size(policy.max_output)} of its output.",
         *environment.limits,
-        "There is no network, and nobody answers input().",
+        "Nobody answers input().",
     ]
     sections = [
         "You solve a task by writing Python, one step at a time. In each reply, think briefly, "

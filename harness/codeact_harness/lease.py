@@ -4,34 +4,47 @@ import dataclasses
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
+from codeact_harness.audit import Audit
+from codeact_harness.egress.tunnels import Tunnels
+from codeact_harness.environment import Environment, describe_doors
 from codeact_harness.errors import SandboxClosedError
-from codeact_harness.executors.base import Executor
+from codeact_harness.executors.base import Executor, MountFailed
+from codeact_harness.files.mirror import Mirror
+from codeact_harness.files.shares import Share, as_copies, survey
+from codeact_harness.notes import Notes
 from codeact_harness.policy import Policy
 from codeact_harness.results import StepError, StepResult
 from codeact_harness.session import Session
+from codeact_harness.step import LOST_GUEST
+from codeact_harness.text import printable
 from codeact_harness.tools import Tool
+from codeact_proto.v1.executor_pb2 import Hello, ToolStub
 
+if TYPE_CHECKING:
+    from codeact_harness.egress.gate import Gate
 
-@dataclasses.dataclass(frozen=True)
-class Environment:
-    """What a step finds in the guest."""
-
-    python: str
-    packages: tuple[str, ...]
-    limits: tuple[str, ...]
+# The host's clock decides. The guest's own is for when the host is frozen.
+_LIFETIME_MARGIN = 2
+_MAX_DOC = 4000
 
 
 class Lease:
     """All but `close` is called with the sandbox's turn held."""
 
-    def __init__(self, executor: Executor, policy: Policy, tools: Mapping[str, Tool]) -> None:
+    def __init__(
+        self, executor: Executor, policy: Policy, tools: Mapping[str, Tool], audit: Audit
+    ) -> None:
         self.current: Session | None = None
         self.environment: Environment | None = None
         self._executor = executor
         self._policy = policy
         self._tools = tools
+        self._audit = audit
+        self._notes = Notes()
+        self._gate: Gate | None = None
         self._process = os.getpid()
         self._lost: Session | None = None
         self._timer: threading.Timer | None = None
@@ -46,15 +59,30 @@ class Lease:
         assert self.current is not None
         return self.current
 
-    def account_for_loss(self, result: StepResult) -> StepResult:
-        """Take note that `result` has told the user of the guest's end."""
-        if result.state != "lost":
-            return result  # it ended after the step; the next one will say so
-        self._lost, self.current = self.current, None
-        if not self._expired:
-            return result
-        error = StepError("TimeoutError", self._outlived)
-        return dataclasses.replace(result, status="timeout", error=error, notes=())
+    def live_session(self) -> Session:
+        """For a file transfer, which has no result in which to tell of a loss."""
+        if self.session().ended:
+            self._lost, self.current = self.current, None
+            self._notes.add(LOST_GUEST)
+        return self.session()
+
+    def conclude(self, result: StepResult, *, unread: bool) -> StepResult:
+        """Bring back a step's files, and make its result say all that has happened."""
+        assert self.current is not None
+        self._mirror.bring_back()
+        if self.current.ended:
+            self._lost, self.current = self.current, None
+            if LOST_GUEST not in result.notes:  # the guest outlived the step, but not by long
+                result = dataclasses.replace(result, state="lost", notes=(LOST_GUEST,))
+            elif self._expired:
+                error = StepError("TimeoutError", self._outlived)
+                result = dataclasses.replace(result, status="timeout", error=error, notes=())
+        if unread:
+            if result.state != "kept":
+                self._notes.add(" ".join([f"Step {result.step} was interrupted.", *result.notes]))
+        elif notes := self._notes.take():
+            result = dataclasses.replace(result, notes=notes + result.notes)
+        return result
 
     def close(self) -> None:
         if os.getpid() != self._process:
@@ -69,25 +97,64 @@ class Lease:
     def _start(self) -> None:
         if self._lost:
             self._lost.close()
-        lifetime = self._expires - time.monotonic() if self._timer else self._policy.lifetime
-        session = self.current = Session(self._executor.start(self._policy), self._policy)
+        shares = survey(self._policy)
+        try:
+            self._open(shares)
+        except MountFailed:
+            self._open(as_copies(shares, "the engine cannot mount it"))
+        if self._closed:
+            self.close()
+
+    def _open(self, shares: Sequence[Share]) -> None:
+        hello, tunnels = self._hello(), None
+        if self._policy.allow_hosts:
+            from codeact_harness.egress.gate import Gate
+            from codeact_harness.egress.proxy import ProxyConnection
+
+            gate = self._gate = self._gate or Gate(self._policy, self._audit, self._notes)
+            tunnels = Tunnels(
+                self._policy.max_connections, lambda t: ProxyConnection(gate, t).serve()
+            )
+            hello.max_tunnels, hello.authorities = tunnels.capacity, gate.guest_authorities
+
+        guest = self._executor.start(self._policy, shares)
+        session = self.current = Session(guest, self._policy, tunnels)
         try:
             self._check_open()
-            ready = session.open(self._tools, max(lifetime, 0))
+            hello.mounts.extend(share.guest for share in guest.shares if not share.why_copied)
+            ready = session.open(hello)
+            self._start_clock()
+            copies = [share for share in guest.shares if share.why_copied]
+            self._mirror = Mirror(session, copies, self._audit, self._notes)
+            self._mirror.copy_in()
         except BaseException:
             self.current = None
             session.close()
             self._check_open()
             raise
-        limits = tuple(self._executor.describe(self._policy))
+        limits = (*guest.limits, *describe_doors(self._policy))
         self.environment = Environment(ready.python_version, tuple(ready.packages), limits)
+
+    def _hello(self) -> Hello:
+        policy = self._policy
+        lifetime = max(0, self._expires - time.monotonic()) if self._timer else policy.lifetime
+        return Hello(
+            max_output=policy.max_output,
+            max_transfer=policy.max_transfer,
+            lifetime_ms=round((lifetime + _LIFETIME_MARGIN) * 1000),
+            tools=[
+                ToolStub(name=name, doc=printable(tool.desc[:_MAX_DOC]))
+                for name, tool in self._tools.items()
+            ],
+            env=[f"{name}={value}" for name, value in policy.env.items()],
+        )
+
+    def _start_clock(self) -> None:
         if self._timer is None:
-            self._expires = time.monotonic() + lifetime
-            self._timer = threading.Timer(lifetime, self._expire)
+            self._expires = time.monotonic() + self._policy.lifetime
+            self._timer = threading.Timer(self._policy.lifetime, self._expire)
             self._timer.daemon = True
             self._timer.start()
-        if self._closed:
-            self.close()
 
     def _expire(self) -> None:
         self._expired = True

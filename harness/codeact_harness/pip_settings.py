@@ -9,10 +9,10 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from codeact_harness.egress.trust import CA_VARIABLES
 from codeact_harness.errors import ConfigError, ExecutorError
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
-_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 
 
 def check_requirements(packages: Iterable[str]) -> tuple[str, ...]:
@@ -46,13 +46,13 @@ def build_settings() -> tuple[dict[str, str], bytes]:
     for name in _PROXY_VARIABLES:
         environment[name] = os.environ.get(name) or os.environ.get(name.upper(), "")
 
-    bundle = config.get("cert") or next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
+    bundle = config.get("cert") or next(filter(None, map(os.environ.get, CA_VARIABLES)), None)
     try:
         authorities = Path(bundle).expanduser().read_bytes() if bundle else b""
     except OSError as error:
         raise ExecutorError(
             f"Cannot read the CA bundle {bundle}: {error.strerror}. "
-            f"Correct pip's `cert` setting, or {', '.join(_CA_VARIABLES)}."
+            f"Correct pip's `cert` setting, or {', '.join(CA_VARIABLES)}."
         ) from None
     return {name: value for name, value in environment.items() if value}, authorities
 

@@ -1,73 +1,32 @@
 """What a sandbox may use. The defaults, the bounds and the reference are this one class."""
 
-import re
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NoReturn, Self, TypeVar
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
+from codeact_harness.egress.allowlist import Allowlist
+from codeact_harness.egress.credentials import check_host
 from codeact_harness.errors import PolicyError, suggest
-from codeact_harness.units import format_size, parse_duration, parse_size
-
-_KIB, _MIB, _GIB = 2**10, 2**20, 2**30
-_MONTH = 30 * 24 * 3600
-_MAX_ENV_SIZE = 128 * _KIB  # it travels in the handshake, and must fit in execve's limit
-
-Key = TypeVar("Key")
-Value = TypeVar("Value")
-
-
-class FrozenDict(dict[Key, Value]):
-    """Keeps a policy from being widened after it was checked."""
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError("a Policy cannot be changed; make a new one")
-
-    __setitem__ = __delitem__ = __ior__ = _refuse
-    clear = pop = popitem = setdefault = update = _refuse
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FrozenDict, (dict(self),)
-
-
-def _within(low: float, high: float, show: Callable[[Any], str] = str) -> AfterValidator:
-    def check(value: float) -> float:
-        if not low <= value <= high:
-            hint = "; zero does not mean unlimited" if value == 0 else ""
-            raise ValueError(
-                f"must be between {show(low)} and {show(high)}, not {show(value)}{hint}"
-            )
-        return value
-
-    return AfterValidator(check)
-
-
-def _no_bool(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError(f"must be a number, not {value}")
-    return value
-
-
-def _check_env(env: Mapping[str, str]) -> Mapping[str, str]:
-    for name, value in env.items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise ValueError(f"{name!r:.60} is not a variable name; use letters, digits and _")
-        if re.search("[\0\ud800-\udfff]", value):
-            raise ValueError(f"the value of {name} has a NUL or a byte that is not UTF-8")
-    if sum(len(name) + len(value.encode()) for name, value in env.items()) > _MAX_ENV_SIZE:
-        raise ValueError(f"holds more than {format_size(_MAX_ENV_SIZE)}; pass a file instead")
-    return FrozenDict(env)
-
-
-_Size = Annotated[int, BeforeValidator(parse_size)]
-_Count = Annotated[int, BeforeValidator(_no_bool)]
-_Seconds = Annotated[
-    float, BeforeValidator(parse_duration), _within(0.001, _MONTH, "{:g} s".format)
-]
+from codeact_harness.files.paths import check_apart
+from codeact_harness.policy_fields import (
+    GIB,
+    KIB,
+    MIB,
+    Count,
+    Credentials,
+    Env,
+    FrozenDict,
+    Hosts,
+    ReadPaths,
+    Seconds,
+    Size,
+    WritePaths,
+    no_bool,
+    within,
+)
+from codeact_harness.units import format_size
 
 
 class Policy(pydantic.BaseModel):
@@ -78,39 +37,63 @@ class Policy(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    timeout: _Seconds = 30
+    timeout: Seconds = 30
     """Wall-clock time for a step, tool time included."""
 
-    lifetime: _Seconds = 3600
+    lifetime: Seconds = 3600
     """Wall-clock time for the whole sandbox."""
 
     # Two interpreters and gRPC need about half of the lower bound before any step runs.
-    memory: Annotated[_Size, _within(48 * _MIB, 4096 * _GIB, format_size)] = 512 * _MIB
+    memory: Annotated[Size, within(48 * MIB, 4096 * GIB, format_size)] = 512 * MIB
     """There is no swap, and scratch files count."""
 
-    cpus: Annotated[float, BeforeValidator(_no_bool), _within(0.01, 1024)] = 1
+    cpus: Annotated[float, BeforeValidator(no_bool), within(0.01, 1024)] = 1
     """Processor time, in cores."""
 
     # gRPC's threads count, and it starts more of them on a larger machine.
-    processes: Annotated[_Count, _within(32, 4_000_000)] = 128
+    processes: Annotated[Count, within(32, 4_000_000)] = 128
     """Processes and threads together."""
 
-    disk: Annotated[_Size, _within(_MIB, 4096 * _GIB, format_size)] = 256 * _MIB
+    disk: Annotated[Size, within(MIB, 4096 * GIB, format_size)] = 256 * MIB
     """All scratch space together."""
 
-    max_output: Annotated[_Size, _within(16, _GIB, format_size)] = 64 * _KIB
+    max_output: Annotated[Size, within(16, GIB, format_size)] = 64 * KIB
     """Kept per stream per step: the head and the tail."""
 
-    max_transfer: Annotated[_Size, _within(_KIB, 4096 * _GIB, format_size)] = 256 * _MIB
+    max_transfer: Annotated[Size, within(KIB, 4096 * GIB, format_size)] = 256 * MIB
     """One value or file, either way."""
 
-    max_tool_calls: Annotated[_Count, _within(0, 10**9)] = 10_000
+    max_tool_calls: Annotated[Count, within(0, 10**9)] = 10_000
     """Per step. Zero allows none."""
 
-    env: Annotated[Mapping[str, str], AfterValidator(_check_env)] = Field(
-        default_factory=FrozenDict, repr=False
-    )
-    """The only variables that the guest receives."""
+    allow_hosts: Hosts = ()
+    """Names, `*.suffix` wildcards, addresses and CIDR blocks, each with an optional port."""
+
+    # Each takes two threads on the host and a descriptor in the guest.
+    max_connections: Annotated[Count, within(1, 512)] = 32
+    """Open at once."""
+
+    max_traffic: Annotated[Size, within(KIB, 4096 * GIB, format_size)] = GIB
+    """Network bytes, both ways together, for the whole sandbox."""
+
+    credentials: Credentials = Field(default_factory=FrozenDict)
+    """An allowed host to the headers that are added for it. The guest never sees them."""
+
+    read_paths: ReadPaths = Field(default_factory=FrozenDict)
+    """Guest path to host path."""
+
+    write_paths: WritePaths = Field(default_factory=FrozenDict)
+    """Guest path to host path. Changes come back after each step."""
+
+    env: Env = Field(default_factory=FrozenDict, repr=False)
+    """The only variables that the guest receives: names and values, or names to copy."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_together(self) -> Self:
+        for host in self.credentials:
+            check_host(host, Allowlist(self.allow_hosts))
+        check_apart([*self.read_paths, *self.write_paths])
+        return self
 
     def __init__(self, **fields: Any) -> None:
         try:
@@ -129,6 +112,10 @@ def _explain(problem: Any) -> str:
     field = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         return f"there is no field {field!r}. {suggest(field, Policy.model_fields)}"
+    if field.startswith("credentials"):
+        field = "credentials"  # a misplaced secret could be any of the keys
+        if problem["type"] != "value_error":
+            return 'credentials: write {"api.example.com": {"Authorization": "Bearer ..."}}'
     message = problem["msg"].removeprefix("Value error, ")
     return f"{field}: {message}" if field else str(message)
 

@@ -3,28 +3,37 @@
 import asyncio
 import contextlib
 import contextvars
-import dataclasses
+import io
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, overload
 
+from codeact_harness.audit import Audit, AuditTarget
+from codeact_harness.environment import Environment
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor
-from codeact_harness.lease import Environment, Lease
+from codeact_harness.files.paths import guest_path
+from codeact_harness.files.transfer import Destination, Source, get, put
+from codeact_harness.lease import Lease
 from codeact_harness.policy import Policy, as_policy
+from codeact_harness.requests import Pace, Query
 from codeact_harness.results import StepResult
-from codeact_harness.session import Query
-from codeact_harness.step import Step, transfer_timeout
+from codeact_harness.session import Session
+from codeact_harness.step import Step
 from codeact_harness.threads import await_thread, in_thread
 from codeact_harness.tool_calls import ToolCalls
-from codeact_harness.tools import Tools, as_tools, is_variable_name
+from codeact_harness.tools import Tools, as_tools
 from codeact_harness.units import format_size
+from codeact_harness.values import encode_variables
 from codeact_proto import CHUNK_SIZE, codec
 from codeact_proto.v1.executor_pb2 import FetchValue, HostMessage
 
 MAX_CODE_SIZE = CHUNK_SIZE
+
+GuestPath = str | os.PathLike[str]
 
 _TOO_LATE = "it is large, so read `value` before the next step and before the sandbox closes"
 
@@ -44,13 +53,14 @@ class Sandbox:
         *,
         tools: Tools | None = None,
         policy: Policy | None = None,
+        audit: AuditTarget | None = None,
     ) -> None:
         self.policy = as_policy(policy)
         self._tools = as_tools(tools)
-        self._lease = Lease(as_executor(executor), self.policy, self._tools)
+        self._audit = Audit(audit, self.policy)
+        self._lease = Lease(as_executor(executor), self.policy, self._tools, self._audit)
         self._turn = threading.Lock()
         self._steps = 0
-        self._untold: tuple[str, ...] = ()  # what a result that nobody read had to say
         weakref.finalize(self, self._lease.close)
 
     def start(self) -> Self:
@@ -77,6 +87,29 @@ class Sandbox:
         except asyncio.CancelledError:
             step.abandon()
             raise
+
+    def put(self, path: GuestPath, source: Source) -> None:
+        """Write a file in the guest, from bytes, a host `Path` or a binary file object."""
+        self._transfer("put", path, lambda session, absolute: put(session, absolute, source))
+
+    @overload
+    def get(self, path: GuestPath) -> bytes: ...
+
+    @overload
+    def get(self, path: GuestPath, to: Destination) -> None: ...
+
+    def get(self, path: GuestPath, to: Destination | None = None) -> bytes | None:
+        """Return a guest's file, or stream it `to` a host path or a binary file object."""
+        buffer = io.BytesIO()
+        sink = buffer if to is None else to
+        self._transfer("get", path, lambda session, absolute: get(session, absolute, sink))
+        return buffer.getvalue() if to is None else None
+
+    async def aput(self, path: GuestPath, source: Source) -> None:
+        await await_thread(lambda: self.put(path, source))
+
+    async def aget(self, path: GuestPath, to: Destination | None = None) -> bytes | None:
+        return await await_thread(lambda: self.get(path) if to is None else self.get(path, to))
 
     def close(self) -> None:
         """Destroy the guest, even in mid-step, and return when it is gone."""
@@ -111,24 +144,32 @@ class Sandbox:
         data = encode_variables(variables, self.policy)
         context = contextvars.copy_context()
         context.run(_callers.set, (*_callers.get(), id(self)))
-        return Step(source, data, self.policy, ToolCalls(self._tools, self.policy, loop, context))
+        return Step(
+            source,
+            data,
+            self.policy,
+            ToolCalls(self._tools, self.policy, loop, context, self._audit),
+        )
 
     def _run(self, step: Step) -> StepResult:
         with self._my_turn():
             session = self._lease.session()
             if step.abandoned:
                 raise asyncio.CancelledError
-            self._steps += 1
+            self._audit.step = self._steps = self._steps + 1
             try:
                 step.run(session, self._steps)
             finally:
                 result = step.result(_fetcher(weakref.WeakMethod(self._fetch_value)))
-                if session.ended:
-                    result = self._lease.account_for_loss(result)
-                result = dataclasses.replace(result, notes=self._untold + result.notes)
-                self._untold = ()
-                if step.abandoned and result.state != "kept":
-                    self._untold = (f"Step {result.step} was interrupted.", *result.notes)
+                result = self._lease.conclude(result, unread=step.abandoned)
+                self._audit.record(
+                    "step",
+                    code=step.code.decode(errors="replace"),
+                    status=result.status,
+                    state=result.state,
+                    error=result.error and result.error.type,
+                    duration=result.duration,
+                )
             return result
 
     def _fetch_value(self, step: int) -> bytes | bytearray:
@@ -136,13 +177,28 @@ class Sandbox:
             session = self._lease.current
             if session is None or session.ended or step != self._steps:
                 raise codec.CodecError(_TOO_LATE)
-            query = Query(self.policy.max_transfer)
-            session.ask(
-                query,
-                [HostMessage(fetch_value=FetchValue(step=step))],
-                transfer_timeout(self.policy.max_transfer),
-            )
+            query = Query(self.policy.max_transfer, Pace())
+            query.pace.allow_for_reading(self.policy.max_transfer)
+            session.ask(query, [HostMessage(fetch_value=FetchValue(step=step))])
             return query.data
+
+    def _transfer(self, action: str, path: GuestPath, move: Callable[[Session, str], int]) -> None:
+        try:
+            absolute = guest_path(os.fspath(path))
+        except (ValueError, TypeError):
+            raise ConfigError(f'{path!r:.60} is not a path. Write one like "data.csv".') from None
+        size, problem = 0, None
+        with self._my_turn():
+            try:
+                size = move(self._lease.live_session(), absolute)
+            except TransferError as error:
+                problem = str(error)
+                raise
+            except OSError as error:
+                problem = f"Cannot {action} {absolute}: on the host, {error}."
+                raise TransferError(problem) from error
+            finally:
+                self._audit.record("file", action=action, path=absolute, size=size, error=problem)
 
     @contextlib.contextmanager
     def _my_turn(self) -> Iterator[None]:
@@ -150,27 +206,6 @@ class Sandbox:
             raise ConfigError("A tool cannot use the sandbox that called it. Give it another one.")
         with self._turn:
             yield
-
-
-def encode_variables(variables: Mapping[str, Any] | None, policy: Policy) -> bytearray:
-    if variables is None:
-        return bytearray()
-    if not isinstance(variables, Mapping):
-        raise ConfigError('variables must be a dict of names and values: variables={"xs": [1, 2]}.')
-    for name in variables:
-        if not is_variable_name(name):
-            raise ConfigError(f"A variable cannot be called {name!r:.60}. Use a Python name.")
-    try:
-        return codec.encode(dict(variables), policy.max_transfer)
-    except codec.CodecError as error:
-        culprit = "The variables"
-        for name, value in variables.items():
-            try:
-                codec.encode({name: value}, policy.max_transfer)
-            except codec.CodecError:
-                culprit = f"The variable {name!r}"
-                break
-        raise TransferError(f"{culprit} cannot be sent: {error}.") from None
 
 
 def _fetcher(

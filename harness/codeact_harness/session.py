@@ -1,75 +1,35 @@
 """The conversation with one guest.
 
-One thread reads the guest's messages and hands each to the request in flight. Whatever that request
-does not expect, and whatever comes while there is none, ends the guest for good.
+One thread reads the guest's messages and hands each to its tunnel or to the request in flight.
+Whatever those do not expect ends the guest for good.
 """
 
 import logging
 import queue
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
+from codeact_harness.egress.tunnels import Tunnels
 from codeact_harness.errors import ExecutorError, ProtocolError, TransferError
 from codeact_harness.executors.base import Guest
 from codeact_harness.policy import Policy
+from codeact_harness.requests import Query, Request
 from codeact_harness.resources import source_digest
 from codeact_harness.text import printable
 from codeact_harness.threads import spawn
-from codeact_harness.tools import Tool
 from codeact_proto import PROTOCOL_VERSION
-from codeact_proto.chunks import Assembler, ChunkError
+from codeact_proto.chunks import ChunkError
 from codeact_proto.v1.executor_pb2 import (
-    Done,
     GuestMessage,
     Hello,
     HostMessage,
-    Payload,
     Ready,
-    ToolStub,
 )
 
 _log = logging.getLogger("codeact")
 
 # Dozens of guests may be starting at once on a small machine.
 _START_TIMEOUT = 120
-# The host's clock decides. The guest's own is for when the host is frozen.
-_LIFETIME_MARGIN = 2
-_MAX_DOC = 4000
-
-
-class Request:
-    """Something that the host asked for. `handle` runs on the session's reading thread."""
-
-    def __init__(self, max_transfer: int) -> None:
-        self.over = threading.Event()
-        self._assembler = Assembler(max_transfer)
-
-    def handle(self, kind: str | None, message: GuestMessage) -> bool:
-        """Take a message, and say whether it was the last."""
-        if kind != "chunk" or message.output:
-            raise ProtocolError(f"an unexpected message ({kind or 'empty'})")
-        self._assembler.add(message.chunk.offset, message.chunk.data)
-        return False
-
-    def end(self) -> None:
-        self.over.set()
-
-    def take(self, payload: Payload) -> bytes | bytearray:
-        return self._assembler.take(payload.inline, payload.chunked_size)
-
-
-class Query(Request):
-    """A request that `Done` answers."""
-
-    done: Done | None = None
-    data: bytes | bytearray = b""
-
-    def handle(self, kind: str | None, message: GuestMessage) -> bool:
-        if kind != "done":
-            return super().handle(kind, message)
-        self.data = self.take(message.done.value)
-        self.done = message.done
-        return True
 
 
 class _Handshake(Request):
@@ -83,8 +43,9 @@ class _Handshake(Request):
 
 
 class Session:
-    def __init__(self, guest: Guest, policy: Policy) -> None:
+    def __init__(self, guest: Guest, policy: Policy, tunnels: Tunnels | None) -> None:
         self.guest = guest
+        self._tunnels = tunnels
         self.policy = policy
         self.ended: str | None = None
         """Why the guest is gone, once it is."""
@@ -93,19 +54,9 @@ class Session:
         self._lock = threading.Lock()
         self._gone = threading.Event()
 
-    def open(self, tools: Mapping[str, Tool], lifetime: float) -> Ready:
+    def open(self, hello: Hello) -> Ready:
         """Shake hands, and check the guest before it runs anything."""
-        hello = Hello(
-            protocol=PROTOCOL_VERSION,
-            max_output=self.policy.max_output,
-            max_transfer=self.policy.max_transfer,
-            lifetime_ms=round((lifetime + _LIFETIME_MARGIN) * 1000),
-            tools=[
-                ToolStub(name=name, doc=printable(tool.desc[:_MAX_DOC]))
-                for name, tool in tools.items()
-            ],
-            env=[f"{name}={value}" for name, value in self.policy.env.items()],
-        )
+        hello.protocol = PROTOCOL_VERSION
         handshake = _Handshake(0)
         self.begin(handshake, [HostMessage(hello=hello)])
         spawn("session", self._read)
@@ -131,11 +82,13 @@ class Session:
             self._request = request
         self.send(messages)
 
-    def ask(self, query: Query, messages: Iterable[HostMessage], timeout: float) -> None:
+    def ask(self, query: Query, messages: Iterable[HostMessage]) -> None:
         """Wait for `query` to succeed, or raise TransferError."""
         try:
             self.begin(query, messages)
-            query.over.wait(timeout)
+            query.pace.allow_for_round_trip()
+            while not query.over.wait(max(0, query.pace.remaining)) and query.pace.remaining > 0:
+                pass
         finally:
             if not query.over.is_set():
                 self.end("did not finish a transfer")
@@ -195,9 +148,16 @@ class Session:
             reason = "sent a message that could not be handled"
         finally:
             self.end(reason)
+            if self._tunnels:
+                self._tunnels.close()
 
     def _dispatch(self, message: GuestMessage) -> None:
         kind, request = message.WhichOneof("body"), self._request
+        if kind == "tunnel":
+            if self._tunnels is None:
+                raise ProtocolError("network traffic, when none is allowed")
+            self._tunnels.deliver(message.tunnel, self.send)
+            return
         if request is None:
             raise ProtocolError(f"a message outside a step ({kind or 'output'})")
         if request.handle(kind, message):

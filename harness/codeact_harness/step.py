@@ -9,8 +9,9 @@ from codeact_harness import values
 from codeact_harness.errors import ProtocolError, TransferError
 from codeact_harness.output import Stream
 from codeact_harness.policy import Policy
+from codeact_harness.requests import Pace, Request
 from codeact_harness.results import Answer, State, Status, StepError, StepResult
-from codeact_harness.session import Request, Session
+from codeact_harness.session import Session
 from codeact_harness.text import printable
 from codeact_harness.tool_calls import ToolCalls
 from codeact_harness.units import format_size
@@ -22,21 +23,16 @@ _INTERRUPT_GRACE = 0.5
 _KILL_GRACE = 2.0
 
 _LOST_VARIABLES = "All variables, imports and functions are gone. Files are still there."
-_LOST_GUEST = (
+LOST_GUEST = (
     "The sandbox was replaced: all variables, imports, functions and scratch files are gone."
 )
 _NOT_RUN = "This happened before the step began, so its code was not run."
 
 
-def transfer_timeout(size: int) -> float:
-    """Generous enough for a remote engine at one megabyte a second."""
-    return 30 + size / 2**20
-
-
 class Step(Request):
     def __init__(self, code: bytes, variables: bytearray, policy: Policy, calls: ToolCalls) -> None:
         super().__init__(policy.max_transfer)
-        self._code = code
+        self.code = code
         self._variables = variables
         self._policy = policy
         self._calls = calls
@@ -52,8 +48,8 @@ class Step(Request):
         self._session, self._number = session, number
         self._started = time.monotonic()
         large = len(self._variables) > CHUNK_SIZE
-        patience = transfer_timeout(len(self._variables)) if large else 0
-        self._deadline = self._started + patience + self._policy.timeout
+        (pace := Pace()).moved(len(self._variables))
+        self._deadline = self._started + (pace.remaining if large else 0) + self._policy.timeout
         try:
             session.begin(self, self._messages())
             while not self.over.is_set() and not self._interrupted:
@@ -88,7 +84,7 @@ class Step(Request):
         yield from values.chunks(variables)
         self._deadline = min(self._deadline, time.monotonic() + self._policy.timeout)
         self._sent = True
-        run = Run(step=self._number, code=self._code, variables=values.payload(variables))
+        run = Run(step=self._number, code=self.code, variables=values.payload(variables))
         yield HostMessage(run=run)
 
     def _stop(self) -> None:
@@ -173,7 +169,7 @@ class Step(Request):
             trace = f"{where}TimeoutError: {message}\n" if where else ""
             status, error = "timeout", StepError("TimeoutError", message, trace)
         if not finished:
-            notes.append(_LOST_VARIABLES if died else _LOST_GUEST)
+            notes.append(_LOST_VARIABLES if died else LOST_GUEST)
             if died.before_step if died else not self._sent:
                 notes.append(_NOT_RUN)
         return status, "kept" if finished else "lost", error, notes

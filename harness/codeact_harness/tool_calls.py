@@ -6,20 +6,24 @@ import contextvars
 import inspect
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
 from codeact_harness import values
+from codeact_harness.audit import Audit
 from codeact_harness.errors import ProtocolError
 from codeact_harness.policy import Policy
 from codeact_harness.threads import on_loop, spawn
 from codeact_harness.tools import Tool
 from codeact_proto import MAX_CONCURRENT_TOOL_CALLS, codec
-from codeact_proto.preview import shorten
+from codeact_proto.preview import preview, shorten
 from codeact_proto.v1.executor_pb2 import HostMessage, ToolCall, ToolReply
 
 _log = logging.getLogger("codeact")
+
+_AUDITED_ARGUMENTS = 2000
 
 
 class ToolCalls:
@@ -29,10 +33,12 @@ class ToolCalls:
         policy: Policy,
         loop: asyncio.AbstractEventLoop | None,
         context: contextvars.Context,
+        audit: Audit,
     ) -> None:
         self._tools = tools
         self._policy = policy
         self._loop = loop
+        self._audit = audit
         self._context = context
         self._slots = threading.Semaphore(MAX_CONCURRENT_TOOL_CALLS)
         self._count = self._last_call = 0
@@ -66,7 +72,7 @@ class ToolCalls:
             )
 
         def answer() -> None:
-            outcome = self._outcome(tool, arguments, allowed)
+            outcome = self._outcome(step, tool, arguments, allowed)
             if not self._closed:
                 send(reply(*outcome))
 
@@ -84,22 +90,30 @@ class ToolCalls:
         return self._policy.max_tool_calls
 
     def _outcome(
-        self, tool: Tool, arguments: bytes | bytearray, allowed: bool
+        self, step: int, tool: Tool, arguments: bytes | bytearray, allowed: bool
     ) -> tuple[bool, bytearray]:
-        limit = self._policy.max_transfer
+        limit, started = self._policy.max_transfer, time.monotonic()
+        shown, failure = "", None
         try:
             if not allowed:
                 raise RuntimeError(f"a step may call tools {self._limit} times (max_tool_calls)")
             args, kwargs = values.decode_arguments(arguments, limit)
+            if self._audit.wanted:
+                shown = preview((args, kwargs), _AUDITED_ARGUMENTS)
             result = tool(*args, **kwargs)
             if inspect.isawaitable(result):
                 result = self._await(on_loop(result, self._loop))
-            return False, codec.encode(result, limit)
-        except codec.CodecError as error:
-            return True, _describe(TypeError(f"{tool.name}(): {error}"), limit)
+            data = codec.encode(result, limit)
         except BaseException as error:
             _log.debug("tool %s raised", tool.name, exc_info=True)
-            return True, _describe(error, limit)
+            unsent = isinstance(error, codec.CodecError)
+            failure = "TypeError" if unsent else type(error).__name__
+            data = _describe(TypeError(f"{tool.name}(): {error}") if unsent else error, limit)
+        duration = time.monotonic() - started
+        self._audit.record(
+            "tool_call", step, tool=tool.name, arguments=shown, error=failure, duration=duration
+        )
+        return failure is not None, data
 
     def _await(self, future: Future[Any]) -> Any:
         self._awaited.add(future)

@@ -22,3 +22,12 @@ MAX_CONCURRENT_TOOL_CALLS = 8
 
 # The guest's working folder, which is also its scratch space.
 WORKDIR = "/tmp"
+
+# Caches and settings go here, so that the working folder holds only the user's files.
+HOME = f"{WORKDIR}/.home"
+
+# Some 200,000 files under the write paths.
+MAX_LISTING_SIZE = 64 << 20
+
+# Bytes that one side of a tunnel may have unacknowledged, and so what the other may have to hold.
+TUNNEL_WINDOW = 2 * CHUNK_SIZE

@@ -9,6 +9,7 @@ import pytest
 from codeact import CodeAct, NoAnswerError, Policy
 from codeact.testing import ScriptedLM
 from tests.support.model_server import python
+from tests.support.web import FETCH
 
 
 def told(lm, call):
@@ -114,3 +115,17 @@ def test_threads_share_an_agent_and_no_guest(executor):
     agent = CodeAct(lm=lm, executor=executor)
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(lambda n: agent(question=n).answer, range(4))) == [[0], [1], [2], [3]]
+
+
+def test_the_model_is_told_the_doors_and_each_refusal(executor, dns, tmp_path):
+    swallowed = FETCH + "_ = fetch('http://other.test/')"
+    lm = ScriptedLM([python(swallowed), python("final_answer(0)")])
+    policy = Policy(
+        allow_hosts=["api.test"],
+        credentials={"api.test": {"X-Key": "canary-value"}},
+        write_paths={"/out": tmp_path},
+    )
+    CodeAct(lm=lm, executor=executor, policy=policy)(question="?")
+    system = lm.calls[0][0]["content"]
+    assert "only: api.test" in system and "/out" in system and "canary" not in str(lm.calls)
+    assert "other.test:80 is not in" in told(lm, 1)

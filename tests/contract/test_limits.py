@@ -137,7 +137,7 @@ def test_ctrl_c_stops_the_step_and_leaves_the_sandbox_usable(sandbox):
         assert box.run("x").value == 1
         with pytest.raises(KeyboardInterrupt):
             box.run("press(); sum(range(10**12))")
-        assert "Step 3 was interrupted." in box.run("1").notes
+        assert "Step 3 was interrupted." in box.run("1").notes[0]
     finally:
         signal.signal(signal.SIGINT, previous)
 

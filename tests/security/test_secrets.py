@@ -4,27 +4,12 @@ import secrets
 
 import pytest
 
-# The canary goes in as two halves, or the search would find its own source.
-SEARCH = """
-import gc, glob, os, sys
-def texts():
-    yield repr(os.environ) + repr(sys.argv)
-    for path in glob.glob("/proc/*/environ") + glob.glob("/proc/*/cmdline") + glob.glob("/tmp/*"):
-        try: yield open(path, errors="replace").read()
-        except OSError: pass
-    for holder in gc.get_objects():
-        yield from (item for item in gc.get_referents(holder) if type(item) is str)
-any(head in text and text.partition(head)[2].startswith(tail) for text in texts())
-"""
+from tests.support.canary import finds
 
 
 @pytest.fixture
 def canary():
     return secrets.token_hex(16)
-
-
-def finds(box, canary):
-    return box.run(SEARCH, {"head": canary[:16], "tail": canary[16:]}).value
 
 
 def test_the_hosts_environment_stays_out(sandbox, monkeypatch, canary):
@@ -57,3 +42,11 @@ def test_nothing_passes_between_sandboxes(sandbox, canary):
     assert finds(second, canary) is False
     first.close()
     assert finds(sandbox(), canary) is False
+
+
+def test_env_copies_only_the_names_that_it_lists(sandbox, monkeypatch, canary):
+    monkeypatch.setenv("NAMED", "yes")
+    monkeypatch.setenv("UNNAMED", canary)
+    box = sandbox(env=["NAMED"])
+    assert box.run("import os; os.environ['NAMED']").value == "yes"
+    assert finds(box, canary) is False

@@ -21,8 +21,8 @@ class Altered(Container):
         self.change(spec)
         return spec
 
-    def start(self, policy):
-        guest = super().start(policy)
+    def start(self, *arguments):
+        guest = super().start(*arguments)
         if not self.checked:
             guest.check = lambda ready: None
         return guest

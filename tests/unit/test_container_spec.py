@@ -17,7 +17,7 @@ CONFINED = {
 
 def test_limits_follow_the_policy():
     policy = Policy(memory="1g", cpus=0.5, processes=40, disk="32m", env={"TOKEN": "canary"})
-    body = spec.container_spec(policy, "image", resolves_localhost=True)
+    body = spec.container_spec(policy, [], "image", resolves_localhost=True)
     config = body["HostConfig"]
     assert config["Memory"] == config["MemorySwap"] == 1 << 30
     assert (config["CpuQuota"] / config["CpuPeriod"], config["PidsLimit"]) == (0.5, 40)
@@ -26,7 +26,7 @@ def test_limits_follow_the_policy():
 
 
 def test_a_confined_guest_passes():
-    assert spec.unmet(Policy(), Confinement(**CONFINED)) == []
+    assert spec.unmet(Policy(), [], Confinement(**CONFINED)) == []
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_a_confined_guest_passes():
     ],
 )
 def test_each_dropped_protection_is_noticed(change, problem):
-    (found,) = spec.unmet(Policy(), Confinement(**{**CONFINED, **change}))
+    (found,) = spec.unmet(Policy(), [], Confinement(**{**CONFINED, **change}))
     assert problem in found
 
 

@@ -1,6 +1,6 @@
 """Answers the host's requests, one at a time."""
 
-import contextlib
+import importlib
 import os
 import sys
 import time
@@ -8,11 +8,11 @@ from collections import deque
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
-from codeact_guest.kernel import cell
+from codeact_guest.kernel import cell, files
 from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.interrupts import Interrupts
-from codeact_proto import WORKDIR, codec
+from codeact_proto import MAX_LISTING_SIZE, WORKDIR, codec
 from codeact_proto.preview import preview
 from codeact_proto.v1.plain import (
     Done,
@@ -52,6 +52,7 @@ class Kernel:
         self._main = ModuleType("__main__")
         self._text_limit = self._max_transfer = 0
         self._held: dict[int, object] = {}
+        self._upload, self._lister = files.Upload(), files.Lister()
 
     def serve(self) -> NoReturn:
         self._launcher = sys.modules["__main__"]  # its globals must outlive the swap
@@ -66,8 +67,10 @@ class Kernel:
                 self._run(request.run)
             elif request.hello:
                 self._set_up(request.hello)
-            elif request.fetch_value:
-                self._fetch_value(request.fetch_value.step)
+            elif request.file_piece:
+                self._upload.add(request.file_piece)
+            else:
+                self._answer(request)
 
     def _deliver(self, message: HostMessage) -> None:
         if message.tool_reply:
@@ -129,17 +132,31 @@ class Kernel:
             raise MemoryError("the variables do not fit in memory")
         return dict(codec.decode(data, self._max_transfer)) if data else {}
 
-    def _fetch_value(self, step: int) -> None:
-        done = Done(error=Error("LookupError", "the sandbox no longer holds the value"))
+    def _answer(self, request: HostMessage) -> None:
         try:
-            with contextlib.suppress(KeyError):
-                data = codec.encode(self._held[step], self._max_transfer)
-                done = Done(value=self._channel.payload(data))
-        except (codec.CodecError, MemoryError) as error:
-            done = Done(
-                error=Error(type(error).__name__, str(error) or "it does not fit in memory")
-            )
+            data = self._look_up(request)
+            done = Done(value=self._channel.payload(data))
+        except Exception as error:
+            message = "it does not fit in memory" if isinstance(error, MemoryError) else str(error)
+            done = Done(error=Error(type(error).__name__, message[:1000]))
         self._channel.send(GuestMessage(done=done))
+
+    def _look_up(self, request: HostMessage) -> bytearray:
+        if request.fetch_value:
+            if request.fetch_value.step not in self._held:
+                raise LookupError("the sandbox no longer holds the value")
+            return codec.encode(self._held[request.fetch_value.step], self._max_transfer)
+        if request.list_files:
+            listing = self._lister.list(request.list_files.paths, self._max_transfer)
+            return codec.encode(listing, MAX_LISTING_SIZE)
+        if request.get_file:
+            for chunk in files.read(os.fsdecode(request.get_file.path), request.get_file.limit):
+                self._channel.send(GuestMessage(chunk=chunk))
+        elif request.end_upload:
+            upload, self._upload = self._upload, files.Upload()
+            importlib.invalidate_caches()  # the file may be a module
+            upload.end(request.end_upload.pieces)
+        return bytearray()
 
 
 def _is_clean_exit(error: BaseException) -> bool:

@@ -1,6 +1,7 @@
 import ctypes
 import os
 import signal
+import site
 import sys
 
 from codeact_guest.supervisor.processes import Processes
@@ -16,6 +17,8 @@ def main() -> None:
         sys.exit("The supervisor cannot protect its descriptors: prctl failed.")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
+    # Made now, since Python looks for pip's folder only as it starts.
+    os.makedirs(site.getusersitepackages())
     processes = Processes()
     processes.start_worker()  # it boots while gRPC is being imported
 

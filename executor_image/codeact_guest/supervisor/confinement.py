@@ -3,8 +3,9 @@
 import os
 import re
 import socket
+from collections.abc import Iterable
 
-from codeact_proto.v1.plain import Confinement, WritableMount
+from codeact_proto.v1.plain import Confinement, Mount, WritableMount
 
 _CGROUP = "/sys/fs/cgroup"
 _OOM_EVENTS = f"{_CGROUP}/memory.events"
@@ -33,6 +34,11 @@ def measure() -> Confinement:
         processes=_limit("pids.max") or _limit("pids/pids.max"),
         writable_mounts=_writable_mounts(),
     )
+
+
+def readable(paths: Iterable[str]) -> list[Mount]:
+    found = {path: os.stat(path) for path in paths if os.access(path, os.R_OK)}
+    return [Mount(path, s.st_dev, s.st_ino, max(0, s.st_mtime_ns)) for path, s in found.items()]
 
 
 def oom_kills() -> int:

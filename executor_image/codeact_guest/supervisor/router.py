@@ -17,6 +17,7 @@ from codeact_guest import manifest
 from codeact_guest.capture import Capture, with_output
 from codeact_guest.supervisor import confinement
 from codeact_guest.supervisor.processes import Processes
+from codeact_guest.supervisor.proxy_port import ProxyPort
 from codeact_proto import CHUNK_SIZE, PROTOCOL_VERSION, plain_wire
 from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.v1.plain import (
@@ -28,11 +29,12 @@ from codeact_proto.v1.plain import (
     HostMessage,
     Ready,
     StopRequest,
+    Tunnel,
 )
 
 # Output waits this long for company: most steps end sooner, and then need one message in all.
 _OUTPUT_DELAY = 0.01
-_NO_REPLY = ("chunk", "tool_reply")
+_NO_REPLY = ("chunk", "tool_reply", "file_piece")
 
 
 class Router:
@@ -46,6 +48,7 @@ class Router:
         for descriptor in (self._wake, processes.child_ended, *processes.output_pipes):
             self._events.register(descriptor, select.EPOLLIN)
         self._outbox: list[bytes] = []
+        self._proxy: ProxyPort | None = None
         self._flush_at: float | None = None
         self._awaiting_done = False
         self._step = 0
@@ -54,17 +57,23 @@ class Router:
         self._unreported: Died | None = None
 
     def greet(self, message: bytes) -> None:
-        self._hello = message
         hello = plain_wire.parse(HostMessage, message).hello or Hello()
         self.lifetime = hello.lifetime_ms / 1000
         self._captures = {
             pipe: Capture(hello.max_output, is_stderr=bool(index))
             for index, pipe in enumerate(self._processes.output_pipes)
         }
+        variables = []
+        if hello.max_tunnels:
+            self._proxy = ProxyPort(self._events, hello.max_tunnels, self._post_tunnel)
+            variables = self._proxy.variables(hello.authorities)
+        for_worker = hello._replace(env=[*variables, *hello.env], authorities=b"")
+        self._hello = plain_wire.serialize(HostMessage(hello=for_worker))
         self._adopt_worker()
         digest, packages = manifest.read()
         python = sys.version.split()[0]
-        ready = Ready(PROTOCOL_VERSION, digest, python, packages, confinement.measure())
+        mounts = confinement.readable(hello.mounts)
+        ready = Ready(PROTOCOL_VERSION, digest, python, packages, confinement.measure(), mounts)
         self._post(GuestMessage(ready=ready))
         self.greeted.set()
 
@@ -72,6 +81,8 @@ class Router:
         for message in messages:
             with self._lock:
                 link = self._route(message)
+                if self._outbox:
+                    os.eventfd_write(self._wake, 1)
             if link:
                 with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
                     link.sendall(frame(message))
@@ -102,13 +113,17 @@ class Router:
     def _route(self, message: bytes) -> socket.socket | None:
         """Note what the host now waits for, and return the worker's socket if it is to be told."""
         kind = plain_wire.first_field(HostMessage, message)
+        if kind == "tunnel":
+            tunnel = plain_wire.parse(HostMessage, message).tunnel
+            assert self._proxy and tunnel
+            self._proxy.deliver(tunnel)
+            return None
         if kind == "run":
             run = plain_wire.parse(HostMessage, message).run
             assert run is not None
             if self._unreported:
                 self._post(GuestMessage(died=self._unreported._replace(step=run.step)))
                 self._unreported = None
-                os.eventfd_write(self._wake, 1)
                 return None
             self._settle()
             self._step, self._stop = run.step, None
@@ -134,7 +149,7 @@ class Router:
         elif descriptor == self._processes.child_ended:
             if death := self._processes.reap():
                 self._report_death(*death)
-        else:
+        elif not (self._proxy and self._proxy.handle(descriptor)):
             self._read_worker()
 
     def _read_worker(self) -> bool:
@@ -142,7 +157,7 @@ class Router:
         if not self._listening:
             return False
         try:
-            data = self._processes.link.recv(CHUNK_SIZE // 4, socket.MSG_DONTWAIT)
+            data = self._processes.link.recv(CHUNK_SIZE, socket.MSG_DONTWAIT)
             for message in self._frames.feed(data):
                 self._from_worker(message)
         except BlockingIOError:
@@ -214,6 +229,9 @@ class Router:
     def _flush_output(self, result: bytes) -> None:
         self._flush_at = None
         self._outbox += with_output(self._captures.values(), result)
+
+    def _post_tunnel(self, tunnel: Tunnel) -> None:
+        self._post(GuestMessage(tunnel=tunnel))
 
     def _post(self, message: GuestMessage) -> None:
         self._outbox.append(plain_wire.serialize(message))

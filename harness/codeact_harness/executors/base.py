@@ -5,8 +5,9 @@ Deadlines, caps and tool dispatch are not its business; they are written once, a
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
+from codeact_harness.files.shares import Share
 from codeact_harness.policy import Policy
 from codeact_harness.text import printable
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
@@ -18,8 +19,18 @@ def to_stderr(line: str) -> None:
     print(f"codeact: {printable(line)}", file=sys.stderr, flush=True)
 
 
+class MountFailed(Exception):
+    """The engine cannot see a read path as the host does. Start again, with copies."""
+
+
 class Guest(ABC):
     """One running guest. It serves one sandbox and is then destroyed."""
+
+    shares: Sequence[Share]
+    """The granted paths. Those with no `why_copied` are mounted; the caller copies the rest."""
+
+    limits: Sequence[str]
+    """Sentences for the model on the limits and the gaps that are this executor's own."""
 
     @abstractmethod
     def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
@@ -27,7 +38,7 @@ class Guest(ABC):
 
     @abstractmethod
     def check(self, ready: Ready) -> None:
-        """Raise PolicyError unless the guest is confined as its policy asks."""
+        """Raise PolicyError unless the guest is confined as its policy asks, or MountFailed."""
 
     @abstractmethod
     def stop_step(self, step: int, *, kill: bool) -> None:
@@ -50,9 +61,5 @@ class Executor(ABC):
         """Fetch or build what guests need, and return its name. `start` does so if need be."""
 
     @abstractmethod
-    def start(self, policy: Policy) -> Guest:
+    def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
         """Start a guest, or raise PolicyError if the policy cannot be enforced."""
-
-    @abstractmethod
-    def describe(self, policy: Policy) -> list[str]:
-        """Sentences for the model on the limits and the gaps that are this executor's own."""

@@ -17,6 +17,9 @@ class Hello(NamedTuple):
     lifetime_ms: int = 0
     tools: Sequence[ToolStub] = ()
     env: Sequence[str] = ()
+    max_tunnels: int = 0
+    authorities: bytes = b""
+    mounts: Sequence[str] = ()
 
 
 class Payload(NamedTuple):
@@ -46,12 +49,45 @@ class FetchValue(NamedTuple):
     step: int = 0
 
 
+class Tunnel(NamedTuple):
+    id: int = 0
+    data: bytes = b""
+    credit: int = 0
+    close: bool = False
+
+
+class FilePiece(NamedTuple):
+    path: bytes = b""
+    offset: int = 0
+    data: bytes = b""
+    last: bool = False
+    mode: int = 0
+
+
+class EndUpload(NamedTuple):
+    pieces: int = 0
+
+
+class GetFile(NamedTuple):
+    path: bytes = b""
+    limit: int = 0
+
+
+class ListFiles(NamedTuple):
+    paths: Sequence[str] = ()
+
+
 class HostMessage(NamedTuple):
     hello: Hello | None = None
     run: Run | None = None
     chunk: Chunk | None = None
     tool_reply: ToolReply | None = None
     fetch_value: FetchValue | None = None
+    tunnel: Tunnel | None = None
+    file_piece: FilePiece | None = None
+    end_upload: EndUpload | None = None
+    get_file: GetFile | None = None
+    list_files: ListFiles | None = None
 
 
 class WritableMount(NamedTuple):
@@ -73,12 +109,20 @@ class Confinement(NamedTuple):
     writable_mounts: Sequence[WritableMount] = ()
 
 
+class Mount(NamedTuple):
+    path: str = ""
+    device: int = 0
+    inode: int = 0
+    modified_ns: int = 0
+
+
 class Ready(NamedTuple):
     protocol: int = 0
     source_digest: str = ""
     python_version: str = ""
     packages: Sequence[str] = ()
     confinement: Confinement | None = None
+    mounts: Sequence[Mount] = ()
 
 
 class Error(NamedTuple):
@@ -133,6 +177,7 @@ class GuestMessage(NamedTuple):
     answer: Answer | None = None
     died: Died | None = None
     done: Done | None = None
+    tunnel: Tunnel | None = None
     output: Sequence[Output] = ()
 
 
@@ -157,6 +202,9 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         4: ("lifetime_ms", int, False),
         5: ("tools", ToolStub, True),
         6: ("env", str, True),
+        7: ("max_tunnels", int, False),
+        8: ("authorities", bytes, False),
+        9: ("mounts", str, True),
     },
     Payload: {
         1: ("inline", bytes, False),
@@ -180,12 +228,40 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
     FetchValue: {
         1: ("step", int, False),
     },
+    Tunnel: {
+        1: ("id", int, False),
+        2: ("data", bytes, False),
+        3: ("credit", int, False),
+        4: ("close", bool, False),
+    },
+    FilePiece: {
+        1: ("path", bytes, False),
+        2: ("offset", int, False),
+        3: ("data", bytes, False),
+        4: ("last", bool, False),
+        5: ("mode", int, False),
+    },
+    EndUpload: {
+        1: ("pieces", int, False),
+    },
+    GetFile: {
+        1: ("path", bytes, False),
+        2: ("limit", int, False),
+    },
+    ListFiles: {
+        1: ("paths", str, True),
+    },
     HostMessage: {
         1: ("hello", Hello, False),
         2: ("run", Run, False),
         3: ("chunk", Chunk, False),
         4: ("tool_reply", ToolReply, False),
         5: ("fetch_value", FetchValue, False),
+        6: ("tunnel", Tunnel, False),
+        7: ("file_piece", FilePiece, False),
+        8: ("end_upload", EndUpload, False),
+        9: ("get_file", GetFile, False),
+        10: ("list_files", ListFiles, False),
     },
     WritableMount: {
         1: ("path", str, False),
@@ -204,12 +280,19 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         9: ("processes", int, False),
         10: ("writable_mounts", WritableMount, True),
     },
+    Mount: {
+        1: ("path", str, False),
+        2: ("device", int, False),
+        3: ("inode", int, False),
+        4: ("modified_ns", int, False),
+    },
     Ready: {
         1: ("protocol", int, False),
         2: ("source_digest", str, False),
         3: ("python_version", str, False),
         4: ("packages", str, True),
         5: ("confinement", Confinement, False),
+        6: ("mounts", Mount, True),
     },
     Error: {
         1: ("type", str, False),
@@ -256,6 +339,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         5: ("answer", Answer, False),
         6: ("died", Died, False),
         7: ("done", Done, False),
+        8: ("tunnel", Tunnel, False),
         15: ("output", Output, True),
     },
     StopRequest: {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,15 +11,15 @@ from codeact_harness.errors import ConfigError, ExecutorError, suggest
 from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.container import spec
 from codeact_harness.executors.container.recipe import DEBIAN_IMAGE, plan_image
+from codeact_harness.files.shares import Share, as_copies
 from codeact_harness.pip_settings import check_requirements
 from codeact_harness.policy import Policy
-from codeact_harness.units import format_size
-from codeact_proto import WORKDIR
 
 if TYPE_CHECKING:
     import docker
 
 _VARIANTS = ("data", "slim")
+_UNIX_SOCKET = "http+docker://localhost"  # docker-py's name for any of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,24 +45,21 @@ class Container(Executor):
         with self._engine() as client, client:
             return self._image(client, progress)[0]
 
-    def start(self, policy: Policy) -> Guest:
+    def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
         from codeact_harness.executors.container.guest import ContainerGuest
 
         with self._engine() as client:
-            body = self._spec(policy, *self._image(client, to_stderr))
-            return ContainerGuest(client, body, functools.partial(spec.unmet, policy))
+            if client.base_url != _UNIX_SOCKET:
+                shares = as_copies(shares, "the engine is remote")
+            body = self._spec(policy, shares, *self._image(client, to_stderr))
+            return ContainerGuest(client, body, policy, shares)
 
-    def describe(self, policy: Policy) -> list[str]:
-        return [
-            f"Memory: {format_size(policy.memory)}, files included. CPUs: {policy.cpus:g}. "
-            f"Processes and threads: {policy.processes}.",
-            f"The working folder, {WORKDIR}, holds "
-            f"{format_size(spec.scratch_sizes(policy)[WORKDIR])}.",
-        ]
-
-    def _spec(self, policy: Policy, image: str, details: dict[str, Any]) -> dict[str, Any]:
+    def _spec(
+        self, policy: Policy, shares: Sequence[Share], image: str, details: dict[str, Any]
+    ) -> dict[str, Any]:
         return spec.container_spec(
             policy,
+            shares,
             image,
             resolves_localhost=self.image is None,
             volumes=list(details["Config"].get("Volumes") or ()),

@@ -1,19 +1,23 @@
 """One running container."""
 
 import contextlib
+import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import docker
 import docker.errors
 
 from codeact_harness.errors import PolicyError
-from codeact_harness.executors.base import Guest
+from codeact_harness.executors.base import Guest, MountFailed
+from codeact_harness.executors.container import spec
 from codeact_harness.executors.container.attach import Attachment
 from codeact_harness.executors.container.engine import ENGINE_ERRORS
 from codeact_harness.executors.grpc_stream import GrpcStream
-from codeact_proto.v1.executor_pb2 import Confinement, GuestMessage, HostMessage, Ready
+from codeact_harness.files.shares import Share
+from codeact_harness.policy import Policy
+from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Mount, Ready
 
 _REMOVAL_TIMEOUT = 30
 
@@ -22,20 +26,28 @@ class ContainerGuest(Guest):
     def __init__(
         self,
         client: docker.APIClient,
-        spec: dict[str, Any],
-        unmet: Callable[[Confinement], list[str]],
+        body: dict[str, Any],
+        policy: Policy,
+        shares: Sequence[Share],
     ) -> None:
         # Named here, so that it can be removed even if Ctrl-C lands in the create call.
         self.name = f"codeact-{secrets.token_hex(8)}"
         self._client = client
-        self._unmet = unmet
+        self._policy = policy
+        self.shares = shares
+        self.limits = spec.describe(policy, shares)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(client.close)
             cleanup.callback(self._remove)
-            client.create_container_from_config(spec, self.name)
-            self._attachment = Attachment(client, self.name)
-            cleanup.callback(self._attachment.close)
-            client.start(self.name)
+            try:
+                client.create_container_from_config(body, self.name)
+                self._attachment = Attachment(client, self.name)
+                cleanup.callback(self._attachment.close)
+                client.start(self.name)
+            except docker.errors.APIError as error:
+                if body["HostConfig"]["Mounts"]:  # if they were not the cause, it will come again
+                    raise MountFailed from error
+                raise
             self.grpc = GrpcStream(self._attachment)
             cleanup.callback(self.grpc.close)
             self._cleanup = cleanup.pop_all()
@@ -44,7 +56,11 @@ class ContainerGuest(Guest):
         return self.grpc.converse(outgoing)
 
     def check(self, ready: Ready) -> None:
-        if problems := self._unmet(ready.confinement):
+        mounts = {mount.path: mount for mount in ready.mounts}
+        for share in self.shares:
+            if not share.why_copied and not _is_same(share.host, mounts.get(share.guest)):
+                raise MountFailed
+        if problems := spec.unmet(self._policy, self.shares, ready.confinement):
             raise PolicyError(
                 f"The engine did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
                 "Look for warnings in `docker info`. A rootless engine needs cgroup v2 with the "
@@ -68,3 +84,16 @@ class ContainerGuest(Guest):
             except docker.errors.APIError as error:
                 if error.status_code != 404:  # the engine's own removal came first
                     self._client.wait(self.name, _REMOVAL_TIMEOUT, condition="removed")
+
+
+def _is_same(path: str, mount: Mount | None) -> bool:
+    """An engine outside our own container may have a different folder of the same name."""
+    try:
+        ours = os.stat(path)
+    except OSError:
+        return False
+    # A virtual machine's file sharing changes the numbers, and keeps the time to the nanosecond.
+    return mount is not None and (
+        (mount.device, mount.inode) == (ours.st_dev, ours.st_ino)
+        or (mount.modified_ns == ours.st_mtime_ns and ours.st_mtime_ns % 10**9 != 0)
+    )

@@ -4,33 +4,33 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from codeact_harness.files.layout import SHM, scratch_sizes
+from codeact_harness.files.paths import is_within
+from codeact_harness.files.shares import Share
 from codeact_harness.policy import Policy
 from codeact_harness.units import format_size
-from codeact_proto import WORKDIR
+from codeact_proto import HOME, WORKDIR
 from codeact_proto.v1.executor_pb2 import Confinement
 
 LABEL = "codeact.sandbox"
 USER = 65534
 OPEN_FILES = 1024
 
-_SHM = "/dev/shm"
-_PAGE = 64 * 1024  # the largest page that a kernel rounds a tmpfs up to
 _CPU_PERIOD = 100_000
-_SCRATCH = "rw,exec,nosuid,nodev,mode=1777"
-
-
-def scratch_sizes(policy: Policy) -> dict[str, int]:
-    """Share out `disk`. An engine cannot put one quota over several mounts."""
-    pages = policy.disk // _PAGE
-    return {WORKDIR: (pages - pages // 16) * _PAGE, _SHM: pages // 16 * _PAGE}
+_SCRATCH = f"rw,exec,nosuid,nodev,mode=1777,uid={USER}"
 
 
 def container_spec(
-    policy: Policy, image: str, *, resolves_localhost: bool, volumes: Sequence[str] = ()
+    policy: Policy,
+    shares: Sequence[Share],
+    image: str,
+    *,
+    resolves_localhost: bool,
+    volumes: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The body of the engine's create call."""
-    scratch = scratch_sizes(policy)
-    shm_size = scratch.pop(_SHM)
+    scratch = scratch_sizes(policy, shares)
+    shm_size = scratch.pop(SHM)
     # Libraries size their pools by the machine's cores, which would use up `processes`.
     threads = math.ceil(policy.cpus)
     pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
@@ -40,7 +40,10 @@ def container_spec(
         "Hostname": "localhost",
         "Labels": {LABEL: "1"},
         "Env": [
-            f"HOME={WORKDIR}",
+            f"HOME={HOME}",
+            "PIP_BREAK_SYSTEM_PACKAGES=1",  # the root is read-only, so pip installs into HOME
+            "PIP_DISABLE_PIP_VERSION_CHECK=1",
+            "PIP_NO_CACHE_DIR=1",
             "LANG=C.UTF-8",
             "MPLBACKEND=Agg",
             *(f"{name}={threads}" for name in (*pools, "PYTHON_CPU_COUNT")),
@@ -68,6 +71,18 @@ def container_spec(
                 **dict.fromkeys(volumes, "ro,size=4096"),
                 **{path: f"{_SCRATCH},size={size}" for path, size in scratch.items()},
             },
+            "Mounts": [
+                {
+                    "Type": "bind",
+                    "Source": share.host,
+                    "Target": share.guest,
+                    "ReadOnly": True,
+                    # On older engines, a mount below a read-only one stays writable.
+                    "BindOptions": {"NonRecursive": True},
+                }
+                for share in shares
+                if not share.why_copied
+            ],
             "ShmSize": shm_size,
             "Memory": policy.memory,
             "MemorySwap": policy.memory,
@@ -82,9 +97,9 @@ def container_spec(
     }
 
 
-def unmet(policy: Policy, found: Confinement) -> list[str]:
+def unmet(policy: Policy, shares: Sequence[Share], found: Confinement) -> list[str]:
     """What the engine was asked for and did not deliver. Some drop limits silently."""
-    scratch = scratch_sizes(policy)
+    scratch = scratch_sizes(policy, shares)
     checks = [
         (found.uid != 0, "the guest runs as root"),
         (found.capabilities == 0, "the guest has capabilities"),
@@ -113,3 +128,18 @@ def unmet(policy: Policy, found: Confinement) -> list[str]:
         for mount in found.writable_mounts
     ]
     return [problem for holds, problem in checks if not holds]
+
+
+def describe(policy: Policy, shares: Sequence[Share]) -> list[str]:
+    sizes = scratch_sizes(policy, shares)
+    writable = [WORKDIR, *(share.guest for share in shares if share.writable)]
+    room = [
+        f"{root} holds {format_size(size)}"
+        for root, size in sizes.items()
+        if any(is_within(path, root) for path in writable)
+    ]
+    return [
+        f"Memory: {format_size(policy.memory)}, files included. CPUs: {policy.cpus:g}. "
+        f"Processes and threads: {policy.processes}.",
+        f"The working folder is {WORKDIR}. {'; '.join(room)}.",
+    ]

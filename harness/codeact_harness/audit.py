@@ -1,0 +1,94 @@
+"""One structured event for each step, tool call, network decision and file transfer."""
+
+import json
+import logging
+import os
+import secrets
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from codeact_harness.egress.credentials import Credentials
+from codeact_harness.errors import ConfigError
+from codeact_harness.policy import Policy
+
+FORMAT_VERSION = 1
+
+Kind = Literal["step", "tool_call", "network", "file"]
+
+_log = logging.getLogger("codeact.audit")
+
+
+@dataclass(frozen=True)
+class AuditEvent:
+    kind: Kind
+    time: datetime
+    sandbox: str
+    step: int
+    """The step that is running, or that ran last."""
+    details: Mapping[str, Any]
+
+    def to_json(self) -> str:
+        """One line of ASCII, whatever the guest wrote."""
+        head = {"version": FORMAT_VERSION, "kind": self.kind, "time": self.time.isoformat()}
+        return json.dumps({**head, "sandbox": self.sandbox, "step": self.step, **self.details})
+
+
+AuditTarget = Callable[[AuditEvent], object] | str | os.PathLike[str]
+
+
+class Audit:
+    def __init__(self, target: AuditTarget | None, policy: Policy) -> None:
+        self.sandbox = secrets.token_hex(8)
+        self.step = 0
+        self._sink = as_sink(target)
+        self._credentials = Credentials(policy.credentials)
+        self._lock = threading.RLock()  # so that a callback need not be thread-safe
+
+    @property
+    def wanted(self) -> bool:
+        return self._sink is not None or _log.isEnabledFor(logging.INFO)
+
+    def record(self, kind: Kind, step: int | None = None, **details: Any) -> None:
+        if not self.wanted:
+            return
+        details = {name: self._mask(value) for name, value in details.items()}
+        event = AuditEvent(kind, datetime.now(UTC), self.sandbox, step or self.step, details)
+        if _log.isEnabledFor(logging.INFO):
+            _log.info("%s", event.to_json(), extra={"audit_event": event})
+        try:
+            with self._lock:
+                if self._sink:
+                    self._sink(event)
+        except Exception:
+            _log.exception("an audit event could not be delivered")
+
+    def _mask(self, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return self._credentials.mask(value.encode("utf-8", "backslashreplace")).decode()
+
+
+def as_sink(target: AuditTarget | None) -> Callable[[AuditEvent], object] | None:
+    if target is None or callable(target):
+        return target
+    if not isinstance(target, str | os.PathLike):
+        raise ConfigError(f"audit must be a function or a file's path, not {target!r:.60}.")
+    path = os.path.abspath(os.path.expanduser(target))
+
+    def append(line: str) -> None:
+        # One write in append mode, so that sandboxes and processes can share a file.
+        with open(
+            path, "ab", buffering=0, opener=lambda p, flags: os.open(p, flags, 0o600)
+        ) as file:
+            file.write(line.encode())
+
+    try:
+        append("")
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write the audit log {path}: {error.strerror}. Choose another path."
+        ) from None
+    return lambda event: append(event.to_json() + "\n")

@@ -1,0 +1,173 @@
+"""Carries an allowed request to its server, and the reply back."""
+
+import contextlib
+import socket
+import ssl
+import zlib
+from collections.abc import Iterator
+
+import h11
+
+from codeact_harness.egress.addresses import bracketed
+from codeact_harness.egress.allowlist import PORTS, Refusal
+from codeact_harness.egress.gate import Gate
+from codeact_harness.egress.http import Headers, Peer, header, passed_on
+from codeact_harness.egress.tls import Stream, TlsClient
+from codeact_harness.egress.tunnels import Tunnel
+from codeact_harness.egress.upstream import Route, dial
+from codeact_harness.threads import spawn
+from codeact_proto import CHUNK_SIZE
+
+
+class Forwarder:
+    """Keeps at most one connection to a server, for as long as requests take the same route."""
+
+    def __init__(self, gate: Gate, tunnel: Tunnel) -> None:
+        self._gate = gate
+        self._tunnel = tunnel
+        self._socket: socket.socket | None = None
+        self._leads_to: tuple[Route, str] | None = None
+
+    def open(self, route: Route, kind: str) -> socket.socket:
+        """`kind` is "http", "https" or "tunnel"."""
+        if self._socket and self._leads_to == (route, kind) and _is_idle(self._socket):
+            return self._socket
+        self.close()
+        with _blamed_on_server(route):
+            self._socket = dial(route, tunnel=kind != "http")
+            if kind == "https":
+                name = str(route.target.host)
+                self._socket = self._gate.client_context.wrap_socket(
+                    self._socket, server_hostname=name
+                )
+        self._socket.settimeout(None)
+        self._tunnel.when_closed(self._hang_up)
+        stream = (
+            TlsClient(self._socket) if isinstance(self._socket, ssl.SSLSocket) else self._socket
+        )
+        self._leads_to, self._server = (route, kind), Peer(h11.CLIENT, stream)
+        return self._socket
+
+    def close(self) -> None:
+        self._tunnel.when_closed(lambda: None)
+        if self._socket:
+            self._socket.close()
+        self._socket = None
+
+    def exchange(
+        self, client: Peer, request: h11.Request, route: Route, scheme: str, path: str
+    ) -> None:
+        secret = self._gate.credentials.headers_for(route.target)
+        added = secret if scheme == "https" or route.is_loopback else []
+        if secret and not added:
+            self._gate.withheld_credentials(route.target)
+        self.open(route, scheme)
+        method, logged_path = request.method.decode(), path.partition("?")[0]
+        self._gate.allowed(route.target, method=method, path=logged_path, credentials=bool(added))
+
+        if client.state.they_are_waiting_for_100_continue:
+            client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        # A compressed reply could not be searched for the secret.
+        added = [*added, (b"Accept-Encoding", b"identity")] if secret else []
+        with contextlib.suppress(OSError):  # a server may answer before it has read everything
+            self._server.send(_outgoing(request, route, scheme, path, added))
+            self._server.send_body(client.receive_body())
+        with _blamed_on_server(route, self._tunnel):
+            response = self._server.receive_response()
+            if response.status_code == 407:
+                raise OSError(0, "the company's proxy answered 407")
+            self._send_back(client, response, masked=bool(secret))
+        if not self._server.next_exchange():
+            self.close()
+
+    def splice(self, client: Stream, server: socket.socket, first: bytes) -> None:
+        """Copy both ways, unread, until either side ends."""
+        refusals = []
+
+        def copy(source: Stream, sink: Stream) -> None:
+            try:
+                while data := source.recv(CHUNK_SIZE):
+                    sink.sendall(data)
+            except Refusal as refusal:
+                refusals.append(refusal)
+            except OSError:
+                pass
+            self._tunnel.close()
+
+        server.sendall(first)
+        upload = spawn("proxy", lambda: copy(client, server))
+        copy(server, client)
+        upload.join()
+        if refusals:
+            raise refusals[0]
+
+    def _send_back(self, client: Peer, response: h11.Response, *, masked: bool) -> None:
+        headers, reason, body = passed_on(response), response.reason, self._server.receive_body()
+        if masked:
+            mask = self._gate.credentials.mask
+            if (encoding := header(response, b"content-encoding").lower()) not in (
+                b"",
+                b"identity",
+            ):
+                if encoding not in (b"gzip", b"deflate"):
+                    raise OSError(0, "its reply is in an encoding that cannot be checked")
+                headers = passed_on(response, (b"content-encoding", b"content-length"))
+                body = _inflate(body)
+            headers = [(mask(name), mask(value)) for name, value in headers]
+            reason, body = mask(reason), self._gate.credentials.mask_stream(body)
+        client.send(h11.Response(status_code=response.status_code, headers=headers, reason=reason))
+        client.send_body(body)
+
+    def _hang_up(self) -> None:
+        if self._socket:
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath any TLS
+
+
+def _outgoing(
+    request: h11.Request, route: Route, scheme: str, path: str, added: Headers
+) -> h11.Request:
+    target = route.target
+    # The judged name replaces the guest's, or one address could stand for any site that it hosts.
+    authority = bracketed(target.host) if target.port == PORTS[scheme] else str(target)
+    kept = passed_on(request, [b"host", b"expect", *(name for name, _ in added)])
+    headers = [(b"Host", authority.encode()), *kept, *added]
+    if route.proxy and scheme == "http":
+        path, headers = f"http://{authority}{path}", [*headers, *route.proxy.headers]
+    return h11.Request(method=request.method, target=path, headers=headers)
+
+
+@contextlib.contextmanager
+def _blamed_on_server(route: Route, tunnel: Tunnel | None = None) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, h11.ProtocolError, zlib.error) as error:
+        if tunnel and tunnel.closed:
+            raise ConnectionAbortedError from None
+        if isinstance(error, ssl.SSLCertVerificationError):
+            message = f"the certificate of {route.target} is not trusted ({error.verify_message})"
+            raise Refusal("bad_certificate", message, 502) from None
+        # h11's messages quote the reply, which may hold a secret.
+        cause = getattr(error, "strerror", None) or "no valid reply"
+        raise Refusal("unreachable", f"{route.target} cannot be reached: {cause}", 502) from None
+
+
+def _inflate(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib, by its header
+    for piece in pieces:
+        while data := inflater.decompress(piece, CHUNK_SIZE):
+            yield data
+            piece = inflater.unconsumed_tail
+
+
+def _is_idle(connection: socket.socket) -> bool:
+    """Between requests, anything to read means that the server has hung up."""
+    connection.setblocking(False)
+    try:
+        connection.recv(1)
+    except (BlockingIOError, ssl.SSLWantReadError):
+        connection.setblocking(True)
+        return True
+    except OSError:
+        pass
+    return False

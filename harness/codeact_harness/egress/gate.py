@@ -1,0 +1,77 @@
+"""One sandbox's network rules and counters. Every decision is made and recorded here."""
+
+import functools
+import ssl
+import threading
+from typing import Any
+
+from codeact_harness.audit import Audit
+from codeact_harness.egress import trust, upstream
+from codeact_harness.egress.addresses import Target
+from codeact_harness.egress.allowlist import Allowlist, Refusal
+from codeact_harness.egress.credentials import Credentials
+from codeact_harness.notes import Notes
+from codeact_harness.policy import Policy
+from codeact_harness.units import format_size
+
+
+class Gate:
+    def __init__(self, policy: Policy, audit: Audit, notes: Notes) -> None:
+        self.policy = policy
+        self.credentials = Credentials(policy.credentials)
+        self._allowlist = Allowlist(policy.allow_hosts)
+        self._audit = audit
+        self._notes = notes
+        self._proxies = upstream.company_proxies()
+        self._trusted = trust.extra_authorities()
+        self._traffic = 0
+        self._lock = threading.Lock()
+        # The guest trusts what the host does, or it could not work behind a company's proxy.
+        self.guest_authorities = self._trusted
+        if policy.credentials:
+            from codeact_harness.egress.authority import impersonate
+
+            ca, self.server_context = impersonate(self.credentials.hosts, policy.lifetime)
+            self.guest_authorities += ca
+
+    @functools.cached_property
+    def client_context(self) -> ssl.SSLContext:
+        return trust.client_context(self._trusted)
+
+    def route(self, target: Target, scheme: str) -> upstream.Route:
+        """Match the name, resolve it and classify its addresses, or raise Refusal."""
+        self._allowlist.check_target(target)
+        self.spend(0)
+        addresses = self._allowlist.check_addresses(target, upstream.resolve(target))
+        proxy = self._proxies.get(scheme)
+        if proxy and upstream.bypasses_proxy(target, addresses):
+            proxy = None
+        if not addresses and not proxy:
+            raise Refusal("unreachable", f"{target.host} does not resolve", 502)
+        return upstream.Route(target, addresses, proxy)
+
+    def spend(self, size: int) -> None:
+        with self._lock:
+            self._traffic += size
+            if self._traffic <= self.policy.max_traffic:
+                return
+        limit = format_size(self.policy.max_traffic)
+        raise Refusal("max_traffic", f"the sandbox has used up its max_traffic of {limit}")
+
+    def allowed(self, target: Target, **details: Any) -> None:
+        self._audit.record("network", allowed=True, reason="listed", target=str(target), **details)
+
+    def refused(self, refusal: Refusal, target: Target | None) -> None:
+        where = str(target) if target else None
+        self._audit.record(
+            "network",
+            allowed=False,
+            reason=refusal.reason,
+            target=where,
+            message=str(refusal),
+        )
+        advice = " Trying again will not help." if refusal.status == 403 else ""
+        self._notes.add(f"A network request failed: {refusal}.{advice}")
+
+    def withheld_credentials(self, target: Target) -> None:
+        self._notes.add(f"A request to {target} went without credentials, since it was not https.")

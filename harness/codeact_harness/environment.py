@@ -1,0 +1,30 @@
+"""What a guest offers, in words that a model can be given."""
+
+import dataclasses
+
+from codeact_harness.policy import Policy
+
+
+@dataclasses.dataclass(frozen=True)
+class Environment:
+    """What a step finds in the guest."""
+
+    python: str
+    packages: tuple[str, ...]
+    limits: tuple[str, ...]
+
+
+def describe_doors(policy: Policy) -> list[str]:
+    sentences = ["There is no network."]
+    if policy.allow_hosts:
+        sentences = [f"HTTP and HTTPS work for these hosts only: {', '.join(policy.allow_hosts)}."]
+    if policy.credentials:
+        hosts = ", ".join(policy.credentials)
+        sentences.append(f"Requests to {hosts} are authenticated for you; add no key.")
+    if policy.read_paths:
+        sentences.append(f"You can read: {', '.join(policy.read_paths)}.")
+    if policy.write_paths:
+        sentences.append(
+            f"What you write here is saved for the user: {', '.join(policy.write_paths)}."
+        )
+    return sentences

@@ -1,0 +1,202 @@
+"""Copies granted paths into a guest, and brings changes to the writable ones back."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
+
+from codeact_harness.audit import Audit
+from codeact_harness.errors import PolicyError, TransferError
+from codeact_harness.files import atomic, transfer
+from codeact_harness.files.paths import is_within, names_below
+from codeact_harness.files.shares import BLOCK, Share, occupied, walk
+from codeact_harness.notes import Notes
+from codeact_harness.requests import Pace, Query
+from codeact_harness.session import Session
+from codeact_proto import MAX_LISTING_SIZE, codec
+from codeact_proto.v1.executor_pb2 import FilePiece, HostMessage, ListFiles
+
+# A regular file's size and digest, or None for anything else. The digest is the guest's own word,
+# and is only ever compared with its earlier word.
+Listing = dict[str, tuple[int, bytes] | None]
+
+
+class Mirror:
+    """For one guest."""
+
+    def __init__(
+        self, session: Session, shares: Sequence[Share], audit: Audit, notes: Notes
+    ) -> None:
+        self._session = session
+        self._policy = session.policy
+        self._shares = shares
+        self._writable = [share for share in shares if share.writable]
+        self._audit = audit
+        self._notes = notes
+        self._seen: Listing = {}
+        self._stamps: dict[str, tuple[int, ...]] = {}  # host files as we read or wrote them
+        self._charged: dict[str, int] = {}
+        self._total = 0
+        self._made: dict[str, set[tuple[str, ...]]] = {share.guest: set() for share in shares}
+
+    def copy_in(self) -> None:
+        try:
+            for share in self._shares:
+                size = transfer.upload(self._session, self._pieces(share))
+                self._record("copy_in", share.guest, size=size)
+            if self._writable:
+                self._seen = self._list(Pace())
+        except (TransferError, OSError) as error:
+            raise PolicyError(
+                f"The granted paths could not be copied in: {str(error).rstrip('.')}. "
+                "Copies count against `disk` and `memory`; raise those, or grant less."
+            ) from None
+
+    def bring_back(self) -> None:
+        """A change that cannot be saved is told in a note, and the others still are."""
+        if not self._writable:
+            return
+        pace = Pace()
+        try:
+            listing = self._list(pace)
+        except TransferError as error:
+            self._notes.add(f"This step's changes to write_paths were not saved. {error}")
+            return
+        unlisted = {path for path, entry in listing.items() if entry is None}
+        for path in self._seen.keys() - listing.keys():
+            if unlisted.isdisjoint(_parents(path)):
+                self._delete(path)
+                del self._seen[path]
+        for path, entry in listing.items():
+            if path not in self._seen or entry != self._seen[path]:
+                self._save(path, entry, pace)
+                self._seen[path] = entry
+
+    def _pieces(self, share: Share) -> Iterator[FilePiece]:
+        folders = []
+        for host, found in walk(share.host):
+            guest = share.guest + host[len(share.host) :]
+            name = os.fsencode(guest)
+            if stat.S_ISDIR(found.st_mode):
+                folders.append(name)
+                yield FilePiece(path=name, mode=stat.S_IFDIR)
+            elif stat.S_ISLNK(found.st_mode):
+                yield FilePiece(path=name, mode=stat.S_IFLNK, data=os.fsencode(os.readlink(host)))
+            else:
+                mode = stat.S_IFREG | found.st_mode & 0o111 | (0o644 if share.writable else 0o444)
+                with open(host, "rb", opener=_open_no_link) as file:
+                    if not os.path.samestat(os.fstat(file.fileno()), found):
+                        raise OSError(f"{host} was replaced meanwhile")
+                    yield from transfer.file_pieces(guest, file, self._policy.max_transfer, mode)
+                if share.writable:
+                    self._stamps[guest] = _stamp(found)
+                    self._charge(guest, occupied(found.st_size))
+        if not share.writable:
+            yield from (FilePiece(path=name, mode=stat.S_IFDIR | 0o555) for name in folders)
+
+    def _list(self, pace: Pace) -> Listing:
+        query = Query(MAX_LISTING_SIZE, pace)
+        pace.allow_for_reading(self._policy.disk)
+        paths = [share.guest for share in self._writable]
+        self._session.ask(query, [HostMessage(list_files=ListFiles(paths=paths))])
+        with contextlib.suppress(codec.CodecError):
+            listing = codec.decode(query.data, MAX_LISTING_SIZE)
+            if type(listing) is dict and all(_is_entry(*item) for item in listing.items()):
+                return listing
+        self._session.end("broke the protocol by sending a malformed list of files")
+        raise TransferError(f"The guest {self._session.ended}.")
+
+    def _save(self, path: str, entry: tuple[int, bytes] | None, pace: Pace) -> None:
+        try:
+            share, root, names = self._locate(path)
+            if entry is None:
+                raise ValueError("it is not a readable, regular file")
+            size = entry[0]
+            if size > self._policy.max_transfer:
+                raise ValueError("it is larger than max_transfer")
+            made = self._made[share.guest]
+            if self._used(without=path) + occupied(size) + BLOCK * len(names) > self._policy.disk:
+                raise ValueError("the files under write_paths would pass the disk quota")
+            with (
+                atomic.folder_below(root, names[:-1], made) as folder,
+                atomic.replacing(folder, names[-1]) as file,
+            ):
+                size = transfer.download(self._session, path, file, size, pace)
+                file.flush()
+                stamp = _stamp(os.fstat(file.fileno()))
+            self._stamps[path] = stamp
+            self._charge(path, occupied(size))
+            self._record("write_back", path, size=size)
+        except (ValueError, OSError) as error:
+            self._refuse("write_back", path, error)
+
+    def _delete(self, path: str) -> None:
+        """Only a file that the guest had, and that nobody has changed on the host since."""
+        if path not in self._stamps:
+            return
+        try:
+            share, root, names = self._locate(path)
+            with atomic.folder_below(root, names[:-1]) as folder:
+                found = os.stat(names[-1], dir_fd=folder, follow_symlinks=False)
+                if _stamp(found) != self._stamps.pop(path):
+                    raise OSError(0, "it was changed on the host")
+                os.unlink(names[-1], dir_fd=folder)
+            self._charge(path, 0)
+            self._record("delete", path)
+        except (ValueError, OSError) as error:
+            self._refuse("delete", path, error)
+            return
+        made = self._made[share.guest]
+        with contextlib.suppress(OSError):  # as far up as our own folders are now empty
+            while (names := names[:-1]) in made:
+                with atomic.folder_below(root, names[:-1]) as folder:
+                    os.rmdir(names[-1], dir_fd=folder)
+                made.remove(names)
+
+    def _locate(self, path: str) -> tuple[Share, str, tuple[str, ...]]:
+        """Return the grant, a host folder, and the checked names below it."""
+        for share in self._writable:
+            if share.is_folder and is_within(path, share.guest):
+                return share, share.host, names_below(share.guest, path)
+            if path == share.guest:
+                return share, os.path.dirname(share.host), (os.path.basename(share.host),)
+        raise ValueError("it is outside the granted folder")
+
+    def _charge(self, path: str, size: int) -> None:
+        self._total += size - self._charged.pop(path, 0)
+        if size:
+            self._charged[path] = size
+
+    def _used(self, without: str) -> int:
+        folders = sum(map(len, self._made.values()))
+        return self._total - self._charged.get(without, 0) + BLOCK * folders
+
+    def _refuse(self, action: str, path: str, error: Exception) -> None:
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+        self._notes.add(f"The change to {path[:200]} was not saved: {reason}.")
+        self._record(action, path, error=reason)
+
+    def _record(self, action: str, path: str, size: int = 0, error: str | None = None) -> None:
+        self._audit.record("file", action=action, path=path[:4000], size=size, error=error)
+
+
+def _is_entry(path: object, entry: object) -> bool:
+    match entry:
+        case None:
+            return type(path) is str
+        case (int(size), bytes(digest)):
+            return type(path) is str and 0 <= size < 2**63 and len(digest) <= 64
+    return False
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path := path[:4096].rpartition("/")[0]:
+        yield path
+
+
+def _stamp(found: os.stat_result) -> tuple[int, ...]:
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def _open_no_link(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

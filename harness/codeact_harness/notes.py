@@ -1,0 +1,29 @@
+"""Sentences that wait for the next result."""
+
+import threading
+
+from codeact_harness.text import printable
+
+# A step may be refused thousands of times, and the model needs to hear only the gist.
+_MAX_NOTES = 10
+_MAX_LENGTH = 500
+
+
+class Notes:
+    def __init__(self) -> None:
+        self._notes: dict[str, None] = {}
+        self._more = 0
+        self._lock = threading.Lock()
+
+    def add(self, note: str) -> None:
+        note = printable(note[:_MAX_LENGTH])
+        with self._lock:
+            if note in self._notes or len(self._notes) < _MAX_NOTES:
+                self._notes[note] = None
+            else:
+                self._more += 1
+
+    def take(self) -> tuple[str, ...]:
+        with self._lock:
+            notes, more, self._notes, self._more = self._notes, self._more, {}, 0
+        return (*notes, f"There were {more} more such problems.") if more else tuple(notes)

@@ -1,0 +1,77 @@
+"""What the host may be waiting for. `handle` runs on the session's reading thread."""
+
+import threading
+import time
+
+from codeact_harness.errors import ProtocolError
+from codeact_proto.chunks import Assembler
+from codeact_proto.v1.executor_pb2 import Done, GuestMessage, Payload
+
+
+class Pace:
+    """A deadline that moves with progress, so a slow link passes and a stalling guest fails."""
+
+    _PATIENCE = 15
+    _SLOWEST_LINK = 2**20  # bytes a second
+    _SLOWEST_READ = 20 * 2**20
+    _ROUND_TRIP = 0.2
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._deadline = time.monotonic() + self._PATIENCE
+
+    def moved(self, size: int) -> None:
+        self.size += size
+        self._deadline += size / self._SLOWEST_LINK
+
+    def allow_for_reading(self, size: int) -> None:
+        self._deadline += size / self._SLOWEST_READ
+
+    def allow_for_round_trip(self) -> None:
+        self._deadline += self._ROUND_TRIP
+
+    @property
+    def remaining(self) -> float:
+        return self._deadline - time.monotonic()
+
+
+class Request:
+    def __init__(self, max_value_size: int) -> None:
+        self.over = threading.Event()
+        self._assembler = Assembler(max_value_size)
+
+    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+        """Take a message, and say whether it was the last."""
+        if kind != "chunk" or message.output:
+            raise ProtocolError(f"an unexpected message ({kind or 'empty'})")
+        self._assembler.add(message.chunk.offset, message.chunk.data)
+        return False
+
+    def end(self) -> None:
+        self.over.set()
+
+    def take(self, payload: Payload) -> bytes | bytearray:
+        return self._assembler.take(payload.inline, payload.chunked_size)
+
+
+class Query(Request):
+    """A request that `Done` answers."""
+
+    def __init__(self, max_value_size: int, pace: Pace) -> None:
+        super().__init__(max_value_size)
+        self.pace = pace
+        self.done: Done | None = None
+        self.data: bytes | bytearray = b""
+        self._received = 0
+
+    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+        if kind == "done":
+            self.data = self.take(message.done.value)
+            self.done = message.done
+            return True
+        if kind == "chunk":
+            if message.chunk.offset != self._received:
+                raise ProtocolError("a chunk out of order")
+            self._received += (size := len(message.chunk.data))
+            self.pace.moved(size)
+        return super().handle(kind, message)
