@@ -6,18 +6,18 @@ INSTALLED := $(VENV)/.installed
 # Stubs demand the versions that generated them, so these are the oldest that we support.
 PROTO_TOOLS := grpcio-tools==1.68.0 protobuf==5.28.1
 
-.PHONY: demo test lint security bench executor engine engine-stop proto
+.PHONY: demo test lint security bench executor available pyodide engine engine-stop proto
 
-demo: executor
+demo: available
 	@$(BIN)/python examples/demo.py
 
-test: lint executor
+test: lint available pyodide
 	$(BIN)/pytest -n 2
 
-security: executor
+security: available pyodide
 	$(BIN)/pytest -n 2 tests/security
 
-bench: executor
+bench: executor pyodide $(VENV)/peers/.installed
 	$(BIN)/python -m benchmarks
 
 lint: $(INSTALLED)
@@ -29,6 +29,13 @@ lint: $(INSTALLED)
 executor: engine
 	@$(BIN)/codeact build
 
+# The container where this machine can have one. In CI, it must.
+available: $(INSTALLED)
+	@if scripts/engine.sh start $(BIN)/python; then $(BIN)/codeact build; else test -z "$$CI"; fi
+
+pyodide: $(INSTALLED)
+	@$(BIN)/codeact build --executor pyodide
+
 engine: $(INSTALLED)
 	@scripts/engine.sh start $(BIN)/python
 
@@ -39,6 +46,11 @@ proto: $(INSTALLED)
 	$(BIN)/python -m venv $(VENV)/proto
 	$(VENV)/proto/bin/pip install --quiet $(PROTO_TOOLS)
 	$(VENV)/proto/bin/python scripts/generate_proto.py
+
+$(VENV)/peers/.installed: benchmarks/peers.lock | $(INSTALLED)
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet --require-hashes --no-deps -r $<
+	@touch $@
 
 $(INSTALLED): pyproject.toml requirements-dev.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -50,7 +50,6 @@ def main() -> None:
         "csv_text, question -> region: str, revenue_usd: float",
         tools=[usd_rate],
         lm=model or ScriptedLM(SCRIPT),
-        executor="container",
     )
     prediction = agent(
         csv_text=Path(__file__).with_name("sales.csv").read_text(),

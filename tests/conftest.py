@@ -1,11 +1,12 @@
 import contextlib
+import functools
 import os
 
 import pytest
 import trustme
 from hypothesis import settings
 
-from codeact import Policy, Sandbox
+from codeact import ExecutorError, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
 from tests.support.executors import CONTAINER, EXECUTORS
 from tests.support.web import Resolver, Site
@@ -20,8 +21,33 @@ settings.load_profile("seeded")
 
 def pytest_generate_tests(metafunc):
     if "executor" in metafunc.fixturenames:
-        names = ["container"] if metafunc.definition.get_closest_marker("container") else EXECUTORS
-        metafunc.parametrize("executor", list(names), indirect=True)
+        names = [name for name in EXECUTORS if metafunc.definition.get_closest_marker(name)]
+        metafunc.parametrize("executor", names or list(EXECUTORS), indirect=True)
+
+
+@functools.cache
+def missing_engine():
+    """Why the container's tests cannot run. In CI there is no such excuse, and they fail."""
+    try:
+        connect(CONTAINER.host).close()
+    except ExecutorError as error:
+        return None if os.environ.get("CI") else str(error)
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    def needs_engine(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return parameters.get("executor") == "container" or item.get_closest_marker("container")
+
+    if missing_engine():
+        config.hook.pytest_deselected(items=list(filter(needs_engine, items)))
+        items[:] = [item for item in items if not needs_engine(item)]
+
+
+def pytest_unconfigure(config):
+    if not hasattr(config, "workerinput") and missing_engine():
+        print(f"\nNOT TESTED: everything that needs a container. {missing_engine()}")
 
 
 @pytest.fixture

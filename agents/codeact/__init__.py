@@ -14,6 +14,7 @@ from codeact_harness.errors import (
     TransferError,
 )
 from codeact_harness.executors.container import Container
+from codeact_harness.executors.pyodide import Pyodide
 from codeact_harness.policy import Policy
 from codeact_harness.results import StepError, StepResult
 from codeact_harness.sandbox import Sandbox
@@ -34,6 +35,7 @@ __all__ = [
     "Policy",
     "PolicyError",
     "Prediction",
+    "Pyodide",
     "Sandbox",
     "SandboxClosedError",
     "SignatureError",

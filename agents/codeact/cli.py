@@ -4,9 +4,11 @@ import argparse
 import importlib.metadata
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from codeact_harness.errors import CodeActError
+from codeact_harness.errors import CodeActError, ConfigError
 from codeact_harness.executors.container import Container
+from codeact_harness.executors.pyodide import Pyodide
 from codeact_harness.text import printable
 
 
@@ -29,13 +31,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"codeact {version}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    build = commands.add_parser("build", help="build the sandbox's image and print its name")
+    build = commands.add_parser("build", help="prepare an executor ahead of time, and print where")
     build.set_defaults(command=_build)
+    build.add_argument(
+        "--executor", choices=["container", "pyodide"], type=str.lower, default="container"
+    )
     build.add_argument(
         "--variant",
         choices=["data", "slim"],
         type=str.lower,
-        default="data",
         help="data (the default) has pandas and its kin; slim has the standard library alone",
     )
     build.add_argument(
@@ -50,8 +54,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _build(arguments: argparse.Namespace) -> int:
-    executor = Container(
-        variant=arguments.variant, packages=arguments.package, image=arguments.image
-    )
-    print(executor.build())
+    print(_executor(arguments).build())
     return 0
+
+
+def _executor(arguments: argparse.Namespace) -> Container | Pyodide:
+    if arguments.executor == "container":
+        variant: Any = arguments.variant or "data"
+        return Container(variant=variant, packages=arguments.package, image=arguments.image)
+    if arguments.variant or arguments.image:
+        raise ConfigError("--variant and --image are for the container. Pyodide takes --package.")
+    return Pyodide(packages=arguments.package)

@@ -5,12 +5,10 @@ and pipes as its stdout and stderr.
 """
 
 import contextlib
-import io
 import os
 import signal
 import socket
 import sys
-from typing import Any
 
 from codeact_guest.kernel.kernel import Kernel
 from codeact_proto.framing import HEADER_SIZE, frame, message_size
@@ -23,9 +21,6 @@ class CPython:
         self._link = socket.socket(fileno=LINK_DESCRIPTOR)
         self._link.set_inheritable(False)
         self._process = os.getpid()
-        self._descriptors = [os.dup(number) for number in (0, 1, 2)]
-        self._streams = [sys.stdin, sys.stdout, sys.stderr]
-        self._loop: Any = None
         self._interrupted = False
         self.kernel = Kernel(self)
 
@@ -47,52 +42,19 @@ class CPython:
             data += piece
         return data
 
-    def run_coroutine(self, coroutine: Any) -> Any:
-        import asyncio
-
-        # One loop for all steps, so that a client opened in one still works in the next.
-        if self._loop is None or self._loop.is_closed():
-            self._loop = asyncio.new_event_loop()
-        task = self._loop.create_task(coroutine)
-        try:
-            return self._loop.run_until_complete(task)
-        finally:
-            task.cancel()
-
-    def before_step(self) -> None:
-        """Undo what an earlier step may have done to the standard streams and to SIGINT."""
-        for number, saved in enumerate(self._descriptors):
-            os.dup2(saved, number)
-            if _is_closed(self._streams[number]):
-                self._streams[number] = _open_stream(number)
-        sys.stdin, sys.stdout, sys.stderr = self._streams
+    def before_step(self, step: int) -> None:
         signal.signal(signal.SIGINT, self._interrupt)
         if self._interrupted:
             self._interrupted = False
             _reap_children()
 
     def after_step(self) -> None:
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
         if os.getpid() != self._process:
             os._exit(0)  # a forked child that ran off the end of the step
 
     def _interrupt(self, *_: object) -> None:
         self._interrupted = True
         self.kernel.interrupts.deliver()
-
-
-def _is_closed(stream: Any) -> bool:
-    try:
-        return bool(stream.closed)
-    except ValueError:  # detached
-        return True
-
-
-def _open_stream(number: int) -> Any:
-    raw = io.FileIO(number, "w" if number else "r", closefd=False)
-    return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
 
 
 def _reap_children() -> None:

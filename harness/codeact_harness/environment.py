@@ -13,6 +13,11 @@ class Environment:
     packages: tuple[str, ...]
     limits: tuple[str, ...]
 
+    @property
+    def what_is_installed(self) -> str:
+        names = ", ".join(package.partition("==")[0] for package in self.packages)
+        return f"Installed beside the standard library: {names or 'nothing'}."
+
 
 def describe_doors(policy: Policy) -> list[str]:
     sentences = ["There is no network."]

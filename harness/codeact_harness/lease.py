@@ -77,6 +77,8 @@ class Lease:
             elif self._expired:
                 error = StepError("TimeoutError", self._outlived)
                 result = dataclasses.replace(result, status="timeout", error=error, notes=())
+        if result.error and result.error.type == "ModuleNotFoundError" and self.environment:
+            self._notes.add(self.environment.what_is_installed)
         if unread:
             if result.state != "kept":
                 self._notes.add(" ".join([f"Step {result.step} was interrupted.", *result.notes]))

@@ -6,7 +6,7 @@ from codeact_harness.text import printable
 
 # A step may be refused thousands of times, and the model needs to hear only the gist.
 _MAX_NOTES = 10
-_MAX_LENGTH = 500
+_MAX_LENGTH = 1000
 
 
 class Notes:

@@ -15,7 +15,7 @@ def package_folder(name: str) -> Path:
 
 @functools.cache
 def guest_source() -> Mapping[str, bytes]:
-    """Every Python file that a guest needs, by its path below the import root."""
+    """Every Python file that a guest may need, by its path below the import root."""
     files = {}
     for name in ("codeact_guest", "codeact_proto"):
         folder = package_folder(name)

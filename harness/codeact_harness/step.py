@@ -157,7 +157,7 @@ class Step(Request):
             status = "out_of_memory" if finished.out_of_memory else "error"
             raised = finished.error
             error = StepError(*map(self._bounded, (raised.type, raised.message, raised.traceback)))
-        elif died and died.out_of_memory:
+        elif not finished and (died or self._session.guest).out_of_memory:
             status, error = "out_of_memory", StepError("MemoryError", out_of_memory)
         elif not finished:
             cause = f"interpreter {died.cause[:200]}" if died else f"guest {self._session.ended}"

@@ -81,9 +81,8 @@ def test_a_server_that_is_down():
             LM("openai/x", api_base=base, api_key=KEY, max_retries=0).complete(HELLO)
 
 
-@pytest.mark.container
 @pytest.mark.parametrize("scripted", [True, False])
-def test_the_demo_says_which_model_it_uses(executor, scripted):
+def test_the_demo_says_which_model_it_uses(scripted):
     with ModelServer([python("final_answer('east', usd_rate('EUR'))")]) as server:
         real = {"CODEACT_MODEL": "openai/x", "OPENAI_API_KEY": KEY}
         env = {

@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Callable
 
-from codeact import Container
+from codeact import Container, Pyodide
 
 CONTAINER = Container()
-EXECUTORS = {"container": CONTAINER}
+PYODIDE = Pyodide()
+EXECUTORS = {"container": CONTAINER, "pyodide": PYODIDE}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

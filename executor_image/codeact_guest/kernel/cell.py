@@ -1,17 +1,15 @@
 """Runs source like a notebook cell, and describes its failure."""
 
 import ast
+import functools
 import linecache
 import os
 import sys
 import traceback
-from collections.abc import Callable, Coroutine
 from typing import Any
 
 from codeact_proto.preview import shorten
 from codeact_proto.v1.plain import Error
-
-RunCoroutine = Callable[[Coroutine[Any, Any, Any]], Any]
 
 _CO_COROUTINE = 0x80  # inspect has the name, and is slow to import
 _NOT_THE_USERS = (
@@ -20,7 +18,7 @@ _NOT_THE_USERS = (
 )
 
 
-def execute(source: str, step: int, namespace: dict[str, Any], run: RunCoroutine) -> Any:
+def execute(source: str, step: int, namespace: dict[str, Any]) -> Any:
     """Run `source` and return the value of its last expression."""
     name = f"<step {step}>"
     source = source.removeprefix("\ufeff")
@@ -39,8 +37,24 @@ def execute(source: str, step: int, namespace: dict[str, Any], run: RunCoroutine
     for code in parts:
         value = eval(code, namespace)
         if code.co_flags & _CO_COROUTINE:
-            value = run(value)
+            value = _await(value)
     return value
+
+
+def _await(coroutine: Any) -> Any:
+    task = _loop().create_task(coroutine)
+    try:
+        return _loop().run_until_complete(task)
+    finally:
+        task.cancel()
+
+
+@functools.cache
+def _loop() -> Any:
+    """One for all steps, so that a client opened in one still works in the next."""
+    import asyncio
+
+    return asyncio.new_event_loop()
 
 
 def describe(error: BaseException, limit: int) -> Error:

@@ -1,10 +1,12 @@
 """Answers the host's requests, one at a time."""
 
+import contextlib
 import importlib
 import os
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
@@ -12,6 +14,7 @@ from codeact_guest.kernel import cell, files
 from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.interrupts import Interrupts
+from codeact_guest.kernel.streams import Streams
 from codeact_proto import MAX_LISTING_SIZE, WORKDIR, codec
 from codeact_proto.preview import preview
 from codeact_proto.v1.plain import (
@@ -23,20 +26,21 @@ from codeact_proto.v1.plain import (
     HostMessage,
     Payload,
     Run,
+    Tunnel,
 )
 
 # A larger last expression waits in the guest until someone asks for it.
 _EAGER_VALUE_SIZE = 1 << 20
 # In characters. The texts of a Finished must fit in one message, whatever max_output is.
 _MAX_TEXT = 100_000
+# Let go of after a MemoryError, so that it can be reported and the next step can clear up.
+_RESERVE = 3 << 20
 
 
 class Runtime(Link, Protocol):
     """What the kernel needs from the interpreter that hosts it."""
 
-    def run_coroutine(self, coroutine: Any) -> Any: ...
-
-    def before_step(self) -> None: ...
+    def before_step(self, step: int) -> None: ...
 
     def after_step(self) -> None: ...
 
@@ -45,12 +49,15 @@ class Kernel:
     def __init__(self, runtime: Runtime) -> None:
         self.interrupts = Interrupts()
         self._runtime = runtime
-        self._channel = Channel(runtime, self.interrupts, self._deliver)
-        self._calls = Calls(self._channel, self.interrupts)
+        self.channel = Channel(runtime, self.interrupts, self._deliver)
+        self._calls = Calls(self.channel, self.interrupts)
         self._requests: deque[HostMessage] = deque()
         self._variables: Received = b""
         self._main = ModuleType("__main__")
         self._text_limit = self._max_transfer = 0
+        self._streams = Streams()
+        self._reserve = bytes(_RESERVE)
+        self.on_tunnel: Callable[[Tunnel], None] = lambda tunnel: None
         self._held: dict[int, object] = {}
         self._upload, self._lister = files.Upload(), files.Lister()
 
@@ -61,12 +68,12 @@ class Kernel:
         sys.path[0] = ""
         os.chdir(WORKDIR)
         while True:
-            self._channel.wait_until(lambda: self._requests)
+            self.channel.wait_until(lambda: self._requests)
             request = self._requests.popleft()
             if request.run:
                 self._run(request.run)
             elif request.hello:
-                self._set_up(request.hello)
+                self.set_up(request.hello)
             elif request.file_piece:
                 self._upload.add(request.file_piece)
             else:
@@ -76,11 +83,14 @@ class Kernel:
         if message.tool_reply:
             self._calls.deliver(message.tool_reply)
             return
+        if message.tunnel:
+            self.on_tunnel(message.tunnel)
+            return
         if message.run:
-            self._variables = self._channel.take(message.run.variables or Payload())
+            self._variables = self.channel.take(message.run.variables or Payload())
         self._requests.append(message)
 
-    def _set_up(self, hello: Hello) -> None:
+    def set_up(self, hello: Hello) -> None:
         self._text_limit = min(hello.max_output, _MAX_TEXT)
         self._max_transfer = self._calls.max_transfer = hello.max_transfer
         for variable in hello.env:
@@ -93,27 +103,34 @@ class Kernel:
     def _run(self, run: Run) -> None:
         self._held.clear()
         self._calls.switch_to(run.step)
-        self._runtime.before_step()
+        self._streams.restore()
+        self._runtime.before_step(run.step)
         finished, value = Finished(run.step), None
         try:
             finished, value = self.interrupts.step(lambda: self._execute(run))
         except BaseException as error:
+            if isinstance(error, MemoryError):
+                self._reserve = b""
             if not _is_clean_exit(error):
                 finished = finished._replace(
                     error=cell.describe(error, self._text_limit),
                     out_of_memory=isinstance(error, MemoryError),
                 )
+        self._streams.flush()
         self._runtime.after_step()
         self._calls.switch_to(0)
         if value is not None:
-            finished = finished._replace(value=self._channel.payload(value))
-        self._channel.send(GuestMessage(finished=finished))
+            finished = finished._replace(value=self.channel.payload(value))
+        self.channel.send(GuestMessage(finished=finished))
+        if not self._reserve and not finished.out_of_memory:
+            with contextlib.suppress(MemoryError):
+                self._reserve, _ = bytes(_RESERVE), bytes(_RESERVE)
 
     def _execute(self, run: Run) -> tuple[Finished, bytearray | None]:
         namespace = vars(self._main)
         namespace.update(self._take_variables(), final_answer=self._calls.final_answer)
         source = run.code.decode("utf-8", "surrogatepass")
-        value = cell.execute(source, run.step, namespace, self._runtime.run_coroutine)
+        value = cell.execute(source, run.step, namespace)
         if value is None:
             return Finished(run.step), None
         finished = Finished(run.step, text=preview(value, self._text_limit))
@@ -135,11 +152,11 @@ class Kernel:
     def _answer(self, request: HostMessage) -> None:
         try:
             data = self._look_up(request)
-            done = Done(value=self._channel.payload(data))
+            done = Done(value=self.channel.payload(data))
         except Exception as error:
             message = "it does not fit in memory" if isinstance(error, MemoryError) else str(error)
             done = Done(error=Error(type(error).__name__, message[:1000]))
-        self._channel.send(GuestMessage(done=done))
+        self.channel.send(GuestMessage(done=done))
 
     def _look_up(self, request: HostMessage) -> bytearray:
         if request.fetch_value:
@@ -151,7 +168,7 @@ class Kernel:
             return codec.encode(listing, MAX_LISTING_SIZE)
         if request.get_file:
             for chunk in files.read(os.fsdecode(request.get_file.path), request.get_file.limit):
-                self._channel.send(GuestMessage(chunk=chunk))
+                self.channel.send(GuestMessage(chunk=chunk))
         elif request.end_upload:
             upload, self._upload = self._upload, files.Upload()
             importlib.invalidate_caches()  # the file may be a module

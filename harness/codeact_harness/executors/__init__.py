@@ -1,10 +1,12 @@
 """The places where a guest can run."""
 
 from codeact_harness.errors import ConfigError, suggest
+from codeact_harness.executors.auto import Auto
 from codeact_harness.executors.base import Executor
 from codeact_harness.executors.container import Container
+from codeact_harness.executors.pyodide import Pyodide
 
-_BY_NAME: dict[str, type[Executor]] = {"auto": Container, "container": Container}
+_BY_NAME: dict[str, type[Executor]] = {"auto": Auto, "container": Container, "pyodide": Pyodide}
 
 
 def as_executor(executor: str | Executor) -> Executor:

@@ -32,6 +32,9 @@ class Guest(ABC):
     limits: Sequence[str]
     """Sentences for the model on the limits and the gaps that are this executor's own."""
 
+    out_of_memory = False
+    """The whole guest was ended for lack of memory."""
+
     @abstractmethod
     def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
         """Send `outgoing` as the guest takes it, and yield its messages until it is gone."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import posixpath
 import stat
 from collections.abc import Iterator, Sequence
 
@@ -74,6 +75,8 @@ class Mirror:
 
     def _pieces(self, share: Share) -> Iterator[FilePiece]:
         folders = []
+        if not share.is_folder:  # the file itself may not exist yet
+            yield FilePiece(path=os.fsencode(posixpath.dirname(share.guest)), mode=stat.S_IFDIR)
         for host, found in walk(share.host):
             guest = share.guest + host[len(share.host) :]
             name = os.fsencode(guest)

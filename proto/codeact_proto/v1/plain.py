@@ -107,6 +107,7 @@ class Confinement(NamedTuple):
     millicpus: int = 0
     processes: int = 0
     writable_mounts: Sequence[WritableMount] = ()
+    permissions: Sequence[str] = ()
 
 
 class Mount(NamedTuple):
@@ -279,6 +280,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         8: ("millicpus", int, False),
         9: ("processes", int, False),
         10: ("writable_mounts", WritableMount, True),
+        11: ("permissions", str, True),
     },
     Mount: {
         1: ("path", str, False),

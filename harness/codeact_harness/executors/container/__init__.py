@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from codeact_harness.errors import ConfigError, ExecutorError, suggest
 from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.container import spec
-from codeact_harness.executors.container.recipe import DEBIAN_IMAGE, plan_image
+from codeact_harness.executors.container.recipe import DEBIAN_IMAGE, Recipe, plan_image
 from codeact_harness.files.shares import Share, as_copies
 from codeact_harness.pip_settings import check_requirements
 from codeact_harness.policy import Policy
@@ -54,6 +54,27 @@ class Container(Executor):
             body = self._spec(policy, shares, *self._image(client, to_stderr))
             return ContainerGuest(client, body, policy, shares)
 
+    def obstacle(self) -> str | None:
+        """Why a guest cannot start without further set-up, and what to do about it."""
+        from codeact_harness.executors.container import build
+
+        try:
+            with self._engine() as client, client:
+                if build.inspect(client, self._plan(DEBIAN_IMAGE).tag):
+                    return None
+        except ExecutorError as error:
+            how = (
+                "fix the socket's permissions"
+                if "permission denied" in str(error)
+                else "start Docker"
+            )
+            return f"no container engine answered; for the container, {how} and run `codeact build`"
+        return "the container's image is not built; to get it, run `codeact build`"
+
+    def _plan(self, base: str) -> Recipe:
+        data_stack = self.image is None and self.variant == "data"
+        return plan_image(base, data_stack=data_stack, packages=self.packages)
+
     def _spec(
         self, policy: Policy, shares: Sequence[Share], image: str, details: dict[str, Any]
     ) -> dict[str, Any]:
@@ -90,6 +111,5 @@ class Container(Executor):
             if "codeact.source" in (details["Config"].get("Labels") or {}) and not self.packages:
                 return self.image, details
             base = details["Id"]
-        data_stack = self.image is None and self.variant == "data"
-        plan = plan_image(base, data_stack=data_stack, packages=self.packages)
+        plan = self._plan(base)
         return plan.tag, build.inspect(client, plan.tag) or build.build(client, plan, progress)

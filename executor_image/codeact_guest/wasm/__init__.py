@@ -1,0 +1,1 @@
+"""The kernel, hosted by Pyodide in Deno. runner.js starts it."""

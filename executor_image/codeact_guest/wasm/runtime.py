@@ -1,0 +1,103 @@
+"""What the kernel needs from Pyodide, and the gaps that it papers over."""
+
+import importlib
+import os
+import random
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from codeact_guest.kernel.kernel import Kernel
+from codeact_guest.wasm import event_loop, network
+from codeact_proto import PROTOCOL_VERSION, plain_wire
+from codeact_proto.framing import HEADER_SIZE, frame, message_size
+from codeact_proto.v1.plain import Confinement, GuestMessage, HostMessage, Ready
+
+# The standard library ships as source, so whatever is not in the snapshot is compiled on import.
+_PRELOADED = "codeact_proto.codec.records csv hashlib json math statistics string textwrap"
+
+
+class Pyodide:
+    def __init__(
+        self,
+        begin_step: Callable[[int], None],
+        end_step: Callable[[], None],
+        sleep: Callable[[float], bool],
+    ) -> None:
+        self._begin_step, self.after_step, self._sleep = begin_step, end_step, sleep
+        self._link = open("/dev/host", "r+b", buffering=0)  # noqa: SIM115
+        self._size = 0
+        self.kernel = Kernel(self)
+
+    def send(self, message: bytes) -> None:
+        self._link.write(frame(message))
+
+    def wait(self) -> None:
+        # An empty frame is the host's nudge to look at the stop flag.
+        while not self._size:
+            self.kernel.interrupts.defer(self._read_header)
+            if not self._size:
+                self.sleep(0)
+
+    def receive(self) -> bytearray:
+        size, self._size = self._size, 0
+        return self._read(size)
+
+    def _read_header(self) -> None:
+        self._size = message_size(self._read(HEADER_SIZE))
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._link.readinto(rest) :]
+        return data
+
+    def before_step(self, step: int) -> None:
+        signal.signal(signal.SIGINT, self.kernel.interrupts.deliver)
+        self._begin_step(step)
+
+    def sleep(self, seconds: float) -> None:
+        if seconds < 0:
+            raise ValueError("sleep length must be non-negative")
+        if self._sleep(float(seconds) * 1000):
+            self.kernel.interrupts.deliver()
+
+
+def preload() -> None:
+    for name in _PRELOADED.split():
+        importlib.import_module(name)
+
+
+def main(
+    begin_step: Any, end_step: Any, sleep: Any, limit_output: Any, digest: str, permissions: str
+) -> NoReturn:
+    random.seed()  # or every guest would continue the snapshot's sequence
+    importlib.invalidate_caches()
+    runtime = Pyodide(begin_step, end_step, sleep)
+    time.sleep = runtime.sleep  # type: ignore[assignment]
+    event_loop.install()
+    # These two would end the runtime.
+    os.system = _missing("subprocesses")
+    socket.socket.connect = _missing("sockets; use urllib.request")  # type: ignore[method-assign]
+
+    runtime.wait()
+    hello = plain_wire.parse(HostMessage, runtime.receive()).hello
+    assert hello is not None
+    limit_output(hello.max_output)
+    network.install(runtime.kernel, hello.max_tunnels)
+    runtime.kernel.set_up(hello)
+    confinement = Confinement(permissions=permissions.split())
+    ready = Ready(PROTOCOL_VERSION, digest, sys.version.split()[0], (), confinement)
+    runtime.send(plain_wire.serialize(GuestMessage(ready=ready)))
+    runtime.kernel.serve()
+
+
+def _missing(what: str) -> Callable[..., NoReturn]:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise OSError(f"Pyodide has no {what}")
+
+    return refuse

@@ -1,0 +1,37 @@
+"""The default: the container where it is ready, and Pyodide elsewhere."""
+
+import functools
+import threading
+from collections.abc import Sequence
+
+from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
+from codeact_harness.executors.container import Container
+from codeact_harness.executors.pyodide import Pyodide
+from codeact_harness.files.shares import Share
+from codeact_harness.policy import Policy
+
+_say_once = functools.cache(to_stderr)
+
+
+class Auto(Executor):
+    """Chooses on first use and then holds to it, so that a run never changes executor midway."""
+
+    def __init__(self) -> None:
+        self._choice: Executor | None = None
+
+    def build(self, progress: Progress = to_stderr) -> str:
+        return self.choose().build(progress)
+
+    def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
+        return self.choose().start(policy, shares)
+
+    def choose(self) -> Executor:
+        with _choosing:
+            if self._choice is None:
+                if obstacle := Container().obstacle():
+                    _say_once(f"using Pyodide, since {obstacle}")
+                self._choice = Pyodide() if obstacle else Container()
+            return self._choice
+
+
+_choosing = threading.Lock()

@@ -1,0 +1,79 @@
+"""The Pyodide executor: CPython compiled to WebAssembly, in a Deno with no permissions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
+from codeact_harness.executors.pyodide import command
+from codeact_harness.files.layout import check_fit
+from codeact_harness.files.shares import Share, as_copies
+from codeact_harness.pip_settings import check_requirements
+from codeact_harness.policy import Policy
+from codeact_harness.resources import source_digest
+from codeact_harness.units import format_size
+from codeact_proto import WORKDIR
+
+GAPS = (
+    "This is Pyodide, on 32-bit WebAssembly: there are no threads, no subprocesses and no sockets.",
+    "HTTP, where it is allowed, works through urllib.request, pyodide.http.pyfetch and requests.",
+    "Nothing can be installed.",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pyodide(Executor):
+    """Runs each sandbox in a new Deno process. It needs no engine and no root."""
+
+    packages: Sequence[str] = ()
+    """pip requirements: pure-Python wheels, wasm wheels and Pyodide's own builds."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "packages", check_requirements(self.packages))
+
+    def build(self, progress: Progress = to_stderr) -> str:
+        return str(self._folders(progress)[1])
+
+    def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
+        from codeact_harness.executors.pyodide import install, packages
+        from codeact_harness.executors.pyodide.guest import DenoGuest
+
+        command.check(policy)
+        shares = as_copies(shares, "Pyodide has no mounts")
+        check_fit(policy, shares, policy.disk)
+        runtime, scripts, *wheels = self._folders(to_stderr)
+        settings = {
+            **install.settings(runtime),
+            "archives": [archive for folder in wheels for archive in packages.archives(folder)],
+            "disk": policy.disk,
+            "digest": source_digest(),
+            "outOfMemoryStatus": command.OUT_OF_MEMORY_STATUS,
+        }
+
+        def arguments(stop_file: str) -> list[str]:
+            return command.command(
+                install.deno(),
+                scripts / "runner.js",
+                [runtime, scripts, *wheels, stop_file],
+                policy.memory,
+                {**settings, "stopFile": stop_file},
+            )
+
+        names = [name for folder in wheels for name in packages.installed(folder)]
+        guest = DenoGuest(arguments, policy, names)
+        guest.shares = shares
+        guest.limits = [
+            f"Memory: {format_size(policy.memory)}, files included. The working folder is "
+            f"{WORKDIR}, and all files together may take {format_size(policy.disk)}.",
+            *GAPS,
+        ]
+        return guest
+
+    def _folders(self, progress: Progress) -> list[Path]:
+        from codeact_harness.executors.pyodide import install, packages
+
+        runtime = install.runtime_folder(progress)
+        folders = [runtime, install.guest_folder(runtime, progress)]
+        if self.packages:
+            folders.append(packages.packages_folder(self.packages, runtime, progress))
+        return folders

@@ -1,0 +1,159 @@
+"""One Deno process, with framed messages on its stdin and stdout."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+
+import psutil
+from google.protobuf.message import DecodeError
+
+from codeact_harness.errors import ExecutorError, PolicyError, ProtocolError
+from codeact_harness.executors.base import Guest
+from codeact_harness.executors.pyodide import command
+from codeact_harness.policy import Policy
+from codeact_harness.threads import spawn
+from codeact_proto.framing import HEADER_SIZE, FrameError, frame, message_size
+from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
+
+# Leads the process group. Its stdin ends when the host does, however that happens, and Deno in a
+# busy loop would never notice.
+_DEAD_MANS_SWITCH = ["/bin/sh", "-c", "read _; kill -9 0"]
+
+# Deno and the code that it compiles, which come on top of Policy.memory.
+RUNTIME_MEMORY = 256 << 20
+_BUSY_POLL, _IDLE_POLL = 0.01, 0.25
+_KEPT_STDERR = 4096
+
+
+class DenoGuest(Guest):
+    def __init__(
+        self, arguments: Callable[[str], list[str]], policy: Policy, packages: Sequence[str]
+    ) -> None:
+        """`arguments` makes the command line from the path of the stop flag."""
+        self._policy = policy
+        self._packages = packages
+        self._writing = threading.Lock()
+        self._closed = threading.Event()
+        self._stderr = b""
+        with contextlib.ExitStack() as cleanup:
+            descriptor, self._flag_path = tempfile.mkstemp(prefix="codeact-")
+            self._flag = cleanup.enter_context(open(descriptor, "wb", buffering=0))
+            cleanup.callback(self._unlink_flag)
+            try:
+                self._switch = cleanup.enter_context(_start(_DEAD_MANS_SWITCH, 0))
+                self.process = cleanup.enter_context(
+                    _start(arguments(os.path.realpath(self._flag_path)), self._switch.pid)
+                )
+            except OSError as error:
+                raise ExecutorError(
+                    f"Cannot start Deno: {error}. Reinstall the deno package."
+                ) from None
+            cleanup.callback(self._kill)
+            self._cleanup = cleanup.pop_all()
+        assert self.process.stdin and self.process.stdout and self.process.stderr
+        self._stdin, self._stdout = self.process.stdin, self.process.stdout
+        self._stderr_pipe = self.process.stderr.fileno()
+        os.set_blocking(self._stderr_pipe, False)
+        self._watchdog = spawn("watchdog", self._watch)
+
+    def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
+        spawn("writer", lambda: self._write_all(outgoing))
+        try:
+            while len(header := self._stdout.read(HEADER_SIZE)) == HEADER_SIZE:
+                size = message_size(header)
+                if len(data := self._stdout.read(size)) < size:
+                    break
+                yield GuestMessage.FromString(data)
+        except (FrameError, DecodeError):
+            raise ProtocolError("a malformed message") from None
+        except (OSError, ValueError):  # closed meanwhile
+            return
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.out_of_memory |= self.process.wait(1) == command.OUT_OF_MEMORY_STATUS
+
+    def check(self, ready: Ready) -> None:
+        self._unlink_flag()
+        ready.packages.extend(self._packages)
+        if held := ready.confinement.permissions:
+            raise PolicyError(
+                f"Deno kept the permission to {', '.join(held)}, so nothing ran. "
+                "Reinstall the deno package."
+            )
+
+    def stop_step(self, step: int, *, kill: bool) -> None:
+        if kill:
+            self._kill()
+            return
+        with contextlib.suppress(OSError, ValueError):
+            os.pwrite(self._flag.fileno(), step.to_bytes(8, "big"), 0)
+        spawn("writer", lambda: self._write(b""))  # wakes a step that is waiting for the host
+
+    def close(self) -> None:
+        self._kill()
+        self._closed.set()
+        if self._watchdog is not threading.current_thread():
+            self._watchdog.join()
+        self._read_stderr()
+        with contextlib.suppress(OSError):
+            self._cleanup.close()
+
+    def last_words(self) -> str:
+        return self._stderr.decode(errors="replace")
+
+    def _write_all(self, outgoing: Iterator[HostMessage]) -> None:
+        for message in outgoing:
+            if not self._write(message.SerializeToString()):
+                return
+
+    def _write(self, message: bytes) -> bool:
+        with self._writing, contextlib.suppress(OSError, ValueError):
+            self._stdin.write(frame(message))
+            self._stdin.flush()
+            return True
+        return False
+
+    def _watch(self) -> None:
+        """The wasm limit does not see in-memory files, or what JavaScript allocates."""
+        pause, used = _BUSY_POLL, 0.0
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(self.process.pid)
+            while not self._closed.wait(pause):
+                with process.oneshot():
+                    memory, threads = process.memory_info().rss, process.num_threads()
+                    used, before = sum(process.cpu_times()[:2]), used
+                if memory > self._policy.memory + RUNTIME_MEMORY:
+                    self.out_of_memory = True
+                if self.out_of_memory or threads > self._policy.processes:
+                    self._kill()
+                pause = _BUSY_POLL if used != before else min(pause * 2, _IDLE_POLL)
+                self._read_stderr()
+
+    def _read_stderr(self) -> None:
+        with contextlib.suppress(OSError):
+            self._stderr = (self._stderr + os.read(self._stderr_pipe, 65536))[-_KEPT_STDERR:]
+
+    def _kill(self) -> None:
+        if self._switch.returncode is None:  # until it is reaped, the group's number is ours
+            with contextlib.suppress(OSError):
+                os.killpg(self._switch.pid, signal.SIGKILL)
+
+    def _unlink_flag(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._flag_path)
+
+
+def _start(arguments: list[str], group: int) -> subprocess.Popen[bytes]:
+    output = subprocess.PIPE if group else subprocess.DEVNULL
+    return subprocess.Popen(
+        arguments,
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        env=command.ENVIRONMENT,
+        cwd="/",
+        process_group=group,
+    )
