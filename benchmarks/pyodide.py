@@ -27,7 +27,9 @@ def first_result() -> tuple[float, int]:
         seconds = time.perf_counter() - started
         time.sleep(1)
         guest = box._lease.current.guest
-        return seconds, sum(psutil.Process(p.pid).memory_info().rss for p in (guest.process, guest._switch))
+        return seconds, sum(
+            psutil.Process(p.pid).memory_info().rss for p in (guest.process, guest._switch)
+        )
 
 
 def main() -> None:
@@ -45,7 +47,9 @@ def main() -> None:
         for index, title, unit in ((0, "First result", "ms"), (1, "Resident memory", "MiB")):
             report(title, {name: [s[index] for s in taken] for name, taken in starts.items()}, unit)
 
-        steps = compare(timed(lambda: step(box)), lambda: dspy("run", STEP, OUTPUT), rounds=10, turn=0.3)
+        steps = compare(
+            timed(lambda: step(box)), lambda: dspy("run", STEP, OUTPUT), rounds=10, turn=0.3
+        )
         report("Later step, back to back", steps)
         calls = compare(
             lambda: timed(lambda: box.run(TOOL_LOOP))() / CALLS,

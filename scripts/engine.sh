@@ -2,6 +2,7 @@
 # Makes sure that a container engine answers: `engine.sh start PYTHON`, `engine.sh stop`.
 # An engine that already answers is used. Otherwise root on Debian or Ubuntu gets a private one,
 # with no bridge and no firewall rules, on a socket that codeact looks for by itself.
+# `engine.sh gvisor` and `engine.sh podman` set up the other engines that the suites run on.
 set -euo pipefail
 
 run_dir=/run/codeact
@@ -19,30 +20,62 @@ owned_pid() {
 
 stop() {
   local file pid
-  for file in "$run_dir/docker.pid" "$run_dir/exec/containerd/containerd.pid"; do
+  for file in "$@"; do
     pid=$(owned_pid "$file") || continue
     kill "$pid"
     for _ in $(seq 150); do owned_pid "$file" >/dev/null || break; sleep 0.2; done
   done
 }
 
-install_missing() {
-  local packages=()
-  command -v dockerd >/dev/null || packages+=(docker.io)
-  command -v mmdebstrap >/dev/null || packages+=(mmdebstrap debian-archive-keyring)
-  [ ${#packages[@]} -gt 0 ] || return 0
-  say "installing ${packages[*]}"
+stop_docker() { stop "$run_dir/docker.pid" "$run_dir/exec/containerd/containerd.pid"; }
+
+# install COMMAND PACKAGE...: installs the packages unless the command is there.
+install() {
+  command -v "$1" >/dev/null && return 0
+  shift
+  if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+    say "this needs $*; install that, or run this as root on Debian or Ubuntu"
+    return 1
+  fi
+  say "installing $*"
   apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+install_docker() {
+  command -v dockerd >/dev/null && return 0
   # The mask keeps the package from starting the system's engine, which would add firewall rules.
   systemctl mask --runtime docker.service docker.socket >/dev/null 2>&1 || true
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
+  install dockerd docker.io
   systemctl disable docker.service docker.socket >/dev/null 2>&1 || true
   systemctl unmask --runtime docker.service docker.socket >/dev/null 2>&1 || true
 }
 
+answers() { "$python" -m codeact_harness.executors.container.engine 2>&1; }
+
+write_config() {
+  local runsc
+  if runsc=$(command -v runsc); then
+    echo "{\"runtimes\": {\"runsc\": {\"path\": \"$runsc\", \"runtimeArgs\": [\"--network=none\"]}}}"
+  else
+    echo '{}'
+  fi >"$run_dir/daemon.json"
+}
+
+# await PID NAME: waits for the engine on $run_dir/NAME.sock.
+await() {
+  for _ in $(seq 60); do
+    [ -S "$run_dir/$2.sock" ] && DOCKER_HOST="unix://$run_dir/$2.sock" answers >/dev/null && return 0
+    kill -0 "$1" 2>/dev/null || break
+    sleep 0.5
+  done
+  say "the private engine did not start. The end of $run_dir/$2.log:"
+  tail -n 15 "$run_dir/$2.log" >&2
+  return 1
+}
+
 start() {
-  local python=$1 problem
-  answers() { "$python" -m codeact_harness.executors.container.engine 2>&1; }
+  local problem
   problem=$(answers) && return 0
   if [ -n "${DOCKER_HOST:-}${DOCKER_CONTEXT:-}" ] || [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
     say "$problem"
@@ -54,27 +87,46 @@ start() {
   exec 9>"$run_dir/lock"
   flock 9
   answers >/dev/null && return 0
-  install_missing
-  stop
+  install_docker
+  install mmdebstrap mmdebstrap debian-archive-keyring
+  stop_docker
   rm -f "$run_dir"/docker.{pid,sock} "$run_dir"/exec/containerd/containerd.{pid,sock,sock.ttrpc}
-  echo '{}' >"$run_dir/daemon.json"
+  write_config
   setsid dockerd --config-file "$run_dir/daemon.json" \
     --bridge=none --iptables=false --ip-forward=false --ip-masq=false \
     --data-root "$data_dir" --exec-root "$run_dir/exec" --pidfile "$run_dir/docker.pid" \
     -H "unix://$run_dir/docker.sock" </dev/null >"$run_dir/docker.log" 2>&1 9>&- &
-  local engine=$!
-  for _ in $(seq 60); do
-    [ -S "$run_dir/docker.sock" ] && answers >/dev/null && return 0
-    kill -0 "$engine" 2>/dev/null || break
-    sleep 0.5
-  done
-  say "the private engine did not start. The end of $run_dir/docker.log:"
-  tail -n 15 "$run_dir/docker.log" >&2
-  return 1
+  await $! docker
 }
 
+# Teaches the private engine about gVisor. Any other engine is its owner's to configure.
+add_gvisor() {
+  local pid
+  pid=$(owned_pid "$run_dir/docker.pid") || return 0
+  install runsc runsc
+  write_config
+  kill -HUP "$pid"
+  sleep 1
+}
+
+start_podman() {
+  DOCKER_HOST="unix://$run_dir/podman.sock" answers >/dev/null && return 0
+  install podman podman runc
+  install mmdebstrap mmdebstrap debian-archive-keyring
+  mkdir -p "$run_dir"
+  rm -f "$run_dir/podman.sock"
+  setsid podman --root /var/lib/codeact/podman --runroot "$run_dir/podman" \
+    --cgroup-manager cgroupfs --runtime runc --events-backend none \
+    system service --time 0 "unix://$run_dir/podman.sock" </dev/null >"$run_dir/podman.log" 2>&1 &
+  echo $! >"$run_dir/podman.pid"
+  await $! podman
+}
+
+python=${2:-python3}
 case ${1:-} in
-  start) start "${2:-python3}" ;;
-  stop) stop ;;
-  *) say "usage: engine.sh start PYTHON | stop"; exit 2 ;;
+  start) start ;;
+  gvisor) add_gvisor ;;
+  podman) start_podman ;;
+  stop) stop "$run_dir/podman.pid" && stop_docker ;;
+  *) say "usage: engine.sh start|gvisor|podman PYTHON, or engine.sh stop"; exit 2 ;;
 esac

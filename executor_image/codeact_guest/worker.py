@@ -6,7 +6,6 @@ and pipes as its stdout and stderr.
 
 import contextlib
 import os
-import signal
 import socket
 import sys
 
@@ -21,7 +20,6 @@ class CPython:
         self._link = socket.socket(fileno=LINK_DESCRIPTOR)
         self._link.set_inheritable(False)
         self._process = os.getpid()
-        self._interrupted = False
         self.kernel = Kernel(self)
 
     def send(self, message: bytes) -> None:
@@ -43,18 +41,12 @@ class CPython:
         return data
 
     def before_step(self, step: int) -> None:
-        signal.signal(signal.SIGINT, self._interrupt)
-        if self._interrupted:
-            self._interrupted = False
+        if self.kernel.interrupts.delivered:
             _reap_children()
 
     def after_step(self) -> None:
         if os.getpid() != self._process:
             os._exit(0)  # a forked child that ran off the end of the step
-
-    def _interrupt(self, *_: object) -> None:
-        self._interrupted = True
-        self.kernel.interrupts.deliver()
 
 
 def _reap_children() -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import functools
 import os
+import queue
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -18,6 +19,33 @@ def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=context.run, args=(work,), name=f"codeact-{name}", daemon=True)
     thread.start()
     return thread
+
+
+class Helpers:
+    """Runs each job at once, on an idle thread if there is one: starting a thread is slow."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def run(self, job: Callable[[], object]) -> None:
+        self._jobs.put(job)
+        if self._idle.empty():
+            spawn(self._name, self._work)
+        else:
+            self._idle.get()
+
+    def dismiss(self) -> None:
+        """Let each thread end when its job does."""
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # it may hold a large value
+            self._idle.put(None)
+        self._jobs.put(None)
 
 
 def in_thread(work: Callable[[], Result]) -> Future[Result]:

@@ -15,7 +15,7 @@ from codeact_harness import values
 from codeact_harness.audit import Audit
 from codeact_harness.errors import ProtocolError
 from codeact_harness.policy import Policy
-from codeact_harness.threads import on_loop, spawn
+from codeact_harness.threads import Helpers, on_loop
 from codeact_harness.tools import Tool
 from codeact_proto import MAX_CONCURRENT_TOOL_CALLS, codec
 from codeact_proto.preview import preview, shorten
@@ -43,6 +43,7 @@ class ToolCalls:
         self._slots = threading.Semaphore(MAX_CONCURRENT_TOOL_CALLS)
         self._count = self._last_call = 0
         self._awaited: set[Future[Any]] = set()
+        self._helpers = Helpers("tool")
         self._closed = False
 
     def start(
@@ -77,11 +78,12 @@ class ToolCalls:
                 send(reply(*outcome))
 
         if not self._closed:
-            self._context.run(spawn, "tool", answer)
+            self._helpers.run(lambda: self._context.copy().run(answer))
 
     def close(self) -> None:
         """Start no more tools, and cancel the coroutines. A thread cannot be stopped."""
         self._closed = True
+        self._helpers.dismiss()
         for future in self._awaited.copy():
             future.cancel()
 

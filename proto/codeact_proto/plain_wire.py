@@ -4,7 +4,6 @@ Only guests use this: Pyodide has no protobuf, and steps must be free to install
 The host parses what guests send with the real library.
 """
 
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from codeact_proto.v1.plain import FIELDS
@@ -17,38 +16,41 @@ _VARINT, _DELIMITED = 0, 2
 
 def serialize(message: Any) -> bytes:
     parts: list[Buffer] = []
-    for (number, (_, kind, repeated)), value in zip(
-        FIELDS[type(message)].items(), message, strict=True
-    ):
-        if value is None or (not value and kind not in FIELDS):
+    for (key, kind, repeated), value in zip(_KEYS[type(message)], message, strict=False):
+        if not value:
+            continue
+        if kind is int or kind is bool:
+            parts += key, _varint(value)
             continue
         for item in value if repeated else (value,):
-            if kind is int or kind is bool:
-                parts += _varint(number << 3 | _VARINT), _varint(item)
-                continue
             if kind is str:
-                data = item.encode("utf-8", "backslashreplace")
-            else:
-                data = item if kind is bytes else serialize(item)
-            parts += _varint(number << 3 | _DELIMITED), _varint(len(data)), data
+                item = item.encode("utf-8", "backslashreplace")
+            elif kind is not bytes:
+                item = serialize(item)
+            parts += key, _varint(len(item)), item
     return b"".join(parts)
 
 
-def parse(message_type: type[Message], data: Buffer) -> Message:
-    fields = FIELDS[message_type]
+def parse(message_type: type[Message], buffer: Buffer) -> Message:
+    fields, data = FIELDS[message_type], memoryview(buffer)
     values: dict[str, Any] = {}
-    for number, raw in _read_fields(memoryview(data)):
-        if number not in fields:
-            continue
-        name, kind, repeated = fields[number]
-        if kind is str:
-            value = str(raw, "utf-8")
-        else:
-            value = parse(kind, raw) if kind in FIELDS else kind(raw)
-        if repeated:
-            values.setdefault(name, []).append(value)
-        else:
-            values[name] = value
+    position, end = 0, len(data)
+    while position < end:
+        key, position = _read_varint(data, position)
+        number, position = _read_varint(data, position)
+        raw: Any = number
+        if key & 7 == _DELIMITED:
+            raw, position = data[position : position + number], position + number
+        if field := fields.get(key >> 3):
+            name, kind, repeated = field
+            if kind is str:
+                value = str(raw, "utf-8")
+            else:
+                value = parse(kind, raw) if kind in FIELDS else kind(raw)
+            if repeated:
+                values.setdefault(name, []).append(value)
+            else:
+                values[name] = value
     return message_type(**values)
 
 
@@ -58,19 +60,9 @@ def first_field(message_type: type, data: Buffer) -> str:
     return field[0] if field else ""
 
 
-def _read_fields(data: memoryview) -> Iterator[tuple[int, Any]]:
-    position = 0
-    while position < len(data):
-        key, position = _read_varint(data, position)
-        number, position = _read_varint(data, position)
-        if key & 7 == _VARINT:
-            yield key >> 3, number
-        else:
-            yield key >> 3, data[position : position + number]
-            position += number
-
-
 def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
+    if (number := data[position]) < 0x80:
+        return number, position + 1
     number = shift = 0
     while True:
         byte = data[position]
@@ -81,10 +73,21 @@ def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
         shift += 7
 
 
-def _varint(number: int) -> bytearray:
+def _varint(number: int) -> bytes | bytearray:
+    if number < 0x80:
+        return number.to_bytes()
     data = bytearray()
     while number >= 0x80:
         data.append(number & 0x7F | 0x80)
         number >>= 7
     data.append(number)
     return data
+
+
+_KEYS = {
+    message_type: [
+        (_varint(number << 3 | (_VARINT if kind in (int, bool) else _DELIMITED)), kind, repeated)
+        for number, (_, kind, repeated) in fields.items()
+    ]
+    for message_type, fields in FIELDS.items()
+}

@@ -13,6 +13,7 @@ import pytest
 from codeact import CodeAct, ExecutorError, Sandbox
 from codeact.testing import ScriptedLM
 from codeact_harness import session
+from codeact_harness.executors.container import recipe
 from tests.support.executors import CONTAINER, altered
 from tests.support.wheels import private_index
 
@@ -153,3 +154,14 @@ def top_layer(engine, image):
     return next(
         tag for step in engine.history(image) for tag in step["Tags"] or () if "-layer:" in tag
     )
+
+
+def test_auto_takes_the_container_only_when_its_image_exists(executor, monkeypatch, capsys):
+    if CONTAINER.host:
+        monkeypatch.setenv("DOCKER_HOST", CONTAINER.host)
+    with Sandbox() as box:
+        assert box.run("import sys; sys.platform").value == "linux"
+    monkeypatch.setattr(recipe, "guest_source", lambda: {"of": b"another version"})
+    with Sandbox() as box:
+        assert box.run("import sys; sys.platform").value == "emscripten"
+    assert "image is not built" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""A container never outlives its sandbox, or its host."""
+"""A guest never outlives its sandbox, or its host."""
 
 import gc
 import signal
@@ -8,61 +8,61 @@ import sys
 import pytest
 
 from codeact import Sandbox
-from tests.support.executors import CONTAINER, guest_of
+from tests.support.executors import exists, identify
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.container
-
-HOST = f"""
+HOST = """
 import signal, sys
 from codeact import *
+from tests.support.executors import identify
 signal.signal(signal.SIGINT, signal.default_int_handler)
-box = Sandbox({CONTAINER!r}, policy=Policy(lifetime=float(sys.argv[1])),
-              tools={{"report": lambda: print(box._lease.current.guest.name, flush=True)}})
+box = Sandbox(eval(sys.argv[1]), policy=Policy(lifetime=float(sys.argv[2])),
+              tools={"report": lambda: print(identify(box), flush=True)})
 box.run("report(); sum(range(10**12))")
 """
 
 
-@pytest.fixture
-def exists(engine):
-    return lambda name: bool(engine.containers(all=True, filters={"name": name}))
-
-
-def test_after_close(sandbox, exists):
+def test_after_close(sandbox):
     box = sandbox()
-    name = guest_of(box).name
-    assert exists(name)
+    guest = identify(box)
+    assert exists(guest)
     box.close()
-    assert not exists(name)
+    assert not exists(guest)
 
 
-def test_after_an_exception(executor, exists):
+def test_after_an_exception(executor):
     with pytest.raises(ZeroDivisionError), Sandbox(executor) as box:
-        name = guest_of(box).name
+        guest = identify(box)
         raise ZeroDivisionError
-    assert not exists(name)
+    assert not exists(guest)
 
 
-def test_after_the_sandbox_is_forgotten(executor, exists):
+def test_after_the_sandbox_is_forgotten(executor):
     box = Sandbox(executor)
     result = box.run("1")
-    name = guest_of(box).name
+    guest = identify(box)
     del box
     gc.collect()
-    assert not exists(name) and result.value == 1
+    assert not exists(guest) and result.value == 1
 
 
-@pytest.mark.parametrize(
-    ("number", "lifetime"),
-    [(signal.SIGINT, 600), (signal.SIGTERM, 600), (signal.SIGKILL, 600), (signal.SIGSTOP, 2)],
-)
-def test_after_a_signal_to_the_host_in_mid_step(executor, exists, number, lifetime):
-    command = [sys.executable, "-c", HOST, str(lifetime)]
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_after_a_signal_to_the_host_in_mid_step(executor, number):
+    assert_ends_after(executor, number, lifetime=600)
+
+
+@pytest.mark.container
+def test_at_its_lifetime_when_the_host_is_frozen(executor):
+    assert_ends_after(executor, signal.SIGSTOP, lifetime=2)
+
+
+def assert_ends_after(executor, number, lifetime):
+    command = [sys.executable, "-c", HOST, repr(executor), str(lifetime)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as host:
         try:
-            name = host.stdout.readline().decode().strip()
-            assert name and exists(name)
+            guest = host.stdout.readline().decode().strip()
+            assert guest and exists(guest)
             host.send_signal(number)
-            assert eventually(lambda: not exists(name), 15)
+            assert eventually(lambda: not exists(guest), 15)
         finally:
             host.kill()

@@ -3,7 +3,10 @@
 import dataclasses
 from collections.abc import Callable
 
+import psutil
+
 from codeact import Container, Pyodide
+from codeact_harness.executors.container.engine import connect
 
 CONTAINER = Container()
 PYODIDE = Pyodide()
@@ -39,3 +42,19 @@ def altered(*, checked=False, host_config=(), **top_level):
 
 def guest_of(box):
     return box._lease.current.guest
+
+
+def identify(box):
+    """A container's name, or Deno's pid."""
+    guest = guest_of(box)
+    return getattr(guest, "name", None) or str(guest.process.pid)
+
+
+def exists(guest):
+    if guest.isdigit():
+        try:
+            return psutil.Process(int(guest)).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+    with connect(CONTAINER.host) as engine:
+        return bool(engine.containers(all=True, filters={"name": guest}))

@@ -1,5 +1,6 @@
 """Lets KeyboardInterrupt reach a step's code, and never the middle of a message."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` adds enums, which are slow
 import threading
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,16 +11,22 @@ Result = TypeVar("Result")
 class Interrupts:
     def __init__(self) -> None:
         self._main = threading.get_ident()
+        self.delivered = False
         self._allowed = False
         self._in_step = False
         self._pending = False
 
     def deliver(self, *_: object) -> None:
         """The handler for SIGINT."""
-        self._pending = not self._allowed
+        self.delivered, self._pending = True, not self._allowed
         if self._allowed:
             self._allowed = False
             raise KeyboardInterrupt
+
+    def listen(self) -> None:
+        """Take SIGINT, or take it back from an earlier step."""
+        self.delivered = False
+        _signal.signal(_signal.SIGINT, self.deliver)
 
     def step(self, work: Callable[[], Result]) -> Result:
         self._pending, self._in_step = False, True

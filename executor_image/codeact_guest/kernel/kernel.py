@@ -1,7 +1,6 @@
 """Answers the host's requests, one at a time."""
 
 import contextlib
-import importlib
 import os
 import sys
 import time
@@ -48,6 +47,7 @@ class Runtime(Link, Protocol):
 class Kernel:
     def __init__(self, runtime: Runtime) -> None:
         self.interrupts = Interrupts()
+        self.interrupts.listen()
         self._runtime = runtime
         self.channel = Channel(runtime, self.interrupts, self._deliver)
         self._calls = Calls(self.channel, self.interrupts)
@@ -105,6 +105,7 @@ class Kernel:
         self._calls.switch_to(run.step)
         self._streams.restore()
         self._runtime.before_step(run.step)
+        self.interrupts.listen()
         finished, value = Finished(run.step), None
         try:
             finished, value = self.interrupts.step(lambda: self._execute(run))
@@ -171,7 +172,6 @@ class Kernel:
                 self.channel.send(GuestMessage(chunk=chunk))
         elif request.end_upload:
             upload, self._upload = self._upload, files.Upload()
-            importlib.invalidate_caches()  # the file may be a module
             upload.end(request.end_upload.pieces)
         return bytearray()
 

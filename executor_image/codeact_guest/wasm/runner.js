@@ -1,68 +1,41 @@
-// Boots Pyodide and hands over to the kernel: `runner.js SETTINGS_JSON`.
+// Starts Pyodide and hands over to the kernel: `runner.js SETTINGS_JSON`.
 //
-// None of this is a boundary, since Python can reach JavaScript. The boundary is Deno's permissions,
-// of which the last is given up below, and the host's checks.
+// Nothing in these scripts is a boundary, since Python can reach JavaScript. The boundary is Deno's
+// permissions, of which the last is given up below, and the host's checks.
+import { makeSnapshot, restore } from "./boot.js";
 import { limitDisk } from "./disk.js";
 import { Link } from "./link.js";
-import { loadPyodide } from "../runtime/pyodide.mjs";
 
 const settings = JSON.parse(Deno.args[0]);
-const here = import.meta.dirname;
-const LIBRARY = "/opt/codeact.zip";
-
-async function boot(options) {
-  const pyodide = await loadPyodide({
-    indexURL: `${here}/../runtime/`,
-    lockFileContents: { info: settings.pyodide, packages: {} },
-    jsglobals: { Object, Array, setTimeout, clearTimeout },
-    env: { HOME: settings.home, MPLBACKEND: "Agg", PYTHONDONTWRITEBYTECODE: "1" },
-    _sysExecutable: "python",
-    ...options,
-  });
-  // A snapshot holds no files.
-  pyodide.FS.mkdirTree("/opt");
-  pyodide.FS.writeFile(LIBRARY, Deno.readFileSync(`${here}/library.zip`), { canOwn: true });
-  if (!options._loadSnapshot) {
-    pyodide.runPython(`import sys; sys.path.insert(1, "${LIBRARY}"); import codeact_guest.wasm.runtime`);
-  }
-  return pyodide;
-}
-
-async function restore() {
-  const snapshot = Deno.readFileSync(`${here}/snapshot.bin`);
-  const pyodide = await boot({ _loadSnapshot: snapshot });
-  snapshot.buffer.transfer(0); // Pyodide would keep this copy for good
-  return pyodide;
-}
 
 function end(error) {
   console.error(String(error?.message ?? error).slice(-2000));
   Deno.exit(error?.type === "MemoryError" ? settings.outOfMemoryStatus : 1);
 }
 
+// Returns those that Deno still grants.
+function giveUpPermissions() {
+  Deno.permissions.revokeSync({ name: "read" });
+  const paths = [import.meta.dirname, settings.stopFile, ...settings.archives.map(({ path }) => path)];
+  return [
+    ...["read", "write", "net", "env", "sys", "run", "ffi", "import"].map((name) => ({ name })),
+    ...paths.map((path) => ({ name: "read", path })),
+  ].filter((permission) => Deno.permissions.querySync(permission).state === "granted");
+}
+
 if (settings.makeSnapshot) {
-  const pyodide = await boot({ _makeSnapshot: true });
-  pyodide.runPython("codeact_guest.wasm.runtime.preload()");
-  Deno.writeFileSync(`${here}/snapshot.bin`, pyodide.makeMemorySnapshot());
+  await makeSnapshot(settings);
   Deno.exit(0);
 }
 
-const pyodide = await restore().catch(() => boot({}));
+const pyodide = await restore(settings);
 for (const { path, format, folder } of settings.archives) {
-  pyodide.unpackArchive(Deno.readFileSync(path), format, folder ? { extractDir: folder } : {});
+  pyodide.unpackArchive(Deno.readFileSync(path), format, { extractDir: folder ?? pyodide._api.sitePackages });
 }
 const link = new Link(pyodide, Deno.openSync(settings.stopFile));
 const disk = limitDisk(pyodide.FS, settings.disk);
-
+const held = giveUpPermissions();
 pyodide._api.fatal_error = end; // its own would print our frames into the step's output
-
-const names = ["read", "write", "net", "env", "sys", "run", "ffi", "import"];
-Deno.permissions.revokeSync({ name: "read" });
-const held = names.filter((name) => Deno.permissions.querySync({ name }).state === "granted");
-for (const path of [here, settings.stopFile, ...settings.archives.map(({ path }) => path)]) {
-  if (Deno.permissions.querySync({ name: "read", path }).state === "granted") held.push("read");
-}
-gc({ type: "major", execution: "sync", flavor: "last-resort" });
 
 try {
   pyodide.pyimport("codeact_guest.wasm.runtime").main(
@@ -71,7 +44,7 @@ try {
     (milliseconds) => link.sleep(milliseconds),
     (limit) => link.limitOutput(limit),
     settings.digest,
-    held.join(" "),
+    held.map(({ name }) => name).join(" "),
   );
 } catch (error) {
   end(error);

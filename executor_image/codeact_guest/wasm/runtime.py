@@ -3,7 +3,6 @@
 import importlib
 import os
 import random
-import signal
 import socket
 import sys
 import time
@@ -23,11 +22,11 @@ _PRELOADED = "codeact_proto.codec.records csv hashlib json math statistics strin
 class Pyodide:
     def __init__(
         self,
-        begin_step: Callable[[int], None],
+        begin_step: Callable[..., None],
         end_step: Callable[[], None],
         sleep: Callable[[float], bool],
     ) -> None:
-        self._begin_step, self.after_step, self._sleep = begin_step, end_step, sleep
+        self.before_step, self.after_step, self._sleep = begin_step, end_step, sleep
         self._link = open("/dev/host", "r+b", buffering=0)  # noqa: SIM115
         self._size = 0
         self.kernel = Kernel(self)
@@ -56,10 +55,6 @@ class Pyodide:
             rest = rest[self._link.readinto(rest) :]
         return data
 
-    def before_step(self, step: int) -> None:
-        signal.signal(signal.SIGINT, self.kernel.interrupts.deliver)
-        self._begin_step(step)
-
     def sleep(self, seconds: float) -> None:
         if seconds < 0:
             raise ValueError("sleep length must be non-negative")
@@ -76,7 +71,6 @@ def main(
     begin_step: Any, end_step: Any, sleep: Any, limit_output: Any, digest: str, permissions: str
 ) -> NoReturn:
     random.seed()  # or every guest would continue the snapshot's sequence
-    importlib.invalidate_caches()
     runtime = Pyodide(begin_step, end_step, sleep)
     time.sleep = runtime.sleep  # type: ignore[assignment]
     event_loop.install()

@@ -1,6 +1,7 @@
 """From a policy to Deno's command line and environment. No I/O."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -43,11 +44,12 @@ def command(
     memory: int,
     settings: Mapping[str, Any],
 ) -> list[str]:
+    """Run it in the runner's folder."""
     v8_flags = [
         f"--wasm-max-mem-pages={min(memory, _WASM_MAX) // _WASM_PAGE}",
         "--disallow-code-generation-from-strings",
         "--stack-size=7000",  # in KiB: Python's recursion limit must come first
-        "--expose-gc",
+        "--no-wasm-async-compilation",  # there is nothing to do meanwhile, and it is slower
     ]
     return [
         deno,
@@ -55,8 +57,8 @@ def command(
         *("--quiet", "--no-prompt", "--no-config", "--no-lock", "--no-code-cache"),
         *("--deny-import", "--no-remote", "--no-npm"),
         f"--v8-flags={','.join(v8_flags)}",
-        # A comma would start another path, so Deno wants it doubled.
-        *(f"--allow-read={str(path).replace(',', ',,')}" for path in readable),
+        # Relative to the runner's folder, since a comma in the cache's path would split it.
+        *(f"--allow-read={os.path.relpath(path, runner.parent)}" for path in readable),
         str(runner),
         json.dumps(settings),
     ]

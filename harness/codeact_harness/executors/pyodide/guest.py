@@ -154,6 +154,6 @@ def _start(arguments: list[str], group: int) -> subprocess.Popen[bytes]:
         stdout=output,
         stderr=output,
         env=command.ENVIRONMENT,
-        cwd="/",
+        cwd=os.path.dirname(arguments[-2]) if group else "/",  # that of runner.js
         process_group=group,
     )

@@ -116,8 +116,8 @@ def _prepare(folder: Path, runtime: Path, progress: Progress) -> None:
     options = {**settings(runtime), "makeSnapshot": True}
     snapshot = folder / "snapshot.bin"
     arguments = command.command(deno(), folder / "runner.js", [runtime, folder], 1 << 30, options)
-    arguments.insert(2, f"--allow-write={str(snapshot).replace(',', ',,')}")
-    if problem := _run(arguments, command.ENVIRONMENT, "/"):
+    arguments.insert(2, f"--allow-write={snapshot.name}")
+    if problem := _run(arguments, command.ENVIRONMENT, str(folder)):
         snapshot.unlink(missing_ok=True)
         progress(f"there will be no snapshot, so each start takes a few seconds: {problem}")
 
