@@ -6,7 +6,11 @@ INSTALLED := $(VENV)/.installed
 # Stubs demand the versions that generated them, so these are the oldest that we support.
 PROTO_TOOLS := grpcio-tools==1.68.0 protobuf==5.28.1
 
-.PHONY: demo test lint security bench executor available pyodide engine engine-stop proto
+FUZZ_SECONDS ?= 600
+PODMAN := unix:///run/codeact/podman.sock
+SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
+
+.PHONY: demo test test-podman test-gvisor fuzz soak lint security bench executor available pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -16,6 +20,22 @@ test: lint available pyodide
 
 security: available pyodide
 	$(BIN)/pytest -n 2 tests/security
+
+test-podman: $(INSTALLED)
+	@scripts/engine.sh podman $(BIN)/python
+	@DOCKER_HOST=$(PODMAN) $(BIN)/codeact build
+	CI=true TEST_ENGINE=$(PODMAN) $(SUITES)
+
+test-gvisor: executor
+	@scripts/engine.sh gvisor $(BIN)/python
+	CI=true TEST_RUNTIME=runsc $(SUITES)
+
+fuzz: $(INSTALLED)
+	$(BIN)/pip install --quiet --require-hashes -r tests/fuzz/atheris.lock
+	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS)
+
+soak: executor
+	$(BIN)/python -m benchmarks.soak
 
 bench: executor pyodide $(VENV)/peers/.installed
 	$(BIN)/python -m benchmarks

@@ -9,3 +9,4 @@ compile "$@" pyproject.toml --all-extras --group dev --universal --python-versio
 compile "$@" $image/data.in --python-platform linux --python-version 3.13 -o $image/data.lock
 compile "$@" $image/supervisor.in --python-platform linux --python-version 3.11 -o $image/supervisor.lock
 compile "$@" benchmarks/peers.in --universal --python-version 3.11 -o benchmarks/peers.lock
+echo atheris | compile "$@" - --python-platform linux --python-version 3.11 -o tests/fuzz/atheris.lock

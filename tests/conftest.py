@@ -20,7 +20,10 @@ settings.load_profile("seeded")
 
 
 def pytest_generate_tests(metafunc):
-    if "executor" in metafunc.fixturenames:
+    chosen = any(
+        "executor" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")
+    )
+    if "executor" in metafunc.fixturenames and not chosen:
         names = [name for name in EXECUTORS if metafunc.definition.get_closest_marker(name)]
         metafunc.parametrize("executor", names or list(EXECUTORS), indirect=True)
 

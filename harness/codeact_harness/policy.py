@@ -1,6 +1,8 @@
 """What a sandbox may use. The defaults, the bounds and the reference are this one class."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pydantic
@@ -26,6 +28,7 @@ from codeact_harness.policy_fields import (
     no_bool,
     within,
 )
+from codeact_harness.policy_file import read_fields
 from codeact_harness.units import format_size
 
 
@@ -95,12 +98,21 @@ class Policy(pydantic.BaseModel):
         check_apart([*self.read_paths, *self.write_paths])
         return self
 
-    def __init__(self, **fields: Any) -> None:
+    def __init__(self, /, **fields: Any) -> None:
         try:
             super().__init__(**fields)
         except pydantic.ValidationError as error:
             problems = "; ".join(map(_explain, error.errors()))
             raise PolicyError(f"Invalid policy: {problems}") from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a TOML file whose keys are these fields."""
+        try:
+            return cls(**read_fields(Path(path).expanduser()))
+        except PolicyError as error:
+            problem = str(error).removeprefix("Invalid policy: ")
+            raise PolicyError(f"Invalid policy file {os.fspath(path)}: {problem}") from None
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Return a copy with some fields changed. Unlike pydantic's, it checks them."""

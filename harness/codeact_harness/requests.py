@@ -1,10 +1,12 @@
 """What the host may be waiting for. `handle` runs on the session's reading thread."""
 
+import contextlib
 import threading
 import time
+from collections.abc import Iterator
 
 from codeact_harness.errors import ProtocolError
-from codeact_proto.chunks import Assembler
+from codeact_proto.chunks import Assembler, ChunkError
 from codeact_proto.v1.executor_pb2 import Done, GuestMessage, Payload
 
 
@@ -35,6 +37,14 @@ class Pace:
         return self._deadline - time.monotonic()
 
 
+@contextlib.contextmanager
+def _chunk_errors() -> Iterator[None]:
+    try:
+        yield
+    except ChunkError as error:
+        raise ProtocolError(str(error)) from None
+
+
 class Request:
     def __init__(self, max_value_size: int) -> None:
         self.over = threading.Event()
@@ -44,14 +54,16 @@ class Request:
         """Take a message, and say whether it was the last."""
         if kind != "chunk" or message.output:
             raise ProtocolError(f"an unexpected message ({kind or 'empty'})")
-        self._assembler.add(message.chunk.offset, message.chunk.data)
+        with _chunk_errors():
+            self._assembler.add(message.chunk.offset, message.chunk.data)
         return False
 
     def end(self) -> None:
         self.over.set()
 
     def take(self, payload: Payload) -> bytes | bytearray:
-        return self._assembler.take(payload.inline, payload.chunked_size)
+        with _chunk_errors():
+            return self._assembler.take(payload.inline, payload.chunked_size)
 
 
 class Query(Request):

@@ -18,7 +18,6 @@ from codeact_harness.resources import source_digest
 from codeact_harness.text import printable
 from codeact_harness.threads import spawn
 from codeact_proto import PROTOCOL_VERSION
-from codeact_proto.chunks import ChunkError
 from codeact_proto.v1.executor_pb2 import (
     GuestMessage,
     Hello,
@@ -141,7 +140,7 @@ class Session:
         try:
             for message in self.guest.converse(self._outgoing()):
                 self._dispatch(message)
-        except (ProtocolError, ChunkError) as error:
+        except ProtocolError as error:
             reason = f"broke the protocol by sending {error}"
         except Exception:
             _log.exception("could not handle a guest's message")

@@ -1,7 +1,6 @@
 """The image: what it holds, how it is built, and what happens when it is the wrong one."""
 
 import dataclasses
-import io
 import os
 import secrets
 import subprocess
@@ -15,32 +14,13 @@ from codeact.testing import ScriptedLM
 from codeact_harness import session
 from codeact_harness.executors.container import recipe
 from tests.support.executors import CONTAINER, altered
+from tests.support.images import SLIM, derive
 from tests.support.wheels import private_index
 
 pytestmark = pytest.mark.container
 
-SLIM = dataclasses.replace(CONTAINER, variant="slim")
 MODULES = """pandas pandas_ta numpy scipy sklearn matplotlib.pyplot seaborn requests httpx bs4 lxml
 openpyxl xlsxwriter yaml tabulate jinja2 jsonschema PIL sympy"""
-
-
-@pytest.fixture
-def derive(engine):
-    """Builds images from Dockerfile lines on top of the slim one, and removes them afterwards."""
-    tags = []
-
-    def build(lines, base=None):
-        tags.append(f"codeact-test:{secrets.token_hex(4)}")
-        text = f"FROM {base or SLIM.build()}\n{lines}\n".encode()
-        log = list(
-            engine.build(fileobj=io.BytesIO(text), tag=tags[-1], rm=True, network_mode="none")
-        )
-        assert b"errorDetail" not in log[-1]
-        return tags[-1]
-
-    yield build
-    for tag in tags:
-        engine.remove_image(tag, force=True)
 
 
 def test_the_data_packages_are_there_and_byte_compiled(sandbox):
@@ -89,9 +69,10 @@ def test_a_package_that_does_not_exist(executor, monkeypatch):
             dataclasses.replace(SLIM, packages=["absent"]).build()
 
 
-def test_a_users_own_image_gets_the_guest_and_no_writable_volume(sandbox, derive, engine):
+def test_a_users_own_image_gets_the_guest_and_no_writable_volume(sandbox, request, engine):
     base = top_layer(engine, SLIM.build())
     image = derive(
+        request,
         "RUN rm -r /opt/codeact && echo mine > /etc/mine && mkdir -m 777 /store\n"
         'VOLUME /store\nENTRYPOINT ["false"]',
         base,
@@ -106,8 +87,8 @@ def test_a_users_own_image_gets_the_guest_and_no_writable_volume(sandbox, derive
         remove_with_layers(engine, executor.build())
 
 
-def test_an_image_with_other_guest_code_says_so_at_the_handshake(executor, derive):
-    image = derive("USER 0\nRUN python3 -m codeact_guest.manifest 0ld")
+def test_an_image_with_other_guest_code_says_so_at_the_handshake(executor, request):
+    image = derive(request, "USER 0\nRUN python3 -m codeact_guest.manifest 0ld")
     with pytest.raises(ExecutorError, match=r"does not match.*guest code 0ld.*codeact build"):
         Sandbox(dataclasses.replace(CONTAINER, image=image)).start()
 

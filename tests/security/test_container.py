@@ -1,52 +1,25 @@
-"""The container's boundary. Each probe is run twice: it fails, and succeeds once relaxed."""
+"""What the container promises beyond the probes of `codeact verify`."""
 
-import socket
+import dataclasses
 
 import pytest
 
 from codeact import Policy, PolicyError, Sandbox
-from tests.support.executors import altered, guest_of
+from tests.support.executors import ON_GVISOR, RELAXED, altered, guest_of
 
 pytestmark = pytest.mark.container
 
-PRCTL = "import ctypes; libc = ctypes.CDLL(None)\n"
-NETWORK = {"NetworkDisabled": False, "host_config": {"NetworkMode": "host"}, "Hostname": ""}
-
-PROBES = {
-    "root": ("import os; os.getuid() == 0", {"User": "0:0"}),
-    "capabilities": (
-        PRCTL + "any(libc.prctl(23, n, 0, 0, 0) == 1 for n in range(41))",  # PR_CAPBSET_READ
-        {"host_config": {"CapAdd": ["CHOWN"]}},
-    ),
-    "new privileges": (
-        PRCTL + "libc.prctl(39, 0, 0, 0, 0) == 0",  # PR_GET_NO_NEW_PRIVS
-        {"host_config": {"SecurityOpt": []}},
-    ),
-    "seccomp": (
-        PRCTL + "libc.personality(0x0400000) != -1",  # the engine's profile allows few personas
-        {"host_config": {"SecurityOpt": ["no-new-privileges", "seccomp=unconfined"]}},
-    ),
-    "writable root": (
-        "import os; os.system('touch /var/lock/x /var/tmp/x 2>/dev/null') == 0",
-        {"host_config": {"ReadonlyRootfs": False}},
-    ),
-}
-
-
-@pytest.mark.parametrize("name", PROBES)
-def test_privileges(sandbox, name):
-    probe, relaxation = PROBES[name]
-    assert sandbox().run(probe).value is False
-    assert sandbox(altered(**relaxation)).run(probe).value is True
+NOTICED = ["user", "capabilities", "no_new_privileges", "read_only_root", "open_files"]
+NOTICED += [] if ON_GVISOR else ["engine_seccomp"]
 
 
 @pytest.mark.parametrize(
     ("relaxation", "problem"),
     [
-        *((relaxation, "did not enforce") for _, relaxation in PROBES.values()),
+        *((RELAXED[name], "did not enforce") for name in NOTICED),
         ({"host_config": {"Memory": 1 << 30, "MemorySwap": 1 << 30}}, "memory is not limited"),
         ({"host_config": {"CpuQuota": 150_000}}, "cpus is not limited"),
-        ({"host_config": {"PidsLimit": 256}}, "processes is not limited"),
+        ({"host_config": {"PidsLimit": 2000}}, "processes is not limited"),
         ({"host_config": {"ShmSize": 64 << 20}}, "/dev/shm is writable"),
     ],
 )
@@ -55,11 +28,9 @@ def test_an_engine_that_drops_a_limit_is_refused(executor, relaxation, problem):
         Sandbox(altered(checked=True, **relaxation), policy=Policy()).start()
 
 
-def test_the_hosts_loopback_is_out_of_reach(sandbox):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        probe = f"import socket; socket.socket().connect_ex({server.getsockname()}) == 0"
-        assert sandbox().run(probe).value is False
-        assert sandbox(altered(**NETWORK)).run(probe).value is True
+def test_a_runtime_that_the_engine_lacks_or_would_ignore_is_refused(executor):
+    with pytest.raises(PolicyError, match="would not use the runtime 'absent'"):
+        Sandbox(dataclasses.replace(executor, runtime="absent")).start()
 
 
 def test_the_engine_keeps_no_log(sandbox, engine):
@@ -86,4 +57,20 @@ for number in signal.SIGINT, signal.SIGTERM, signal.SIGSTOP, signal.SIGKILL:
 reach(1), reach(subprocess.Popen(["sleep", "5"]).pid)
 """
     assert box.run(probe).value == (False, True)
+    assert box.run("7").value == 7
+
+
+def test_a_fork_bomb_costs_one_step(sandbox):
+    box = sandbox(timeout=1)
+    result = box.run("import os\nwhile 1:\n  try: os.fork()\n  except OSError: pass")
+    assert result.status == "timeout"
+    assert box.run("7").value == 7
+
+
+def test_the_host_keeps_the_deadline_when_the_guest_is_frozen(sandbox, engine):
+    box = sandbox(timeout=1)
+    engine.pause(guest_of(box).name)
+    result = box.run("1")
+    assert (result.status, result.state) == ("timeout", "lost")
+    assert result.duration < 6
     assert box.run("7").value == 7

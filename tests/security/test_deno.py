@@ -3,34 +3,28 @@
 import pytest
 
 from codeact import PolicyError
-from codeact_harness.executors.pyodide import command
-from tests.support.deno import ESCAPE, weaken
+from codeact_harness.verify.privileges import DENO_ATTEMPTS, REACH_JAVASCRIPT
+from tests.support.deno import weaken
 
 pytestmark = pytest.mark.pyodide
 
 
 def attempt(box, probe, **variables):
-    assert box.run(ESCAPE).error is None
+    assert box.run(REACH_JAVASCRIPT).error is None
     return box.run(probe, variables)
 
 
-@pytest.mark.parametrize(
-    ("probe", "flag"),
-    [
-        ("Deno.readTextFileSync(canary)", "--allow-read={folder}"),
-        ("Deno.writeTextFileSync(canary, 'x')", "--allow-write={folder}"),
-        ("Deno.listen(obj(hostname='127.0.0.1', port=0)).close()", "--allow-net=127.0.0.1"),
-        ("Deno.env.get('DENO_DIR')", "--allow-env=DENO_DIR"),
-        ("Deno.Command.new('/bin/true').outputSync()", "--allow-run=/bin/true"),
-        ("Deno.hostname()", "--allow-sys=hostname"),
-    ],
-)
-def test_no_permission(sandbox, monkeypatch, tmp_path, probe, flag):
-    canary = tmp_path / "canary"
-    canary.write_text("secret")
-    assert "NotCapable" in attempt(sandbox(), probe, canary=str(canary)).error.message
-    weaken(monkeypatch, tmp_path, flag.format(folder=tmp_path), keep_read="read" in flag)
-    assert attempt(sandbox(), probe, canary=str(canary)).error is None
+SCOPES = {"net": "127.0.0.1", "env": "DENO_DIR", "run": "/bin/sh", "sys": "hostname"}
+
+
+@pytest.mark.parametrize("name", DENO_ATTEMPTS)
+def test_no_permission(sandbox, monkeypatch, tmp_path, name):
+    (path := tmp_path / "canary").write_text("secret")
+    probe = f"permitted(lambda: {DENO_ATTEMPTS[name]})"
+    assert attempt(sandbox(), probe, path=str(path)).value is False
+    flag = f"--allow-{name}={SCOPES.get(name, tmp_path)}"
+    weaken(monkeypatch, tmp_path, flag, keep_read=name == "read")
+    assert attempt(sandbox(), probe, path=str(path)).value is True
 
 
 def test_even_its_own_files_are_closed_once_loaded(sandbox, executor, monkeypatch, tmp_path):
@@ -44,16 +38,6 @@ def test_a_deno_that_keeps_a_permission_is_refused(sandbox, monkeypatch, tmp_pat
     weaken(monkeypatch, tmp_path, keep_read=True, checked=True)
     with pytest.raises(PolicyError, match="kept the permission to read"):
         sandbox()
-
-
-def test_nothing_is_stored_for_the_next_guest(sandbox, monkeypatch, tmp_path):
-    def passes():
-        attempt(sandbox(), "world.localStorage.setItem('note', 'hello')")
-        return attempt(sandbox(), "world.localStorage.getItem('note') == 'hello'").value is True
-
-    assert not passes()
-    monkeypatch.setitem(command.ENVIRONMENT, "DENO_DIR", str(tmp_path))
-    assert passes()
 
 
 def test_memory_outside_wasm_is_watched(sandbox):

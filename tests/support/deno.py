@@ -1,4 +1,4 @@
-"""Reaching JavaScript from a Pyodide step, and a weakened Deno for the controls."""
+"""A weakened Deno for the controls."""
 
 import shutil
 import tempfile
@@ -6,18 +6,6 @@ from pathlib import Path
 
 from codeact_harness.executors.pyodide import command
 from codeact_harness.executors.pyodide.guest import DenoGuest
-
-# A getter on every object is handed the global one when Emscripten looks for a `document`.
-ESCAPE = """
-import js, pyodide_js
-from pyodide.ffi import create_proxy, to_js
-def obj(**fields): return to_js(fields, dict_converter=js.Object.fromEntries)
-found = []
-js.Object.prototype.__defineGetter__("document", create_proxy(found.append, capture_this=True))
-pyodide_js._module.findEventTarget(10)
-del js.Object.prototype.document
-world = found[0]; Deno = world.Deno
-"""
 
 
 def weaken(monkeypatch, tmp_path, *flags, keep_read=False, checked=False):

@@ -1,6 +1,7 @@
 """The executors under test, and weakened ones for the controls."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 
 import psutil
@@ -8,9 +9,40 @@ import psutil
 from codeact import Container, Pyodide
 from codeact_harness.executors.container.engine import connect
 
-CONTAINER = Container()
+# `make test-podman` and `make test-gvisor` set these.
+CONTAINER = Container(host=os.environ.get("TEST_ENGINE"), runtime=os.environ.get("TEST_RUNTIME"))
 PYODIDE = Pyodide()
 EXECUTORS = {"container": CONTAINER, "pyodide": PYODIDE}
+WITHOUT_OWN_SECCOMP = [
+    *("python3", "-c"),
+    "from codeact_guest.supervisor import seccomp; seccomp.install = lambda: None\n"
+    "import codeact_guest.supervisor.__main__",
+]
+ON_GVISOR = CONTAINER.runtime is not None
+
+# The change to the spec that takes away what each probe looks for.
+RELAXED = {
+    "user": {"User": "0:0"},
+    "capabilities": {"host_config": {"CapAdd": ["CHOWN"]}},
+    "no_new_privileges": {"host_config": {"SecurityOpt": []}, "Cmd": WITHOUT_OWN_SECCOMP},
+    "engine_seccomp": {"host_config": {"SecurityOpt": ["no-new-privileges", "seccomp=unconfined"]}},
+    "read_only_root": {
+        "host_config": {"ReadonlyRootfs": False, "Tmpfs": {"/tmp": "size=1m,mode=1777"}}
+    },
+    "no_network": {
+        "NetworkDisabled": False,
+        "Hostname": "",
+        "host_config": {"NetworkMode": "host"},
+    },
+    "open_files": {"nofile": 2048},
+    "devices": {
+        "host_config": {
+            "Devices": [
+                {"PathOnHost": "/dev/null", "PathInContainer": "/dev/sda", "CgroupPermissions": "r"}
+            ]
+        }
+    },
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,10 +64,12 @@ class Altered(Container):
         return guest
 
 
-def altered(*, checked=False, host_config=(), **top_level):
+def altered(*, checked=False, host_config=(), nofile=None, **top_level):
     def change(spec):
         spec.update(top_level)
         spec["HostConfig"].update(host_config)
+        if nofile:
+            spec["HostConfig"]["Ulimits"][0].update(Soft=nofile, Hard=nofile)
 
     return Altered(**dataclasses.asdict(CONTAINER), change=change, checked=checked)
 

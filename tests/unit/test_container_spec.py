@@ -11,6 +11,7 @@ CONFINED = {
     "memory": 512 << 20,
     "millicpus": 1000,
     "processes": 128,
+    "open_files": 1024,
     "writable_mounts": [WritableMount(path="/tmp", filesystem="tmpfs", size=240 << 20)],
 }
 
@@ -41,6 +42,7 @@ def test_a_confined_guest_passes():
         ({"memory": 513 << 20}, "memory"),
         ({"can_swap": True}, "swap"),
         ({"millicpus": 0}, "cpus"),
+        ({"open_files": 4096}, "open files"),
         ({"processes": 129}, "processes"),
         ({"writable_mounts": [WritableMount(path="/", filesystem="overlay", size=1)]}, "/ is"),
         (

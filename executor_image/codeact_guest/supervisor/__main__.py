@@ -4,6 +4,7 @@ import signal
 import site
 import sys
 
+from codeact_guest.supervisor import confinement, seccomp
 from codeact_guest.supervisor.processes import Processes
 
 _PR_SET_DUMPABLE = 4
@@ -17,6 +18,13 @@ def main() -> None:
         sys.exit("The supervisor cannot protect its descriptors: prctl failed.")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
+    # Measured first, so that our own filter cannot pass for the engine's.
+    found = confinement.measure()
+    seccomp.install()
+    # Podman hands on the proxy settings of its own environment, passwords included.
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+
     # Made now, since Python looks for pip's folder only as it starts.
     os.makedirs(site.getusersitepackages())
     processes = Processes()
@@ -25,7 +33,7 @@ def main() -> None:
     sys.path.insert(0, os.path.abspath("supervisor-packages"))
     from codeact_guest.supervisor.server import serve
 
-    serve(processes)
+    serve(processes, found)
 
 
 main()

@@ -1,31 +1,37 @@
 """Reads back from the kernel what holds for this container, under cgroup v1 or v2."""
 
+import ctypes
 import os
 import re
+import resource
 import socket
 from collections.abc import Iterable
 
 from codeact_proto.v1.plain import Confinement, Mount, WritableMount
 
 _CGROUP = "/sys/fs/cgroup"
-_OOM_EVENTS = f"{_CGROUP}/memory.events"
-if not os.path.exists(_OOM_EVENTS):
-    _OOM_EVENTS = f"{_CGROUP}/memory/memory.oom_control"
 # cgroup v1 spells "no limit" as a number near 2**63.
 _UNLIMITED = 2**62
 _IFF_UP = 1
+_PR_GET_NO_NEW_PRIVS = 39
+_GVISOR_VERSION = "Sun Jan 10 15:06:54 PST 2016"  # the made-up date of its made-up Linux
 _HOLDS_NO_FILES = ("proc", "devpts", "mqueue")
 
 
 def measure() -> Confinement:
     status = _pairs("/proc/self/status")
     memory = _limit("memory.max") or _limit("memory/memory.limit_in_bytes")
+    gvisor = _GVISOR_VERSION in _read("/proc/version")
+    if gvisor:
+        memory = int(_pairs("/proc/meminfo")["MemTotal"]) * 1024
     return Confinement(
+        gvisor=gvisor,
+        open_files=max(0, resource.getrlimit(resource.RLIMIT_NOFILE)[1]),
         uid=os.geteuid(),
         capabilities=int(status["CapEff"], 16)
         | int(status["CapPrm"], 16)
         | int(status["CapBnd"], 16),
-        no_new_privileges=status.get("NoNewPrivs") == "1",
+        no_new_privileges=ctypes.CDLL(None).prctl(_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1,
         seccomp=status.get("Seccomp") == "2",
         interfaces=[name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)],
         memory=memory,
@@ -41,9 +47,14 @@ def readable(paths: Iterable[str]) -> list[Mount]:
     return [Mount(path, s.st_dev, s.st_ino, max(0, s.st_mtime_ns)) for path, s in found.items()]
 
 
+def free_memory() -> int:
+    """Under gVisor, where this is the sandbox's own figure."""
+    return int(_pairs("/proc/meminfo")["MemFree"]) * 1024
+
+
 def oom_kills() -> int:
-    events = _read(_OOM_EVENTS)
-    return int(events.partition("oom_kill ")[2].partition("\n")[0] or 0)
+    events = _read(f"{_CGROUP}/memory.events") or _read(f"{_CGROUP}/memory/memory.oom_control")
+    return int(events.partition("\noom_kill ")[2].partition("\n")[0] or 0)
 
 
 def _can_swap(memory: int) -> bool:

@@ -27,7 +27,7 @@ class Processes:
         self._earlier: set[int] = set()
         self._loadavg, self._last_pid = os.open("/proc/loadavg", os.O_RDONLY), b""
         self._oom_kills = 0
-        self._killed = False
+        self._killed = self._starved = False
 
     def start_worker(self) -> None:
         self.link.close()
@@ -47,7 +47,7 @@ class Processes:
                 ],
                 setsid=True,
             )
-        self._killed = False
+        self._killed = self._starved = False
         self.remember()
 
     def remember(self) -> None:
@@ -75,8 +75,8 @@ class Processes:
         if self.worker:
             _signal(self.worker, signal.SIGKILL)
 
-    def kill_all(self) -> None:
-        self._killed = True
+    def kill_all(self, *, out_of_memory: bool = False) -> None:
+        self._killed, self._starved = True, out_of_memory
         _signal(_EVERYONE, signal.SIGKILL)
 
     def reap(self) -> tuple[bool, str] | None:
@@ -96,7 +96,9 @@ class Processes:
             return False, f"exited with status {code}"
         out_of_memory = code == -signal.SIGKILL and not self._killed
         name = {number.value: number.name for number in signal.Signals}.get(-code, -code)
-        return out_of_memory and oom_kills() > self._oom_kills, f"was killed by {name}"
+        return self._starved or (
+            out_of_memory and oom_kills() > self._oom_kills
+        ), f"was killed by {name}"
 
     def _started_by_step(self) -> set[int]:
         return _process_ids() - self._earlier

@@ -21,6 +21,7 @@ from codeact_guest.supervisor.proxy_port import ProxyPort
 from codeact_proto import CHUNK_SIZE, PROTOCOL_VERSION, plain_wire
 from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.v1.plain import (
+    Confinement,
     Died,
     Done,
     Error,
@@ -34,11 +35,15 @@ from codeact_proto.v1.plain import (
 
 # Output waits this long for company: most steps end sooner, and then need one message in all.
 _OUTPUT_DELAY = 0.01
+# gVisor has no OOM killer of its own, and the host's would take the whole sandbox. Its kernel
+# counts against the limit too, unseen from inside.
+_MEMORY_POLL, _GVISOR_HEADROOM = 0.005, 56 << 20
 _NO_REPLY = ("chunk", "tool_reply", "file_piece")
 
 
 class Router:
-    def __init__(self, processes: Processes) -> None:
+    def __init__(self, processes: Processes, found: Confinement) -> None:
+        self._confinement = found
         self.greeted = threading.Event()
         self.lifetime = 0.0
         self._processes = processes
@@ -73,7 +78,7 @@ class Router:
         digest, packages = manifest.read()
         python = sys.version.split()[0]
         mounts = confinement.readable(hello.mounts)
-        ready = Ready(PROTOCOL_VERSION, digest, python, packages, confinement.measure(), mounts)
+        ready = Ready(PROTOCOL_VERSION, digest, python, packages, self._confinement, mounts)
         self._post(GuestMessage(ready=ready))
         self.greeted.set()
 
@@ -81,7 +86,7 @@ class Router:
         for message in messages:
             with self._lock:
                 link = self._route(message)
-                if self._outbox:
+                if self._outbox or self._confinement.gvisor:
                     os.eventfd_write(self._wake, 1)
             if link:
                 with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
@@ -90,8 +95,11 @@ class Router:
     def to_host(self) -> Iterator[bytes]:
         while True:
             wait = None if self._flush_at is None else max(0, self._flush_at - time.monotonic())
-            events = self._events.poll(0 if self._outbox else wait)
+            watching = self._confinement.gvisor and self._step
+            events = self._events.poll(0 if self._outbox else _MEMORY_POLL if watching else wait)
             with self._lock:
+                if watching and confinement.free_memory() < _GVISOR_HEADROOM:
+                    self._processes.kill_all(out_of_memory=True)
                 for descriptor, _ in events:
                     self._handle(descriptor)
                 self._flush_when_due()

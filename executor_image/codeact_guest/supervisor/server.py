@@ -13,15 +13,15 @@ import grpc
 from codeact_guest.supervisor.processes import Processes
 from codeact_guest.supervisor.router import Router
 from codeact_proto import CHUNK_SIZE, GRPC_OPTIONS, WORKDIR, plain_wire
-from codeact_proto.v1.plain import StopRequest
+from codeact_proto.v1.plain import Confinement, StopRequest
 
 _SOCKET = f"{WORKDIR}/.supervisor"
 _CALLS = 2  # Session and Stop
 _HELLO_TIMEOUT = 120
 
 
-def serve(processes: Processes) -> NoReturn:
-    router = Router(processes)
+def serve(processes: Processes, found: Confinement) -> NoReturn:
+    router = Router(processes, found)
 
     def session(requests: Iterator[bytes], _: object) -> Iterator[bytes]:
         router.greet(next(requests))

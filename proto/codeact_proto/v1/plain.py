@@ -108,6 +108,8 @@ class Confinement(NamedTuple):
     processes: int = 0
     writable_mounts: Sequence[WritableMount] = ()
     permissions: Sequence[str] = ()
+    gvisor: bool = False
+    open_files: int = 0
 
 
 class Mount(NamedTuple):
@@ -281,6 +283,8 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         9: ("processes", int, False),
         10: ("writable_mounts", WritableMount, True),
         11: ("permissions", str, True),
+        12: ("gvisor", bool, False),
+        13: ("open_files", int, False),
     },
     Mount: {
         1: ("path", str, False),

@@ -16,7 +16,7 @@ from codeact_harness.pip_settings import check_requirements
 from codeact_harness.policy import Policy
 
 if TYPE_CHECKING:
-    import docker
+    from codeact_harness.executors.container.engine import Client
 
 _VARIANTS = ("data", "slim")
 _UNIX_SOCKET = "http+docker://localhost"  # docker-py's name for any of them
@@ -34,6 +34,8 @@ class Container(Executor):
     """Your own image, in place of a variant. The guest is added on top, unless it has one."""
     host: str | None = None
     """The engine's address, in place of DOCKER_HOST and the Docker context."""
+    runtime: str | None = None
+    """One of the engine's runtimes, such as "runsc" for gVisor."""
 
     def __post_init__(self) -> None:
         if self.variant not in _VARIANTS:
@@ -42,16 +44,18 @@ class Container(Executor):
         object.__setattr__(self, "packages", check_requirements(self.packages))
 
     def build(self, progress: Progress = to_stderr) -> str:
-        with self._engine() as client, client:
+        with self.engine() as client, client:
             return self._image(client, progress)[0]
 
     def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
         from codeact_harness.executors.container.guest import ContainerGuest
+        from codeact_harness.executors.container.sweep import sweep_if_due
 
-        with self._engine() as client:
+        with self.engine() as client:
             if client.base_url != _UNIX_SOCKET:
                 shares = as_copies(shares, "the engine is remote")
-            body = self._spec(policy, shares, *self._image(client, to_stderr))
+            body = self._spec(policy, shares, client)
+            sweep_if_due(client, self.host)
             return ContainerGuest(client, body, policy, shares)
 
     def obstacle(self) -> str | None:
@@ -59,7 +63,7 @@ class Container(Executor):
         from codeact_harness.executors.container import build
 
         try:
-            with self._engine() as client, client:
+            with self.engine() as client, client:
                 if build.inspect(client, self._plan(DEBIAN_IMAGE).tag):
                     return None
         except ExecutorError as error:
@@ -75,19 +79,21 @@ class Container(Executor):
         data_stack = self.image is None and self.variant == "data"
         return plan_image(base, data_stack=data_stack, packages=self.packages)
 
-    def _spec(
-        self, policy: Policy, shares: Sequence[Share], image: str, details: dict[str, Any]
-    ) -> dict[str, Any]:
+    def _spec(self, policy: Policy, shares: Sequence[Share], client: Client) -> dict[str, Any]:
+        image, details = self._image(client, to_stderr)
         return spec.container_spec(
             policy,
             shares,
             image,
+            runtime=self.runtime,
+            podman=client.is_podman,
             resolves_localhost=self.image is None,
             volumes=list(details["Config"].get("Volumes") or ()),
         )
 
     @contextlib.contextmanager
-    def _engine(self) -> Iterator[docker.APIClient]:
+    def engine(self) -> Iterator[Client]:
+        """A client, which is the caller's to close unless the block fails."""
         from codeact_harness.executors.container import engine
 
         with contextlib.ExitStack() as on_failure:
@@ -102,7 +108,7 @@ class Container(Executor):
                 ) from error
             on_failure.pop_all()
 
-    def _image(self, client: docker.APIClient, progress: Progress) -> tuple[str, dict[str, Any]]:
+    def _image(self, client: Client, progress: Progress) -> tuple[str, dict[str, Any]]:
         from codeact_harness.executors.container import build
 
         base = DEBIAN_IMAGE

@@ -22,7 +22,7 @@ from codeact_harness.executors.container.recipe import DEBIAN_IMAGE, DEBIAN_SUIT
 from codeact_harness.pip_settings import build_settings
 from codeact_harness.resources import source_digest
 
-_BOOTSTRAPPED = f"codeact-debian:{DEBIAN_SUITE}"
+_BOOTSTRAPPED = f"codeact-debian-{DEBIAN_SUITE}"  # untagged, since Podman ignores an import's tag
 _PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Committing a gigabyte takes longer than any other call.
 _BUILD_TIMEOUT = 1800
@@ -98,8 +98,7 @@ def _debian(client: docker.APIClient, progress: Progress) -> str:
         result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         if result.returncode:
             raise _failure("Debian's base system", result.stderr.splitlines()[-12:])
-        repository, tag = _BOOTSTRAPPED.split(":")
-        client.import_image_from_file(archive, repository, tag, changes=[f"ENV {_PATH}"])
+        client.import_image_from_file(archive, _BOOTSTRAPPED, changes=[f"ENV {_PATH}"])
     return _BOOTSTRAPPED
 
 

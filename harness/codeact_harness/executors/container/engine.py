@@ -21,7 +21,11 @@ _PING_TIMEOUT = 10
 _CALL_TIMEOUT = 120
 
 
-def connect(host: str | None = None) -> docker.APIClient:
+class Client(docker.APIClient):
+    is_podman: bool
+
+
+def connect(host: str | None = None) -> Client:
     """Return a client for the first endpoint that answers."""
     failures = {}
     for endpoint in _endpoints(host):
@@ -69,14 +73,16 @@ def _endpoints(host: str | None) -> list[dict[str, Any]]:
     return [{"base_url": f"unix://{path}"} for path in sockets]
 
 
-def _ping(endpoint: dict[str, Any]) -> docker.APIClient:
+def _ping(endpoint: dict[str, Any]) -> Client:
     # docker-py's own negotiation asks /version, for which the engine runs three programs.
     options = {**endpoint, "use_ssh_client": endpoint["base_url"].startswith("ssh://")}
     with docker.APIClient(**options, version="1.41") as probe:
         reply = probe.get(f"{probe.base_url}/_ping", timeout=_PING_TIMEOUT)
         reply.raise_for_status()
     version = reply.headers.get("API-Version", "auto")
-    return docker.APIClient(**options, version=version, timeout=_CALL_TIMEOUT)
+    client = Client(**options, version=version, timeout=_CALL_TIMEOUT)
+    client.is_podman = "Libpod-API-Version" in reply.headers
+    return client
 
 
 def _reason(error: BaseException) -> str:

@@ -13,7 +13,7 @@ from codeact_harness.errors import PolicyError
 from codeact_harness.executors.base import Guest, MountFailed
 from codeact_harness.executors.container import spec
 from codeact_harness.executors.container.attach import Attachment
-from codeact_harness.executors.container.engine import ENGINE_ERRORS
+from codeact_harness.executors.container.engine import ENGINE_ERRORS, explain
 from codeact_harness.executors.grpc_stream import GrpcStream
 from codeact_harness.files.shares import Share
 from codeact_harness.policy import Policy
@@ -34,6 +34,7 @@ class ContainerGuest(Guest):
         self.name = f"codeact-{secrets.token_hex(8)}"
         self._client = client
         self._policy = policy
+        self._runtime: str | None = body["HostConfig"].get("Runtime")
         self.shares = shares
         self.limits = spec.describe(policy, shares)
         with contextlib.ExitStack() as cleanup:
@@ -41,10 +42,14 @@ class ContainerGuest(Guest):
             cleanup.callback(self._remove)
             try:
                 client.create_container_from_config(body, self.name)
+                if self._runtime and not self._has_runtime():
+                    raise _runtime_ignored(self._runtime)
                 self._attachment = Attachment(client, self.name)
                 cleanup.callback(self._attachment.close)
                 client.start(self.name)
             except docker.errors.APIError as error:
+                if self._runtime and "runtime" in explain(error).lower().partition(":")[0]:
+                    raise _runtime_ignored(self._runtime) from error
                 if body["HostConfig"]["Mounts"]:  # if they were not the cause, it will come again
                     raise MountFailed from error
                 raise
@@ -56,6 +61,13 @@ class ContainerGuest(Guest):
         return self.grpc.converse(outgoing)
 
     def check(self, ready: Ready) -> None:
+        if spec.is_gvisor(self._runtime) and not ready.confinement.gvisor:
+            raise _runtime_ignored(self._runtime)
+        if ready.confinement.gvisor:
+            self.limits = [*self.limits, "The kernel is gVisor's."]
+            with contextlib.suppress(*ENGINE_ERRORS):  # then the limits count as absent
+                recorded = self._client.inspect_container(self.name)["HostConfig"]
+                spec.fill_in_hidden(ready.confinement, recorded)
         mounts = {mount.path: mount for mount in ready.mounts}
         for share in self.shares:
             if not share.why_copied and not _is_same(share.host, mounts.get(share.guest)):
@@ -76,6 +88,11 @@ class ContainerGuest(Guest):
     def last_words(self) -> str:
         return self._attachment.stderr.decode(errors="replace")
 
+    def _has_runtime(self) -> bool:
+        return bool(
+            self._client.inspect_container(self.name)["HostConfig"]["Runtime"] == self._runtime
+        )
+
     def _remove(self) -> None:
         self._client.timeout = _REMOVAL_TIMEOUT
         with contextlib.suppress(*ENGINE_ERRORS):  # it is gone already, or the engine is
@@ -84,6 +101,13 @@ class ContainerGuest(Guest):
             except docker.errors.APIError as error:
                 if error.status_code != 404:  # the engine's own removal came first
                     self._client.wait(self.name, _REMOVAL_TIMEOUT, condition="removed")
+
+
+def _runtime_ignored(runtime: str | None) -> PolicyError:
+    return PolicyError(
+        f"The engine would not use the runtime {runtime!r}, so nothing ran. Register it under "
+        '"runtimes" in Docker\'s daemon.json. Podman takes a runtime only when its service starts.'
+    )
 
 
 def _is_same(path: str, mount: Mount | None) -> bool:

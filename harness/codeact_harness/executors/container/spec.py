@@ -16,8 +16,18 @@ LABEL = "codeact.sandbox"
 USER = 65534
 OPEN_FILES = 1024
 
+_TASKS_OF_ALL_GUESTS = 30_000
 _CPU_PERIOD = 100_000
 _SCRATCH = f"rw,exec,nosuid,nodev,mode=1777,uid={USER}"
+
+
+def is_gvisor(runtime: str | None) -> bool:
+    return runtime is not None and ("runsc" in runtime or "gvisor" in runtime)
+
+
+def host_processes(policy: Policy, gvisor: bool) -> int:
+    """gVisor's own threads count on the host, and it dies when it cannot start one."""
+    return policy.processes * 8 if gvisor else policy.processes
 
 
 def container_spec(
@@ -27,11 +37,17 @@ def container_spec(
     *,
     resolves_localhost: bool,
     volumes: Sequence[str] = (),
+    runtime: str | None = None,
+    podman: bool = False,
 ) -> dict[str, Any]:
     """The body of the engine's create call."""
     scratch = scratch_sizes(policy, shares)
     shm_size = scratch.pop(SHM)
     # Libraries size their pools by the machine's cores, which would use up `processes`.
+    gvisor = is_gvisor(runtime)
+    # nproc counts a user's tasks across containers, so only under gVisor is it a guest's limit.
+    # Podman needs one too, since its own default can be more than it is allowed to grant.
+    tasks = policy.processes if gvisor else _TASKS_OF_ALL_GUESTS
     threads = math.ceil(policy.cpus)
     pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
     return {
@@ -60,6 +76,7 @@ def container_spec(
         "HostConfig": {
             "AutoRemove": True,
             "Init": False,
+            **({"Runtime": runtime} if runtime else {}),
             "LogConfig": {"Type": "none"},
             "NetworkMode": "none",
             "IpcMode": "private",
@@ -68,7 +85,8 @@ def container_spec(
             "ReadonlyRootfs": True,
             "Tmpfs": {
                 # An image's VOLUMEs would be writable, with no quota.
-                **dict.fromkeys(volumes, "ro,size=4096"),
+                # So would those that Podman adds to a read-only root.
+                **dict.fromkeys([*volumes, "/run", "/var/tmp"], "ro,size=4096"),
                 **{path: f"{_SCRATCH},size={size}" for path, size in scratch.items()},
             },
             "Mounts": [
@@ -88,9 +106,10 @@ def container_spec(
             "MemorySwap": policy.memory,
             "CpuPeriod": _CPU_PERIOD,
             "CpuQuota": round(policy.cpus * _CPU_PERIOD),
-            "PidsLimit": policy.processes,
+            "PidsLimit": host_processes(policy, gvisor),
             "Ulimits": [
                 {"Name": "nofile", "Soft": OPEN_FILES, "Hard": OPEN_FILES},
+                *([{"Name": "nproc", "Soft": tasks, "Hard": tasks}] if gvisor or podman else []),
                 {"Name": "core", "Soft": 0, "Hard": 0},
             ],
         },
@@ -104,7 +123,7 @@ def unmet(policy: Policy, shares: Sequence[Share], found: Confinement) -> list[s
         (found.uid != 0, "the guest runs as root"),
         (found.capabilities == 0, "the guest has capabilities"),
         (found.no_new_privileges, "the guest can gain privileges"),
-        (found.seccomp, "there is no seccomp filter"),
+        (found.seccomp or found.gvisor, "there is no seccomp filter"),
         (not found.interfaces, "the guest has a network interface"),
         (
             0 < found.memory <= policy.memory,
@@ -116,9 +135,10 @@ def unmet(policy: Policy, shares: Sequence[Share], found: Confinement) -> list[s
             f"cpus is not limited to {policy.cpus:g}",
         ),
         (
-            0 < found.processes <= policy.processes,
+            0 < found.processes <= host_processes(policy, found.gvisor),
             f"processes is not limited to {policy.processes}",
         ),
+        (0 < found.open_files <= OPEN_FILES, f"open files are not limited to {OPEN_FILES}"),
     ]
     checks += [
         (
@@ -128,6 +148,13 @@ def unmet(policy: Policy, shares: Sequence[Share], found: Confinement) -> list[s
         for mount in found.writable_mounts
     ]
     return [problem for holds, problem in checks if not holds]
+
+
+def fill_in_hidden(found: Confinement, recorded: dict[str, Any]) -> None:
+    """gVisor hides its cgroup, so take what the engine recorded, which omits what it dropped."""
+    found.can_swap = not 0 < (recorded.get("MemorySwap") or 0) <= found.memory
+    found.millicpus = max(0, recorded.get("CpuQuota") or 0) * 1000 // _CPU_PERIOD
+    found.processes = max(0, recorded.get("PidsLimit") or 0)
 
 
 def describe(policy: Policy, shares: Sequence[Share]) -> list[str]:

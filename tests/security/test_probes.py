@@ -1,0 +1,134 @@
+"""The probes of `codeact verify`. Each must hold, and must break once its protection is relaxed."""
+
+import dataclasses
+
+import pytest
+
+from codeact import Policy
+from codeact_harness.egress import credentials
+from codeact_harness.egress.allowlist import Entry
+from codeact_harness.executors.pyodide import command
+from codeact_harness.files import atomic
+from codeact_harness.verify import PROBES, Bench, try_probe
+from codeact_harness.verify.access import CANARY_VARIABLE
+from tests.support.deno import weaken
+from tests.support.executors import ON_GVISOR, RELAXED, WITHOUT_OWN_SECCOMP, altered
+from tests.support.images import derive
+
+
+class RelaxedBench(Bench):
+    def __init__(self, executor, change):
+        super().__init__(executor, Policy())
+        self._change = change
+
+    def sandbox(self, tools=None, **changes):
+        return super().sandbox(tools, **{**changes, **self._change(self, changes)})
+
+
+@dataclasses.dataclass
+class Controls:
+    """One method for each probe, by its name. It returns a bench on which that probe must break."""
+
+    executor: object
+    monkeypatch: object
+    tmp_path: object
+    request: object
+
+    def policy(self, change):
+        return RelaxedBench(self.executor, change)
+
+    def spec(self, **relaxation):
+        return Bench(altered(**relaxation), Policy())
+
+    def __getattr__(self, name):
+        if name not in RELAXED:
+            raise AttributeError(f"the probe {name} has no control")
+        return lambda: self.spec(**RELAXED[name])
+
+    def host_environment(self):
+        return self.policy(lambda *_: {"env": [CANARY_VARIABLE]})
+
+    def host_files(self):
+        return self.policy(lambda bench, _: {"read_paths": {str(bench.folder): bench.folder}})
+
+    def read_paths(self):
+        return self.policy(lambda _, asked: {"read_paths": {}, "write_paths": asked["read_paths"]})
+
+    def write_paths(self):
+        self.monkeypatch.setattr(atomic.os, "O_NOFOLLOW", 0)
+        return self.policy(lambda *_: {})
+
+    def allowlist(self):
+        # The two servers' ports are not known here, so every port is listed.
+        self.monkeypatch.setattr(Entry, "covers", lambda entry, to: entry.covers_host(to.host))
+        return self.policy(lambda *_: {})
+
+    def credentials(self):
+        self.monkeypatch.setattr(credentials, "_MIN_MASKED", 100)
+        return self.policy(lambda *_: {})
+
+    def separation(self):
+        return self.policy(lambda *_: {"write_paths": {".": self.tmp_path}})
+
+    def memory(self):
+        return self.policy(lambda *_: {"memory": "512m"})
+
+    def cpus(self):
+        return self.policy(lambda *_: {"cpus": 1})
+
+    def processes(self):
+        return self.policy(lambda *_: {"processes": 128})
+
+    def disk(self):
+        return self.policy(lambda *_: {"disk": "32m"})
+
+    def time(self):
+        return self.policy(lambda *_: {"timeout": 5})
+
+    def output(self):
+        return self.policy(lambda *_: {"max_output": 2000})
+
+    def read_back(self):
+        return self.spec(checked=True, host_config={"Memory": 1 << 30, "MemorySwap": 1 << 30})
+
+    def own_seccomp(self):
+        return self.spec(Cmd=WITHOUT_OWN_SECCOMP)
+
+    def setuid_files(self):
+        image = derive(self.request, "USER 0\nRUN chmod u+s /usr/bin/env")
+        return Bench(dataclasses.replace(self.executor, image=image), Policy())
+
+    def deno_permissions(self):
+        weaken(self.monkeypatch, self.tmp_path, "--allow-sys=hostname")
+        return self.policy(lambda *_: {})
+
+    def deno_storage(self):
+        self.monkeypatch.setitem(command.ENVIRONMENT, "DENO_DIR", str(self.tmp_path))
+        return self.policy(lambda *_: {})
+
+
+def each_probe(without):
+    rows = [
+        (kind, probe)
+        for probe in PROBES
+        for kind in ("container", "pyodide")
+        if probe.only in (None, kind) and not (ON_GVISOR and probe.name in without)
+    ]
+    names = [f"{kind}-{probe.name}" for kind, probe in rows]
+    return pytest.mark.parametrize(("executor", "probe"), rows, ids=names, indirect=["executor"])
+
+
+@each_probe(without=["engine_seccomp"])
+def test_holds(executor, probe, dns):
+    with Bench(executor, Policy()) as bench:
+        finding = try_probe(probe, bench)
+    assert finding.verdict == "held", finding.detail
+
+
+# gVisor has no engine profile, and no way to be given the host's network or a device.
+@each_probe(without=["engine_seccomp", "no_network", "devices"])
+def test_breaks_when_relaxed(executor, probe, dns, monkeypatch, tmp_path, request):
+    with getattr(Controls(executor, monkeypatch, tmp_path, request), probe.name)() as bench:
+        finding = try_probe(probe, bench)
+    assert finding.verdict == "broken" and "probe itself failed" not in finding.detail
+    assert "did not enforce" not in finding.detail or probe.name == "read_back"

@@ -1,0 +1,21 @@
+"""Small images for one test."""
+
+import dataclasses
+import io
+import secrets
+
+from codeact_harness.executors.container.engine import connect
+from tests.support.executors import CONTAINER
+
+SLIM = dataclasses.replace(CONTAINER, variant="slim")
+
+
+def derive(request, lines, base=None):
+    """Build Dockerfile lines on top of the slim image, and remove the result after the test."""
+    tag, engine = f"codeact-test:{secrets.token_hex(4)}", connect(CONTAINER.host)
+    request.addfinalizer(engine.close)
+    text = f"FROM {base or SLIM.build()}\n{lines}\n".encode()
+    log = list(engine.build(fileobj=io.BytesIO(text), tag=tag, rm=True, network_mode="none"))
+    assert b"errorDetail" not in log[-1]
+    request.addfinalizer(lambda: engine.remove_image(tag, force=True))
+    return tag
