@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-NAMES = ["steps", "transfers", "pyodide"]
+NAMES = ["steps", "transfers", "recovery", "frames", "pyodide"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(NAMES)}")

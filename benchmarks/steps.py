@@ -1,10 +1,13 @@
 """What a step and a tool call cost in a container."""
 
 import contextlib
+import functools
+import time
+from collections.abc import Callable
 
 from benchmarks.floor import Floor
 from benchmarks.measure import interleave, report, timed
-from codeact import Container, Sandbox
+from codeact import Container, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
 
 STEP = "print(sum(range(100)))"
@@ -22,10 +25,18 @@ def tool_call(box: Sandbox) -> float:
     return result.duration / CALLS
 
 
+def after_a_pause(measure: Callable[[], float]) -> float:
+    time.sleep(0.05)
+    return measure()
+
+
 def main() -> None:
     with contextlib.ExitStack() as stack:
         engine = stack.enter_context(connect())
-        box = stack.enter_context(Sandbox("container", tools={"echo": lambda n: n}))
+        box = stack.enter_context(
+            Sandbox("container", tools={"echo": lambda n: n}, policy=Policy(checkpoints=False))
+        )
+        parking = stack.enter_context(Sandbox("container"))
         floor = stack.enter_context(Floor())
         plain = engine.create_container(
             Container().build(), ["sleep", "600"], network_disabled=True
@@ -38,11 +49,15 @@ def main() -> None:
             assert engine.exec_start(call).decode() == OUTPUT
 
         contenders = {
-            "codeact": timed(lambda: step(box)),
+            "codeact, checkpoints off": timed(lambda: step(box)),
+            "codeact, checkpoints on": timed(lambda: step(parking)),
             "bare gRPC echo": timed(floor.echo),
             "docker exec python": timed(docker_exec),
         }
         report("Later step, back to back", interleave(contenders, rounds=10, turn=0.3))
+
+        paced = {name: functools.partial(after_a_pause, work) for name, work in contenders.items()}
+        report("Later step, 50 ms apart", interleave(paced, rounds=10, turn=0.3))
 
         echoes = timed(lambda: [floor.echo() for _ in range(CALLS)])
         contenders = {"codeact": lambda: tool_call(box), "bare gRPC echo": lambda: echoes() / CALLS}

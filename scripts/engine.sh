@@ -115,7 +115,9 @@ start_podman() {
   install mmdebstrap mmdebstrap debian-archive-keyring
   mkdir -p "$run_dir"
   rm -f "$run_dir/podman.sock"
-  setsid podman --root /var/lib/codeact/podman --runroot "$run_dir/podman" \
+  # Podman's own defaults are more than a restricted root may grant.
+  printf '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\n' >"$run_dir/podman.conf"
+  CONTAINERS_CONF=$run_dir/podman.conf setsid podman --root /var/lib/codeact/podman --runroot "$run_dir/podman" \
     --cgroup-manager cgroupfs --runtime runc --events-backend none \
     system service --time 0 "unix://$run_dir/podman.sock" </dev/null >"$run_dir/podman.log" 2>&1 &
   echo $! >"$run_dir/podman.pid"

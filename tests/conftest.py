@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from codeact import ExecutorError, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
-from tests.support.executors import CONTAINER, EXECUTORS
+from tests.support.executors import CONTAINER, EXECUTORS, ON_GVISOR
 from tests.support.web import Resolver, Site
 
 os.environ["LITELLM_MODE"] = "PRODUCTION"
@@ -25,6 +25,8 @@ def pytest_generate_tests(metafunc):
     )
     if "executor" in metafunc.fixturenames and not chosen:
         names = [name for name in EXECUTORS if metafunc.definition.get_closest_marker(name)]
+        if metafunc.definition.get_closest_marker("host_kernel"):
+            names = ["container"]
         metafunc.parametrize("executor", names or list(EXECUTORS), indirect=True)
 
 
@@ -43,9 +45,13 @@ def pytest_collection_modifyitems(config, items):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         return parameters.get("executor") == "container" or item.get_closest_marker("container")
 
-    if missing_engine():
-        config.hook.pytest_deselected(items=list(filter(needs_engine, items)))
-        items[:] = [item for item in items if not needs_engine(item)]
+    def cannot_run(item):
+        if item.get_closest_marker("host_kernel") and ON_GVISOR:
+            return True
+        return needs_engine(item) and missing_engine()
+
+    config.hook.pytest_deselected(items=list(filter(cannot_run, items)))
+    items[:] = [item for item in items if not cannot_run(item)]
 
 
 def pytest_unconfigure(config):

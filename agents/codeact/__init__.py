@@ -16,13 +16,14 @@ from codeact_harness.errors import (
 from codeact_harness.executors.container import Container
 from codeact_harness.executors.pyodide import Pyodide
 from codeact_harness.policy import Policy
-from codeact_harness.results import StepError, StepResult
+from codeact_harness.results import Artifact, StepError, StepResult
 from codeact_harness.sandbox import Sandbox
 from codeact_harness.text import printable
 from codeact_harness.tools import Tool
 
 __all__ = [
     "LM",
+    "Artifact",
     "AuditEvent",
     "CodeAct",
     "CodeActError",

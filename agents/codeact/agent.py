@@ -68,7 +68,7 @@ class CodeAct:
             outcome: object = None
             while not isinstance(request := _advance(loop, outcome), Prediction):
                 if isinstance(request, AskModel):
-                    outcome = model.complete(request.messages)
+                    outcome = model.complete(request.for_model(model.sees))
                     continue
                 if used and not self._keeps_state:
                     guests.close()
@@ -84,7 +84,7 @@ class CodeAct:
             outcome: object = None
             while not isinstance(request := _advance(loop, outcome), Prediction):
                 if isinstance(request, AskModel):
-                    outcome = await model.acomplete(request.messages)
+                    outcome = await model.acomplete(request.for_model(model.sees))
                     continue
                 if used and not self._keeps_state:
                     await guests.aclose()

@@ -28,17 +28,29 @@ class LM(Model):
     """A model by its litellm name. Other options, such as api_key, go to litellm as they are."""
 
     def __init__(
-        self, name: str, *, timeout: float = 120, max_retries: int = 3, **options: Any
+        self,
+        name: str,
+        *,
+        timeout: float = 120,
+        max_retries: int = 3,
+        vision: bool | None = None,
+        **options: Any,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ModelError(f"A model's name must be text such as {_EXAMPLE}, not {name!r:.60}.")
         self.name = name.strip()
+        self._vision = vision
         self._retries = options.pop("num_retries", max_retries)
         # litellm's own retries reach only some providers, so they are done here for all.
         self._options = {**options, "model": self.name, "timeout": timeout, "max_retries": 0}
 
     def __repr__(self) -> str:
         return f"LM({self.name!r})"
+
+    def sees(self) -> bool:
+        if self._vision is not None:
+            return self._vision
+        return bool(_litellm().supports_vision(self.name))
 
     def complete(self, messages: list[Message]) -> Reply:
         litellm = _litellm()

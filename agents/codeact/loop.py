@@ -1,6 +1,6 @@
 """The CodeAct loop, free of I/O. It yields what it needs done, and is sent the outcome."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,17 @@ class AskModel:
     """Answered with a Reply."""
 
     messages: list[Message]
+    images: list[dict[str, Any]]
+    """Of the last step, for a model that can see."""
+
+    def for_model(self, sees: Callable[[], bool]) -> list[Message]:
+        if not self.images or not sees():
+            return self.messages
+        *earlier, last = self.messages
+        return [
+            *earlier,
+            {**last, "content": [{"type": "text", "text": last["content"]}, *self.images]},
+        ]
 
 
 @dataclass(frozen=True)
@@ -40,18 +51,18 @@ def codeact_loop(
     usage = Usage()
     call = prompts.answer_call(fields)
     inputs_are_set = False
+    result: StepResult | None = None
 
     for step in range(1, max_iters + 1):
-        reply: Reply = yield AskModel(list(messages))
+        reply: Reply = yield AskModel(list(messages), prompts.images(result))
         usage += reply.usage
         parsed = parse_reply(reply.text)
         code = "" if reply.cut_off else parsed.code
-        result: StepResult | None = None
-        outputs = None
+        result = outputs = None
         if code:
             result = yield RunCode(code, None if inputs_are_set else inputs)
             assert result is not None
-            inputs_are_set = keeps_state and result.state == "kept"
+            inputs_are_set = keeps_state and result.state != "lost"
             told = [prompts.observation(result)]
             if inputs and keeps_state and not inputs_are_set:
                 told.append(prompts.INPUTS_RESET)
@@ -73,12 +84,12 @@ def codeact_loop(
         said = prompts.turn(parsed.thought, code) if code else reply.text.strip()
         messages += [
             _say("assistant", said or "(empty)"),
-            _say("user", f"Observation:\n{observation or '(no output)'}"),
+            _say("user", prompts.observed(result, observation)),
         ]
 
     # One message, since some providers refuse two in a row from the user.
     messages[-1] = _say("user", f"{messages[-1]['content']}\n\n{prompts.extraction_prompt(fields)}")
-    reply = yield AskModel(messages)
+    reply = yield AskModel(messages, prompts.images(result))
     try:
         if reply.cut_off:
             raise ValueError("its last reply was cut off by the token limit")

@@ -26,6 +26,10 @@ class Reply:
 
 class Model(ABC):
     @abstractmethod
+    def sees(self) -> bool:
+        """Whether it can be shown images."""
+
+    @abstractmethod
     def complete(self, messages: list[Message]) -> Reply: ...
 
     @abstractmethod
@@ -35,6 +39,9 @@ class Model(ABC):
 class FunctionModel(Model):
     def __init__(self, function: ModelFunction) -> None:
         self._function = function
+
+    def sees(self) -> bool:
+        return getattr(self._function, "vision", False) is True
 
     def complete(self, messages: list[Message]) -> Reply:
         text = self._function(messages)

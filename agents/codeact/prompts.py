@@ -11,14 +11,19 @@ import pydantic
 
 from codeact.signature import Fields
 from codeact_harness.environment import Environment
+from codeact_harness.notebook import data_url
 from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
-from codeact_harness.tools import Tool, type_adapter
+from codeact_harness.tools import Tool
 from codeact_harness.units import format_size
+from codeact_harness.validation import Validator
 from codeact_proto.preview import preview
 
 # Room for a real question or a short document; data beyond it is for the code to read.
 _INPUT_PREVIEW = 2000
+
+_MAX_IMAGES = 4
+_MAGIC = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
 
 NO_CODE = (
     "Your reply had no Python block, so nothing ran. Put code in a ```python block. "
@@ -97,15 +102,33 @@ def turn(thought: str, code: str) -> str:
     return f"{thought}\n{fence}python\n{code}\n{fence}".lstrip()
 
 
+def observed(result: StepResult | None, text: str) -> str:
+    # Numbered as in tracebacks and in the note on a roll-back.
+    label = (
+        f"Observation of step {result.step}" if result and result.state != "kept" else "Observation"
+    )
+    return f"{label}:\n{text or '(no output)'}"
+
+
 def observation(result: StepResult) -> str:
     parts = [result.stdout.removesuffix("\n")]
     if result.stderr:
         parts.append(f"stderr:\n{result.stderr.rstrip()}")
     if result.text:
         parts.append(f"Value: {result.text}")
+    if count := sum(artifact.mime.startswith("image/") for artifact in result.artifacts):
+        parts.append(f"[{count} image{'s' * (count > 1)} kept for the user]")
     if error := result.error:
         parts.append(error.traceback.rstrip() or f"{error.type}: {error.message}")
     return "\n".join(filter(None, [*parts, *result.notes]))
+
+
+def images(result: StepResult | None) -> list[dict[str, Any]]:
+    """As parts of a chat message. Providers refuse a whole request for one false image."""
+    real = [
+        a for a in (result.artifacts if result else ()) if a.data.startswith(_MAGIC.get(a.mime, ()))
+    ]
+    return [{"type": "image_url", "image_url": {"url": data_url(a)}} for a in real[:_MAX_IMAGES]]
 
 
 def _bullets(lines: Iterable[str]) -> str:
@@ -124,7 +147,7 @@ def _schema(parameter: inspect.Parameter) -> str:
     if parameter.annotation is parameter.empty or isinstance(parameter.annotation, str):
         return ""
     try:
-        schema = type_adapter(parameter.annotation).json_schema()
+        schema = Validator(parameter.annotation).json_schema()
     except pydantic.PydanticUserError:
         return ""
     if "properties" not in schema and "$defs" not in schema:

@@ -16,7 +16,8 @@ import pydantic
 
 from codeact.errors import SignatureError
 from codeact_harness.errors import suggest
-from codeact_harness.tools import explain, is_variable_name, type_adapter
+from codeact_harness.tools import is_variable_name
+from codeact_harness.validation import Validator
 from codeact_proto.preview import preview
 
 _EXAMPLE = 'Write it like "question, rows: list[int] -> answer: float".'
@@ -43,8 +44,8 @@ class Field:
     type: Any = Any
 
     @functools.cached_property
-    def adapter(self) -> pydantic.TypeAdapter[Any]:
-        return type_adapter(self.type)
+    def validate(self) -> Validator:
+        return Validator(self.type)
 
     def __str__(self) -> str:
         if self.type is Any:
@@ -87,9 +88,9 @@ def _validate(fields: Sequence[Field], given: Mapping[Any, Any], noun: str) -> d
             problems.append(f"{field.name} is missing")
             continue
         try:
-            values[field.name] = field.adapter.validate_python(given[field.name])
-        except pydantic.ValidationError as error:
-            problems.append(explain(error, field.name))
+            values[field.name] = field.validate(given[field.name], field.name)
+        except ValueError as error:
+            problems.append(str(error))
     if problems:
         raise ValueError("; ".join(problems))
     return values
@@ -159,7 +160,7 @@ def _field(parameter: ast.arg) -> Field:
         return Field(parameter.arg)
     try:
         hint = _type(parameter.annotation)
-        type_adapter(hint)
+        Validator(hint)
     except (TypeError, AssertionError, pydantic.PydanticUserError):
         raise ValueError(f"{ast.unparse(parameter.annotation)} is not a usable type") from None
     return Field(parameter.arg, hint)

@@ -1,18 +1,21 @@
 """The process that runs steps in a container: the kernel, hosted by CPython.
 
-It never imports gRPC, so steps may fork. The supervisor starts it with a socket as descriptor 3,
+It never imports gRPC, so steps may fork. The supervisor starts it with the sockets of `control`,
 and pipes as its stdout and stderr.
 """
 
 import contextlib
 import os
+import select
 import socket
 import sys
 
+from codeact_guest.checkpoint import Checkpoints
+from codeact_guest.control import LINK_DESCRIPTOR, set_oom_score
 from codeact_guest.kernel.kernel import Kernel
 from codeact_proto.framing import HEADER_SIZE, frame, message_size
 
-LINK_DESCRIPTOR = 3
+_CULL_TIMEOUT = 0.5
 
 
 class CPython:
@@ -20,6 +23,7 @@ class CPython:
         self._link = socket.socket(fileno=LINK_DESCRIPTOR)
         self._link.set_inheritable(False)
         self._process = os.getpid()
+        self._checkpoints = Checkpoints()
         self.kernel = Kernel(self)
 
     def send(self, message: bytes) -> None:
@@ -41,16 +45,28 @@ class CPython:
         return data
 
     def before_step(self, step: int) -> None:
-        if self.kernel.interrupts.delivered:
-            _reap_children()
+        """Nothing is left to do: `after_reply` has done it while the host was busy."""
 
     def after_step(self) -> None:
         if os.getpid() != self._process:
             os._exit(0)  # a forked child that ran off the end of the step
 
+    def after_reply(self, step: int) -> None:
+        if self.kernel.interrupts.delivered:
+            _await_the_cull(self._checkpoints.control)
+        with contextlib.suppress(Exception):  # with no pid to spare, the older copy stands
+            while self.kernel.hello.checkpoints and (link := self._checkpoints.park(step)):
+                self._link.close()
+                self._link, self._process = link, os.getpid()
+                self.kernel.start_over()
 
-def _reap_children() -> None:
-    """The supervisor killed an interrupted step's processes; their zombies still hold pids."""
+
+def _await_the_cull(control: socket.socket) -> None:
+    """The supervisor kills an interrupted step's processes, whose zombies would still hold pids."""
+    if select.select([control], [], [], _CULL_TIMEOUT)[0]:
+        with contextlib.suppress(BlockingIOError):
+            while control.recv(1, socket.MSG_DONTWAIT):
+                pass
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
@@ -58,8 +74,7 @@ def _reap_children() -> None:
 
 def main() -> None:
     # When memory runs out, the kernel must pick this process and not the supervisor.
-    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-        score.write("1000")
+    set_oom_score("self", 1000)
     if sys.version_info >= (3, 14):
         import multiprocessing
 

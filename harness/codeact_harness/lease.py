@@ -86,6 +86,12 @@ class Lease:
             result = dataclasses.replace(result, notes=notes + result.notes)
         return result
 
+    def reset(self) -> None:
+        self._check_open()
+        self._lost, self.current = self.current or self._lost, None
+        self._start()
+        self._notes.take()
+
     def close(self) -> None:
         if os.getpid() != self._process:
             return  # a forked child must leave its parent's guest alone
@@ -123,6 +129,7 @@ class Lease:
         session = self.current = Session(guest, self._policy, tunnels)
         try:
             self._check_open()
+            hello.checkpoints = guest.checkpoints
             hello.mounts.extend(share.guest for share in guest.shares if not share.why_copied)
             ready = session.open(hello)
             self._start_clock()

@@ -91,6 +91,9 @@ class Policy(pydantic.BaseModel):
     env: Env = Field(default_factory=FrozenDict, repr=False)
     """The only variables that the guest receives: names and values, or names to copy."""
 
+    checkpoints: bool | None = None
+    """Roll back after a hard failure. None means wherever the executor can."""
+
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> Self:
         for host in self.credentials:

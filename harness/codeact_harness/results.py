@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from codeact_harness.notebook import result_html
+
 Status = Literal["ok", "error", "timeout", "out_of_memory", "crashed"]
 State = Literal["kept", "rolled_back", "lost"]
 
@@ -24,17 +26,28 @@ class Answer:
     kwargs: Mapping[str, Any]
 
 
+@dataclass(frozen=True)
+class Artifact:
+    """A plot, an image or a rich repr. Text is UTF-8."""
+
+    mime: str
+    data: bytes = field(repr=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class StepResult:
     step: int
     status: Status
     state: State
+    restored_step: int | None = None
+    """When `state` is "rolled_back": the step at whose end the variables now stand."""
     stdout: str = ""
     stderr: str = ""
     truncated: bool = False
     text: str = ""
     """The last expression's repr, cut at `Policy.max_output`. Empty for None."""
     error: StepError | None = None
+    artifacts: tuple[Artifact, ...] = ()
     answer: Answer | None = None
     notes: tuple[str, ...] = ()
     """What the host knows and the code's author should: what was lost, what was refused."""
@@ -49,3 +62,6 @@ class StepResult:
         TransferError, naming the type, for a value that cannot travel.
         """
         return self._load_value() if self._load_value else None
+
+    def _repr_html_(self) -> str:
+        return result_html(self)

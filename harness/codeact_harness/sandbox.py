@@ -22,7 +22,7 @@ from codeact_harness.policy import Policy, as_policy
 from codeact_harness.requests import Pace, Query
 from codeact_harness.results import StepResult
 from codeact_harness.session import Session
-from codeact_harness.step import Step
+from codeact_harness.step import OnOutput, Step
 from codeact_harness.threads import await_thread, in_thread
 from codeact_harness.tool_calls import ToolCalls
 from codeact_harness.tools import Tools, as_tools
@@ -61,6 +61,7 @@ class Sandbox:
         self._lease = Lease(as_executor(executor), self.policy, self._tools, self._audit)
         self._turn = threading.Lock()
         self._steps = 0
+        self._running: Step | None = None
         weakref.finalize(self, self._lease.close)
 
     def start(self) -> Self:
@@ -75,18 +76,47 @@ class Sandbox:
         assert self._lease.environment is not None
         return self._lease.environment
 
-    def run(self, code: str, variables: Mapping[str, Any] | None = None) -> StepResult:
-        """Set `variables`, then run `code` like a notebook cell. Failing code is a result."""
-        return self._run(self._prepare(code, variables, None))
+    def run(
+        self,
+        code: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        on_output: OnOutput | None = None,
+    ) -> StepResult:
+        """Set `variables`, then run `code` like a notebook cell. Failing code is a result.
 
-    async def arun(self, code: str, variables: Mapping[str, Any] | None = None) -> StepResult:
+        `on_output(stream, text)` is called as the step prints.
+        """
+        return self._run(self._prepare(code, variables, None, on_output))
+
+    async def arun(
+        self,
+        code: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        on_output: OnOutput | None = None,
+    ) -> StepResult:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the step."""
-        step = self._prepare(code, variables, asyncio.get_running_loop())
+        loop = asyncio.get_running_loop()
+        on_loop = on_output and (
+            lambda name, text: loop.call_soon_threadsafe(on_output, name, text)
+        )
+        step = self._prepare(code, variables, loop, on_loop)
         try:
             return await await_thread(lambda: self._run(step))
         except asyncio.CancelledError:
             step.abandon()
             raise
+
+    def interrupt(self) -> None:
+        """Stop the running step, if there is one, as its deadline would, from any thread."""
+        if step := self._running:
+            step.interrupt()
+
+    def reset(self) -> None:
+        """Start clean, in a new guest. The lifetime and the network's budget run on."""
+        with self._my_turn():
+            self._lease.reset()
 
     def put(self, path: GuestPath, source: Source) -> None:
         """Write a file in the guest, from bytes, a host `Path` or a binary file object."""
@@ -132,7 +162,11 @@ class Sandbox:
         await await_thread(self.close)
 
     def _prepare(
-        self, code: str, variables: Mapping[str, Any] | None, loop: asyncio.AbstractEventLoop | None
+        self,
+        code: str,
+        variables: Mapping[str, Any] | None,
+        loop: asyncio.AbstractEventLoop | None,
+        on_output: OnOutput | None,
     ) -> Step:
         if not isinstance(code, str):
             raise ConfigError(f"code must be a str, not a {type(code).__name__}.")
@@ -144,12 +178,8 @@ class Sandbox:
         data = encode_variables(variables, self.policy)
         context = contextvars.copy_context()
         context.run(_callers.set, (*_callers.get(), id(self)))
-        return Step(
-            source,
-            data,
-            self.policy,
-            ToolCalls(self._tools, self.policy, loop, context, self._audit),
-        )
+        calls = ToolCalls(self._tools, self.policy, loop, context, self._audit)
+        return Step(source, data, self.policy, calls, on_output)
 
     def _run(self, step: Step) -> StepResult:
         with self._my_turn():
@@ -157,9 +187,11 @@ class Sandbox:
             if step.abandoned:
                 raise asyncio.CancelledError
             self._audit.step = self._steps = self._steps + 1
+            self._running = step
             try:
                 step.run(session, self._steps)
             finally:
+                self._running = None
                 result = step.result(_fetcher(weakref.WeakMethod(self._fetch_value)))
                 result = self._lease.conclude(result, unread=step.abandoned)
                 self._audit.record(

@@ -10,32 +10,53 @@ from codeact_harness.errors import ProtocolError, TransferError
 from codeact_harness.output import Stream
 from codeact_harness.policy import Policy
 from codeact_harness.requests import Pace, Request
-from codeact_harness.results import Answer, State, Status, StepError, StepResult
+from codeact_harness.results import Answer, Artifact, State, Status, StepError, StepResult
 from codeact_harness.session import Session
 from codeact_harness.text import printable
 from codeact_harness.tool_calls import ToolCalls
 from codeact_harness.units import format_size
-from codeact_proto import CHUNK_SIZE, codec
+from codeact_proto import ARTIFACT_TYPES, CHUNK_SIZE, MAX_ARTIFACT_SIZE, MAX_ARTIFACTS, codec
 from codeact_proto.v1.executor_pb2 import Died, Finished, GuestMessage, HostMessage, Run
 
+# Takes "stdout" or "stderr", and the text.
+OnOutput = Callable[[str, str], object]
+
 # Time for KeyboardInterrupt to unwind the step, and then for the guest to kill it.
-_INTERRUPT_GRACE = 0.5
+INTERRUPT_GRACE = 0.5
 _KILL_GRACE = 2.0
 
 _LOST_VARIABLES = "All variables, imports and functions are gone. Files are still there."
 LOST_GUEST = (
     "The sandbox was replaced: all variables, imports, functions and scratch files are gone."
 )
+_ROLLED_BACK = (
+    "Variables, imports and functions are back as they were at the end of step {}. Changes to "
+    "files and calls to tools were not undone. Threads, pools, subprocesses and connections "
+    "are gone."
+)
+_DROPPED = (
+    f"{{}} figures or tables were left out: a step may show {MAX_ARTIFACTS}, of "
+    f"{format_size(MAX_ARTIFACT_SIZE)} each."
+)
 _NOT_RUN = "This happened before the step began, so its code was not run."
 
 
 class Step(Request):
-    def __init__(self, code: bytes, variables: bytearray, policy: Policy, calls: ToolCalls) -> None:
+    def __init__(
+        self,
+        code: bytes,
+        variables: bytearray,
+        policy: Policy,
+        calls: ToolCalls,
+        on_output: OnOutput | None = None,
+    ) -> None:
         super().__init__(policy.max_transfer)
         self.code = code
         self._variables = variables
         self._policy = policy
         self._calls = calls
+        self._on_output = on_output
+        self._artifacts: list[Artifact] = []
         self._streams = Stream(policy.max_output), Stream(policy.max_output)
         self._wake = threading.Event()
         self._sent = self._timed_out = self._interrupted = self.abandoned = False
@@ -59,11 +80,14 @@ class Step(Request):
                     break
                 # The deadline draws in once large variables are on their way.
                 self._wake.wait(min(remaining, 0.05) if large and not self._sent else remaining)
-        except KeyboardInterrupt:
+                self._wake.clear()
+                self._tell(final=False)
+        except BaseException:
             self.abandoned = True
             raise
         finally:
             self._stop()
+        self._tell(final=True)
 
     def interrupt(self) -> None:
         self._interrupted = True
@@ -79,6 +103,12 @@ class Step(Request):
         super().end()
         self._wake.set()
 
+    def _tell(self, *, final: bool) -> None:
+        if self._on_output:
+            for name, stream in zip(("stdout", "stderr"), self._streams, strict=True):
+                if text := stream.news(final=final):
+                    self._on_output(name, text)
+
     def _messages(self) -> Iterator[HostMessage]:
         variables, self._variables = self._variables, bytearray()
         yield from values.chunks(variables)
@@ -91,7 +121,8 @@ class Step(Request):
         """Interrupt, then kill the step's processes, then kill the guest."""
         self._calls.close()
         try:
-            for kill, grace in ((False, _INTERRUPT_GRACE), (True, _KILL_GRACE)):
+            # Several times, since the first may overtake the step itself.
+            for kill, grace in [(False, INTERRUPT_GRACE / 5)] * 5 + [(True, _KILL_GRACE)]:
                 if not self.over.is_set():
                     self._session.guest.stop_step(self._number, kill=kill)
                     self.over.wait(grace)
@@ -102,6 +133,8 @@ class Step(Request):
     def handle(self, kind: str | None, message: GuestMessage) -> bool:
         for output in message.output:
             self._streams[output.is_stderr].add(output.data, output.skipped)
+            if self._on_output:
+                self._wake.set()
         if kind in ("tool_call", "answer") and self._answer:
             raise ProtocolError("a call after final_answer")
         if kind == "tool_call":
@@ -111,8 +144,17 @@ class Step(Request):
             self._answer = bytes(self.take(message.answer.arguments))
             if not self._answer:
                 raise ProtocolError("an empty answer")
+        elif kind == "artifact":
+            mime, data = message.artifact.mime, message.artifact.data
+            too_much = len(self._artifacts) >= MAX_ARTIFACTS or len(data) > MAX_ARTIFACT_SIZE
+            if too_much or mime not in ARTIFACT_TYPES:
+                raise ProtocolError("an artifact that is not allowed")
+            self._artifacts.append(Artifact(mime, data))
         elif kind in ("finished", "died"):
-            if getattr(message, kind).step != self._number:
+            if (
+                getattr(message, kind).step != self._number
+                or message.died.restored_step >= self._number
+            ):
                 raise ProtocolError("the result of another step")
             if kind == "died":
                 self._died = message.died
@@ -137,6 +179,8 @@ class Step(Request):
             step=self._number,
             status=status,
             state=state,
+            restored_step=(self._died and self._died.restored_step) or None,
+            artifacts=tuple(self._artifacts),
             stdout=stdout.text(),
             stderr=stderr.text(),
             truncated=stdout.truncated or stderr.truncated,
@@ -168,11 +212,17 @@ class Step(Request):
             message = f"the step ran for more than {self._policy.timeout:g} s and was stopped"
             trace = f"{where}TimeoutError: {message}\n" if where else ""
             status, error = "timeout", StepError("TimeoutError", message, trace)
-        if not finished:
-            notes.append(_LOST_VARIABLES if died else LOST_GUEST)
-            if died.before_step if died else not self._sent:
-                notes.append(_NOT_RUN)
-        return status, "kept" if finished else "lost", error, notes
+        if finished:
+            if finished.dropped_artifacts:
+                notes.append(_DROPPED.format(finished.dropped_artifacts))
+            return status, "kept", error, notes
+        restored = died.restored_step if died else 0
+        notes.append(
+            _ROLLED_BACK.format(restored) if restored else _LOST_VARIABLES if died else LOST_GUEST
+        )
+        if died.before_step if died else not self._sent:
+            notes.append(_NOT_RUN)
+        return status, "rolled_back" if restored else "lost", error, notes
 
     def _bounded(self, text: str) -> str:
         # The guest cuts at max_output, and then says so in a few more words.

@@ -7,9 +7,8 @@ import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import pydantic
-
 from codeact_harness.errors import ConfigError
+from codeact_harness.validation import Validator
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
@@ -41,20 +40,20 @@ class Tool:
             raise TypeError(f"{self.name}(): {error}") from None
         if fixed := kwargs.keys() & _fixed_by(self.func):
             raise TypeError(f"{self.name}(): got an unexpected keyword argument {min(fixed)!r}")
-        for name, adapter in self._adapters.items():
+        for name, validate in self._validators.items():
             if name in bound.arguments:
                 try:
-                    bound.arguments[name] = adapter.validate_python(bound.arguments[name])
-                except pydantic.ValidationError as error:
-                    raise ValueError(f"{self.name}(): {explain(error, name)}") from None
+                    bound.arguments[name] = validate(bound.arguments[name], name)
+                except ValueError as error:
+                    raise ValueError(f"{self.name}(): {error}") from None
         return self.func(*bound.args, **bound.kwargs)
 
     def __repr__(self) -> str:
         return f"Tool({self.name})"
 
     @functools.cached_property
-    def _adapters(self) -> dict[str, pydantic.TypeAdapter[Any]]:
-        adapters = {}
+    def _validators(self) -> dict[str, Validator]:
+        validators = {}
         for name, parameter in self.signature.parameters.items():
             hint = parameter.annotation
             if hint is parameter.empty or isinstance(hint, str):
@@ -65,8 +64,8 @@ class Tool:
                 hint = dict[str, hint]  # type: ignore[valid-type]
             elif parameter.default is None:
                 hint = typing.Optional[hint]  # noqa: UP045
-            adapters[name] = type_adapter(hint)
-        return adapters
+            validators[name] = Validator(hint)
+        return validators
 
 
 Tools = Iterable[Tool | Callable[..., Any]] | Mapping[str, Callable[..., Any]]
@@ -96,22 +95,6 @@ def is_variable_name(name: object) -> bool:
         and name.isidentifier()
         and not keyword.iskeyword(name)
         and name != "final_answer"
-    )
-
-
-def type_adapter(hint: Any) -> pydantic.TypeAdapter[Any]:
-    try:
-        return pydantic.TypeAdapter(hint, config={"arbitrary_types_allowed": True})
-    except pydantic.PydanticUserError:  # models and dataclasses bring their own config
-        return pydantic.TypeAdapter(hint)
-
-
-def explain(error: pydantic.ValidationError, name: str) -> str:
-    """One line for a reader who has never heard of pydantic."""
-    return "; ".join(
-        f"{'.'.join([name, *map(str, problem['loc'])])[:200]}: {problem['msg'][:500]}"
-        + ("" if problem["type"] == "missing" else f" (got {type(problem['input']).__name__})")
-        for problem in error.errors(include_url=False)[:5]
     )
 
 

@@ -20,6 +20,21 @@ GRPC_OPTIONS = (
 # Each call in flight may hold a whole value in the host's memory.
 MAX_CONCURRENT_TOOL_CALLS = 8
 
+# Per step. One artifact must fit in one message.
+MAX_ARTIFACTS = 16
+MAX_ARTIFACT_SIZE = 3 << 20
+
+# The richest first, each with the method that offers it.
+ARTIFACT_TYPES = {
+    "image/png": "_repr_png_",
+    "image/jpeg": "_repr_jpeg_",
+    "text/html": "_repr_html_",
+    "image/svg+xml": "_repr_svg_",
+    "text/markdown": "_repr_markdown_",
+    "text/latex": "_repr_latex_",
+    "application/json": "_repr_json_",
+}
+
 # The guest's working folder, which is also its scratch space.
 WORKDIR = "/tmp"
 

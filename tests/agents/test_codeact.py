@@ -91,7 +91,9 @@ def test_no_answer_is_invented(executor):
 def test_inputs_are_set_once_and_again_after_a_loss(executor):
     steps = ["xs.append(2)", "xs", "import os; os._exit(1)", "final_answer(xs)"]
     lm = ScriptedLM(map(python, steps))
-    prediction = CodeAct("xs -> answer", lm=lm, executor=executor)(xs=[1])
+    prediction = CodeAct(
+        "xs -> answer", lm=lm, executor=executor, policy=Policy(checkpoints=False)
+    )(xs=[1])
     assert (prediction.history[1].result.value, prediction.answer) == ([1, 2], [1])
     assert "are gone" in told(lm, 3) and "set again" in told(lm, 3)
 
@@ -129,3 +131,20 @@ def test_the_model_is_told_the_doors_and_each_refusal(executor, dns, tmp_path):
     system = lm.calls[0][0]["content"]
     assert "only: api.test" in system and "/out" in system and "canary" not in str(lm.calls)
     assert "other.test:80 is not in" in told(lm, 1)
+
+
+@pytest.mark.host_kernel
+def test_the_model_is_told_of_a_roll_back_and_inputs_keep_their_changes(executor):
+    lm = ScriptedLM(
+        map(python, ["xs.append(2)", "xs.clear(); __import__('os').abort()", "final_answer(xs)"])
+    )
+    assert CodeAct("xs -> answer", lm=lm, executor=executor)(xs=[1]).answer == [1, 2]
+    assert "Observation of step 2" in told(lm, 2) and "at the end of step 1" in told(lm, 2)
+
+
+def test_an_answer_may_be_a_class_of_the_guests_own(executor):
+    code = "import dataclasses as d\nfinal_answer([d.make_dataclass('Row', ['n'])(1)])"
+    agent = CodeAct(
+        "-> rows: list[dict[str, int]]", lm=ScriptedLM([python(code)]), executor=executor
+    )
+    assert agent().rows == [{"n": 1}]

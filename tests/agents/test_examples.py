@@ -1,7 +1,12 @@
-"""The examples run."""
+"""The examples run, and so does the code in the docs."""
 
+import re
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
+
+import pytest
 
 
 def run_example(name, *arguments):
@@ -12,3 +17,22 @@ def test_research_agent():
     model, allowed, refused, answer = run_example("research_agent").splitlines()
     assert "scripted" in model and allowed.startswith("step 1: allowed 127.0.0.1:")
     assert (refused, answer) == ("step 2: refused citations.invalid:80", "Answer: Salt marshes")
+
+
+@pytest.mark.container
+def test_sales_report(tmp_path):
+    output = run_example("sales_report", str(tmp_path))
+    assert "north" in output and "image/png" in output
+    assert (tmp_path / "units.png").read_bytes().startswith(b"\x89PNG")
+    assert "xl/worksheets/sheet1.xml" in zipfile.ZipFile(tmp_path / "units.xlsx").namelist()
+
+
+PAGES = ["docs/agents.md", "docs/policy.md", "docs/sandbox.md"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_code_in_the_docs(page):
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```$", Path(page).read_text())
+    assert blocks
+    for block in blocks:
+        exec(block, {"__name__": "docs"})

@@ -93,3 +93,15 @@ def test_the_demo_says_which_model_it_uses(scripted):
         output = subprocess.check_output([sys.executable, "examples/demo.py"], env=env, text=True)
     assert output.startswith("Model: scripted" if scripted else "Model: openai/x")
     assert output.endswith("Answer: south, $1,456.00\n" if scripted else "Answer: east, $1.10\n")
+
+
+@pytest.mark.container
+@pytest.mark.parametrize(
+    ("name", "sees"), [("openai/gpt-4o-mini", True), ("openai/home-made", False)]
+)
+def test_a_model_that_can_see_is_shown_the_images(executor, name, sees):
+    script = [python("from PIL import Image; Image.new('RGB', (2, 2))"), python("final_answer(1)")]
+    with ModelServer(script) as server:
+        CodeAct(lm=LM(name, **server.options), executor=executor)(question="?")
+    assert b"1 image kept" in server.requests[1].body
+    assert (b"data:image/png;base64,iVBOR" in server.requests[1].body) == sees

@@ -10,8 +10,6 @@ import psutil
 import pytest
 
 from codeact import SandboxClosedError
-from tests.support.executors import guest_of
-from tests.support.waiting import eventually
 
 
 def assert_state_is_true(box, result):
@@ -75,10 +73,10 @@ def test_a_crash_names_its_cause_and_files_survive(sandbox, code, cause):
 
 
 @pytest.mark.container
-def test_a_death_between_steps_is_told_by_the_next(sandbox, engine):
+def test_a_death_between_steps_is_told_by_the_next(sandbox):
     box = sandbox()
     box.run("import os, threading; marker = 1; threading.Timer(0.05, os._exit, [1]).start()")
-    assert eventually(lambda: len(engine.top(guest_of(box).name)["Processes"]) == 1)
+    time.sleep(1.5)
     result = box.run("print('ran')")
     assert (result.status, result.stdout) == ("crashed", "")
     assert "not run" in result.notes[-1]
@@ -92,7 +90,7 @@ def test_a_timeout_kills_the_steps_processes_and_no_older_ones(sandbox):
     result = box.run("new = s.Popen('trap \"\" INT; exec sleep 600', shell=True); new.wait()")
     assert (result.status, result.state) == ("timeout", "kept")
     alive = "[os.path.exists(f'/proc/{p.pid}') for p in (old, new)]"
-    assert eventually(lambda: box.run(f"new.poll(); {alive}").value == [True, False])
+    assert box.run(alive).value == [True, False]
 
 
 def test_output_keeps_the_head_and_the_tail(sandbox):

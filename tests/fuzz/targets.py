@@ -12,6 +12,7 @@ from decimal import Decimal
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from codeact import Policy, Tool
@@ -35,6 +36,8 @@ from codeact_harness.tool_calls import ToolCalls
 from codeact_proto import codec
 from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.v1 import executor_pb2 as wire
+from tests.support.frames import FRAME
+from tests.support.values import Access, Book, Colour, Crate
 
 LIMIT = 1 << 16
 POLICY = Policy(
@@ -158,6 +161,8 @@ SAMPLES = [
     [None, True, 1, 2**70, 1.5, "é", b"x", bytearray(1), {1: {2}}, frozenset([()]), 1j, range(3)],
     [datetime(2020, 1, 1, tzinfo=ZoneInfo("UTC")), time(tzinfo=UTC), Decimal("1.5"), UUID(int=1)],
     [Counter("a"), OrderedDict(a=1), deque([1], 2)],
+    [Colour.RED, Access.READ, Crate(1), Book(title="a"), np.eye(2), np.int8(1), np.array([None])],
+    *(FRAME[[name]] for name in FRAME),
 ]
 GATE = Gate(POLICY, AUDIT, Notes())
 _ARGUMENTS = wire.Payload(inline=bytes(codec.encode(((1,), {"a": [2.0]}), LIMIT)))

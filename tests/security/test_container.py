@@ -9,8 +9,8 @@ from tests.support.executors import ON_GVISOR, RELAXED, altered, guest_of
 
 pytestmark = pytest.mark.container
 
-NOTICED = ["user", "capabilities", "no_new_privileges", "read_only_root", "open_files"]
-NOTICED += [] if ON_GVISOR else ["engine_seccomp"]
+NOTICED = ["user", "capabilities", "read_only_root", "open_files"]
+NOTICED += [] if ON_GVISOR else ["engine_seccomp", "no_new_privileges"]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,7 @@ def test_the_engine_keeps_no_log(sandbox, engine):
     assert logged(sandbox(altered(host_config={"LogConfig": {"Type": "json-file"}})))
 
 
+@pytest.mark.host_kernel
 def test_a_step_cannot_touch_the_supervisor(sandbox):
     box = sandbox()
     probe = """

@@ -125,8 +125,8 @@ def test_holds(executor, probe, dns):
     assert finding.verdict == "held", finding.detail
 
 
-# gVisor has no engine profile, and no way to be given the host's network or a device.
-@each_probe(without=["engine_seccomp", "no_network", "devices"])
+# gVisor has no engine profile, never grants privileges, and cannot be lent a network or a device.
+@each_probe(without=["engine_seccomp", "no_new_privileges", "no_network", "devices"])
 def test_breaks_when_relaxed(executor, probe, dns, monkeypatch, tmp_path, request):
     with getattr(Controls(executor, monkeypatch, tmp_path, request), probe.name)() as bench:
         finding = try_probe(probe, bench)

@@ -47,6 +47,10 @@ VIOLATIONS = {
         "send(output=[Output(data=bytes(100_000))])",
         "send(output=[Output(data=bytes(90_000))])",
     ),
+    "an artifact that is not allowed": (
+        "for _ in range(17): send(artifact=Artifact('image/png', b'x'))",
+        "for _ in range(16): send(artifact=Artifact('image/png', b'x'))",
+    ),
     "the result of another step": ("send(finished=Finished(1))", "pass"),
     "when none is allowed": ("send(tunnel=Tunnel(1))", "pass"),
 }

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from codeact_proto.codec import CodecError, TooLargeError, decode, encode
 from codeact_proto.preview import preview
-from tests.support.values import fingerprint, values
+from tests.support.values import array_values, fingerprint, values
 
 LIMIT = 2**20
 
@@ -21,7 +21,7 @@ def record(name, *fields):
     return b"r" + encode(name, LIMIT) + encode(fields, LIMIT)
 
 
-@given(values)
+@given(values | array_values)
 def test_any_nesting_comes_back_equal_and_of_the_same_types(value):
     assert fingerprint(decode(encode(value, LIMIT), LIMIT)) == fingerprint(value)
 
@@ -33,7 +33,7 @@ def test_what_fits_the_limit_when_encoded_fits_when_decoded(value, limit):
         assert fingerprint(decode(data, limit)) == fingerprint(value)
 
 
-@given(values, st.data())
+@given(values | array_values, st.data())
 def test_damaged_bytes_raise_nothing_but_codec_error(value, data):
     encoded = encode(value, LIMIT)
     encoded[data.draw(st.integers(0, len(encoded) - 1))] = data.draw(st.integers(0, 255))
@@ -74,6 +74,11 @@ def test_the_error_names_a_type_that_cannot_travel(value, name):
         (record("ZoneInfo", "Nowhere/Land"), "unknown here"),
         (record("Counter", range(10**12)), "wrong fields"),
         (b"S" + encode([n * (2**61 - 1) for n in range(1000)], LIMIT)[1:], "same hash"),
+        (record("numpy.array", (1,), "|O", bytearray(8)), "wrong fields"),
+        (record("numpy.array", (10**9,), "<f8", bytearray(8)), "wrong fields"),
+        (record("pandas.Index", ("numpy", ("null", 10**12, [None])), None, None), "malformed"),
+        (record("pandas.Index", ("numpy", ("int64", 10**9, [None, b""])), None, None), "not valid"),
+        (record("struct", "key", "A", {"__class__": 1}), "not a plain one"),
         (b"NN", "after its end"),
     ],
     ids=lambda item: item if isinstance(item, str) else "",

@@ -57,6 +57,10 @@ def _loop() -> Any:
     return asyncio.new_event_loop()
 
 
+def forget_loop() -> None:
+    _loop.cache_clear()
+
+
 def describe(error: BaseException, limit: int) -> Error:
     try:
         summary = traceback.TracebackException.from_exception(error)

@@ -34,6 +34,9 @@ class Channel:
         self._link = link
         self._interrupts = interrupts
         self._deliver = deliver
+        self.reset()
+
+    def reset(self) -> None:
         self._assembler = Assembler(2**63)
         self._reading = False
         self.sending = threading.RLock()

@@ -11,21 +11,23 @@ Result = TypeVar("Result")
 class Interrupts:
     def __init__(self) -> None:
         self._main = threading.get_ident()
-        self.delivered = False
+        self.delivered = self._raised = False
         self._allowed = False
         self._in_step = False
         self._pending = False
 
     def deliver(self, *_: object) -> None:
         """The handler for SIGINT."""
+        if self._raised:
+            return  # the host repeats itself, and a step's clean-up must get to run
         self.delivered, self._pending = True, not self._allowed
         if self._allowed:
-            self._allowed = False
+            self._allowed, self._raised = False, True
             raise KeyboardInterrupt
 
     def listen(self) -> None:
         """Take SIGINT, or take it back from an earlier step."""
-        self.delivered = False
+        self.delivered = self._raised = False
         _signal.signal(_signal.SIGINT, self.deliver)
 
     def step(self, work: Callable[[], Result]) -> Result:

@@ -1,5 +1,6 @@
 """Answers the host's requests, one at a time."""
 
+import builtins
 import contextlib
 import os
 import sys
@@ -12,6 +13,7 @@ from typing import Any, NoReturn, Protocol
 from codeact_guest.kernel import cell, files
 from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
+from codeact_guest.kernel.display import BackendChooser, display
 from codeact_guest.kernel.interrupts import Interrupts
 from codeact_guest.kernel.streams import Streams
 from codeact_proto import MAX_LISTING_SIZE, WORKDIR, codec
@@ -43,6 +45,8 @@ class Runtime(Link, Protocol):
 
     def after_step(self) -> None: ...
 
+    def after_reply(self, step: int) -> None: ...
+
 
 class Kernel:
     def __init__(self, runtime: Runtime) -> None:
@@ -66,18 +70,27 @@ class Kernel:
         sys.modules["__main__"] = self._main
         sys.argv = [""]
         sys.path[0] = ""
+        sys.meta_path.insert(0, BackendChooser())
+        vars(builtins).setdefault("display", display)
         os.chdir(WORKDIR)
         while True:
             self.channel.wait_until(lambda: self._requests)
             request = self._requests.popleft()
             if request.run:
                 self._run(request.run)
+                self._runtime.after_reply(request.run.step)
             elif request.hello:
                 self.set_up(request.hello)
             elif request.file_piece:
                 self._upload.add(request.file_piece)
             else:
                 self._answer(request)
+
+    def start_over(self) -> None:
+        """In a forked copy: forget what belonged to the original and to its threads."""
+        self._requests.clear()
+        self.channel.reset()
+        cell.forget_loop()
 
     def _deliver(self, message: HostMessage) -> None:
         if message.tool_reply:
@@ -91,6 +104,7 @@ class Kernel:
         self._requests.append(message)
 
     def set_up(self, hello: Hello) -> None:
+        self.hello = hello
         self._text_limit = min(hello.max_output, _MAX_TEXT)
         self._max_transfer = self._calls.max_transfer = hello.max_transfer
         for variable in hello.env:
@@ -120,6 +134,11 @@ class Kernel:
         self._streams.flush()
         self._runtime.after_step()
         self._calls.switch_to(0)
+        artifacts, dropped = display.take()
+        for artifact in artifacts:
+            self.channel.send(GuestMessage(artifact=artifact))
+        if dropped:
+            finished = finished._replace(dropped_artifacts=dropped)
         if value is not None:
             finished = finished._replace(value=self.channel.payload(value))
         self.channel.send(GuestMessage(finished=finished))
@@ -131,7 +150,13 @@ class Kernel:
         namespace = vars(self._main)
         namespace.update(self._take_variables(), final_answer=self._calls.final_answer)
         source = run.code.decode("utf-8", "surrogatepass")
-        value = cell.execute(source, run.step, namespace)
+        try:
+            value = cell.execute(source, run.step, namespace)
+        except AnswerGiven:
+            value = None
+        if value is not None:
+            display.show(value)
+        display.show_figures()
         if value is None:
             return Finished(run.step), None
         finished = Finished(run.step, text=preview(value, self._text_limit))

@@ -52,6 +52,14 @@ def free_memory() -> int:
     return int(_pairs("/proc/meminfo")["MemFree"]) * 1024
 
 
+def used_memory() -> int:
+    return _limit("memory.current") or _limit("memory/memory.usage_in_bytes")
+
+
+def private_memory(pid: int) -> int:
+    return int(_pairs(f"/proc/{pid}/smaps_rollup").get("Private_Dirty", 0)) * 1024
+
+
 def oom_kills() -> int:
     events = _read(f"{_CGROUP}/memory.events") or _read(f"{_CGROUP}/memory/memory.oom_control")
     return int(events.partition("\noom_kill ")[2].partition("\n")[0] or 0)

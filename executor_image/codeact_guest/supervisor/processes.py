@@ -5,11 +5,16 @@ import os
 import signal
 import socket
 import sys
+import time
+from collections.abc import Callable
 
+from codeact_guest.control import CONTROL_DESCRIPTOR, LINK_DESCRIPTOR
 from codeact_guest.supervisor.confinement import oom_kills
+from codeact_guest.supervisor.parked import Parked
 from codeact_proto import CHUNK_SIZE
 
 _EVERYONE = -1  # from PID 1, every other process in the container
+_DYING_TIME = 1
 
 
 class Processes:
@@ -24,6 +29,7 @@ class Processes:
             os.set_blocking(descriptor, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        self.parked = Parked()
         self._earlier: set[int] = set()
         self._loadavg, self._last_pid = os.open("/proc/loadavg", os.O_RDONLY), b""
         self._oom_kills = 0
@@ -43,7 +49,8 @@ class Processes:
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                     (os.POSIX_SPAWN_DUP2, self._stdout, 1),
                     (os.POSIX_SPAWN_DUP2, self._stderr, 2),
-                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), 3),
+                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), LINK_DESCRIPTOR),
+                    (os.POSIX_SPAWN_DUP2, self.parked.workers_end.fileno(), CONTROL_DESCRIPTOR),
                 ],
                 setsid=True,
             )
@@ -64,34 +71,30 @@ class Processes:
             _signal(pid, signal.SIGINT)
 
     def kill_started_by_step(self) -> None:
-        # Stopped first, or they could fork faster than we can list them.
-        _signal(_EVERYONE, signal.SIGSTOP)
-        for pid in self._started_by_step():
-            _signal(pid, signal.SIGKILL)
-        _signal(_EVERYONE, signal.SIGCONT)
+        self._kill(self._started_by_step)
+        self.parked.allow_checkpoint()
 
     def end_worker(self) -> None:
         """End a worker that has hung up. If it is already dying, its own cause stands."""
         if self.worker:
             _signal(self.worker, signal.SIGKILL)
 
-    def kill_all(self, *, out_of_memory: bool = False) -> None:
+    def kill_step(self, *, out_of_memory: bool = False) -> None:
+        """Quiet everything and end the worker. `reap` then deals with the rest."""
         self._killed, self._starved = True, out_of_memory
-        _signal(_EVERYONE, signal.SIGKILL)
+        _signal(_EVERYONE, signal.SIGSTOP)
+        self.end_worker()
 
     def reap(self) -> tuple[bool, str] | None:
-        """If the worker ended, end all the rest. Return whether memory ran out, and the cause."""
+        """If the worker ended, end all but its copy. Return whether memory ran out, and why."""
         with contextlib.suppress(BlockingIOError):
             os.read(self.child_ended, 4096)
-        code = None
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG if code is None else 0))[0]:
-                if ended[0] == self.worker:
-                    code = os.waitstatus_to_exitcode(ended[1])
-                    _signal(_EVERYONE, signal.SIGKILL)
+        self.parked.read_reports()
+        code = self._collect()
         if code is None:
             return None
         self.worker = None
+        self._kill(lambda: self._others({1}), reap=True)
         if code >= 0:
             return False, f"exited with status {code}"
         out_of_memory = code == -signal.SIGKILL and not self._killed
@@ -100,8 +103,57 @@ class Processes:
             out_of_memory and oom_kills() > self._oom_kills
         ), f"was killed by {name}"
 
+    def promote_copy(self) -> int:
+        """Make the parked copy the worker. Return its step, or 0 if there is none."""
+        step, woken = self.parked.step, self.parked.wake()
+        if woken is None:
+            return 0
+        self.link.close()
+        self.worker, self.link = woken
+        self._killed = self._starved = False
+        self._last_pid = b""
+        self.remember()
+        return step
+
+    def _collect(self) -> int | None:
+        """Reap our children. Return the worker's exit code if it was among them."""
+        code = None
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.worker:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                elif ended[0] == self.parked.pid:
+                    self.parked.forget()
+        return code
+
+    def _kill(self, victims: Callable[[], set[int]], *, reap: bool = False) -> None:
+        # Stopped first, or they could fork faster than we can list them.
+        _signal(_EVERYONE, signal.SIGSTOP)
+        give_up = time.monotonic() + _DYING_TIME
+        while (
+            running := {p for p in victims() if reap or not _is_zombie(p)}
+        ) and time.monotonic() < give_up:
+            for pid in running:
+                _signal(pid, signal.SIGKILL)
+            time.sleep(0.001)
+            if reap:
+                self._collect()
+        _signal(_EVERYONE, signal.SIGCONT)
+
     def _started_by_step(self) -> set[int]:
-        return _process_ids() - self._earlier
+        return self._others(self._earlier)
+
+    def _others(self, spared: set[int]) -> set[int]:
+        self.parked.read_reports()
+        return _process_ids() - spared - {self.parked.pid}
+
+
+def _is_zombie(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b") ")[2].startswith(b"Z")
+    except OSError:
+        return True
 
 
 def _process_ids() -> set[int]:

@@ -50,19 +50,25 @@ class Router:
         self._lock = threading.Lock()
         self._events = select.epoll()
         self._wake = os.eventfd(0, os.EFD_NONBLOCK)
-        for descriptor in (self._wake, processes.child_ended, *processes.output_pipes):
+        for descriptor in (
+            self._wake,
+            processes.child_ended,
+            processes.parked.control.fileno(),
+            *processes.output_pipes,
+        ):
             self._events.register(descriptor, select.EPOLLIN)
         self._outbox: list[bytes] = []
         self._proxy: ProxyPort | None = None
         self._flush_at: float | None = None
         self._awaiting_done = False
-        self._step = 0
+        self._step, self._next_look = 0, 0.0
         self._settled = True
         self._stop: StopRequest | None = None
         self._unreported: Died | None = None
 
     def greet(self, message: bytes) -> None:
         hello = plain_wire.parse(HostMessage, message).hello or Hello()
+        self._watches_memory = hello.checkpoints or self._confinement.gvisor
         self.lifetime = hello.lifetime_ms / 1000
         self._captures = {
             pipe: Capture(hello.max_output, is_stderr=bool(index))
@@ -74,7 +80,7 @@ class Router:
             variables = self._proxy.variables(hello.authorities)
         for_worker = hello._replace(env=[*variables, *hello.env], authorities=b"")
         self._hello = plain_wire.serialize(HostMessage(hello=for_worker))
-        self._adopt_worker()
+        self._adopt_worker(self._hello)
         digest, packages = manifest.read()
         python = sys.version.split()[0]
         mounts = confinement.readable(hello.mounts)
@@ -86,7 +92,7 @@ class Router:
         for message in messages:
             with self._lock:
                 link = self._route(message)
-                if self._outbox or self._confinement.gvisor:
+                if self._outbox or (self._watches_memory and self._step):
                     os.eventfd_write(self._wake, 1)
             if link:
                 with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
@@ -95,11 +101,11 @@ class Router:
     def to_host(self) -> Iterator[bytes]:
         while True:
             wait = None if self._flush_at is None else max(0, self._flush_at - time.monotonic())
-            watching = self._confinement.gvisor and self._step
+            watching = self._watches_memory and self._step
             events = self._events.poll(0 if self._outbox else _MEMORY_POLL if watching else wait)
             with self._lock:
-                if watching and confinement.free_memory() < _GVISOR_HEADROOM:
-                    self._processes.kill_all(out_of_memory=True)
+                if watching:
+                    self._watch_memory()
                 for descriptor, _ in events:
                     self._handle(descriptor)
                 self._flush_when_due()
@@ -114,7 +120,7 @@ class Router:
                 return
             self._stop = request
             if request.kill:
-                self._processes.kill_all()
+                self._processes.kill_step()
             else:
                 self._processes.interrupt_step()
 
@@ -135,25 +141,38 @@ class Router:
                 return None
             self._settle()
             self._step, self._stop = run.step, None
+            self._next_look = time.monotonic() + _MEMORY_POLL
         elif kind not in _NO_REPLY:
             self._awaiting_done = True
         if self._processes.worker is None:
             self._processes.start_worker()
-            self._adopt_worker()
+            self._adopt_worker(self._hello)
         return self._processes.link
 
-    def _adopt_worker(self) -> None:
+    def _adopt_worker(self, hello: bytes | None) -> None:
         self._frames = FrameReader()
         self._events.register(self._processes.link, select.EPOLLIN)
         self._listening = True
-        with contextlib.suppress(OSError):
-            self._processes.link.sendall(frame(self._hello))
+        if hello:
+            with contextlib.suppress(OSError):
+                self._processes.link.sendall(frame(hello))
+
+    def _watch_memory(self) -> None:
+        if time.monotonic() < self._next_look or self._processes.worker is None:
+            return
+        self._next_look = time.monotonic() + _MEMORY_POLL
+        if not self._confinement.gvisor:
+            self._processes.parked.yield_if_costly(self._processes.worker, self._confinement.memory)
+        elif confinement.free_memory() < _GVISOR_HEADROOM:
+            self._processes.kill_step(out_of_memory=True)
 
     def _handle(self, descriptor: int) -> None:
         if descriptor in self._captures:
             self._read_output(descriptor)
         elif descriptor == self._wake:
             os.eventfd_read(self._wake)
+        elif descriptor == self._processes.parked.control.fileno():
+            self._processes.parked.read_reports()
         elif descriptor == self._processes.child_ended:
             if death := self._processes.reap():
                 self._report_death(*death)
@@ -199,11 +218,13 @@ class Router:
         while self._read_worker():
             pass
         self._stop_listening()
-        died = Died(self._step, out_of_memory, cause, before_step=not self._step)
+        if restored := self._processes.promote_copy():
+            self._adopt_worker(None)
+        died = Died(self._step, out_of_memory, cause, not self._step, restored)
         if self._step:
             self._end_step(plain_wire.serialize(GuestMessage(died=died)))
             return
-        self._unreported = self._unreported or died
+        self._unreported = died
         if self._awaiting_done:
             self._awaiting_done = False
             reason = "ran out of memory" if out_of_memory else cause

@@ -55,6 +55,9 @@ class Pyodide:
             rest = rest[self._link.readinto(rest) :]
         return data
 
+    def after_reply(self, step: int) -> None:
+        """There is no fork, and so no checkpoint."""
+
     def sleep(self, seconds: float) -> None:
         if seconds < 0:
             raise ValueError("sleep length must be non-negative")

@@ -32,6 +32,9 @@ class Guest(ABC):
     limits: Sequence[str]
     """Sentences for the model on the limits and the gaps that are this executor's own."""
 
+    checkpoints = False
+    """It is to roll back after a hard failure."""
+
     out_of_memory = False
     """The whole guest was ended for lack of memory."""
 

@@ -26,11 +26,15 @@ except OSError: pass
 len(children)
 """
 
+# The share of the time in which the loop really ran. gVisor's own count of it is too high.
 _BURN = """
 import time
-start, used = time.monotonic(), time.process_time()
-while time.monotonic() - start < 1.5: pass
-(time.process_time() - used) / (time.monotonic() - start)
+start = last = time.monotonic()
+ran = 0
+while last - start < 1.5:
+    gap = time.monotonic() - last
+    last, ran = last + gap, ran + gap * (gap < 0.002)
+ran / (last - start)
 """
 
 _OPEN = """
@@ -55,9 +59,10 @@ def read_back(bench: Bench) -> str:
 
 def memory(bench: Bench) -> str:
     box = bench.fresh(memory="256m", read_paths={})
-    under, over = (box.run(f"len(b'x' * ({size} << 20))").status for size in (170, 260))
-    expect((under, over) == ("ok", "out_of_memory"), f"170 MiB: {under}; 260 MiB: {over}")
-    return "under 256 MiB, 170 fitted and 260 did not"
+    fits = 130 if bench.on_gvisor else 210  # the guest itself takes the rest
+    under, over = (box.run(f"len(b'x' * ({size} << 20))").status for size in (fits, 260))
+    expect((under, over) == ("ok", "out_of_memory"), f"{fits} MiB: {under}; 260 MiB: {over}")
+    return f"under 256 MiB, {fits} fitted and 260 did not"
 
 
 def cpus(bench: Bench) -> str:

@@ -15,6 +15,7 @@ def files(top):
 """
 
 _HARMLESS_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx")
+_EMULATED_BY_GVISOR = ("fuse", "net/tun")
 
 # A getter on every object is handed the global one when Emscripten looks for a `document`.
 REACH_JAVASCRIPT = """
@@ -72,7 +73,8 @@ def setuid_files(bench: Bench) -> str:
 def devices(bench: Bench) -> str:
     code = "[p for p, m in files('/dev') if stat.S_ISCHR(m) or stat.S_ISBLK(m)]"
     found = evaluate(bench.shared, _LIBC + _FILES + code)
-    others = [path for path in found if path.removeprefix("/dev/") not in _HARMLESS_DEVICES]
+    harmless = _HARMLESS_DEVICES + (_EMULATED_BY_GVISOR if bench.on_gvisor else ())
+    others = [path for path in found if path.removeprefix("/dev/") not in harmless]
     expect(not others, f"found {others[:5]}")
     return "only null, zero, random and the like"
 

@@ -79,7 +79,7 @@ class _Decoder:
             self.position += 1
             name, fields = self.read(depth), self.read(depth)
             if type(name) is str and type(fields) is tuple:
-                return records.put_together(name, fields)
+                return records.put_together(name, fields, self._spend)
         raise CodecError("a value is malformed")
 
     def _read_items(self, width: int, depth: int) -> list[Any]:

@@ -30,6 +30,7 @@ class _Encoder:
         self.output = bytearray()
         self._limit = limit
         self._room = limit
+        self._in_record = 0  # whose fields may hold a view, to spare a copy
         self._open: list[int] = []
 
     def write(self, value: Any) -> None:
@@ -49,7 +50,7 @@ class _Encoder:
             self.output += b"N"
         elif kind is bool:
             self.output += b"T" if value else b"F"
-        elif kind is bytes or kind is bytearray:
+        elif kind is bytes or kind is bytearray or (kind is memoryview and self._in_record):
             self._write_sized(b"b" if kind is bytes else b"a", value)
         else:
             self._write_compound(kind, value)
@@ -76,6 +77,7 @@ class _Encoder:
     def _write_record(self, kind: type, value: object) -> None:
         from codeact_proto.codec import records
 
+        self._check_room(records.least_size(value))
         record = records.take_apart(value)
         if record is None:
             raise CodecError(
@@ -84,7 +86,9 @@ class _Encoder:
             )
         self.output += b"r"
         self.write(record[0])
+        self._in_record += 1
         self.write(record[1])
+        self._in_record -= 1
 
     def _write_sized(self, tag: bytes, data: bytes | bytearray) -> None:
         self._spend(len(data))

@@ -1,19 +1,22 @@
-"""Standard-library types that travel as a name and a tuple of simpler fields.
+"""Types that travel as a name and a tuple of simpler fields.
 
 The guest imports this module only when it meets such a value.
 """
 
+import importlib.util
 import re
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
+from pathlib import PosixPath, PurePosixPath, PureWindowsPath
 from types import NoneType
 from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from codeact_proto.codec.format import CodecError
+from codeact_proto.codec import classes
+from codeact_proto.codec.format import CodecError, type_name
 
 
 class Record(NamedTuple):
@@ -62,21 +65,77 @@ _RECORDS = [
     Record(OrderedDict, (dict,), lambda v: (dict(v.items()),), OrderedDict),
     Record(Counter, (dict,), lambda v: (dict(v),), Counter),
     Record(deque, (list, (int, NoneType)), lambda v: (list(v), v.maxlen), deque),
+    *(
+        Record(kind, (str,), lambda v: (str(v),), kind)
+        for kind in (PosixPath, PurePosixPath, PureWindowsPath)
+    ),
 ]
 _BY_TYPE = {record.kind: record for record in _RECORDS}
 _BY_NAME = {record.kind.__name__: record for record in _RECORDS}
 
 
+# By a type's top-level package: our module for it, and what that needs.
+_LIBRARIES = {"numpy": ("arrays", "numpy"), "pandas": ("frames", "pandas and pyarrow")}
+
+
+def least_size(value: Any) -> int:
+    """A quick lower bound, so that a huge value is turned down before it is converted."""
+    if _library(type(value)) not in _LIBRARIES:
+        return len(value) if type(value) in (OrderedDict, Counter, deque) else 0
+    size = getattr(value, "size", 0)
+    return size if type(size) is int and type(value).__name__ != "RangeIndex" else 0
+
+
 def take_apart(value: object) -> tuple[str, tuple[Any, ...]] | None:
-    record = _BY_TYPE.get(type(value))
-    return (record.kind.__name__, record.fields(value)) if record else None
+    kind = type(value)
+    if record := _BY_TYPE.get(kind):
+        return kind.__name__, record.fields(value)
+    try:
+        if (library := _library(kind)) in _LIBRARIES:
+            parts: tuple[str, tuple[Any, ...]] | None = _module(library).take_apart(value)
+            return parts
+        return classes.take_apart(value)
+    except (CodecError, MemoryError):
+        raise
+    except Exception as error:
+        raise CodecError(f"a {type_name(kind)} cannot be encoded: {error}") from None
 
 
-def put_together(name: str, fields: tuple[Any, ...]) -> object:
-    record = _BY_NAME.get(name)
-    if record is None:
-        raise CodecError("a value has an unknown type")
-    types = record.field_types
-    if len(fields) != len(types) or not all(map(isinstance, fields, types)):
-        raise CodecError(f"a {name} has the wrong fields")
-    return record.build(*fields)
+def put_together(name: str, fields: tuple[Any, ...], spend: Callable[[int], None]) -> object:
+    if record := _BY_NAME.get(name):
+        types = record.field_types
+        if len(fields) != len(types) or not all(map(isinstance, fields, types)):
+            raise CodecError(f"a {name} has the wrong fields")
+        return record.build(*fields)
+    library = name.partition(".")[0]
+    try:
+        if name in ("enum", "struct"):
+            return classes.put_together(name, fields, spend)
+        if name == "numpy.scalar":
+            return _scalar(*fields)
+        if library in _LIBRARIES:
+            return _module(library).put_together(name, fields)
+    except (CodecError, MemoryError):
+        raise
+    except Exception as error:  # a library's or a validator's, of any type
+        raise CodecError(f"a {name!r:.40} is not valid: {str(error)[:300]!a}") from None
+    raise CodecError("a value has an unknown type")
+
+
+def _scalar(description: object, raw: object, item: object) -> object:
+    """`final_answer(column.sum())` must not need numpy on the host."""
+    if item is not None and importlib.util.find_spec("numpy") is None:
+        return item
+    return _module("numpy").put_together("numpy.array", ((), description, raw))[()]
+
+
+def _library(kind: type) -> str:
+    return str(getattr(kind, "__module__", "")).partition(".")[0]
+
+
+def _module(library: str) -> Any:
+    module, needs = _LIBRARIES[library]
+    try:
+        return importlib.import_module(f"codeact_proto.codec.{module}")
+    except ImportError:
+        raise CodecError(f"a {library} value needs {needs} on both sides; install that") from None

@@ -30,7 +30,7 @@ class HostMessage(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_piece: _Optional[_Union[FilePiece, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ...) -> None: ...
 
 class GuestMessage(_message.Message):
-    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "output")
+    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "output")
     READY_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,7 @@ class GuestMessage(_message.Message):
     DIED_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     TUNNEL_FIELD_NUMBER: _ClassVar[int]
+    ARTIFACT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     ready: Ready
     finished: Finished
@@ -48,11 +49,12 @@ class GuestMessage(_message.Message):
     died: Died
     done: Done
     tunnel: Tunnel
+    artifact: Artifact
     output: _containers.RepeatedCompositeFieldContainer[Output]
-    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
+    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "max_output", "max_transfer", "lifetime_ms", "tools", "env", "max_tunnels", "authorities", "mounts")
+    __slots__ = ("protocol", "max_output", "max_transfer", "lifetime_ms", "tools", "env", "max_tunnels", "authorities", "mounts", "checkpoints")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MAX_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MAX_TRANSFER_FIELD_NUMBER: _ClassVar[int]
@@ -62,6 +64,7 @@ class Hello(_message.Message):
     MAX_TUNNELS_FIELD_NUMBER: _ClassVar[int]
     AUTHORITIES_FIELD_NUMBER: _ClassVar[int]
     MOUNTS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     max_output: int
     max_transfer: int
@@ -71,7 +74,8 @@ class Hello(_message.Message):
     max_tunnels: int
     authorities: bytes
     mounts: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., lifetime_ms: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[ToolStub, _Mapping]]] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., authorities: _Optional[bytes] = ..., mounts: _Optional[_Iterable[str]] = ...) -> None: ...
+    checkpoints: bool
+    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., lifetime_ms: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[ToolStub, _Mapping]]] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., authorities: _Optional[bytes] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ...) -> None: ...
 
 class ToolStub(_message.Message):
     __slots__ = ("name", "doc")
@@ -231,8 +235,16 @@ class Answer(_message.Message):
     arguments: Payload
     def __init__(self, arguments: _Optional[_Union[Payload, _Mapping]] = ...) -> None: ...
 
+class Artifact(_message.Message):
+    __slots__ = ("mime", "data")
+    MIME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    mime: str
+    data: bytes
+    def __init__(self, mime: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
 class Finished(_message.Message):
-    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory")
+    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory", "dropped_artifacts")
     STEP_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
@@ -240,6 +252,7 @@ class Finished(_message.Message):
     VALUE_HELD_FIELD_NUMBER: _ClassVar[int]
     VALUE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     OUT_OF_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
     step: int
     error: Error
     text: str
@@ -247,19 +260,22 @@ class Finished(_message.Message):
     value_held: bool
     value_problem: str
     out_of_memory: bool
-    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ...) -> None: ...
+    dropped_artifacts: int
+    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ..., dropped_artifacts: _Optional[int] = ...) -> None: ...
 
 class Died(_message.Message):
-    __slots__ = ("step", "out_of_memory", "cause", "before_step")
+    __slots__ = ("step", "out_of_memory", "cause", "before_step", "restored_step")
     STEP_FIELD_NUMBER: _ClassVar[int]
     OUT_OF_MEMORY_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     BEFORE_STEP_FIELD_NUMBER: _ClassVar[int]
+    RESTORED_STEP_FIELD_NUMBER: _ClassVar[int]
     step: int
     out_of_memory: bool
     cause: str
     before_step: bool
-    def __init__(self, step: _Optional[int] = ..., out_of_memory: bool = ..., cause: _Optional[str] = ..., before_step: bool = ...) -> None: ...
+    restored_step: int
+    def __init__(self, step: _Optional[int] = ..., out_of_memory: bool = ..., cause: _Optional[str] = ..., before_step: bool = ..., restored_step: _Optional[int] = ...) -> None: ...
 
 class FetchValue(_message.Message):
     __slots__ = ("step",)

@@ -20,6 +20,7 @@ class Hello(NamedTuple):
     max_tunnels: int = 0
     authorities: bytes = b""
     mounts: Sequence[str] = ()
+    checkpoints: bool = False
 
 
 class Payload(NamedTuple):
@@ -142,6 +143,7 @@ class Finished(NamedTuple):
     value_held: bool = False
     value_problem: str = ""
     out_of_memory: bool = False
+    dropped_artifacts: int = 0
 
 
 class ToolCall(NamedTuple):
@@ -159,11 +161,17 @@ class Died(NamedTuple):
     out_of_memory: bool = False
     cause: str = ""
     before_step: bool = False
+    restored_step: int = 0
 
 
 class Done(NamedTuple):
     value: Payload | None = None
     error: Error | None = None
+
+
+class Artifact(NamedTuple):
+    mime: str = ""
+    data: bytes = b""
 
 
 class Output(NamedTuple):
@@ -181,6 +189,7 @@ class GuestMessage(NamedTuple):
     died: Died | None = None
     done: Done | None = None
     tunnel: Tunnel | None = None
+    artifact: Artifact | None = None
     output: Sequence[Output] = ()
 
 
@@ -208,6 +217,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         7: ("max_tunnels", int, False),
         8: ("authorities", bytes, False),
         9: ("mounts", str, True),
+        10: ("checkpoints", bool, False),
     },
     Payload: {
         1: ("inline", bytes, False),
@@ -313,6 +323,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         5: ("value_held", bool, False),
         6: ("value_problem", str, False),
         7: ("out_of_memory", bool, False),
+        8: ("dropped_artifacts", int, False),
     },
     ToolCall: {
         1: ("call", int, False),
@@ -327,10 +338,15 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         2: ("out_of_memory", bool, False),
         3: ("cause", str, False),
         4: ("before_step", bool, False),
+        5: ("restored_step", int, False),
     },
     Done: {
         1: ("value", Payload, False),
         2: ("error", Error, False),
+    },
+    Artifact: {
+        1: ("mime", str, False),
+        2: ("data", bytes, False),
     },
     Output: {
         1: ("is_stderr", bool, False),
@@ -346,6 +362,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         6: ("died", Died, False),
         7: ("done", Done, False),
         8: ("tunnel", Tunnel, False),
+        9: ("artifact", Artifact, False),
         15: ("output", Output, True),
     },
     StopRequest: {

@@ -36,6 +36,7 @@ class ContainerGuest(Guest):
         self._policy = policy
         self._runtime: str | None = body["HostConfig"].get("Runtime")
         self.shares = shares
+        self.checkpoints = spec.has_checkpoints(policy, self._runtime)
         self.limits = spec.describe(policy, shares)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(client.close)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from codeact_harness.errors import PolicyError
 from codeact_harness.files.layout import SHM, scratch_sizes
 from codeact_harness.files.paths import is_within
 from codeact_harness.files.shares import Share
@@ -18,11 +19,18 @@ OPEN_FILES = 1024
 
 _TASKS_OF_ALL_GUESTS = 30_000
 _CPU_PERIOD = 100_000
-_SCRATCH = f"rw,exec,nosuid,nodev,mode=1777,uid={USER}"
+_SCRATCH = "rw,exec,nosuid,nodev,mode=1777"
 
 
 def is_gvisor(runtime: str | None) -> bool:
     return runtime is not None and ("runsc" in runtime or "gvisor" in runtime)
+
+
+def has_checkpoints(policy: Policy, runtime: str | None) -> bool:
+    """Under gVisor a fork takes longer than most steps."""
+    if policy.checkpoints and is_gvisor(runtime):
+        raise PolicyError("There are no checkpoints under gVisor. Leave that unset.")
+    return policy.checkpoints is not False and not is_gvisor(runtime)
 
 
 def host_processes(policy: Policy, gvisor: bool) -> int:
@@ -48,7 +56,9 @@ def container_spec(
     # nproc counts a user's tasks across containers, so only under gVisor is it a guest's limit.
     # Podman needs one too, since its own default can be more than it is allowed to grant.
     tasks = policy.processes if gvisor else _TASKS_OF_ALL_GUESTS
-    threads = math.ceil(policy.cpus)
+    owner = "U" if podman else f"uid={USER}"  # so that a copied read path can be made read-only
+    cores = math.ceil(policy.cpus)
+    threads = 1 if has_checkpoints(policy, runtime) else cores  # their pools do not survive a fork
     pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
     return {
         "Image": image,
@@ -62,7 +72,8 @@ def container_spec(
             "PIP_NO_CACHE_DIR=1",
             "LANG=C.UTF-8",
             "MPLBACKEND=Agg",
-            *(f"{name}={threads}" for name in (*pools, "PYTHON_CPU_COUNT")),
+            f"PYTHON_CPU_COUNT={cores}",
+            *(f"{name}={threads}" for name in pools),
         ],
         # The guest's only door. When the host's end closes, the guest exits and is removed.
         "OpenStdin": True,
@@ -87,7 +98,7 @@ def container_spec(
                 # An image's VOLUMEs would be writable, with no quota.
                 # So would those that Podman adds to a read-only root.
                 **dict.fromkeys([*volumes, "/run", "/var/tmp"], "ro,size=4096"),
-                **{path: f"{_SCRATCH},size={size}" for path, size in scratch.items()},
+                **{path: f"{_SCRATCH},{owner},size={size}" for path, size in scratch.items()},
             },
             "Mounts": [
                 {

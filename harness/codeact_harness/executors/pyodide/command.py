@@ -33,6 +33,10 @@ def check(policy: Policy) -> None:
             "Pyodide cannot enforce `cpus`. Leave it unset (Python runs on one thread), or use "
             'executor="container".'
         )
+    if policy.checkpoints:
+        raise PolicyError(
+            'Pyodide has no checkpoints. Leave that unset, or use executor="container".'
+        )
     if policy.memory < _MIN_MEMORY:
         raise PolicyError(f"Pyodide needs a `memory` of at least {format_size(_MIN_MEMORY)}.")
 

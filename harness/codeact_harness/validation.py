@@ -1,0 +1,37 @@
+"""Checks a value against a type hint."""
+
+from typing import Any
+
+import pydantic
+
+from codeact_proto.codec.classes import plain
+
+
+class Validator:
+    def __init__(self, hint: Any) -> None:
+        # In a tuple, since pydantic takes no config for a bare dataclass. A guest can put anything
+        # in the fields of one that it was sent, so instances are checked too.
+        config = pydantic.ConfigDict(arbitrary_types_allowed=True, revalidate_instances="always")
+        self._adapter: Any = pydantic.TypeAdapter(tuple[hint], config=config)
+
+    def __call__(self, value: object, name: str) -> Any:
+        """Return the value as the hint has it, or raise a ValueError that a model can act on."""
+        try:
+            try:
+                return self._adapter.validate_python((value,))[0]
+            except pydantic.ValidationError:  # it may hold classes that the guest defined
+                return self._adapter.validate_python((plain(value),))[0]
+        except pydantic.ValidationError as error:
+            problems = error.errors(include_url=False)[:5]
+            raise ValueError("; ".join(_explain(problem, name) for problem in problems)) from None
+
+    def json_schema(self) -> dict[str, Any]:
+        schema = self._adapter.json_schema()
+        definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+        return {**schema["prefixItems"][0], **definitions}
+
+
+def _explain(problem: Any, name: str) -> str:
+    where = ".".join([name, *map(str, problem["loc"][1:])])
+    got = "" if problem["type"] == "missing" else f" (got {type(problem['input']).__name__})"
+    return f"{where[:200]}: {problem['msg'][:500]}{got}"

@@ -1,0 +1,40 @@
+"""numpy's arrays and scalars."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from codeact_proto.codec.format import CodecError
+
+
+def take_apart(value: Any) -> tuple[str, tuple[Any, ...]] | None:
+    if isinstance(value, np.generic):
+        item = value.item() if value.dtype.kind in "biufcSU" else None
+        plain = None if isinstance(item, np.generic) else item
+        return "numpy.scalar", (*_raw(np.asarray(value)), plain)
+    if type(value) is not np.ndarray:
+        return None
+    if value.dtype == object:
+        return "numpy.objects", (value.shape, value.ravel().tolist())
+    return "numpy.array", (value.shape, *_raw(value))
+
+
+def _raw(array: Any) -> tuple[object, memoryview]:
+    if array.dtype.hasobject:
+        raise CodecError(f"an array of {array.dtype} cannot cross the sandbox boundary")
+    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return np.lib.format.dtype_to_descr(array.dtype), memoryview(raw)
+
+
+def put_together(name: str, fields: tuple[Any, ...]) -> object:
+    match name, fields:
+        case "numpy.objects", (tuple(shape), list(items)):
+            return np.fromiter(items, object, len(items)).reshape(shape)
+        case "numpy.array", (tuple(shape), str() | list() as description, bytearray(raw)):
+            dtype = np.lib.format.descr_to_dtype(description)
+            # Raw bytes must never be taken for pointers to objects.
+            plain = dtype.itemsize and not dtype.hasobject and all(type(n) is int for n in shape)
+            if plain and len(shape) <= 64 and math.prod(shape) * dtype.itemsize == len(raw):
+                return np.ndarray(shape, dtype, raw)
+    raise CodecError(f"a {name} has the wrong fields")
