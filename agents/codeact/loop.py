@@ -62,7 +62,9 @@ def codeact_loop(
         if code:
             result = yield RunCode(code, None if inputs_are_set else inputs)
             assert result is not None
-            inputs_are_set = keeps_state and result.state != "lost"
+            # An error from before the code began means that the inputs did not arrive.
+            began = result.error is None or "<step " in result.error.traceback
+            inputs_are_set = keeps_state and result.state != "lost" and (inputs_are_set or began)
             told = [prompts.observation(result)]
             if inputs and keeps_state and not inputs_are_set:
                 told.append(prompts.INPUTS_RESET)

@@ -5,6 +5,8 @@ import textwrap
 from dataclasses import dataclass
 
 _PYTHON = re.compile(r"(?:python|py|ipython)[\d.]*|tool_code", re.IGNORECASE)
+_PYTHON_FENCE = re.compile(r"^[ \t]*```+ *py", re.IGNORECASE | re.MULTILINE)
+_LINE_END = re.compile(r"\n|\Z")
 _REASONING = "think|thinking|reasoning"
 
 _OPENING = re.compile(
@@ -52,8 +54,14 @@ def parse_reply(text: str) -> ParsedReply:
             else:
                 prose.append(opening[0])
         elif opening["tag"]:
-            body, position = _python_until("</code>", text, position)
+            body, end = _python_until("</code>", text, position)
+            if _PYTHON_FENCE.search(body):  # the prose only speaks of the tag
+                prose.append(opening[0])
+                continue
+            position = end
             tagged.append(textwrap.dedent(body).strip("\n") if "\n" in body else body.strip())
+        elif _is_only_mentioned(opening, text):
+            prose.append(opening[0])
         elif _PYTHON.fullmatch(opening["language"]):
             body, position = _fenced_python(opening, text)
             fenced.append(body)
@@ -68,8 +76,15 @@ def parse_reply(text: str) -> ParsedReply:
     return ParsedReply(re.sub(r"(?i)\Athought:\s*", "", thought), "\n".join(blocks))
 
 
+def _is_only_mentioned(opening: re.Match[str], text: str) -> bool:
+    """A fence with words on both sides, and no end on its line."""
+    before = text[text.rfind("\n", 0, opening.start()) + 1 : opening.start()]
+    after = text[opening.end() : _search(_LINE_END, text, opening.end()).start()]
+    return bool(before.strip() and after.strip()) and opening["fence"] not in after
+
+
 def _fenced_python(opening: re.Match[str], text: str) -> tuple[str, int]:
-    line_end = _search(re.compile(r"\n|\Z"), text, opening.end()).end()
+    line_end = _search(_LINE_END, text, opening.end()).end()
     one_line, fence, _ = text[opening.end() : line_end].partition(opening["fence"].strip())
     if fence:
         return one_line.strip(), opening.end() + len(one_line) + len(fence)

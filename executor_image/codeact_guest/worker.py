@@ -75,6 +75,9 @@ def _await_the_cull(control: socket.socket) -> None:
 def main() -> None:
     # When memory runs out, the kernel must pick this process and not the supervisor.
     set_oom_score("self", 1000)
+    # Within the container's share: a hundred busy children must not starve the supervisor.
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     if sys.version_info >= (3, 14):
         import multiprocessing
 

@@ -37,7 +37,7 @@ GuestPath = str | os.PathLike[str]
 
 _TOO_LATE = "it is large, so read `value` before the next step and before the sandbox closes"
 
-# The sandboxes whose steps are waiting for the current tool.
+# The sandboxes whose steps are waiting for the current tool or callback.
 _callers: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("callers", default=())
 
 
@@ -98,8 +98,9 @@ class Sandbox:
     ) -> StepResult:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the step."""
         loop = asyncio.get_running_loop()
+        context = contextvars.copy_context()
         on_loop = on_output and (
-            lambda name, text: loop.call_soon_threadsafe(on_output, name, text)
+            lambda name, text: loop.call_soon_threadsafe(on_output, name, text, context=context)
         )
         step = self._prepare(code, variables, loop, on_loop)
         try:
@@ -235,9 +236,15 @@ class Sandbox:
     @contextlib.contextmanager
     def _my_turn(self) -> Iterator[None]:
         if id(self) in _callers.get():
-            raise ConfigError("A tool cannot use the sandbox that called it. Give it another one.")
-        with self._turn:
-            yield
+            raise ConfigError(
+                "A tool or a callback cannot use the sandbox that called it. Use another."
+            )
+        token = _callers.set((*_callers.get(), id(self)))
+        try:
+            with self._turn:
+                yield
+        finally:
+            _callers.reset(token)
 
 
 def _fetcher(

@@ -23,7 +23,7 @@ OnOutput = Callable[[str, str], object]
 
 # Time for KeyboardInterrupt to unwind the step, and then for the guest to kill it.
 INTERRUPT_GRACE = 0.5
-_KILL_GRACE = 2.0
+_KILL_GRACE = 4.0  # a hundred large processes take a while to die
 
 _LOST_VARIABLES = "All variables, imports and functions are gone. Files are still there."
 LOST_GUEST = (

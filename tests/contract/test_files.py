@@ -235,3 +235,29 @@ print(codeact.Sandbox("container").run("6 * 7").value)
         "DOCKER_CONFIG": str(tmp_path),
     }
     assert subprocess.check_output([sys.executable, "-c", program], env=env) == b"42\n"
+
+
+def test_a_rename_that_cannot_be_saved_loses_nothing(sandbox, tmp_path):
+    (tmp_path / "a").write_text("only copy")
+    box = sandbox(write_paths={"/out": tmp_path})
+    assert len(box.run("import os; os.rename('/out/a', '/out/a\\tb')").notes) == 2
+    assert os.listdir(tmp_path) == ["a"]
+    assert box.run("os.rename('/out/a\\tb', '/out/b')").notes == ()
+    assert os.listdir(tmp_path) == ["b"]
+
+
+def test_a_file_and_a_folder_can_trade_places(sandbox, tmp_path):
+    box = sandbox(write_paths={"/out": tmp_path})
+    box.run("import os, shutil; os.chdir('/out'); open('a', 'w'); os.mkdir('b'); open('b/x', 'w')")
+    swap = "os.remove('a'); os.mkdir('a'); open('a/x', 'w'); shutil.rmtree('b'); open('b', 'w')"
+    assert box.run(swap).notes == ()
+    assert (tmp_path / "a/x").is_file() and (tmp_path / "b").is_file()
+
+
+def test_a_conflict_keeps_the_hosts_file_and_is_tried_again(sandbox, tmp_path):
+    box = sandbox(write_paths={"/out": tmp_path})
+    (tmp_path / "log").write_text("the host's")
+    assert "changed on the host" in box.run("open('/out/log', 'w').write('new')").notes[0]
+    (tmp_path / "log").rename(tmp_path / "moved")
+    assert box.run("pass").notes == ()
+    assert [(tmp_path / name).read_text() for name in ("log", "moved")] == ["new", "the host's"]

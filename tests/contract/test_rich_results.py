@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from codeact import ConfigError
 from tests.support.executors import exists, identify
 
 PNG = b"\x89PNG"
@@ -110,3 +111,8 @@ def test_reset(sandbox):
     box.reset()
     assert box.run("import os; 'x' in dir(), os.path.exists('f'), one()").value == (False, False, 1)
     assert not exists(old)
+
+
+def test_a_callback_that_uses_its_own_sandbox_gets_an_error(box):
+    with pytest.raises(ConfigError, match="cannot use the sandbox that called it"):
+        box.run("print(1)", on_output=lambda *_: box.get("file"))

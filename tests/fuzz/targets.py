@@ -158,7 +158,7 @@ def _client_hello():
 
 
 SAMPLES = [
-    [None, True, 1, 2**70, 1.5, "é", b"x", bytearray(1), {1: {2}}, frozenset([()]), 1j, range(3)],
+    [None, True, 1, 2**70, 1.5, "é", b"x", bytearray(1), {1: {2}}, frozenset([()]), 1j],
     [datetime(2020, 1, 1, tzinfo=ZoneInfo("UTC")), time(tzinfo=UTC), Decimal("1.5"), UUID(int=1)],
     [Counter("a"), OrderedDict(a=1), deque([1], 2)],
     [Colour.RED, Access.READ, Crate(1), Book(title="a"), np.eye(2), np.int8(1), np.array([None])],

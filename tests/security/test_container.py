@@ -73,5 +73,5 @@ def test_the_host_keeps_the_deadline_when_the_guest_is_frozen(sandbox, engine):
     engine.pause(guest_of(box).name)
     result = box.run("1")
     assert (result.status, result.state) == ("timeout", "lost")
-    assert result.duration < 6
+    assert result.duration < 1 + 5
     assert box.run("7").value == 7

@@ -219,13 +219,18 @@ def test_a_server_that_stalls_costs_one_step_and_no_thread(sandbox, serve):
 
 @pytest.mark.parametrize("tls", [False, True])
 def test_a_companys_proxy_is_used_on_the_host(sandbox, serve, ca, monkeypatch, tls):
-    site, company = serve(ca=ca, names=["outside.test"]), serve()
+    site, company = (
+        serve(ca=ca, names=["outside.test"]),
+        serve(lambda seen: (200, {}, seen.headers["Proxy-Authorization"].encode())),
+    )
     for name in ("http_proxy", "https_proxy"):
         monkeypatch.setenv(name, f"http://me:hunter2@{company.address}")
     target, local = f"outside.test:{site.port}", serve()
     box = sandbox(allow_hosts=[target, local.address])
 
-    assert fetch(box, f"{'https' if tls else 'http'}://{target}/x") == b"hello"
+    assert fetch(box, f"{'https' if tls else 'http'}://{target}/x") == (
+        b"hello" if tls else b"*" * 22
+    )
     assert "not in the sandbox's" in fetch(box, "http://elsewhere.test/")
     assert fetch(box, local.url) == b"hello"
     (seen,) = company.requests

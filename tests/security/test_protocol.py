@@ -128,7 +128,7 @@ while 1:
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert result.status == "timeout" and result.duration < 6 and peak < 30 << 20
+    assert result.status == "timeout" and result.duration < 2 + 5 and peak < 30 << 20
     assert box.run("7").value == 7
 
 

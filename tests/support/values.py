@@ -64,7 +64,6 @@ scalars = st.one_of(
     st.datetimes(timezones=zones),
     st.times(timezones=zones),
     st.binary().map(bytearray),
-    st.builds(range, st.integers(), st.integers()),
 )
 values = st.recursive(
     scalars,

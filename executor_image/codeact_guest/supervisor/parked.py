@@ -12,6 +12,8 @@ _WAKE_TIMEOUT = 1
 # The copy keeps each page that the worker has since changed. Once that is a real share of a filling
 # container, the job matters more: the copy is to die first.
 _FULLNESS, _COSTLY = 0.6, 32 << 20
+# Asking what the copy holds walks all its pages, so it is done only as memory grows.
+_STRIDE = 8 << 20
 
 
 class Parked:
@@ -19,7 +21,7 @@ class Parked:
         self.control, self.workers_end = socket.socketpair(type=socket.SOCK_DGRAM)
         self.control.setblocking(False)
         self.pid: int | None = None
-        self.step = 0
+        self.step = self._looked_at = 0
         self._link: socket.socket | None = None
         self._yielded: int | None = None  # the worker that it has swapped scores with
 
@@ -61,6 +63,7 @@ class Parked:
         self.forget()
 
     def forget(self) -> None:
+        self._looked_at = 0
         if self._link:
             self._link.close()
         if self._yielded:
@@ -68,8 +71,15 @@ class Parked:
         self.pid = self._link = self._yielded = None
 
     def yield_if_costly(self, worker: int, limit: int) -> None:
-        if self.pid is None or self._yielded or confinement.used_memory() < limit * _FULLNESS:
+        used = confinement.used_memory()
+        self._looked_at = min(self._looked_at, used)
+        if (
+            self.pid is None
+            or self._yielded
+            or used < max(limit * _FULLNESS, self._looked_at + _STRIDE)
+        ):
             return
+        self._looked_at = used
         if confinement.private_memory(self.pid) > _COSTLY:
             self._yielded = worker
             set_oom_score(self.pid, 1000)

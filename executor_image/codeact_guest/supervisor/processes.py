@@ -14,7 +14,7 @@ from codeact_guest.supervisor.parked import Parked
 from codeact_proto import CHUNK_SIZE
 
 _EVERYONE = -1  # from PID 1, every other process in the container
-_DYING_TIME = 1
+_DYING_TIME = 2
 
 
 class Processes:
@@ -80,10 +80,10 @@ class Processes:
             _signal(self.worker, signal.SIGKILL)
 
     def kill_step(self, *, out_of_memory: bool = False) -> None:
-        """Quiet everything and end the worker. `reap` then deals with the rest."""
+        """End the worker and its group. `reap` then deals with whatever has left that."""
         self._killed, self._starved = True, out_of_memory
-        _signal(_EVERYONE, signal.SIGSTOP)
-        self.end_worker()
+        if self.worker:
+            _signal(-os.getpgid(self.worker), signal.SIGKILL)
 
     def reap(self) -> tuple[bool, str] | None:
         """If the worker ended, end all but its copy. Return whether memory ran out, and why."""
@@ -135,7 +135,7 @@ class Processes:
         ) and time.monotonic() < give_up:
             for pid in running:
                 _signal(pid, signal.SIGKILL)
-            time.sleep(0.001)
+            time.sleep(0.0001 * len(running) + 0.001)
             if reap:
                 self._collect()
         _signal(_EVERYONE, signal.SIGCONT)

@@ -5,7 +5,7 @@ import contextlib
 import json
 import re
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from pydantic import SecretStr
 
@@ -47,9 +47,11 @@ def check_host(key: str, allowlist: Allowlist) -> None:
 
 
 class Credentials:
-    def __init__(self, by_host: Mapping[str, Mapping[str, SecretStr]]) -> None:
+    def __init__(
+        self, by_host: Mapping[str, Mapping[str, SecretStr]], also_masked: Iterable[str] = ()
+    ) -> None:
         self._headers: dict[tuple[Host | None, int | None], Mapping[str, SecretStr]] = {}
-        forms: set[bytes] = set()
+        forms = {form for value in also_masked for form in _spellings(value)}
         for key, headers in by_host.items():
             entry = parse_entry(key)
             self._headers[entry.single_host, entry.port] = headers

@@ -67,8 +67,9 @@ class Forwarder:
 
         if client.state.they_are_waiting_for_100_continue:
             client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        masked = bool(secret or (scheme == "http" and route.proxy and route.proxy.headers))
         # A compressed reply could not be searched for the secret.
-        added = [*added, (b"Accept-Encoding", b"identity")] if secret else []
+        added = [*added, (b"Accept-Encoding", b"identity")] if masked else []
         with contextlib.suppress(OSError):  # a server may answer before it has read everything
             self._server.send(_outgoing(request, route, scheme, path, added))
             self._server.send_body(client.receive_body())
@@ -76,7 +77,7 @@ class Forwarder:
             response = self._server.receive_response()
             if response.status_code == 407:
                 raise OSError(0, "the company's proxy answered 407")
-            self._send_back(client, response, masked=bool(secret))
+            self._send_back(client, response, masked=masked)
         if not self._server.next_exchange():
             self.close()
 

@@ -18,11 +18,12 @@ from codeact_harness.units import format_size
 class Gate:
     def __init__(self, policy: Policy, audit: Audit, notes: Notes) -> None:
         self.policy = policy
-        self.credentials = Credentials(policy.credentials)
         self._allowlist = Allowlist(policy.allow_hosts)
         self._audit = audit
         self._notes = notes
         self._proxies = upstream.company_proxies()
+        logins = [value.decode() for proxy in self._proxies.values() for _, value in proxy.headers]
+        self.credentials = Credentials(policy.credentials, also_masked=logins)
         self._trusted = trust.extra_authorities()
         self._traffic = 0
         self._lock = threading.Lock()

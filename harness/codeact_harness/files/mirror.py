@@ -21,6 +21,10 @@ from codeact_proto.v1.executor_pb2 import FilePiece, HostMessage, ListFiles
 # and is only ever compared with its earlier word.
 Listing = dict[str, tuple[int, bytes] | None]
 
+# Each costs a round trip and none of the quota.
+_MAX_FAILED_DOWNLOADS = 10
+_MAX_PARENTS = 64
+
 
 class Mirror:
     """For one guest."""
@@ -63,15 +67,38 @@ class Mirror:
         except TransferError as error:
             self._notes.add(f"This step's changes to write_paths were not saved. {error}")
             return
+        changed = {p: entry for p, entry in listing.items() if self._seen.get(p, False) != entry}
         unlisted = {path for path, entry in listing.items() if entry is None}
-        for path in self._seen.keys() - listing.keys():
-            if unlisted.isdisjoint(_parents(path)):
+        gone = {p for p in self._stamps.keys() - listing.keys() if unlisted.isdisjoint(_parents(p))}
+        self._seen = {path: entry for path, entry in self._seen.items() if path in listing}
+
+        # Deletions wait for the saves, or a rename that cannot be saved would lose the file.
+        room = self._policy.disk + min(self._policy.disk, sum(self._charged[p] for p in gone))
+        folders = {parent for path in changed for parent in _parents(path) if parent in gone}
+        for path in [p for p in gone if p in folders or not changed.keys().isdisjoint(_parents(p))]:
+            self._delete(path)  # it is in the way
+        if self._save_all(changed, room, pace):
+            for path in gone:
                 self._delete(path)
-                del self._seen[path]
-        for path, entry in listing.items():
-            if path not in self._seen or entry != self._seen[path]:
-                self._save(path, entry, pace)
-                self._seen[path] = entry
+        elif gone:
+            self._notes.add("Deletions under write_paths wait until the other changes are saved.")
+
+    def _save_all(self, changed: Listing, room: int, pace: Pace) -> bool:
+        """Say whether every regular file was saved. One that was not is tried after each step."""
+        all_saved, failed_downloads = True, 0
+        for path, entry in changed.items():
+            try:
+                self._save(path, entry, room, pace)
+            except (ValueError, OSError) as error:
+                self._refuse("write_back", path, error)
+                failed_downloads += isinstance(error, TransferError)
+                if failed_downloads >= _MAX_FAILED_DOWNLOADS:
+                    return False
+                if entry is not None:
+                    all_saved = False
+                    continue
+            self._seen[path] = entry
+        return all_saved
 
     def _pieces(self, share: Share) -> Iterator[FilePiece]:
         folders = []
@@ -109,39 +136,33 @@ class Mirror:
         self._session.end("broke the protocol by sending a malformed list of files")
         raise TransferError(f"The guest {self._session.ended}.")
 
-    def _save(self, path: str, entry: tuple[int, bytes] | None, pace: Pace) -> None:
-        try:
-            share, root, names = self._locate(path)
-            if entry is None:
-                raise ValueError("it is not a readable, regular file")
-            size = entry[0]
-            if size > self._policy.max_transfer:
-                raise ValueError("it is larger than max_transfer")
-            made = self._made[share.guest]
-            if self._used(without=path) + occupied(size) + BLOCK * len(names) > self._policy.disk:
-                raise ValueError("the files under write_paths would pass the disk quota")
-            with (
-                atomic.folder_below(root, names[:-1], made) as folder,
-                atomic.replacing(folder, names[-1]) as file,
-            ):
+    def _save(self, path: str, entry: tuple[int, bytes] | None, room: int, pace: Pace) -> None:
+        share, root, names = self._locate(path)
+        if entry is None:
+            raise ValueError("it is not a readable, regular file")
+        size = entry[0]
+        if size > self._policy.max_transfer:
+            raise ValueError("it is larger than max_transfer")
+        if self._used(without=path) + occupied(size) + BLOCK * len(names) > room:
+            raise ValueError("the files under write_paths would pass the disk quota")
+        with atomic.folder_below(root, names[:-1], self._made[share.guest]) as folder:
+            with contextlib.suppress(FileNotFoundError):
+                if _stamp_of(folder, names[-1]) != self._stamps.get(path):
+                    raise ValueError("it was changed on the host; use another name")
+            with atomic.replacing(folder, names[-1]) as file:
                 size = transfer.download(self._session, path, file, size, pace)
-                file.flush()
-                stamp = _stamp(os.fstat(file.fileno()))
-            self._stamps[path] = stamp
-            self._charge(path, occupied(size))
-            self._record("write_back", path, size=size)
-        except (ValueError, OSError) as error:
-            self._refuse("write_back", path, error)
+            self._stamps[path] = _stamp_of(folder, names[-1])
+        self._charge(path, occupied(size))
+        self._record("write_back", path, size=size)
 
     def _delete(self, path: str) -> None:
         """Only a file that the guest had, and that nobody has changed on the host since."""
-        if path not in self._stamps:
+        if (stamp := self._stamps.pop(path, None)) is None:
             return
         try:
             share, root, names = self._locate(path)
             with atomic.folder_below(root, names[:-1]) as folder:
-                found = os.stat(names[-1], dir_fd=folder, follow_symlinks=False)
-                if _stamp(found) != self._stamps.pop(path):
+                if _stamp_of(folder, names[-1]) != stamp:
                     raise OSError(0, "it was changed on the host")
                 os.unlink(names[-1], dir_fd=folder)
             self._charge(path, 0)
@@ -193,12 +214,16 @@ def _is_entry(path: object, entry: object) -> bool:
 
 
 def _parents(path: str) -> Iterator[str]:
-    while path := path[:4096].rpartition("/")[0]:
-        yield path
+    names = path[:4096].split("/", _MAX_PARENTS)
+    return ("/".join(names[:depth]) for depth in range(2, len(names)))
 
 
 def _stamp(found: os.stat_result) -> tuple[int, ...]:
     return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def _stamp_of(folder: int, name: str) -> tuple[int, ...]:
+    return _stamp(os.stat(name, dir_fd=folder, follow_symlinks=False))
 
 
 def _open_no_link(path: str, flags: int) -> int:

@@ -89,6 +89,9 @@ def put_together(name: str, fields: tuple[Any, ...], spend: Callable[[int], None
                 return _rebuild(kind, values)
             return _stand_in(key, title, values, spend, lambda: _struct(title, values))(**values)
         case "enum", (str(key), str(title), str(base), dict(members), value):
+            wanted = {"": object, "str": str}.get(base, int)  # or the enum would convert them
+            if not all(isinstance(item, wanted) for item in (value, *members.values())):
+                raise CodecError("an enum has the wrong values")
             kind = _sent.get(key) or _stand_in(
                 key, title, members, spend, lambda: _ENUM_BASES[base](title, members)
             )

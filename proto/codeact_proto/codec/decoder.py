@@ -27,9 +27,9 @@ def decode(data: bytes | bytearray, limit: int) -> Any:
     decoder = _Decoder(data, limit)
     try:
         value = decoder.read(0)
-    except CodecError:
+    except (CodecError, MemoryError):
         raise
-    except (struct.error, ValueError, TypeError, ArithmeticError, RecursionError) as error:
+    except Exception as error:  # hashing a key can run a class's own code
         raise CodecError(f"a value is malformed ({type(error).__name__})") from None
     if decoder.position != len(data):
         raise CodecError("a value has bytes after its end")

@@ -18,6 +18,8 @@ from zoneinfo import ZoneInfo
 from codeact_proto.codec import classes
 from codeact_proto.codec.format import CodecError, type_name
 
+_MAX_DIGITS = 10_000
+
 
 class Record(NamedTuple):
     kind: type
@@ -37,6 +39,16 @@ def _zone(key: str) -> ZoneInfo:
         raise CodecError(f"the time zone {key} is unknown here; install tzdata") from None
 
 
+def _modest(number: Decimal) -> Decimal:
+    # Whoever turns a few bytes such as 1e999999999 into an int would wait for days.
+    if (
+        number.is_finite()
+        and max(abs(number.adjusted()), len(number.as_tuple().digits)) > _MAX_DIGITS
+    ):
+        raise CodecError(f"a Decimal has more than {_MAX_DIGITS} digits")
+    return number
+
+
 def _fixed_zone(offset: timedelta, name: str | None) -> timezone:
     return timezone(offset) if name is None else timezone(offset, name)
 
@@ -48,8 +60,7 @@ def _fixed_zone_fields(zone: timezone) -> tuple[timedelta, str | None]:
 
 _RECORDS = [
     Record(complex, (float, float), lambda v: (v.real, v.imag), complex),
-    Record(range, (int, int, int), lambda v: (v.start, v.stop, v.step), range),
-    Record(Decimal, (str,), lambda v: (str(v),), Decimal),
+    Record(Decimal, (str,), lambda v: (str(_modest(v)),), lambda text: _modest(Decimal(text))),
     Record(UUID, (bytes,), lambda v: (v.bytes,), lambda raw: UUID(bytes=raw)),
     Record(date, (int, int, int), lambda v: (v.year, v.month, v.day), date),
     Record(
@@ -83,7 +94,7 @@ def least_size(value: Any) -> int:
     if _library(type(value)) not in _LIBRARIES:
         return len(value) if type(value) in (OrderedDict, Counter, deque) else 0
     size = getattr(value, "size", 0)
-    return size if type(size) is int and type(value).__name__ != "RangeIndex" else 0
+    return size if type(size) is int else 0
 
 
 def take_apart(value: object) -> tuple[str, tuple[Any, ...]] | None:
@@ -114,7 +125,10 @@ def put_together(name: str, fields: tuple[Any, ...], spend: Callable[[int], None
         if name == "numpy.scalar":
             return _scalar(*fields)
         if library in _LIBRARIES:
-            return _module(library).put_together(name, fields)
+            value = _module(library).put_together(name, fields)
+            if name == "pandas.RangeIndex" or (getattr(value, "size", 1) == 0 and value.ndim):
+                spend(8 * max(value.shape))  # long, though it took no bytes
+            return value
     except (CodecError, MemoryError):
         raise
     except Exception as error:  # a library's or a validator's, of any type
