@@ -115,6 +115,7 @@ class Step(Request):
         self._deadline = min(self._deadline, time.monotonic() + self._policy.timeout)
         self._sent = True
         run = Run(step=self._number, code=self.code, variables=values.payload(variables))
+        run.timeout_ms = round(self._policy.timeout * 1000)
         yield HostMessage(run=run)
 
     def _stop(self) -> None:

@@ -15,6 +15,7 @@ from codeact_proto import CHUNK_SIZE
 
 _EVERYONE = -1  # from PID 1, every other process in the container
 _DYING_TIME = 2
+_CROWD = 16
 
 
 class Processes:
@@ -73,6 +74,12 @@ class Processes:
     def kill_started_by_step(self) -> None:
         self._kill(self._started_by_step)
         self.parked.allow_checkpoint()
+
+    def thin_out(self) -> None:
+        """Past the deadline: a crowd would starve gRPC, which must deliver the host's Stop."""
+        if len(crowd := self._started_by_step()) > _CROWD:
+            for pid in crowd:
+                _signal(pid, signal.SIGKILL)
 
     def end_worker(self) -> None:
         """End a worker that has hung up. If it is already dying, its own cause stands."""

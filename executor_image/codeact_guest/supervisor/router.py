@@ -37,7 +37,7 @@ from codeact_proto.v1.plain import (
 _OUTPUT_DELAY = 0.01
 # gVisor has no OOM killer of its own, and the host's would take the whole sandbox. Its kernel
 # counts against the limit too, unseen from inside.
-_MEMORY_POLL, _GVISOR_HEADROOM = 0.005, 56 << 20
+_POLL, _GVISOR_HEADROOM = 0.005, 56 << 20
 _NO_REPLY = ("chunk", "tool_reply", "file_piece")
 
 
@@ -68,7 +68,7 @@ class Router:
 
     def greet(self, message: bytes) -> None:
         hello = plain_wire.parse(HostMessage, message).hello or Hello()
-        self._watches_memory = hello.checkpoints or self._confinement.gvisor
+        self._watches = hello.checkpoints or self._confinement.gvisor
         self.lifetime = hello.lifetime_ms / 1000
         self._captures = {
             pipe: Capture(hello.max_output, is_stderr=bool(index))
@@ -92,7 +92,7 @@ class Router:
         for message in messages:
             with self._lock:
                 link = self._route(message)
-                if self._outbox or (self._watches_memory and self._step):
+                if self._outbox or (self._watches and self._step):
                     os.eventfd_write(self._wake, 1)
             if link:
                 with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
@@ -101,11 +101,11 @@ class Router:
     def to_host(self) -> Iterator[bytes]:
         while True:
             wait = None if self._flush_at is None else max(0, self._flush_at - time.monotonic())
-            watching = self._watches_memory and self._step
-            events = self._events.poll(0 if self._outbox else _MEMORY_POLL if watching else wait)
+            watching = self._watches and self._step
+            events = self._events.poll(0 if self._outbox else _POLL if watching else wait)
             with self._lock:
                 if watching:
-                    self._watch_memory()
+                    self._watch()
                 for descriptor, _ in events:
                     self._handle(descriptor)
                 self._flush_when_due()
@@ -141,7 +141,8 @@ class Router:
                 return None
             self._settle()
             self._step, self._stop = run.step, None
-            self._next_look = time.monotonic() + _MEMORY_POLL
+            self._next_look = time.monotonic() + _POLL
+            self._deadline = time.monotonic() + run.timeout_ms / 1000
         elif kind not in _NO_REPLY:
             self._awaiting_done = True
         if self._processes.worker is None:
@@ -157,10 +158,12 @@ class Router:
             with contextlib.suppress(OSError):
                 self._processes.link.sendall(frame(hello))
 
-    def _watch_memory(self) -> None:
+    def _watch(self) -> None:
         if time.monotonic() < self._next_look or self._processes.worker is None:
             return
-        self._next_look = time.monotonic() + _MEMORY_POLL
+        self._next_look = time.monotonic() + _POLL
+        if self._step and time.monotonic() > self._deadline:
+            self._processes.thin_out()
         if not self._confinement.gvisor:
             self._processes.parked.yield_if_costly(self._processes.worker, self._confinement.memory)
         elif confinement.free_memory() < _GVISOR_HEADROOM:

@@ -188,14 +188,16 @@ class Done(_message.Message):
     def __init__(self, value: _Optional[_Union[Payload, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("step", "code", "variables")
+    __slots__ = ("step", "code", "variables", "timeout_ms")
     STEP_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
     step: int
     code: bytes
     variables: Payload
-    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ...) -> None: ...
+    timeout_ms: int
+    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ..., timeout_ms: _Optional[int] = ...) -> None: ...
 
 class Output(_message.Message):
     __slots__ = ("is_stderr", "skipped", "data")

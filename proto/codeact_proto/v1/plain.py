@@ -32,6 +32,7 @@ class Run(NamedTuple):
     step: int = 0
     code: bytes = b""
     variables: Payload | None = None
+    timeout_ms: int = 0
 
 
 class Chunk(NamedTuple):
@@ -227,6 +228,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         1: ("step", int, False),
         2: ("code", bytes, False),
         3: ("variables", Payload, False),
+        4: ("timeout_ms", int, False),
     },
     Chunk: {
         1: ("offset", int, False),
