@@ -12,6 +12,8 @@ from codeact_harness.errors import PolicyError
 FORMAT_VERSION = 1
 
 _MAX_SIZE = 1 << 20
+_QUOTES = 'Text needs straight quotes, as in memory = "512m".'
+_PASTED = {"\xa0": "Replace its non-breaking spaces.", "```": "Remove the Markdown fence."}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -28,6 +30,8 @@ def read_fields(path: Path) -> dict[str, Any]:
         if name in fields:
             raise PolicyError(f"{name} is given twice. Remove one.")
         fields[name] = value
+    if not fields:
+        raise PolicyError("it is empty. For the default policy, write `version = 1`.")
     version = fields.pop("version", FORMAT_VERSION)
     if str(version) != str(FORMAT_VERSION):
         raise PolicyError(
@@ -51,13 +55,13 @@ def _parse(path: Path) -> dict[str, Any]:
         raise PolicyError("it is larger than 1 MiB. Check that it is the right file.")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        return tomllib.loads(re.sub(r"\r+\n?", "\n", data.decode(encoding)))
+        text = re.sub(r"\r+\n?", "\n", data.decode(encoding))
+        return tomllib.loads(text)
     except UnicodeError:
         raise PolicyError("it is not UTF-8 or UTF-16. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise PolicyError(
-            f'it is not valid TOML: {error}. Text needs straight quotes, as in memory = "512m".'
-        ) from None
+        remedy = next((advice for mark, advice in _PASTED.items() if mark in text), _QUOTES)
+        raise PolicyError(f"it is not valid TOML: {error}. {remedy}") from None
 
 
 def _beside(file: Path, host: object) -> object:

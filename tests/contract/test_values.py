@@ -27,7 +27,7 @@ def test_any_nesting_makes_the_round_trip(box, value):
 
 
 def test_a_140_mb_variable(sandbox):
-    assert sandbox(memory="1g").run("len(text)", {"text": "q" * 140_000_000}).value == 140_000_000
+    assert sandbox().run("len(text)", {"text": "q" * 140_000_000}).value == 140_000_000
 
 
 def test_large_values_travel_every_way(sandbox):

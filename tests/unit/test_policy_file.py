@@ -52,6 +52,8 @@ def test_a_file_as_people_save_it(load, tmp_path, data):
         (b"memroy = '1g'", "no field 'memroy'. Did you mean 'memory'"),
         (b"memory = 512m", "not valid TOML.*line 1.*quotes"),
         (b"memory = '1g'\nMEMORY = '2g'", "given twice"),
+        (b"", "empty"),
+        ("cpus =\xa01".encode(), "non-breaking"),
         (b"version = 2", "Upgrade codeact"),
         (b"self = 1", "no field 'self'"),
         (TEXT.encode("cp1252"), "Save it as UTF-8"),
