@@ -23,7 +23,8 @@ RUNAWAYS = [
     ("a = []\nwhile 1: a.append(b'x' * 2**20)", "out_of_memory"),
 ]
 # The machine is oversubscribed 25 times, so a runaway may reach its deadline before its memory.
-POLICY = Policy(timeout=10, memory="128m")
+POLICY = Policy(timeout=5, memory="128m")
+WRONG = "wrong result"
 MEMORY_SLACK = 24 << 20
 
 names: set[str] = set()
@@ -35,10 +36,13 @@ def use(number: int) -> str:
         if number % 10 == 0:
             names.add(box._lease.current.guest.name)
             code, expected = RUNAWAYS[number // 10 % len(RUNAWAYS)]
+            box.run("work = 1")
             result = box.run(code)
             assert result.status in (expected, "timeout"), result
             outcome = f"{result.status}, {result.state}"
-        assert box.run("echo(n)", {"n": number}).value == number
+        if (after := box.run("echo(n)", {"n": number})).value != number:
+            print(f"sandbox {number} ({outcome}) then gave {after}", flush=True)
+            outcome = WRONG
         names.add(box._lease.current.guest.name)
         return outcome
 
@@ -81,6 +85,7 @@ def main() -> list[str]:
     warm = census(f"{SANDBOXES // 5} sandboxes")
     outcomes += batch(range(SANDBOXES // 5, SANDBOXES))
     found = leaks({**idle, "memory": warm["memory"]}, census(f"{SANDBOXES} sandboxes"))
+    found += [WRONG] if outcomes[WRONG] else []
     print(dict(outcomes), f"in {time.monotonic() - started:.0f} s", flush=True)
 
     started = time.monotonic()
@@ -97,4 +102,4 @@ def main() -> list[str]:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
         leaked = main()
-    sys.exit(f"Leaked: {', '.join(leaked)}" if leaked else 0)
+    sys.exit(f"Failed: {', '.join(leaked)}" if leaked else 0)
