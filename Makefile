@@ -10,7 +10,7 @@ FUZZ_SECONDS ?= 600
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test test-podman test-gvisor fuzz soak lint security bench executor available pyodide engine engine-stop proto
+.PHONY: demo test test-podman test-gvisor test-browser trial fuzz soak lint security bench executor available pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -29,6 +29,13 @@ test-podman: $(INSTALLED)
 test-gvisor: executor
 	@scripts/engine.sh gvisor $(BIN)/python
 	CI=true TEST_RUNTIME=runsc $(SUITES)
+
+test-browser: pyodide
+	@command -v chromium >/dev/null || { echo "codeact: this needs chromium on PATH" >&2; exit 1; }
+	$(BIN)/pytest tests/browser/test_report.py
+
+trial: available
+	$(BIN)/python -m benchmarks.trial
 
 fuzz: $(INSTALLED)
 	$(BIN)/pip install --quiet --require-hashes -r tests/fuzz/atheris.lock

@@ -3,13 +3,13 @@
 Set CODEACT_MODEL to a litellm model name to use a real model. Otherwise the replies are scripted.
 """
 
-import os
 import sys
 import textwrap
 from pathlib import Path
 
+from _model import model
+
 from codeact import CodeAct, CodeActError, printable
-from codeact.testing import ScriptedLM
 
 SCRIPT = [
     """I will look at the data first.
@@ -40,16 +40,10 @@ def usd_rate(currency: str) -> float:
 
 
 def main() -> None:
-    model = os.environ.get("CODEACT_MODEL", "").strip()
-    if model:
-        print(f"Model: {model}")
-    else:
-        print("Model: scripted replies (set CODEACT_MODEL for a real one). The code really runs.")
-
     agent = CodeAct(
         "csv_text, question -> region: str, revenue_usd: float",
         tools=[usd_rate],
-        lm=model or ScriptedLM(SCRIPT),
+        lm=model(*SCRIPT),
     )
     prediction = agent(
         csv_text=Path(__file__).with_name("sales.csv").read_text(),

@@ -5,13 +5,13 @@ real model; otherwise the replies are scripted.
 """
 
 import json
-import os
 import secrets
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from _model import model
+
 from codeact import AuditEvent, CodeAct, Policy, printable
-from codeact.testing import ScriptedLM
 
 KEY = secrets.token_hex(16)
 PAPERS = [{"title": "Tide tables", "citations": 12}, {"title": "Salt marshes", "citations": 40}]
@@ -48,15 +48,13 @@ def show(event: AuditEvent) -> None:
 
 
 def main() -> None:
-    model = os.environ.get("CODEACT_MODEL")
-    print(f"Model: {model or 'scripted replies'}")
     server = HTTPServer(("127.0.0.1", 0), Api)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     host = f"127.0.0.1:{server.server_port}"
 
     agent = CodeAct(
         "api, question -> title: str",
-        lm=model or ScriptedLM(SCRIPT),
+        lm=model(*SCRIPT),
         policy=Policy(allow_hosts=[host], credentials={host: {"Authorization": f"Bearer {KEY}"}}),
         audit=show,
     )

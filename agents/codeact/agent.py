@@ -1,122 +1,118 @@
-"""The CodeAct agent: configuration, and the two thin drivers of its loop."""
+"""What all agents share: their configuration, and the ways to call them."""
 
-import contextlib
-from collections.abc import Mapping
-from typing import Any, Literal
+import asyncio
+import os
+import queue
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any, TypedDict
 
-from codeact import prompts
+from codeact.budget import Budget
 from codeact.errors import SignatureError
+from codeact.events import Event, Start
+from codeact.journal import Journal, Listener
 from codeact.lm import as_model
-from codeact.loop import AskModel, Loop, RunCode, codeact_loop
+from codeact.loop import Loop
 from codeact.model import Model, ModelFunction
 from codeact.prediction import Prediction
-from codeact.signature import parse_signature
-from codeact_harness.audit import AuditTarget, as_sink
+from codeact.run import Run
+from codeact.signature import SignatureLike, as_fields
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.executors import as_executor
-from codeact_harness.executors.base import Executor
-from codeact_harness.policy import Policy, as_policy
-from codeact_harness.sandbox import Sandbox
-from codeact_harness.tools import Tools, as_tools
-from codeact_harness.values import encode_variables
-
-_ISOLATIONS = ("run", "step")
+from codeact_harness.threads import in_thread
+from codeact_harness.tools.toolbox import Tools, as_tools
 
 
-class CodeAct:
-    """Solves a task by writing Python, reading the result and writing more.
+class Options(TypedDict, total=False):
+    lm: str | Model | ModelFunction | None
+    budget: Budget | None
+    on_event: Listener | None
+    record: str | os.PathLike[str] | None
 
-    It holds configuration only, so threads may share it. Each run gets a guest of its own.
-    """
 
-    def __init__(
-        self,
-        signature: str = "question -> answer",
-        tools: Tools | None = None,
-        *,
-        lm: str | Model | ModelFunction | None = None,
-        executor: str | Executor = "auto",
-        policy: Policy | None = None,
-        max_iters: int = 10,
-        isolation: Literal["run", "step"] = "run",
-        audit: AuditTarget | None = None,
-    ) -> None:
-        if type(max_iters) is not int or max_iters < 1:
-            raise ConfigError(f"max_iters must be a whole number of 1 or more, not {max_iters!r}.")
-        if isolation not in _ISOLATIONS:
-            hint = suggest(str(isolation), _ISOLATIONS)
-            raise ConfigError(f"There is no isolation {isolation!r}. {hint}")
-        self._fields = parse_signature(signature)
+class Agent(ABC):
+    """It holds configuration only, so threads may share it."""
+
+    def __init__(self, signature: SignatureLike, tools: Tools | None, options: Options) -> None:
+        for name in options.keys() - Options.__optional_keys__:
+            known = [*Options.__annotations__, *type(self).__init__.__annotations__]
+            hint = suggest(name, [one for one in known if one not in ("options", "return")])
+            raise ConfigError(f"{type(self).__name__} has no argument {name!r}. {hint}")
+        self._fields = as_fields(signature)
         self._tools = as_tools(tools)
-        self._executor = as_executor(executor)
-        self._policy = as_policy(policy)
-        self._audit = as_sink(audit)
-        self._lm = lm
-        self._max_iters = max_iters
-        self._keeps_state = isolation == "run"
-        for field in self._fields.inputs:
-            if field.name in self._tools:
-                raise SignatureError(
-                    f"An input and a tool are both called {field.name}. Rename one."
-                )
+        self._lm = options.get("lm")
+        self._budget = options.get("budget") or Budget()
+        self._on_event = options.get("on_event")
+        self._record = options.get("record")
+        if not isinstance(self._budget, Budget):
+            raise ConfigError('budget must be a Budget, such as Budget(time="5m", cost=0.5).')
+        if self._on_event is not None and not callable(self._on_event):
+            raise ConfigError("on_event must be a function that takes an event.")
 
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
-        model, inputs = as_model(self._lm), self._check(unnamed, inputs)
-        with contextlib.ExitStack() as guests:
-            sandbox = guests.enter_context(self._sandbox())
-            loop, used = self._loop(sandbox, inputs), False
-            outcome: object = None
-            while not isinstance(request := _advance(loop, outcome), Prediction):
-                if isinstance(request, AskModel):
-                    outcome = model.complete(request.for_model(model.sees))
-                    continue
-                if used and not self._keeps_state:
-                    guests.close()
-                    sandbox = guests.enter_context(self._sandbox())
-                outcome, used = sandbox.run(request.code, request.variables), True
-            return request
+        return self._new_run(unnamed, inputs).drive(self._prepare)
 
     async def acall(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
-        model, inputs = as_model(self._lm), self._check(unnamed, inputs)
-        async with contextlib.AsyncExitStack() as guests:
-            sandbox = await guests.enter_async_context(self._sandbox())
-            loop, used = self._loop(sandbox, inputs), False
-            outcome: object = None
-            while not isinstance(request := _advance(loop, outcome), Prediction):
-                if isinstance(request, AskModel):
-                    outcome = await model.acomplete(request.for_model(model.sees))
-                    continue
-                if used and not self._keeps_state:
-                    await guests.aclose()
-                    sandbox = await guests.enter_async_context(self._sandbox())
-                outcome, used = await sandbox.arun(request.code, request.variables), True
-            return request
+        return await self._new_run(unnamed, inputs).adrive(self._prepare)
 
-    def _check(self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Find what is wrong with the inputs before a guest or a token is spent on them."""
+    def stream(self, /, *unnamed: Any, **inputs: Any) -> Iterator[Event]:
+        """Yield a run's events. The last has its `prediction`. Leaving early ends the run."""
+        events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        run = self._new_run(unnamed, inputs, events.put)
+        run.toolbox.check_not_blocked()
+        done = in_thread(lambda: run.drive(self._prepare))
+        done.add_done_callback(lambda _: events.put(None))
+        try:
+            yield from iter(events.get, None)
+            done.result()
+        finally:
+            run.cancel()
+
+    async def astream(self, /, *unnamed: Any, **inputs: Any) -> AsyncIterator[Event]:
+        loop = asyncio.get_running_loop()
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+
+        def put(event: Event | None) -> None:
+            loop.call_soon_threadsafe(events.put_nowait, event)
+
+        task = loop.create_task(self._new_run(unnamed, inputs, put).adrive(self._prepare))
+        task.add_done_callback(lambda _: put(None))
+        try:
+            while event := await events.get():
+                yield event
+            await task
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+
+    @abstractmethod
+    def _prepare(self, run: Run) -> Loop:
+        """Return the run's loop. This may block, and the loop may not."""
+
+    def _check_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return self._fields.check_inputs(inputs)
+
+    def _new_run(self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any], *more: Listener) -> Run:
+        """Find what is wrong with the call before a guest or a token is spent on it."""
         if unnamed:
             call = ", ".join(f"{field.name}=..." for field in self._fields.inputs)
             raise SignatureError(f"Pass the inputs by name: agent({call}).")
-        checked = self._fields.check_inputs(inputs)
-        encode_variables(checked, self._policy)
-        return checked
-
-    def _sandbox(self) -> Sandbox:
-        return Sandbox(
-            self._executor, tools=self._tools.values(), policy=self._policy, audit=self._audit
+        model = as_model(self._lm)
+        start = Start(
+            agent=type(self).__name__,
+            signature=str(self._fields),
+            model=model.name,
+            tools=list(self._tools),
+            inputs=self._check_inputs(inputs),
         )
+        listeners = [*([self._on_event] if self._on_event else []), *more]
+        if self._record is not None:
+            from codeact.records.writing import Recorder
 
-    def _loop(self, sandbox: Sandbox, inputs: Mapping[str, Any]) -> Loop:
-        shape: dict[str, Any] = {"keeps_state": self._keeps_state, "max_iters": self._max_iters}
-        system = prompts.system_prompt(
-            self._fields, self._tools.values(), self._policy, sandbox.environment, **shape
-        )
-        return codeact_loop(system, self._fields, inputs, **shape)
+            listeners.insert(0, Recorder(self._record))
+        return Run(start, model, self._tools, Journal(listeners, self._budget))
 
 
-def _advance(loop: Loop, outcome: object) -> AskModel | RunCode | Prediction:
-    try:
-        return loop.send(outcome)
-    except StopIteration as end:
-        prediction: Prediction = end.value
-        return prediction
+def check_max_iters(max_iters: int) -> int:
+    if type(max_iters) is not int or max_iters < 1:
+        raise ConfigError(f"max_iters must be a whole number of 1 or more, not {max_iters!r}.")
+    return max_iters

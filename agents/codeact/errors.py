@@ -1,8 +1,5 @@
 """Errors of the agent. The sandbox's own are in codeact_harness.errors."""
 
-from collections.abc import Sequence
-
-from codeact.prediction import HistoryEntry
 from codeact_harness.errors import CodeActError, ConfigError
 
 
@@ -14,9 +11,9 @@ class ModelError(CodeActError):
     """The model cannot be reached or refuses the request. Fix its name, key or limits."""
 
 
+class ContextWindowError(ModelError):
+    """The conversation is too long for the model. An agent shortens it and tries again."""
+
+
 class NoAnswerError(CodeActError):
     """The run ended and the model never gave an answer that fits the signature."""
-
-    def __init__(self, message: str, history: Sequence[HistoryEntry] = ()) -> None:
-        super().__init__(message)
-        self.history = list(history)

@@ -1,4 +1,4 @@
-"""Reads the answer from the reply to the last call, which is made when the steps have run out."""
+"""Reads the answer from a reply that was asked for it as JSON."""
 
 import ast
 import json
@@ -6,16 +6,19 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from codeact.replies import parse_reply
-from codeact.signature import Fields
+from codeact.fields import Fields
+from codeact.model import Reply
+from codeact.replies import parse_reply, without_reasoning
 
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 
-def extract_outputs(text: str, fields: Fields) -> dict[str, Any]:
+def extract_outputs(reply: Reply, fields: Fields) -> dict[str, Any]:
     """Return the first reading that fits the signature, or raise ValueError. Nothing is run."""
+    if reply.cut_off:
+        raise ValueError("its last reply was cut off by the token limit")
     problem = None
-    for args, kwargs in _readings(text, [field.name for field in fields.outputs]):
+    for args, kwargs in _readings(reply.text, fields):
         try:
             return fields.check_outputs(args, kwargs)
         except ValueError as error:
@@ -23,24 +26,28 @@ def extract_outputs(text: str, fields: Fields) -> dict[str, Any]:
     raise problem or ValueError("its last reply held no answer")
 
 
-def _readings(text: str, names: list[str]) -> Iterator[tuple[list[Any], dict[str, Any]]]:
-    reply = parse_reply(text)
-    if reply.code:
-        yield from _literal_answer(reply.code)
-        return
-    prose = reply.thought
-    found = [value for value in _json_objects(prose) if value.keys() & names]
+def _readings(text: str, fields: Fields) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+    names = [field.name for field in fields.outputs]
+    needed = [field.name for field in fields.outputs if field.info.is_required()]
+    prose = without_reasoning(text)
+    if not prose.startswith(("{", "```json")):  # inside JSON, a fence is only text
+        reply = parse_reply(text)
+        if reply.code:
+            yield from _literal_answer(reply.code)
+            return
+        prose = reply.thought
+    found = [value for value in json_objects(prose) if value.keys() & names]
     for value in reversed(found):
         yield [], {name: value[name] for name in names if name in value}
-    if len(names) == 1 and prose and not found:
+    if len(needed) == 1 and prose and not found:
         bare = re.sub(r"\A```\w*\n(.*)\n```\Z", r"\1", prose, flags=re.DOTALL)
         try:
             value = json.loads(bare)
         except _UNREADABLE:
             pass
         else:
-            yield [value], {}
-        yield [bare], {}
+            yield [], {needed[0]: value}
+        yield [], {needed[0]: bare}
 
 
 def _literal_answer(code: str) -> Iterator[tuple[list[Any], dict[str, Any]]]:
@@ -53,7 +60,7 @@ def _literal_answer(code: str) -> Iterator[tuple[list[Any], dict[str, Any]]]:
         return
 
 
-def _json_objects(text: str) -> Iterator[dict[str, Any]]:
+def json_objects(text: str) -> Iterator[dict[str, Any]]:
     position = 0
     while (position := text.find("{", position)) >= 0:
         try:

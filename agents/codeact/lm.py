@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
+import copy
 import functools
 import itertools
 import os
 import random
+import re
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
-from codeact.errors import ModelError
-from codeact.model import FunctionModel, Message, Model, ModelFunction, Reply
+from codeact.errors import ContextWindowError, ModelError
+from codeact.model import FunctionModel, Message, Model, ModelFunction, NativeCall, Reply
 from codeact.prediction import Usage
 from codeact_harness.text import printable
 from codeact_harness.threads import await_thread
@@ -20,6 +23,7 @@ from codeact_harness.threads import await_thread
 _QUIET_IMPORT = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 _import_lock = threading.Lock()
 
+_ECHOED = ("thinking_blocks", "reasoning_content")
 _MAX_WAIT = 60
 _EXAMPLE = '"openai/gpt-4o-mini"'
 
@@ -34,12 +38,14 @@ class LM(Model):
         timeout: float = 120,
         max_retries: int = 3,
         vision: bool | None = None,
+        native_tools: bool | None = None,
         **options: Any,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ModelError(f"A model's name must be text such as {_EXAMPLE}, not {name!r:.60}.")
         self.name = name.strip()
         self._vision = vision
+        self._native_tools = native_tools
         self._retries = options.pop("num_retries", max_retries)
         # litellm's own retries reach only some providers, so they are done here for all.
         self._options = {**options, "model": self.name, "timeout": timeout, "max_retries": 0}
@@ -52,25 +58,35 @@ class LM(Model):
             return self._vision
         return bool(_litellm().supports_vision(self.name))
 
-    def complete(self, messages: list[Message]) -> Reply:
+    def calls_tools(self) -> bool:
+        if self._native_tools is not None:
+            return self._native_tools
+        return bool(_litellm().supports_function_calling(self.name))
+
+    def complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
         litellm = _litellm()
         for attempt in itertools.count():
             try:
-                response = litellm.completion(messages=messages, **self._options)
+                response = litellm.completion(**self._request(messages, tools))
                 break
             except Exception as error:
                 time.sleep(self._wait_or_raise(error, attempt))
         return self._reply(response)
 
-    async def acomplete(self, messages: list[Message]) -> Reply:
+    async def acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
         litellm = await await_thread(_litellm)
         for attempt in itertools.count():
             try:
-                response = await litellm.acompletion(messages=messages, **self._options)
+                response = await litellm.acompletion(**self._request(messages, tools))
                 break
             except Exception as error:
                 await asyncio.sleep(self._wait_or_raise(error, attempt))
         return self._reply(response)
+
+    def _request(self, messages: list[Message], tools: Sequence[Any]) -> dict[str, Any]:
+        # Copied, since litellm rewrites both for some providers.
+        sent = {"messages": messages, **({"tools": list(tools)} if tools else {})}
+        return {**self._options, **copy.deepcopy(sent)}
 
     def _reply(self, response: Any) -> Reply:
         if not getattr(response, "choices", None):
@@ -89,6 +105,11 @@ class LM(Model):
                 getattr(tokens, "completion_tokens", 0) or 0,
                 cost,
             ),
+            calls=[
+                NativeCall(call.id, call.function.name or "", call.function.arguments or "{}")
+                for call in choice.message.tool_calls or ()
+            ],
+            echo={key: kept for key in _ECHOED if (kept := getattr(choice.message, key, None))},
         )
 
     def _wait_or_raise(self, error: Exception, attempt: int) -> float:
@@ -104,14 +125,22 @@ class LM(Model):
                 detail = detail.replace(secret, "***")
         tries = f" after {attempt + 1} tries" if attempt else ""
         # Not chained: the provider's error may quote the key.
-        raise ModelError(
+        raise (ContextWindowError if _overflowed(error) else ModelError)(
             f"The call to {self.name} failed{tries}. {remedy} Details: {printable(detail[:600])}"
         ) from None
 
 
+def _overflowed(error: Exception) -> bool:
+    # litellm goes by wording, and does not know every server's.
+    return isinstance(error, _litellm().ContextWindowExceededError) or (
+        getattr(error, "status_code", None) in (400, 413)
+        and bool(re.search(r"context[ _](length|size|window)", str(error), re.IGNORECASE))
+    )
+
+
 def _diagnose(error: Exception) -> tuple[str, bool]:
     """Return the remedy, and whether trying again may help."""
-    litellm, words = _litellm(), str(error).lower()
+    words = str(error).lower()
     status = getattr(error, "status_code", None)
     no_key = "missing credentials" in words or "api_key client option must be set" in words
     if status in (401, 403) or no_key:
@@ -120,8 +149,8 @@ def _diagnose(error: Exception) -> tuple[str, bool]:
             "OPENAI_API_KEY, or pass LM(name, api_key=...).",
             False,
         )
-    if isinstance(error, litellm.ContextWindowExceededError):
-        return "The conversation is too long for it: lower Policy.max_output or max_iters.", False
+    if _overflowed(error):
+        return "The task is too long for it: give it fewer tools or smaller inputs.", False
     if status == 404 or "provider not provided" in words:
         return f"Check the model's name, which begins with its provider, as in {_EXAMPLE}.", False
     if status == 429:

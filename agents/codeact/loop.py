@@ -1,110 +1,86 @@
-"""The CodeAct loop, free of I/O. It yields what it needs done, and is sent the outcome."""
+"""What the agents' loops share.
 
-from collections.abc import Callable, Generator, Mapping
+A loop does no I/O. It yields what it needs, and is sent the outcome. It also yields its events.
+"""
+
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from codeact import prompts
-from codeact.errors import NoAnswerError
+from codeact.errors import ContextWindowError, NoAnswerError
+from codeact.events import Event, Shortened
 from codeact.extraction import extract_outputs
+from codeact.fields import Fields
 from codeact.model import Message, Reply
-from codeact.prediction import HistoryEntry, Prediction, Usage
-from codeact.replies import parse_reply
-from codeact.signature import Fields
-from codeact_harness.results import StepResult
+from codeact.prediction import StopReason
+from codeact.transcript import Transcript
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class NextTurn:
+    """Answered with whether the budget allows one."""
 
 
 @dataclass(frozen=True)
 class AskModel:
-    """Answered with a Reply."""
+    """Answered with a Reply, or with a ContextWindowError."""
 
     messages: list[Message]
-    images: list[dict[str, Any]]
-    """Of the last step, for a model that can see."""
-
-    def for_model(self, sees: Callable[[], bool]) -> list[Message]:
-        if not self.images or not sees():
-            return self.messages
-        *earlier, last = self.messages
-        return [
-            *earlier,
-            {**last, "content": [{"type": "text", "text": last["content"]}, *self.images]},
-        ]
+    images: Sequence[Any] = ()
+    tools: Sequence[Any] = ()
 
 
 @dataclass(frozen=True)
 class RunCode:
-    """Answered with a StepResult."""
+    """Answered with a StepResult and its tools' failures, or with None if time is up."""
 
     code: str
     variables: Mapping[str, Any] | None
 
 
-Loop = Generator[AskModel | RunCode, Any, Prediction]
+@dataclass(frozen=True)
+class CallTool:
+    """Answered with the result and the failure, of which one is None."""
+
+    name: str
+    arguments: Mapping[str, Any]
 
 
-def codeact_loop(
-    system: str, fields: Fields, inputs: Mapping[str, Any], *, max_iters: int, keeps_state: bool
-) -> Loop:
-    messages = [_say("system", system), _say("user", prompts.task_prompt(fields, inputs))]
-    history: list[HistoryEntry] = []
-    usage = Usage()
-    call = prompts.answer_call(fields)
-    inputs_are_set = False
-    result: StepResult | None = None
-
-    for step in range(1, max_iters + 1):
-        reply: Reply = yield AskModel(list(messages), prompts.images(result))
-        usage += reply.usage
-        parsed = parse_reply(reply.text)
-        code = "" if reply.cut_off else parsed.code
-        result = outputs = None
-        if code:
-            result = yield RunCode(code, None if inputs_are_set else inputs)
-            assert result is not None
-            # An error from before the code began means that the inputs did not arrive.
-            began = result.error is None or "<step " in result.error.traceback
-            inputs_are_set = keeps_state and result.state != "lost" and (inputs_are_set or began)
-            told = [prompts.observation(result)]
-            if inputs and keeps_state and not inputs_are_set:
-                told.append(prompts.INPUTS_RESET)
-            if result.answer:
-                try:
-                    outputs = fields.check_outputs(result.answer.args, result.answer.kwargs)
-                except ValueError as problem:
-                    told.append(prompts.REJECTED.format(problem=problem, call=call))
-            observation = "\n".join(filter(None, told))
-        else:
-            observation = prompts.CUT_OFF if reply.cut_off else prompts.NO_CODE.format(call=call)
-
-        history.append(
-            HistoryEntry(step, parsed.thought or reply.reasoning, code, observation, result)
-        )
-        if outputs is not None:
-            return Prediction(outputs, history, usage, "final_answer")
-        # What ran, and not the raw reply, which may go on to a made-up result.
-        said = prompts.turn(parsed.thought, code) if code else reply.text.strip()
-        messages += [
-            _say("assistant", said or "(empty)"),
-            _say("user", prompts.observed(result, observation)),
-        ]
-
-    # One message, since some providers refuse two in a row from the user.
-    messages[-1] = _say("user", f"{messages[-1]['content']}\n\n{prompts.extraction_prompt(fields)}")
-    reply = yield AskModel(messages, prompts.images(result))
-    try:
-        if reply.cut_off:
-            raise ValueError("its last reply was cut off by the token limit")
-        outputs = extract_outputs(reply.text, fields)
-    except ValueError as problem:
-        raise NoAnswerError(
-            f"The model gave no valid answer in {max_iters} steps: {problem}. "
-            "Raise max_iters, or read this error's `history` to see where it got stuck.",
-            history,
-        ) from None
-    return Prediction(outputs, history, usage + reply.usage, "max_iters")
+Request = NextTurn | AskModel | RunCode | CallTool | Event
+Steps = Generator[Request, Any, Result]
+Ending = tuple[dict[str, Any], StopReason]
+Loop = Steps[Ending]
 
 
-def _say(role: str, content: str) -> Message:
-    # A lone surrogate from a guest cannot be sent as JSON.
-    return {"role": role, "content": content.encode("utf-8", "backslashreplace").decode()}
+def ask(transcript: Transcript, closing: str = "", tools: Sequence[Any] = ()) -> Steps[Reply]:
+    while True:
+        outcome = yield AskModel(transcript.messages(closing), transcript.images, tools)
+        if isinstance(outcome, Reply):
+            return outcome
+        assert isinstance(outcome, ContextWindowError)
+        if not transcript.shorten():
+            raise outcome
+        yield Shortened()
+
+
+def last_pass(transcript: Transcript, fields: Fields, why: StopReason, attempts: int = 1) -> Loop:
+    """Have the model state the outputs, from what it has seen."""
+    request, correction = prompts.extraction_prompt(fields, why), ""
+    for _ in range(attempts):
+        reply = yield from ask(transcript, request + correction)
+        try:
+            return extract_outputs(reply, fields), why
+        except ValueError as error:
+            problem, correction = error, prompts.INVALID.format(problem=error)
+    remedy = {
+        "max_iters": "Raise max_iters",
+        "budget": "Raise the budget",
+        "final_answer": "Describe the outputs more fully",
+    }[why]
+    raise NoAnswerError(
+        f"The model gave no valid answer: {problem}. {remedy}, or read this error's `history` to "
+        "see where it got stuck."
+    )

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,37 +17,55 @@ _ONE_CALL = Usage(calls=1, cost=None)
 
 
 @dataclass(frozen=True)
+class NativeCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON, if the model wrote it well."""
+
+
+@dataclass(frozen=True)
 class Reply:
     text: str
     cut_off: bool = False
     reasoning: str = ""
     usage: Usage = _ONE_CALL
+    calls: Sequence[NativeCall] = ()
+    echo: Mapping[str, Any] | None = None
+    """Signed reasoning and the like, which some providers want back with the calls' results."""
 
 
 class Model(ABC):
+    name: str
+
+    def calls_tools(self) -> bool:
+        """Whether it takes `tools` and answers with calls."""
+        return False
+
     @abstractmethod
     def sees(self) -> bool:
         """Whether it can be shown images."""
 
     @abstractmethod
-    def complete(self, messages: list[Message]) -> Reply: ...
+    def complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply: ...
 
     @abstractmethod
-    async def acomplete(self, messages: list[Message]) -> Reply: ...
+    async def acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply: ...
 
 
 class FunctionModel(Model):
     def __init__(self, function: ModelFunction) -> None:
         self._function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
 
     def sees(self) -> bool:
         return getattr(self._function, "vision", False) is True
 
-    def complete(self, messages: list[Message]) -> Reply:
+    def complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
         text = self._function(messages)
         return _as_reply(on_loop(text, None).result() if inspect.isawaitable(text) else text)
 
-    async def acomplete(self, messages: list[Message]) -> Reply:
+    async def acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
         text = await await_thread(lambda: self._function(messages))
         return _as_reply(await text if inspect.isawaitable(text) else text)
 

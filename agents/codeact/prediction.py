@@ -9,6 +9,9 @@ from codeact_proto.preview import preview
 
 StopReason = Literal["final_answer", "max_iters", "budget"]
 
+_WITH_CODE = ("thought", "code", "observation")
+_WITH_TOOL = ("thought", "tool_name", "tool_args", "observation")
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -34,20 +37,23 @@ class Usage:
 
 @dataclass(frozen=True)
 class HistoryEntry:
-    """One turn. When the reply had no code to run, `code` is empty and `result` is None."""
+    """One turn. When it ran no code, `code` is empty and `result` is None."""
 
     step: int
     thought: str
     code: str
     observation: str
-    result: StepResult | None
+    result: StepResult | None = None
+    tool_name: str | None = None
+    """In ReAct: the tool that was chosen, or "" if the reply named none."""
+    tool_args: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Prediction:
     """The signature's outputs, as attributes and by key, and how the run came to them."""
 
-    outputs: Mapping[str, Any]
+    _outputs: Mapping[str, Any]
     history: list[HistoryEntry]
     usage: Usage
     stop_reason: StopReason
@@ -58,18 +64,22 @@ class Prediction:
         return {
             f"{part}_{index}": getattr(entry, part)
             for index, entry in enumerate(self.history)
-            for part in ("thought", "code", "observation")
+            for part in (_WITH_CODE if entry.tool_name is None else _WITH_TOOL)
         }
 
+    def to_dict(self) -> dict[str, Any]:
+        """The outputs."""
+        return dict(self._outputs)
+
     def __getitem__(self, name: str) -> Any:
-        return self.outputs[name]
+        return self._outputs[name]
 
     def __getattr__(self, name: str) -> Any:
-        outputs = vars(self).get("outputs", {})
+        outputs = vars(self).get("_outputs", {})
         if name not in outputs:
             raise AttributeError(f"The prediction has no {name!r}; it has {', '.join(outputs)}.")
         return outputs[name]
 
     def __repr__(self) -> str:
-        shown = "".join(f"{name}={preview(value, 200)}, " for name, value in self.outputs.items())
+        shown = "".join(f"{name}={preview(value, 200)}, " for name, value in self._outputs.items())
         return f"Prediction({shown}stop_reason={self.stop_reason!r})"

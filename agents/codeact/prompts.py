@@ -1,26 +1,30 @@
 """Everything that the model is told."""
 
-import inspect
 import json
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import pydantic
+import pydantic_core
 
-from codeact.signature import Fields
+from codeact.fields import Field, Fields
+from codeact.prediction import StopReason
 from codeact_harness.environment import Environment
 from codeact_harness.notebook import data_url
 from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
-from codeact_harness.tools import Tool
+from codeact_harness.tools import schemas
+from codeact_harness.tools.tool import Tool
+from codeact_harness.tools.toolbox import Failure
 from codeact_harness.units import format_size
-from codeact_harness.validation import Validator
-from codeact_proto.preview import preview
+from codeact_proto.preview import preview, shorten
 
 # Room for a real question or a short document; data beyond it is for the code to read.
 _INPUT_PREVIEW = 2000
+
+# A larger one is for a tool to page through.
+_MAX_TOOL_RESULT = 64 * 1024
 
 _MAX_IMAGES = 4
 _MAGIC = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
@@ -32,9 +36,15 @@ NO_CODE = (
 CUT_OFF = "Your reply was cut off by the token limit, so nothing ran. Write a shorter step."
 REJECTED = "final_answer was rejected: {problem}. Fix that and call {call} again."
 INPUTS_RESET = "The input variables will be set again."
+OUT_OF_TIME = "Time is up, so nothing ran."
+INVALID = "\nYour previous attempt was rejected: {problem}."
+FINISHED = "Completed."
+CALL_TOOLS = "Call the tools that this needs."
+_TOOL_CHOICE = '{"thought": "...", "tool": "<name>", "args": {...}}'
+NO_TOOL = f"Your reply chose no tool, so nothing ran. Reply with {_TOOL_CHOICE}."
 
 
-def system_prompt(
+def codeact_prompt(
     fields: Fields,
     tools: Iterable[Tool],
     policy: Policy,
@@ -62,8 +72,9 @@ def system_prompt(
         "You solve a task by writing Python, one step at a time. In each reply, think briefly, "
         "then write one ```python block and stop. It is run, and you are shown what it printed "
         "and the value of its last expression. Never make up a result.",
+        _task(fields),
         f"When you have the answer, call {answer_call(fields)} in a block. That ends the task.\n"
-        + _bullets(map(str, fields.outputs)),
+        + _bullets(map(_field, fields.outputs)),
         "The sandbox:\n" + _bullets(facts),
     ]
     if stubs := "\n\n".join(map(_stub, tools)):
@@ -71,10 +82,34 @@ def system_prompt(
             "These functions are already defined. Call them without await, at most "
             f"{policy.max_tool_calls} times a step:\n\n{stubs}"
         )
-    return "\n\n".join(sections)
+    return _sections(*sections)
 
 
-def task_prompt(fields: Fields, inputs: Mapping[str, Any]) -> str:
+def react_prompt(fields: Fields, tools: Iterable[Tool], max_iters: int) -> str:
+    """`tools` are those to describe here, for a model without native tool calling."""
+    listed = _bullets(json.dumps(_as_data(tool), ensure_ascii=False) for tool in tools)
+    return _sections(
+        f"You solve a task by calling tools, in at most {max_iters} turns. You are shown each "
+        "result. Never make one up.",
+        _task(fields),
+        "Call finish once you know enough to give:\n" + _bullets(map(_field, fields.outputs)),
+        listed and f"In each turn, reply with one JSON object and stop: {_TOOL_CHOICE}",
+        listed and f"The tools:\n{listed}",
+    )
+
+
+def answer_prompt(fields: Fields) -> str:
+    return _sections("You give a task's outputs, in the form that is asked for.", _task(fields))
+
+
+def inputs_prompt(fields: Fields, inputs: Mapping[str, Any]) -> str:
+    """For an agent with no sandbox, whose model must see its inputs whole."""
+    wanted = ", ".join(field.name for field in fields.outputs)
+    shown = [f"<{name}>\n{as_text(value)}\n</{name}>" for name, value in inputs.items()]
+    return _sections(*shown, f"Produce: {wanted}.")
+
+
+def variables_prompt(fields: Fields, inputs: Mapping[str, Any]) -> str:
     wanted = ", ".join(field.name for field in fields.outputs)
     lines = [f"{name} = {preview(value, _INPUT_PREVIEW)}" for name, value in inputs.items()]
     if not lines:
@@ -86,11 +121,24 @@ def task_prompt(fields: Fields, inputs: Mapping[str, Any]) -> str:
     )
 
 
-def extraction_prompt(fields: Fields) -> str:
-    return (
-        "You have no steps left, and no more code will run. From what you have seen so far, reply "
-        "with one JSON object that has exactly these keys:\n" + _bullets(map(str, fields.outputs))
-    )
+def extraction_prompt(fields: Fields, why: StopReason) -> str:
+    over = "You have finished" if why == "final_answer" else "You have no steps left"
+    return f"{over}, and nothing more will run. Go by what you have seen. {json_request(fields)}"
+
+
+def json_request(fields: Fields) -> str:
+    keys = _bullets(map(_field, fields.outputs))
+    return f"Reply with one JSON object that has exactly these keys:\n{keys}"
+
+
+def tool_result(value: Any) -> str:
+    return shorten(as_text(value), _MAX_TOOL_RESULT)
+
+
+def tool_failure(name: str, failure: Failure) -> str:
+    """The one form in which any agent's model hears of a tool's failure."""
+    cause = str(failure).replace(f": {name}(): ", ": ", 1)
+    return f"Tool error in {name[:100]}: {shorten(cause, 2000)}"
 
 
 def answer_call(fields: Fields) -> str:
@@ -110,10 +158,13 @@ def observed(result: StepResult | None, text: str) -> str:
     return f"{label}:\n{text or '(no output)'}"
 
 
+def printed(result: StepResult) -> str:
+    stderr = result.stderr and f"stderr:\n{result.stderr.rstrip()}"
+    return "\n".join(filter(None, [result.stdout.removesuffix("\n"), stderr]))
+
+
 def observation(result: StepResult) -> str:
-    parts = [result.stdout.removesuffix("\n")]
-    if result.stderr:
-        parts.append(f"stderr:\n{result.stderr.rstrip()}")
+    parts = [printed(result)]
     if result.text:
         parts.append(f"Value: {result.text}")
     if count := sum(artifact.mime.startswith("image/") for artifact in result.artifacts):
@@ -135,21 +186,59 @@ def _bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)
 
 
-def _stub(tool: Tool) -> str:
-    schemas = [_schema(parameter) for parameter in tool.signature.parameters.values()]
-    doc = "\n".join(filter(None, [tool.desc, *schemas]))
-    body = f'"""{doc}"""' if doc else "..."
-    return f"def {tool.name}{tool.signature}:\n{textwrap.indent(body, '    ')}"
+def _sections(*sections: str) -> str:
+    return "\n\n".join(filter(None, sections))
 
 
-def _schema(parameter: inspect.Parameter) -> str:
-    """Spell out a model or a dataclass, whose name alone tells the reader nothing."""
-    if parameter.annotation is parameter.empty or isinstance(parameter.annotation, str):
-        return ""
+def _task(fields: Fields) -> str:
+    described = _bullets(_field(field) for field in fields.inputs if field.info.description)
+    return _sections(fields.instructions, described and f"The inputs:\n{described}")
+
+
+def _field(field: Field) -> str:
+    schema = _if_telling(schemas.from_hint(field.hint))
+    parts = [
+        str(field),
+        field.info.description and f"({field.info.description})",
+        schema and f"as plain data with this JSON Schema: {schema}",
+    ]
+    return " ".join(filter(None, parts))
+
+
+def _if_telling(schema: Mapping[str, Any]) -> str:
+    """Spell out a schema that says more than a type's name does, such as a model's fields."""
+    text = json.dumps(schema, ensure_ascii=False)
+    return text if re.search(r'"(properties|enum|pattern|(exclusiveM|m)(in|ax)\w+)":', text) else ""
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     try:
-        schema = Validator(parameter.annotation).json_schema()
-    except pydantic.PydanticUserError:
-        return ""
-    if "properties" not in schema and "$defs" not in schema:
-        return ""
-    return f"Give {parameter.name} as plain data with this JSON Schema: {json.dumps(schema)}"
+        return pydantic_core.to_json(value, fallback=_as_data).decode()
+    except ValueError:
+        return preview(value, _MAX_TOOL_RESULT)
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Tool):
+        return value.format_as_litellm_function_call()["function"]
+    # The repr of a frame or an array leaves out most of it.
+    whole = getattr(value, "to_csv", None) or getattr(value, "tolist", None)
+    return whole() if whole else repr(value)
+
+
+def _stub(tool: Tool) -> str:
+    lines, parameters = [tool.desc], []
+    for name, parameter in tool._signature.parameters.items():
+        hint = tool.arg_types.get(name, Any)
+        parameters.append(parameter if hint is Any else parameter.replace(annotation=hint))
+        desc = tool.arg_desc.get(name, "")
+        if desc not in " ".join(tool.desc.split()):
+            lines.append(f"{name}: {desc}")
+        if schema := _if_telling(tool.args.get(name, {})):
+            lines.append(f"Give {name} as plain data with this JSON Schema: {schema}")
+    doc = "\n".join(filter(None, lines))
+    body = f'"""{doc}"""' if doc else "..."
+    signature = tool._signature.replace(parameters=parameters)
+    return f"def {tool.name}{signature}:\n{textwrap.indent(body, '    ')}"

@@ -76,6 +76,15 @@ def parse_reply(text: str) -> ParsedReply:
     return ParsedReply(re.sub(r"(?i)\Athought:\s*", "", thought), "\n".join(blocks))
 
 
+def without_reasoning(text: str) -> str:
+    """Drop a leading reasoning block, whose opening the chat template may have written."""
+    text = text.removeprefix("\ufeff").strip()
+    if text.startswith(("{", "```")):
+        return text
+    ends = rf"\A.*?</(?:{_REASONING})>|\A<(?:{_REASONING})>.*"
+    return re.sub(ends, "", text, count=1, flags=re.IGNORECASE | re.DOTALL).strip()
+
+
 def _is_only_mentioned(opening: re.Match[str], text: str) -> bool:
     """A fence with words on both sides, and no end on its line."""
     before = text[text.rfind("\n", 0, opening.start()) + 1 : opening.start()]

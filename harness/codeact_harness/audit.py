@@ -78,17 +78,16 @@ def as_sink(target: AuditTarget | None) -> Callable[[AuditEvent], object] | None
         raise ConfigError(f"audit must be a function or a file's path, not {target!r:.60}.")
     path = os.path.abspath(os.path.expanduser(target))
 
-    def append(line: str) -> None:
-        # One write in append mode, so that sandboxes and processes can share a file.
-        with open(
-            path, "ab", buffering=0, opener=lambda p, flags: os.open(p, flags, 0o600)
-        ) as file:
-            file.write(line.encode())
-
     try:
-        append("")
+        append(path, b"")
     except OSError as error:
         raise ConfigError(
             f"Cannot write the audit log {path}: {error.strerror}. Choose another path."
         ) from None
-    return lambda event: append(event.to_json() + "\n")
+    return lambda event: append(path, f"{event.to_json()}\n".encode())
+
+
+def append(path: str | os.PathLike[str], line: bytes) -> None:
+    """One write in append mode, so that threads and processes can share a file."""
+    with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(line)

@@ -1,11 +1,16 @@
 """Errors, grouped by who must act. Failing guest code is a result and never one of these."""
 
 import difflib
-from collections.abc import Iterable
+import importlib
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class CodeActError(Exception):
     """Base of every error that codeact raises."""
+
+    history: Sequence[Any] = ()
+    """The turns of the agent's run that this error ended."""
 
 
 class ConfigError(CodeActError, ValueError):
@@ -37,3 +42,14 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
     names = list(valid)
     close = difflib.get_close_matches(wrong.lower(), names, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names)}."
+
+
+def require(module: str, *, extra: str) -> Any:
+    """Import an optional dependency."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"This needs {error.name}, which is not installed. Add codeact-harness's {extra} "
+            f'extra: in its folder, run `pip install ".[{extra}]"`.'
+        ) from None

@@ -20,7 +20,7 @@ from codeact_harness.results import StepError, StepResult
 from codeact_harness.session import Session
 from codeact_harness.step import LOST_GUEST
 from codeact_harness.text import printable
-from codeact_harness.tools import Tool
+from codeact_harness.tools.tool import Tool
 from codeact_proto.v1.executor_pb2 import Hello, ToolStub
 
 if TYPE_CHECKING:

@@ -23,14 +23,14 @@ def result_html(result: "StepResult") -> str:
     texts = [result.stdout, result.stderr, "" if is_shown else result.text, error, *result.notes]
     parts = [_text(text) for text in texts if text]
     head = f"<small>Step {result.step}: {result.status}, state {result.state}</small>"
-    return f"<div>{head}{''.join(parts)}{''.join(map(_artifact, result.artifacts))}</div>"
+    return f"<div>{head}{''.join(parts)}{''.join(map(artifact_html, result.artifacts))}</div>"
 
 
 def data_url(artifact: "Artifact") -> str:
     return f"data:{artifact.mime};base64,{base64.b64encode(artifact.data).decode()}"
 
 
-def _artifact(artifact: "Artifact") -> str:
+def artifact_html(artifact: "Artifact") -> str:
     if artifact.mime.startswith("image/"):  # in an img, SVG is inert too
         return f'<div><img src="{escape(data_url(artifact))}"></div>'
     text = artifact.data.decode(errors="replace")

@@ -28,8 +28,9 @@ from codeact_harness.policy_fields import (
     no_bool,
     within,
 )
-from codeact_harness.policy_file import read_fields
+from codeact_harness.policy_file import FORMAT_VERSION, policy_fields
 from codeact_harness.units import format_size
+from codeact_harness.user_files import read_table
 
 
 class Policy(pydantic.BaseModel):
@@ -111,9 +112,10 @@ class Policy(pydantic.BaseModel):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file whose keys are these fields."""
+        file = Path(path).expanduser()
         try:
-            return cls(**read_fields(Path(path).expanduser()))
-        except PolicyError as error:
+            return cls(**policy_fields(read_table(file, FORMAT_VERSION), file))
+        except ValueError as error:
             problem = str(error).removeprefix("Invalid policy: ")
             raise PolicyError(f"Invalid policy file {os.fspath(path)}: {problem}") from None
 

@@ -24,8 +24,8 @@ from codeact_harness.results import StepResult
 from codeact_harness.session import Session
 from codeact_harness.step import OnOutput, Step
 from codeact_harness.threads import await_thread, in_thread
-from codeact_harness.tool_calls import ToolCalls
-from codeact_harness.tools import Tools, as_tools
+from codeact_harness.tools.dispatch import Dispatcher
+from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
 from codeact_harness.units import format_size
 from codeact_harness.values import encode_variables
 from codeact_proto import CHUNK_SIZE, codec
@@ -51,14 +51,14 @@ class Sandbox:
         self,
         executor: str | Executor = "auto",
         *,
-        tools: Tools | None = None,
+        tools: Tools | Toolbox | None = None,
         policy: Policy | None = None,
         audit: AuditTarget | None = None,
     ) -> None:
         self.policy = as_policy(policy)
-        self._tools = as_tools(tools)
+        self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(as_tools(tools))
         self._audit = Audit(audit, self.policy)
-        self._lease = Lease(as_executor(executor), self.policy, self._tools, self._audit)
+        self._lease = Lease(as_executor(executor), self.policy, self._toolbox.tools, self._audit)
         self._turn = threading.Lock()
         self._steps = 0
         self._running: Step | None = None
@@ -87,6 +87,7 @@ class Sandbox:
 
         `on_output(stream, text)` is called as the step prints.
         """
+        self._toolbox.check_not_blocked()
         return self._run(self._prepare(code, variables, None, on_output))
 
     async def arun(
@@ -179,7 +180,7 @@ class Sandbox:
         data = encode_variables(variables, self.policy)
         context = contextvars.copy_context()
         context.run(_callers.set, (*_callers.get(), id(self)))
-        calls = ToolCalls(self._tools, self.policy, loop, context, self._audit)
+        calls = Dispatcher(self._toolbox, self.policy, loop, context, self._audit)
         return Step(source, data, self.policy, calls, on_output)
 
     def _run(self, step: Step) -> StepResult:

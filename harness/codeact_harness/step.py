@@ -13,7 +13,7 @@ from codeact_harness.requests import Pace, Request
 from codeact_harness.results import Answer, Artifact, State, Status, StepError, StepResult
 from codeact_harness.session import Session
 from codeact_harness.text import printable
-from codeact_harness.tool_calls import ToolCalls
+from codeact_harness.tools.dispatch import Dispatcher
 from codeact_harness.units import format_size
 from codeact_proto import ARTIFACT_TYPES, CHUNK_SIZE, MAX_ARTIFACT_SIZE, MAX_ARTIFACTS, codec
 from codeact_proto.v1.executor_pb2 import Died, Finished, GuestMessage, HostMessage, Run
@@ -47,7 +47,7 @@ class Step(Request):
         code: bytes,
         variables: bytearray,
         policy: Policy,
-        calls: ToolCalls,
+        calls: Dispatcher,
         on_output: OnOutput | None = None,
     ) -> None:
         super().__init__(policy.max_transfer)

@@ -21,6 +21,14 @@ def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
+def tidy_up(work: Callable[[], object]) -> None:
+    """Do `work` in the background. Unlike with `spawn`, the program waits for it at its end."""
+    try:
+        threading.Thread(target=work, name="codeact-tidy", daemon=False).start()
+    except RuntimeError:  # the program is ending already
+        work()
+
+
 class Helpers:
     """Runs each job at once, on an idle thread if there is one: starting a thread is slow."""
 
@@ -65,6 +73,13 @@ def in_thread(work: Callable[[], Result]) -> Future[Result]:
 
 async def await_thread(work: Callable[[], Result]) -> Result:
     return await asyncio.wrap_future(in_thread(work))
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 def on_loop(work: Awaitable[Result], loop: asyncio.AbstractEventLoop | None) -> Future[Result]:

@@ -2,6 +2,12 @@
 
 import math
 import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from codeact_harness.errors import ConfigError
+
+Number = TypeVar("Number", int, float)
 
 _BYTES = {"": 1, "b": 1} | {
     f"{prefix}{suffix}": 1024**power
@@ -28,6 +34,24 @@ def parse_size(value: object) -> int:
 
 def parse_duration(value: object) -> float:
     return float(_parse(value, _SECONDS, 'a duration; write a number of seconds, or "30s" or "5m"'))
+
+
+def positive(name: str, value: object, parse: Callable[[object], Number]) -> Number | None:
+    """Read an optional limit."""
+    try:
+        if value is None:
+            return None
+        if (number := parse(value)) <= 0:
+            raise ValueError(f"it must be more than 0, not {value!r}; for no limit, leave it out")
+    except ValueError as error:
+        raise ConfigError(f"{name}: {error}.") from None
+    return number
+
+
+def whole_number(value: object) -> int:
+    if type(value) is not int:
+        raise ValueError(f"{value!r:.60} is not a whole number")
+    return value
 
 
 def format_size(size: int) -> str:

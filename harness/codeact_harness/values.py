@@ -5,7 +5,7 @@ from typing import Any
 
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.policy import Policy
-from codeact_harness.tools import is_variable_name
+from codeact_harness.tools.introspect import is_variable_name
 from codeact_proto import CHUNK_SIZE, codec
 from codeact_proto.chunks import split
 from codeact_proto.v1.executor_pb2 import Chunk, HostMessage, Payload

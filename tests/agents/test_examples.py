@@ -19,6 +19,21 @@ def test_research_agent():
     assert (refused, answer) == ("step 2: refused citations.invalid:80", "Answer: Salt marshes")
 
 
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("typed_analysis", ["north: "]),
+        ("product_agent", ["CodeAct: steel kettle, $40.0, 1 calls", "ReAct: steel kettle, $40.0"]),
+        ("text_lookup", ["less than or equal to 20", "text_find: [1]", "text_read: MIT License"]),
+        ("script_tool", ["vault_write: /data/note.txt", "word_count: to 3"]),
+        ("mcp_agent", ["Answer: 11.5"]),
+    ],
+)
+def test_an_example(name, lines):
+    output = run_example(name)
+    assert output.startswith("Model: scripted") and all(line in output for line in lines), output
+
+
 @pytest.mark.container
 def test_sales_report(tmp_path):
     output = run_example("sales_report", str(tmp_path))
@@ -27,12 +42,13 @@ def test_sales_report(tmp_path):
     assert "xl/worksheets/sheet1.xml" in zipfile.ZipFile(tmp_path / "units.xlsx").namelist()
 
 
-PAGES = ["docs/agents.md", "docs/policy.md", "docs/sandbox.md"]
+PAGES = ["docs/agents.md", "docs/policy.md", "docs/runs.md", "docs/sandbox.md", "docs/tools.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_the_code_in_the_docs(page):
+def test_the_code_in_the_docs(page, tmp_path, monkeypatch):
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```$", Path(page).read_text())
     assert blocks
+    monkeypatch.chdir(tmp_path)
     for block in blocks:
         exec(block, {"__name__": "docs"})

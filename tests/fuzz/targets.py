@@ -32,7 +32,8 @@ from codeact_harness.notes import Notes
 from codeact_harness.requests import Pace, Query
 from codeact_harness.session import Session
 from codeact_harness.step import Step
-from codeact_harness.tool_calls import ToolCalls
+from codeact_harness.tools.dispatch import Dispatcher
+from codeact_harness.tools.toolbox import Toolbox
 from codeact_proto import codec
 from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.v1 import executor_pb2 as wire
@@ -65,7 +66,10 @@ def messages(data):
         types.SimpleNamespace(out_of_memory=False), POLICY, Tunnels(1, lambda _: None)
     )
     step = Step(
-        b"", bytearray(), POLICY, ToolCalls(TOOLS, POLICY, None, contextvars.Context(), AUDIT)
+        b"",
+        bytearray(),
+        POLICY,
+        Dispatcher(Toolbox(TOOLS), POLICY, None, contextvars.Context(), AUDIT),
     )
     step._session, step._number, step._started = session, 1, 0
     requests = step, Query(LIMIT, Pace()), _Download(io.BytesIO(), LIMIT, Pace())

@@ -108,9 +108,9 @@ def test_a_forged_tunnel(hostile, dns, code, reason):
 def test_a_tool_call_outside_a_step(hostile):
     box, calls = hostile()
     guest = identify(box)
-    box.run("call(1); time.sleep(0.3); send(finished=Finished(2)); call(2); time.sleep(5)")
+    first = box.run("call(1); time.sleep(0.3); send(finished=Finished(2)); call(2); time.sleep(5)")
     assert eventually(lambda: not exists(guest)) and calls == [1]
-    assert box.run("1").state == "lost"
+    assert {first.state, box.run("1").state} == {"kept", "lost"}  # whichever learns of it first
     assert box.run("7").value == 7
 
 

@@ -12,6 +12,13 @@ def python(code):
     return f"```python\n{code}\n```"
 
 
+def calling(*calls, content=None):
+    """A reply that calls tools natively. Each call is a name and its arguments' JSON."""
+    functions = [{"name": name, "arguments": arguments} for name, arguments in calls]
+    made = [{"id": f"c{n}", "type": "function", "function": f} for n, f in enumerate(functions)]
+    return {"content": content, "tool_calls": made, "finish_reason": "tool_calls"}
+
+
 class ModelServer(Site):
     """Each entry of the script is a reply's text, an HTTP status, or a dict of choice fields."""
 
@@ -19,6 +26,13 @@ class ModelServer(Site):
         super().__init__(self.complete)
         self.script = list(script)
         self.options = {"api_base": f"{self.url}/v1", "api_key": KEY}
+
+    @property
+    def environment(self):
+        return {"OPENAI_BASE_URL": self.options["api_base"], "OPENAI_API_KEY": KEY}
+
+    def sent(self, number):
+        return json.loads(self.requests[number].body)
 
     def complete(self, request):
         key = request.headers["Authorization"].removeprefix("Bearer ")
@@ -29,9 +43,12 @@ class ModelServer(Site):
             return reply(entry, {"error": {"message": f"scripted {entry}"}})
         entry = entry if isinstance(entry, dict) else {"content": entry}
         time.sleep(entry.get("delay", 0))
+        if "error" in entry:
+            return reply(400, {"error": {"message": entry["error"]}})
+        calls = {"tool_calls": entry["tool_calls"]} if "tool_calls" in entry else {}
         choice = {
             "index": 0,
-            "message": {"role": "assistant", "content": entry["content"]},
+            "message": {"role": "assistant", "content": entry.get("content"), **calls},
             "finish_reason": entry.get("finish_reason", "stop"),
         }
         usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}

@@ -3,12 +3,12 @@ from typing import Any, Literal
 
 import pytest
 
-from codeact import SignatureError
-from codeact.signature import parse_signature
+from codeact import OutputField, Signature, SignatureError
+from codeact.signature import as_fields
 
 
 def test_names_and_types():
-    fields = parse_signature("a, b: dict[str, int | None] -> c: Literal['x->y', 2], d: list[date]")
+    fields = as_fields("a, b: dict[str, int | None] -> c: Literal['x->y', 2], d: list[date]")
     assert [(field.name, field.type) for field in fields.inputs + fields.outputs] == [
         ("a", Any),
         ("b", dict[str, int | None]),
@@ -37,7 +37,7 @@ def test_names_and_types():
 )
 def test_a_malformed_signature_says_why_and_shows_a_good_one(text, cause):
     with pytest.raises(SignatureError, match="Write it like") as raised:
-        parse_signature(text)
+        as_fields(text)
     assert cause in str(raised.value)
 
 
@@ -45,7 +45,7 @@ def test_a_malformed_signature_says_why_and_shows_a_good_one(text, cause):
     ("args", "kwargs"), [((1, "x"), {}), ((1,), {"b": "x"}), (({"a": "1", "b": "x"},), {})]
 )
 def test_answers_bind_like_arguments(args, kwargs):
-    assert parse_signature("-> a: int, b").check_outputs(args, kwargs) == {"a": 1, "b": "x"}
+    assert as_fields("-> a: int, b").check_outputs(args, kwargs) == {"a": 1, "b": "x"}
 
 
 @pytest.mark.parametrize(
@@ -60,4 +60,13 @@ def test_answers_bind_like_arguments(args, kwargs):
 )
 def test_a_wrong_answer_has_a_reason(args, kwargs, reason):
     with pytest.raises(ValueError, match=reason):
-        parse_signature("-> a: int, b").check_outputs(args, kwargs)
+        as_fields("-> a: int, b").check_outputs(args, kwargs)
+
+
+def test_a_class_with_a_plain_attribute_is_refused():
+    class Forgot(Signature):
+        question: str
+        answer: str = OutputField()
+
+    with pytest.raises(SignatureError, match="question is neither an InputField"):
+        as_fields(Forgot)

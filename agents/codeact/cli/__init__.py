@@ -1,27 +1,30 @@
-"""The `codeact` command."""
+"""The `codeact` command. A command's module is imported only when it runs."""
 
-import argparse
-import importlib.metadata
+import importlib
+import os
 import sys
 from collections.abc import Sequence
 
-from codeact.cli import setup
+from codeact.cli.parser import make_parser
 from codeact_harness.errors import CodeActError
 from codeact_harness.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="codeact", description="Run model-written Python in a locked-down sandbox."
-    )
-    version = importlib.metadata.version("codeact-harness")
-    parser.add_argument("--version", action="version", version=f"codeact {version}")
-    setup.add_commands(parser.add_subparsers(required=True, metavar="COMMAND"))
-    arguments = parser.parse_args(argv)
+    arguments = make_parser().parse_args(argv)
+    module, function = arguments.command.split(".")
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # the terminal may not know a guest's alphabet
+            stream.reconfigure(errors="backslashreplace")
     try:
-        return int(arguments.command(arguments))
+        status = int(getattr(importlib.import_module(f"codeact.cli.{module}"), function)(arguments))
+        sys.stdout.flush()
+        return status
     except CodeActError as error:
         print(f"codeact: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -1,39 +1,15 @@
-"""The flags that several commands share."""
+"""From the flags that several commands share to an executor and a policy."""
 
 import argparse
+import os
 
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor
 from codeact_harness.executors.container import Container
 from codeact_harness.executors.pyodide import Pyodide
+from codeact_harness.files.paths import same_name
 from codeact_harness.policy import Policy
-
-
-def add_executor(parser: argparse.ArgumentParser, *, default: str) -> None:
-    parser.add_argument(
-        "--executor",
-        choices=list(dict.fromkeys([default, "container", "pyodide"])),
-        type=str.lower,
-        default=default,
-        help="default: %(default)s",
-    )
-    parser.add_argument(
-        "--package",
-        action="append",
-        default=[],
-        metavar="REQUIREMENT",
-        help="a pip requirement to add; may be repeated",
-    )
-    container = parser.add_argument_group("for the container")
-    container.add_argument(
-        "--variant",
-        choices=["data", "slim"],
-        type=str.lower,
-        help="data (the default) has pandas and its kin; slim has the standard library alone",
-    )
-    container.add_argument("--image", help="your own image, in place of a variant")
-    container.add_argument("--runtime", help="the engine's runtime, such as runsc for gVisor")
 
 
 def executor_from(arguments: argparse.Namespace) -> Executor:
@@ -53,9 +29,19 @@ def executor_from(arguments: argparse.Namespace) -> Executor:
     return as_executor(arguments.executor)
 
 
-def add_policy(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--policy", metavar="FILE", help="a policy, as TOML")
-
-
 def policy_from(arguments: argparse.Namespace) -> Policy:
-    return Policy() if arguments.policy is None else Policy.load(arguments.policy)
+    policy = Policy() if arguments.policy is None else Policy.load(arguments.policy)
+    changes = {name: given for name in ("timeout", "memory") if (given := getattr(arguments, name))}
+    if arguments.allow:
+        changes["allow_hosts"] = [*policy.allow_hosts, *arguments.allow]
+    for field, flags in (("read_paths", arguments.read), ("write_paths", arguments.write)):
+        for guest, host in map(_grant, flags):
+            paths = changes.setdefault(field, dict(getattr(policy, field)))
+            if paths.setdefault(guest, host) != host:
+                raise ConfigError(f"Two paths would both be {guest}. Name one: GUEST={host}.")
+    return policy.model_copy(update=changes)
+
+
+def _grant(flag: str) -> tuple[str, str]:
+    guest, is_pair, host = flag.partition("=")
+    return (guest, host) if is_pair and not os.path.exists(flag) else (same_name(flag), flag)

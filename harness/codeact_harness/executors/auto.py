@@ -20,12 +20,12 @@ class Auto(Executor):
         self._choice: Executor | None = None
 
     def build(self, progress: Progress = to_stderr) -> str:
-        return self.choose().build(progress)
+        return self.resolve().build(progress)
 
     def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
-        return self.choose().start(policy, shares)
+        return self.resolve().start(policy, shares)
 
-    def choose(self) -> Executor:
+    def resolve(self) -> Executor:
         with _choosing:
             if self._choice is None:
                 if obstacle := Container().obstacle():

@@ -62,6 +62,10 @@ class Guest(ABC):
 class Executor(ABC):
     """Configuration only, so threads and agents may share one."""
 
+    def resolve(self) -> "Executor":
+        """The executor that really starts the guests."""
+        return self
+
     @abstractmethod
     def build(self, progress: Progress = to_stderr) -> str:
         """Fetch or build what guests need, and return its name. `start` does so if need be."""

@@ -39,6 +39,14 @@ def grantable(path: str, *, writable: bool) -> str:
     return absolute
 
 
+def same_name(host: str) -> str:
+    """Where a host path appears to the guest: under the name it was given by, if that can be."""
+    path = posixpath.normpath(posixpath.expanduser(host))
+    if path != "." and not is_within(path, "..") and can_cover(guest_path(path)):
+        return path
+    return posixpath.basename(posixpath.abspath(path)) or "data"
+
+
 def check_apart(paths: Iterable[str]) -> None:
     seen: list[str] = []
     for path in sorted(paths, key=len):

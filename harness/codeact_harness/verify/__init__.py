@@ -12,7 +12,7 @@ from codeact_harness.errors import PolicyError
 from codeact_harness.verify import access, limits, privileges
 from codeact_harness.verify.bench import Bench, Broken, NotApplicable, Probe
 
-__all__ = ["PROBES", "Bench", "Finding", "try_probe", "verify"]
+__all__ = ["PROBES", "Bench", "Finding", "findings_on", "try_probe"]
 
 PROBES = sorted(
     [*access.PROBES, *privileges.PROBES, *limits.PROBES], key=lambda probe: probe.promise
@@ -39,6 +39,6 @@ def try_probe(probe: Probe, bench: Bench) -> Finding:
         return Finding(probe.promise, probe.name, "broken", str(reason))
 
 
-def verify(bench: Bench) -> Iterator[Finding]:
+def findings_on(bench: Bench) -> Iterator[Finding]:
     for probe in PROBES:
         yield try_probe(probe, bench)

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from codeact_harness.executors.auto import Auto
 from codeact_harness.executors.base import Executor
 from codeact_harness.executors.pyodide import Pyodide, command
 from codeact_harness.files.shares import survey
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox import Sandbox
-from codeact_harness.tools import Tools
+from codeact_harness.tools.toolbox import Tools
 
 
 class Broken(Exception):
@@ -52,7 +51,7 @@ def evaluate(box: Sandbox, code: str, **variables: Any) -> Any:
 
 class Bench:
     def __init__(self, executor: Executor, policy: Policy) -> None:
-        self.executor = executor.choose() if isinstance(executor, Auto) else executor
+        self.executor = executor.resolve()
         self.kind = "pyodide" if isinstance(self.executor, Pyodide) else "container"
         # A probe must not write to the user's folders, nor be cut short by limits that it does
         # not try.

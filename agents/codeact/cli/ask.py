@@ -1,0 +1,159 @@
+"""`codeact run`. The steps go to stderr, and only the answer to stdout."""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import os
+import select
+import stat
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import pydantic_core
+
+from codeact import prompts
+from codeact.budget import Budget
+from codeact.cli import options
+from codeact.cli.display import Screen, print_json
+from codeact.code_agent import CodeAct
+from codeact.errors import NoAnswerError
+from codeact.lm import as_model
+from codeact.prediction import Prediction
+from codeact.script_tool import ScriptTool
+from codeact.signature import Signature
+from codeact_harness import user_files
+from codeact_harness.errors import CodeActError, ConfigError
+from codeact_harness.text import printable
+from codeact_harness.tools.tool import Tool
+from codeact_harness.units import format_size
+
+_INSTRUCTIONS = {
+    "stdin": "stdin holds the data that the user piped in.",
+    "earlier": "earlier holds this conversation's previous questions and answers.",
+}
+_REMEMBERED = 5
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not (arguments.model or os.environ.get("CODEACT_MODEL", "").strip()):
+        raise ConfigError("No model is set. Pass --model openai/gpt-4o-mini, or set CODEACT_MODEL.")
+    executor, policy = options.executor_from(arguments), options.policy_from(arguments)
+    screen = Screen(sys.stderr)
+    budget = Budget(time=arguments.max_time, tokens=arguments.max_tokens, cost=arguments.max_cost)
+    with contextlib.ExitStack() as servers:
+        tools: list[Tool] = [ScriptTool.load(file, executor=executor) for file in arguments.tool]
+        for server in arguments.mcp:
+            tools += servers.enter_context(Tool.from_mcp_server(server))
+
+        def ask(**inputs: Any) -> Prediction:
+            notes = " ".join(_INSTRUCTIONS[name] for name in inputs if name in _INSTRUCTIONS)
+            agent = CodeAct(
+                Signature(f"{', '.join(inputs)} -> answer", notes),
+                tools,
+                arguments.max_iters,
+                lm=as_model(arguments.model),
+                executor=executor,
+                policy=policy,
+                budget=budget,
+                record=arguments.record,
+                on_event=None if arguments.json else screen.show,
+            )
+            try:
+                prediction = agent(**inputs)
+            except CodeActError as error:
+                if arguments.json:
+                    print_json({"error": str(error), "history": _turns(error.history)})
+                raise
+            _print_answer(prediction, as_json=arguments.json)
+            return prediction
+
+        if arguments.question is None and sys.stdin.isatty():
+            return _converse(ask, screen)
+        try:
+            ask(**_inputs(arguments.question, policy.max_transfer, screen))
+        except NoAnswerError as error:
+            screen.line(f"codeact: {error}")
+            return 1
+        return 0
+
+
+def _inputs(question: str | None, limit: int, screen: Screen) -> dict[str, Any]:
+    piped = _read_pipe(limit, screen)
+    if question in (None, "-"):
+        question, piped = piped if isinstance(piped, str) else "", ""
+    if not question or not question.strip():
+        raise ConfigError('There is no question. Give one: codeact run "What is 2**100?"')
+    return {"question": question.strip(), **({"stdin": piped} if piped else {})}
+
+
+def _read_pipe(limit: int, screen: Screen) -> str | bytes:
+    try:
+        mode = os.fstat(sys.stdin.fileno()).st_mode
+    except (OSError, ValueError):
+        return ""
+    if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+        return ""
+    if not select.select([sys.stdin], [], [], 2)[0]:
+        screen.line("codeact: waiting for standard input; if there is none, add </dev/null")
+    if len(data := sys.stdin.buffer.read(limit + 1)) > limit:
+        raise ConfigError(f"Standard input is over {format_size(limit)}. Use --read for it.")
+    try:
+        return user_files.decode(data)
+    except ValueError:
+        return data
+
+
+def _converse(ask: Callable[..., Prediction], screen: Screen) -> int:
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401  (it gives input() line editing)
+    screen.line(
+        "Ask a question. Each gets a new sandbox. Ctrl-C stops one, and Ctrl-D leaves.", "faint"
+    )
+    earlier: list[dict[str, str]] = []
+    while True:
+        try:
+            if sys.stdout.isatty():
+                question = input("? ").strip()
+            else:
+                print("? ", end="", file=sys.stderr, flush=True)
+                question = input().strip()
+            if question in ("exit", "quit"):
+                return 0
+            if question:
+                context = {"earlier": earlier[-_REMEMBERED:]} if earlier else {}
+                answer = ask(question=question, **context).answer
+                earlier.append({"question": question, "answer": prompts.as_text(answer)[:300]})
+        except EOFError:
+            screen.line("")
+            return 0
+        except KeyboardInterrupt:
+            screen.line("\nStopped.", "faint")
+        except CodeActError as error:
+            screen.line(f"codeact: {error}", "red")
+
+
+def _print_answer(prediction: Prediction, *, as_json: bool) -> None:
+    if not as_json:
+        print(printable(prompts.as_text(prediction.answer)).removesuffix("\n"), flush=True)
+        return
+    try:
+        answer = pydantic_core.to_json(
+            prediction.answer, inf_nan_mode="null", fallback=prompts.as_text
+        )
+    except ValueError:
+        answer = json.dumps(prompts.as_text(prediction.answer)).encode()
+    print_json(
+        {
+            "answer": json.loads(answer),
+            "stop_reason": prediction.stop_reason,
+            "usage": dataclasses.asdict(prediction.usage),
+            "history": _turns(prediction.history),
+        }
+    )
+
+
+def _turns(history: Any) -> list[dict[str, Any]]:
+    parts = ("step", "thought", "code", "observation")
+    return [{part: getattr(entry, part) for part in parts} for entry in history]

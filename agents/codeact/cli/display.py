@@ -1,0 +1,93 @@
+"""Shows a run in a terminal. Text from a model or a guest is never obeyed."""
+
+import json
+import os
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import Any, TextIO
+
+import pygments
+from pygments.formatters import TerminalFormatter
+from pygments.lexers import PythonLexer
+
+from codeact import events, prompts
+from codeact_harness.text import printable
+from codeact_proto.preview import preview
+
+_JSON_VERSION = 1
+_STYLES = {"bold": 1, "faint": 2, "red": 31, "green": 32}
+
+
+def print_json(fields: Mapping[str, Any]) -> None:
+    print(json.dumps({"version": _JSON_VERSION, **fields}), flush=True)
+
+
+class Screen:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._has_colour = (
+            stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        )
+        self._mid_line = False
+
+    def line(self, text: str, style: str = "", indent: str = "") -> None:
+        self._write_line(self._styled(textwrap.indent(printable(text), indent), style))
+
+    def code(self, code: str) -> None:
+        code = printable(code)
+        if self._has_colour:
+            code = pygments.highlight(code, PythonLexer(), TerminalFormatter()).removesuffix("\n")
+        margin = self._styled("  | ", "faint")
+        self._write_line("\n".join(margin + line for line in code.split("\n")))
+
+    def output(self, text: str, style: str = "") -> None:
+        """With a margin, so that a guest cannot pass its words off as ours."""
+        for line in filter(None, re.split("(?<=\n)", printable(text))):
+            margin = "" if self._mid_line else self._styled("  > ", "faint")
+            self._stream.write(margin + self._styled(line, style))
+            self._mid_line = not line.endswith("\n")
+        self._stream.flush()
+
+    def show(self, event: events.Event) -> None:
+        match event:
+            case events.Action():
+                self.line(f"\nStep {event.step}", "bold")
+                if event.thought:
+                    self.line(event.thought, indent="  ")
+                if event.code:
+                    self.code(event.code)
+            case events.Output():
+                self.output(event.text, "red" if event.stream == "stderr" else "")
+            case events.ToolUse():
+                self.line(f"{event} -> {event.error or preview(event.result, 200)}", "faint", "  ")
+            case events.Access(door="network", details={"allowed": True, "target": target}):
+                self.line(f"reached {target}", "faint", "  ")
+            case events.Access(details={"action": "write_back", "path": path, "error": None}):
+                self.line(f"saved {path}", "faint", "  ")
+            case events.Observation(entry=entry):
+                # What was printed has been shown already.
+                shown = prompts.printed(entry.result) if entry.result else ""
+                if rest := entry.observation.removeprefix(shown).strip("\n"):
+                    self._end_line()
+                    self.output(rest + "\n", "red" if entry.result and entry.result.error else "")
+            case events.Shortened():
+                self.line("The conversation was shortened to fit the model.", "faint")
+            case events.End(prediction=prediction, usage=usage) if prediction:
+                cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
+                early = prediction.stop_reason != "final_answer"
+                why = f" Stopped by {prediction.stop_reason}." if early else ""
+                self.line(
+                    f"\n{usage.calls} calls, {usage.total_tokens} tokens{cost}.{why}", "faint"
+                )
+
+    def _styled(self, text: str, style: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style and self._has_colour else text
+
+    def _end_line(self) -> None:
+        self._stream.write("\n" * self._mid_line)
+        self._mid_line = False
+
+    def _write_line(self, text: str) -> None:
+        self._end_line()
+        print(text, file=self._stream, flush=True)

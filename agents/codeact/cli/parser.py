@@ -1,0 +1,109 @@
+"""The commands and their flags."""
+
+import argparse
+from typing import Any
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+        import importlib.metadata
+
+        print(f"codeact {importlib.metadata.version('codeact-harness')}")
+        parser.exit()
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="codeact", description="Run model-written Python in a locked-down sandbox."
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = _command(commands, "run", "ask.run", "have an agent answer a question")
+    run.add_argument("question", nargs="?", help="without one: from a pipe, or interactively")
+    run.add_argument("--model", help="a litellm name; default: $CODEACT_MODEL")
+    _repeated(run, "--mcp", "COMMAND", "an MCP server's command or URL, for its tools")
+    _repeated(run, "--tool", "FILE", "a script tool")
+    run.add_argument("--record", metavar="FILE", help="save the run, for report and replay")
+    run.add_argument("--max-iters", type=int, default=10, metavar="N", help="default: %(default)s")
+    run.add_argument("--max-time", metavar="DURATION", help="a budget, such as 5m")
+    run.add_argument("--max-tokens", type=int, metavar="N", help="a budget")
+    run.add_argument("--max-cost", type=float, metavar="DOLLARS", help="a budget")
+
+    script = _command(commands, "exec", "scripts.execute", "run a script in a sandbox")
+    script.add_argument("file", metavar="FILE", help="the script, or - for standard input")
+    script.add_argument(
+        "arguments", nargs="*", metavar="ARG", help="its arguments; put -- before any flags"
+    )
+
+    tool = commands.add_parser("tool", help="work with script tools")
+    actions = tool.add_subparsers(required=True, metavar="ACTION")
+    test = _command(actions, "test", "scripts.test_tool", "run a script tool once")
+    test.add_argument("file", metavar="FILE", help="the tool, as TOML")
+    test.add_argument("--args", default="{}", metavar="JSON", help="its arguments, as an object")
+    test.add_argument("--vault", metavar="FOLDER", help="in place of the file's")
+
+    report = _command(commands, "report", "records.report", "make an HTML page of a run")
+    report.add_argument("-o", "--output", metavar="FILE", help="default: beside RUN; - for stdout")
+    replay = _command(commands, "replay", "records.replay", "run a record's code again")
+    for command in (report, replay):
+        command.add_argument("record", metavar="RUN", help="a run's record")
+        command.add_argument("--id", help="which run of the file; default: the last")
+
+    build = _command(commands, "build", "setup.build", "prepare an executor ahead of time")
+    verify = _command(commands, "verify", "setup.verify", "try the security promises here")
+    doctor = _command(commands, "doctor", "setup.doctor", "explain a broken set-up")
+
+    for command in (run, script, test, replay, verify):
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+    for command in (run, script, replay, verify, doctor):
+        _add_policy(command)
+    for command in (run, script, test, replay, verify, doctor):
+        _add_executor(command, default="auto")
+    _add_executor(build, default="container")
+    return parser
+
+
+def _command(commands: Any, name: str, function: str, summary: str) -> argparse.ArgumentParser:
+    # An abbreviation that works today would break when a flag is added.
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=summary, allow_abbrev=False
+    )
+    parser.set_defaults(command=function)
+    return parser
+
+
+def _repeated(parser: Any, flag: str, metavar: str, summary: str) -> None:
+    summary += "; may be repeated"
+    parser.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
+
+
+def _add_policy(parser: argparse.ArgumentParser) -> None:
+    policy = parser.add_argument_group("policy")
+    policy.add_argument("--policy", metavar="FILE", help="as TOML; the other flags add to it")
+    _repeated(policy, "--read", "PATH", "a file or folder to read, or GUEST=HOST")
+    _repeated(policy, "--write", "PATH", "a file or folder to read and write, or GUEST=HOST")
+    _repeated(policy, "--allow", "HOST", "a host to reach")
+    policy.add_argument("--timeout", metavar="DURATION", help="for each step; default: 30s")
+    policy.add_argument("--memory", metavar="SIZE", help="default: 512m")
+
+
+def _add_executor(command: argparse.ArgumentParser, *, default: str) -> None:
+    parser = command.add_argument_group("executor")
+    parser.add_argument(
+        "--executor",
+        choices=list(dict.fromkeys([default, "container", "pyodide"])),
+        type=str.lower,
+        default=default,
+        help="default: %(default)s",
+    )
+    _repeated(parser, "--package", "REQUIREMENT", "a pip requirement to add")
+    container = command.add_argument_group("for the container")
+    container.add_argument(
+        "--variant",
+        choices=["data", "slim"],
+        type=str.lower,
+        help="data (the default) has pandas and its kin; slim has the standard library alone",
+    )
+    container.add_argument("--image", help="your own image, in place of a variant")
+    container.add_argument("--runtime", help="the engine's runtime, such as runsc for gVisor")

@@ -1,0 +1,84 @@
+"""`codeact report` and `codeact replay`."""
+
+import argparse
+import dataclasses
+import os
+import sys
+import warnings
+from pathlib import Path
+
+from codeact.cli import options
+from codeact.cli.display import Screen, print_json
+from codeact.events import SandboxReady
+from codeact.records import replay as replaying
+from codeact.records.loading import RunRecord, load_run
+from codeact.records.report import report as make_page
+from codeact_harness.errors import ConfigError
+from codeact_harness.executors.base import to_stderr
+from codeact_harness.files import atomic
+from codeact_harness.text import printable
+
+_MAX_LINES = 40
+
+
+def report(arguments: argparse.Namespace) -> int:
+    page = make_page(_load(arguments))
+    if arguments.output == "-":
+        sys.stdout.buffer.write(page.encode())
+        return 0
+    record = Path(arguments.record).expanduser()
+    path = Path(arguments.output or record.with_suffix(".html")).expanduser()
+    if path.exists() and path.samefile(record):
+        raise ConfigError("The page would replace the record. Choose another --output.")
+    parent, name = os.path.split(os.path.realpath(path))
+    try:
+        with atomic.folder_below(parent, ()) as folder, atomic.replacing(folder, name) as file:
+            file.write(page.encode())
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write {path}: {error.strerror}. Choose another --output."
+        ) from None
+    print(printable(str(path)))
+    return 0
+
+
+def replay(arguments: argparse.Namespace) -> int:
+    record, screen = _load(arguments), Screen(sys.stdout)
+    policy, lacking = replaying.replay_policy(record, options.policy_from(arguments))
+    (recorded,) = record._all(SandboxReady)[:1]
+    if arguments.executor == "auto" and recorded.executor == "pyodide":
+        arguments.executor = "pyodide"
+    if lacking:
+        had = ", ".join(f"{name} = {recorded.policy[name]}" for name in lacking)
+        to_stderr(f"the run had {had:.1000}. A record grants nothing: use --policy or its kin.")
+    steps = []
+    for step in replaying.replay(record, options.executor_from(arguments), policy):
+        steps.append(step)
+        if not arguments.json:
+            _show(step, screen)
+    differing = sum(bool(step.differences) for step in steps)
+    if arguments.json:
+        print_json({"steps": [dataclasses.asdict(step) for step in steps]})
+    else:
+        screen.line(f"\n{len(steps) - differing} the same, {differing} different")
+    return 1 if differing else 0
+
+
+def _show(step: replaying.Replayed, screen: Screen) -> None:
+    screen.line(f"Step {step.step}: {'differs' if step.differences else 'the same'}", "bold")
+    for part, lines in step.differences.items():
+        screen.line(f"{part} (- recorded, + now)", indent="  ")
+        for line in lines[:_MAX_LINES]:
+            screen.line(line[:1000], {"-": "red", "+": "green"}.get(line[0], ""), "    ")
+        if len(lines) > _MAX_LINES:
+            screen.line(
+                f"and {len(lines) - _MAX_LINES} more lines; --json has all", "faint", "    "
+            )
+
+
+def _load(arguments: argparse.Namespace) -> RunRecord:
+    with warnings.catch_warnings(record=True) as caught:
+        record = load_run(arguments.record, arguments.id)
+    for warning in caught:
+        to_stderr(str(warning.message))
+    return record

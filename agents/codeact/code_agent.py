@@ -1,0 +1,97 @@
+"""CodeAct: the model writes Python, and a sandbox runs it."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Unpack
+
+from codeact import prompts
+from codeact.agent import Agent, Options, check_max_iters
+from codeact.code_loop import code_loop
+from codeact.errors import SignatureError
+from codeact.events import Access, SandboxReady
+from codeact.guests import Guests
+from codeact.loop import Loop
+from codeact.run import Run
+from codeact.signature import SignatureLike
+from codeact_harness.audit import AuditEvent, AuditTarget, as_sink
+from codeact_harness.errors import ConfigError, suggest
+from codeact_harness.executors import as_executor
+from codeact_harness.executors.base import Executor
+from codeact_harness.policy import Policy, as_policy
+from codeact_harness.sandbox import Sandbox
+from codeact_harness.tools.toolbox import Tools
+from codeact_harness.values import encode_variables
+
+_ISOLATIONS = ("run", "step")
+
+
+class CodeAct(Agent):
+    """Solves a task by writing Python, reading the result and writing more.
+
+    It holds configuration only, so threads may share it. Each run gets a guest of its own.
+    """
+
+    def __init__(
+        self,
+        signature: SignatureLike = "question -> answer",
+        tools: Tools | None = None,
+        max_iters: int = 10,
+        *,
+        executor: str | Executor = "auto",
+        policy: Policy | None = None,
+        isolation: Literal["run", "step"] = "run",
+        audit: AuditTarget | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(signature, tools, options)
+        if isolation not in _ISOLATIONS:
+            hint = suggest(str(isolation), _ISOLATIONS)
+            raise ConfigError(f"There is no isolation {isolation!r}. {hint}")
+        self._max_iters = check_max_iters(max_iters)
+        self._executor = as_executor(executor)
+        self._policy = as_policy(policy)
+        self._audit = as_sink(audit)
+        self._isolation = isolation
+        for field in self._fields.inputs:
+            if field.name in self._tools:
+                raise SignatureError(
+                    f"An input and a tool are both called {field.name}. Rename one."
+                )
+
+    def _check_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        checked = super()._check_inputs(inputs)
+        encode_variables(checked, self._policy)
+        return checked
+
+    def _prepare(self, run: Run) -> Loop:
+        journal, keeps_state = run.journal, self._isolation == "run"
+
+        def audit(event: AuditEvent) -> None:
+            if event.kind in ("network", "file"):
+                journal.tell(Access(door=event.kind, details=dict(event.details)))
+            if self._audit:
+                self._audit(event)
+
+        def sandbox() -> Sandbox:
+            sink = audit if journal.is_heard else self._audit
+            return Sandbox(self._executor, tools=run.toolbox, policy=self._policy, audit=sink)
+
+        environment = run.use(Guests(sandbox, journal, keeps_state=keeps_state)).environment()
+        ready = SandboxReady(
+            executor=type(self._executor.resolve()).__name__.lower(),
+            isolation=self._isolation,
+            python=environment.python,
+            packages=list(environment.packages),
+            policy=_without_secrets(self._policy),
+        )
+        journal.tell(ready)
+        shape: dict[str, Any] = {"keeps_state": keeps_state, "max_iters": self._max_iters}
+        system = prompts.codeact_prompt(
+            self._fields, self._tools.values(), self._policy, environment, **shape
+        )
+        return code_loop(system, self._fields, run.inputs, **shape)
+
+
+def _without_secrets(policy: Policy) -> dict[str, Any]:
+    secret = {"credentials", "env"}
+    fields = policy.model_dump(mode="json", exclude_unset=True, exclude=secret)
+    return fields | {name: list(getattr(policy, name)) for name in secret if getattr(policy, name)}

@@ -1,0 +1,73 @@
+"""The sandbox of one run, or one for each of its steps."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from codeact.events import Output
+from codeact.journal import Journal
+from codeact_harness.environment import Environment
+from codeact_harness.errors import SandboxClosedError
+from codeact_harness.results import StepResult
+from codeact_harness.sandbox import Sandbox
+from codeact_harness.step import OnOutput
+from codeact_harness.threads import in_thread, tidy_up
+
+
+class Guests:
+    """A guest starts while the model thinks, and ends without holding up the answer."""
+
+    def __init__(self, make: Callable[[], Sandbox], journal: Journal, *, keeps_state: bool) -> None:
+        self._make = make
+        self._keeps_state = keeps_state
+        self._lock = threading.Lock()
+        self._closed = False
+        self._on_output: OnOutput | None = None
+        if journal.is_heard:
+            self._on_output = lambda stream, text: journal.tell(Output(stream=stream, text=text))
+        self._begin()
+
+    def environment(self) -> Environment:
+        self.check()
+        return self._sandbox.environment
+
+    def run(self, code: str, variables: Mapping[str, Any] | None) -> StepResult:
+        result = self._current().run(code, variables, on_output=self._on_output)
+        return self._after(result)
+
+    async def arun(self, code: str, variables: Mapping[str, Any] | None) -> StepResult:
+        result = await self._current().arun(code, variables, on_output=self._on_output)
+        return self._after(result)
+
+    def interrupt(self) -> None:
+        self._sandbox.interrupt()
+
+    def check(self) -> None:
+        """Raise if the guest could not start, so that no answer hides a broken set-up."""
+        self._started.result()
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                tidy_up(self._sandbox.close)
+
+    def _current(self) -> Sandbox:
+        if self._started.done():
+            self.check()
+        return self._sandbox
+
+    def _after(self, result: StepResult) -> StepResult:
+        if not self._keeps_state:
+            with self._lock:
+                if self._closed:
+                    raise SandboxClosedError("The run was cancelled.")
+                tidy_up(self._sandbox.close)
+                # After an answer there is rarely another step, so that one starts on first use.
+                self._begin(start=result.answer is None)
+        return result
+
+    def _begin(self, *, start: bool = True) -> None:
+        self._sandbox = self._make()
+        if start:
+            self._started = in_thread(self._sandbox.start)

@@ -1,0 +1,1 @@
+"""Runs as JSON Lines: writing, loading, reporting and replaying them."""

@@ -1,0 +1,112 @@
+"""Reads a run back from its record, which is treated as untrusted."""
+
+import dataclasses
+import json
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from codeact.events import End, Event, ModelCall, Observation, Start
+from codeact.prediction import HistoryEntry, Prediction, Usage
+from codeact.records.format import FORMAT_VERSION, from_fields
+from codeact_harness import user_files
+from codeact_harness.errors import ConfigError
+
+Kind = TypeVar("Kind", bound=Event)
+
+_MAX_SIZE = 4 << 30
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class RunRecord:
+    id: str
+    events: list[Event]
+
+    @property
+    def inputs(self) -> Mapping[str, Any]:
+        return self._all(Start)[0].inputs
+
+    @property
+    def history(self) -> list[HistoryEntry]:
+        return [event.entry for event in self._all(Observation)]
+
+    @property
+    def usage(self) -> Usage:
+        return sum((event.usage for event in self._all(ModelCall)), Usage())
+
+    @property
+    def prediction(self) -> Prediction | None:
+        """None if the run raised or was cut off."""
+        return next((end.prediction for end in self._all(End)), None)
+
+    @property
+    def error(self) -> str | None:
+        return next((end.error for end in self._all(End)), "The record ends before the run did.")
+
+    def __repr__(self) -> str:
+        return f"RunRecord({self.id!r}, {len(self.events)} events)"
+
+    def _all(self, kind: type[Kind]) -> list[Kind]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+
+def load_run(path: str | os.PathLike[str], id: str | None = None) -> RunRecord:
+    """Load the run with this id, or the one that began last."""
+    try:
+        data = user_files.read_bytes(Path(path).expanduser(), _MAX_SIZE)
+        lines = list(_lines(user_files.decode(data), path))
+        ids = [fields["run"] for _, fields in lines if fields["kind"] == Start.kind]
+        if not ids:
+            raise ValueError("it holds no run. Make one with record=... or --record.")
+        chosen = id or ids[-1]
+        if chosen not in ids:
+            raise ValueError(f"it has no run {chosen!r:.40}. Its last are {', '.join(ids[-10:])}.")
+        return RunRecord(chosen, list(_events(line for line in lines if line[1]["run"] == chosen)))
+    except ValueError as error:
+        raise ConfigError(f"Cannot load the record {os.fspath(path)}: {error}") from None
+
+
+def _lines(text: str, path: object) -> Iterator[tuple[int, dict[str, Any]]]:
+    is_first = True
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            fields = json.loads(line)
+        except (ValueError, RecursionError):
+            if not is_first and line.startswith("{"):
+                warnings.warn(
+                    f"line {number} of {path} is cut short, and is left out", stacklevel=3
+                )
+                continue
+            fields = None
+        match fields:
+            case {"version": version} if version != FORMAT_VERSION:
+                raise ValueError(
+                    f"it has version {version!r:.20}, and only {FORMAT_VERSION} is known. "
+                    "Upgrade codeact."
+                )
+            case {"version": _, "run": str(), "kind": str()}:
+                yield number, fields
+            case _:
+                raise ValueError(
+                    f"line {number} is not a run's event. A record has one JSON object a line, as "
+                    "record=... or --record writes it."
+                )
+        is_first = False
+
+
+def _events(lines: Iterator[tuple[int, dict[str, Any]]]) -> Iterator[Event]:
+    history: list[HistoryEntry] = []
+    for number, fields in lines:
+        try:
+            event = from_fields(fields, history)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            raise ValueError(f"line {number} is damaged ({cause}). Restore or delete it.") from None
+        if isinstance(event, Observation):
+            history.append(event.entry)
+        if event:
+            yield event

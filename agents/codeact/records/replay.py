@@ -1,0 +1,165 @@
+"""Runs a record's code again, with its tools' results and no model."""
+
+import contextlib
+import difflib
+import hashlib
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from codeact.events import Action, SandboxReady, Start, ToolUse
+from codeact.records.format import MAX_VALUE_SIZE, Unavailable
+from codeact.records.loading import RunRecord
+from codeact_harness.errors import ConfigError
+from codeact_harness.executors.base import Executor
+from codeact_harness.policy import Policy
+from codeact_harness.results import StepResult
+from codeact_harness.sandbox import Sandbox
+from codeact_proto import codec
+from codeact_proto.codec.classes import plain
+from codeact_proto.preview import preview
+
+_LIMITS = ("timeout", "memory", "disk", "max_output", "max_transfer", "max_tool_calls")
+_SHOWN = 100_000
+
+
+@dataclass(frozen=True)
+class Replayed:
+    step: int
+    differences: dict[str, list[str]]
+    """For each part that differs, a diff from the recorded to the new."""
+
+
+def replay_policy(record: RunRecord, granted: Policy) -> tuple[Policy, list[str]]:
+    """Return the policy, and the recorded fields that it falls short of.
+
+    A record may come from anyone, so it can tighten a limit and never open a door.
+    """
+    recorded = _sandbox(record).policy
+    limits = Policy(**{name: recorded[name] for name in _LIMITS if name in recorded})
+    tighter = {
+        name: getattr(limits, name)
+        for name in limits.model_fields_set - granted.model_fields_set
+        if getattr(limits, name) <= getattr(granted, name)
+    }
+    if recorded.get("checkpoints") is False:
+        tighter["checkpoints"] = False
+    policy = granted.model_copy(update=tighter)
+    return policy, [
+        name for name in recorded if name not in policy.model_fields_set and recorded[name]
+    ]
+
+
+def replay(record: RunRecord, executor: Executor, policy: Policy) -> Iterator[Replayed]:
+    keeps_state = _sandbox(record).isolation == "run"
+    results = {entry.step: entry.result for entry in record.history}
+    for name, value in record.inputs.items():
+        if isinstance(value, Unavailable):
+            raise ConfigError(
+                f"The input {name} cannot be read here. If it is an array or a frame, install "
+                "codeact-harness's data extra."
+            )
+    tools = _RecordedTools()
+    stubs = {name: tools.stub(name) for name in record._all(Start)[0].tools}
+    with contextlib.ExitStack() as guests:
+        sandbox = None
+        for action in record._all(Action):
+            # A step with an entry and no result never ran. One with no entry was cut off.
+            if not action.code or results.get(action.step, True) is None:
+                continue
+            if not (sandbox and keeps_state):
+                guests.close()
+                sandbox = guests.enter_context(Sandbox(executor, tools=stubs, policy=policy))
+            tools.expect([use for use in record._all(ToolUse) if use.step == action.step])
+            result = sandbox.run(action.code, record.inputs if action.sets_inputs else None)
+            then, now = _parts(results.get(action.step)), _parts(result)
+            differences = {
+                part: _diff(then.get(part, ""), text)
+                for part, text in now.items()
+                if text != then.get(part, "")
+            }
+            if calls := tools.differences():
+                differences["tool calls"] = calls
+            yield Replayed(action.step, differences)
+
+
+class _RecordedTools:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def expect(self, uses: list[ToolUse]) -> None:
+        self._waiting: dict[str, deque[ToolUse]] = defaultdict(deque)
+        self._new: list[str] = []
+        for use in uses:
+            self._waiting[_call(use.name, use.args, use.kwargs)].append(use)
+
+    def stub(self, name: str) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self._lock:
+                if not (matches := self._waiting[key := _call(name, args, kwargs)]):
+                    self._new.append(key)
+                    raise RuntimeError(f"the record has no such call of {name}()")
+                use = matches.popleft()
+            if use.error:
+                raise use.error.rebuild()
+            if isinstance(use.result, Unavailable):
+                raise TypeError(f"the record has only a preview of this result of {name}()")
+            return use.result
+
+        return call
+
+    def differences(self) -> list[str]:
+        missing = [key for key, uses in self._waiting.items() for _ in uses]
+        return [*(f"-{key[:500]}" for key in missing), *(f"+{key[:500]}" for key in self._new)]
+
+
+def _sandbox(record: RunRecord) -> SandboxReady:
+    for ready in record._all(SandboxReady):
+        return ready
+    raise ConfigError(
+        "This run had no sandbox, so there is no code to replay. Try `codeact report`."
+    )
+
+
+def _call(name: str, args: Any, kwargs: Any) -> str:
+    named = (f"{key}={_shown(value)}" for key, value in sorted(kwargs.items()))
+    return f"{name}({', '.join([*map(_shown, args), *named])})"
+
+
+def _shown(value: Any) -> str:
+    """Text that differs whenever the value does, though a repr may leave parts out."""
+    if isinstance(value, set | frozenset):  # their order changes from one process to the next
+        return f"{{{', '.join(sorted(map(_shown, value)))}}}"
+    text = preview(value, _SHOWN)
+    if "..." in text:
+        with contextlib.suppress(ValueError):
+            text += f" #{_digest(codec.encode(plain(value), MAX_VALUE_SIZE))}"
+    return text
+
+
+def _digest(data: bytes | bytearray) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+def _parts(result: StepResult | None) -> dict[str, str]:
+    if result is None:
+        return {"status": "cut off"}
+    answer, error = result.answer, result.error
+    return {
+        "status": f"{result.status}, state {result.state}",
+        "stdout": result.stdout,
+        "stderr": result.stderr,
+        "value": result.text,
+        "error": f"{error.type}: {error.message}" if error else "",
+        "answer": _call("final_answer", answer.args, answer.kwargs) if answer else "",
+        "artifacts": "\n".join(f"{one.mime} #{_digest(one.data)}" for one in result.artifacts),
+    }
+
+
+def _diff(then: str, now: str) -> list[str]:
+    lines = difflib.unified_diff(
+        then.split("\n") if then else [], now.split("\n") if now else [], lineterm="", n=1
+    )
+    return [line for line in list(lines)[2:] if not line.startswith("@@")]

@@ -1,0 +1,57 @@
+"""A run as one HTML page, in which nothing can run or fetch."""
+
+import importlib.resources
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+import markupsafe
+import pygments
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from codeact.events import Event, SandboxReady, Start
+from codeact.records.loading import RunRecord
+from codeact_harness.notebook import artifact_html
+from codeact_harness.text import printable
+from codeact_proto.preview import preview
+
+
+def report(record: RunRecord) -> str:
+    pages = jinja2.Environment(
+        autoescape=True, finalize=_inert, trim_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    pages.filters.update(
+        python=_python,
+        artifact=lambda artifact: markupsafe.Markup(artifact_html(artifact)),
+        preview=preview,
+        runs=_runs,
+        shown=lambda value: value[:20_000] if isinstance(value, str) else preview(value, 20_000),
+        seconds=lambda seconds: f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms",
+        dollars=lambda cost: "unknown" if cost is None else f"${cost:.4f}",
+    )
+    template = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
+    events = sorted(record.events, key=lambda event: event.step)
+    return pages.from_string(template).render(
+        record=record,
+        start=record._all(Start)[0],
+        sandbox=next(iter(record._all(SandboxReady)), None),
+        duration=record.events[-1].time.timestamp() - record.events[0].time.timestamp(),
+        steps={step: list(group) for step, group in itertools.groupby(events, lambda e: e.step)},
+    )
+
+
+def _runs(events: list[Event]) -> Iterator[tuple[str, Iterator[Event]]]:
+    """Neighbours of one kind. Tool calls and accesses share a table."""
+    shown = (event for event in events if event.kind != "output")
+    return itertools.groupby(shown, lambda event: event.kind.replace("access", "tool"))
+
+
+def _inert(value: Any) -> Any:
+    return value if isinstance(value, markupsafe.Markup) else printable(str(value))
+
+
+def _python(code: str) -> markupsafe.Markup:
+    html = pygments.highlight(printable(code), PythonLexer(), HtmlFormatter(nowrap=True))
+    return markupsafe.Markup(html)

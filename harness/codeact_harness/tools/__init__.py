@@ -1,0 +1,1 @@
+"""Host functions that a model may call, wherever they come from."""

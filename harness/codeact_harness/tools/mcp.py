@@ -1,0 +1,159 @@
+"""An MCP server's tools as ours."""
+
+import asyncio
+import atexit
+import base64
+import concurrent.futures
+import contextlib
+import os
+import shlex
+from collections.abc import Awaitable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Self
+
+from codeact_harness.errors import ConfigError, require
+from codeact_harness.text import printable
+from codeact_harness.threads import on_loop, running_loop
+from codeact_harness.tools.contract import Terms
+from codeact_harness.tools.schemas import python_name, schema_function
+from codeact_harness.tools.tool import Tool
+
+# A first start may download the server.
+_START_TIMEOUT, _STOP_TIMEOUT = 120, 10
+_READ_TIMEOUT = 300
+_MAX_PAGES = 100
+
+
+def from_mcp_tool(session: Any, tool: Any, terms: Terms) -> Tool:
+    if not hasattr(session, "call_tool") or not hasattr(tool, "input_schema"):
+        raise ConfigError("from_mcp_tool takes an open MCP session and a tool that it has listed.")
+    home = running_loop()
+
+    async def call(arguments: dict[str, Any]) -> Any:
+        if home and home.is_closed():
+            raise ConnectionError("the MCP session has ended")
+        reply: Awaitable[Any] = session.call_tool(tool.name, arguments)
+        if home and home is not running_loop():
+            reply = asyncio.wrap_future(on_loop(reply, home))
+        return _value(await reply, tool.output_schema)
+
+    function, args = schema_function(tool.input_schema, call)
+    made = Tool(function, python_name(tool.name), tool.description or "", args, **terms)
+    made._home = home
+    return made
+
+
+def _value(result: Any, output_schema: Mapping[str, Any] | None) -> Any:
+    """Data where the server gave some, and otherwise its text or bytes."""
+    parts = [_part(block) for block in result.content]
+    if result.is_error:
+        raise RuntimeError("\n".join(part for part in parts if isinstance(part, str)))
+    data = result.structured_content
+    if data is not None:
+        # Servers wrap what is not an object.
+        is_wrapped = list((output_schema or {}).get("properties", ())) == ["result"]
+        return data["result"] if is_wrapped and "result" in data else data
+    return parts[0] if len(parts) == 1 else parts or None
+
+
+def _part(block: Any) -> Any:
+    block = getattr(block, "resource", block)
+    if hasattr(block, "text"):
+        return block.text
+    data = getattr(block, "data", None) or getattr(block, "blob", None)
+    return base64.b64decode(data) if data else block.model_dump(mode="json", exclude_none=True)
+
+
+class McpTools(list[Tool]):
+    """A server's tools. The connection lasts until `close()`, or the end of the program."""
+
+    def __init__(
+        self,
+        server: str | Sequence[str],
+        env: Mapping[str, str] | None,
+        headers: Mapping[str, str] | None,
+        terms: Terms,
+    ) -> None:
+        mcp = require("mcp", extra="mcp")
+        self._stop: Future[None] = Future()
+        address, shown = _address(mcp, server, env, headers)
+        listed: Future[list[Tool]] = Future()
+        # On a loop of ours, so that sync and async agents alike can wait for it.
+        self._connection = on_loop(self._hold(mcp, address, headers, terms, listed), None)
+        atexit.register(self.close)
+        either: list[Future[Any]] = [listed, self._connection]
+        concurrent.futures.wait(either, _START_TIMEOUT, concurrent.futures.FIRST_COMPLETED)
+        if not listed.done():
+            error = self._connection.exception() if self._connection.done() else None
+            self._connection.cancel()
+            self.close()
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            cause = f"{type(error).__name__}: {error}" if error else "it did not answer"
+            raise ConfigError(
+                f"The MCP server {shown} gave no tools ({printable(cause[:500])}). "
+                "Check that the command or the URL works by itself."
+            )
+        super().__init__(listed.result())
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        with contextlib.suppress(concurrent.futures.InvalidStateError):
+            self._stop.set_result(None)
+        if not self._connection.done():
+            concurrent.futures.wait([self._connection], _STOP_TIMEOUT)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def _hold(
+        self,
+        mcp: Any,
+        address: Any,
+        headers: Mapping[str, str] | None,
+        terms: Terms,
+        listed: Future[list[Tool]],
+    ) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            if isinstance(address, str):
+                import httpx2
+                from mcp.client.streamable_http import streamable_http_client
+
+                http = httpx2.AsyncClient(headers=headers, timeout=_READ_TIMEOUT)
+                await stack.enter_async_context(http)
+                address = streamable_http_client(address, http_client=http)
+            client = await stack.enter_async_context(mcp.Client(address))
+            tools, cursor = [], None
+            for _ in range(_MAX_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                tools += [from_mcp_tool(client, tool, terms) for tool in page.tools]
+                if not (cursor := page.next_cursor):
+                    break
+            listed.set_result(tools)
+            await asyncio.wrap_future(self._stop)
+
+
+def _address(
+    mcp: Any,
+    server: str | Sequence[str],
+    env: Mapping[str, str] | None,
+    headers: Mapping[str, str] | None,
+) -> tuple[Any, str]:
+    """Return what to connect to, and a name for it that leaves out any key in its arguments."""
+    if isinstance(server, str) and server.strip().lower().startswith(("http://", "https://")):
+        if env:
+            raise ConfigError("env is for a server that is a command. For a URL, use headers.")
+        return server.strip(), server.partition("?")[0].rpartition("@")[2]
+    if headers:
+        raise ConfigError("headers are for a server with a URL. For a command, use env.")
+    try:
+        program, *arguments = shlex.split(server) if isinstance(server, str) else map(str, server)
+    except (ValueError, TypeError):
+        raise ConfigError(
+            'Give an MCP server as a URL, or as a command such as "python server.py".'
+        ) from None
+    program = os.path.expanduser(program)
+    return mcp.StdioServerParameters(command=program, args=arguments, env=env), program

@@ -1,0 +1,230 @@
+"""A host function that a model may call. Its signature is its validator."""
+
+import asyncio
+import contextlib
+import copy
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter
+from typing import TYPE_CHECKING, Any, Unpack
+
+from codeact_harness.errors import ConfigError, suggest
+from codeact_harness.threads import await_thread, running_loop
+from codeact_harness.tools import introspect, schemas
+from codeact_harness.tools.contract import Caller, Contract, Terms, marked_terms
+from codeact_harness.tools.schemas import OMITTED, Schema
+from codeact_harness.validation import Validator
+
+if TYPE_CHECKING:
+    from codeact_harness.tools.mcp import McpTools
+
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class Tool:
+    """What is left out is inferred from the function's signature, hints and docstring.
+
+    `args` maps each argument to its JSON Schema, `arg_types` to its type and `arg_desc` to its
+    description. The keywords `timeout`, `max_result`, `max_calls`, `max_concurrency` and `approve`
+    set the terms on which it runs.
+    """
+
+    _home: asyncio.AbstractEventLoop | None = None  # the only loop on which it can run
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        name: str | None = None,
+        desc: str | None = None,
+        args: Mapping[str, Schema] | None = None,
+        arg_types: Mapping[str, Any] | None = None,
+        arg_desc: Mapping[str, str] | None = None,
+        **terms: Unpack[Terms],
+    ) -> None:
+        if not callable(func):
+            raise ConfigError(f"A tool must be callable, and {func!r:.60} is not. Pass a function.")
+        source = introspect.described_by(func)
+        terms = {**(marked_terms(source) or {}), **terms}
+        for term in terms.keys() - Terms.__optional_keys__:
+            raise ConfigError(f"A tool has no {term!r}. {suggest(term, Terms.__annotations__)}")
+        self.func = func
+        self.name = _checked_name(name or getattr(source, "__name__", type(source).__name__))
+        self._doc = inspect.getdoc(source) or ""
+        self.desc: str = self._doc if desc is None else desc
+        self._schemas = {key: schemas.self_contained(one) for key, one in (args or {}).items()}
+        self._types, self._descriptions = dict(arg_types or {}), dict(arg_desc or {})
+        self._signature = self._declare(introspect.signature_of(func))
+        self._checks = {key: schemas.checker(one, key) for key, one in self._schemas.items()}
+        self._contract = Contract(**terms)
+
+    @functools.cached_property
+    def arg_types(self) -> dict[str, Any]:
+        return {
+            name: schemas.to_hint(self._schemas.get(name, {}))
+            if parameter.annotation is Parameter.empty
+            else parameter.annotation
+            for name, parameter in self._named.items()
+        }
+
+    @functools.cached_property
+    def arg_desc(self) -> dict[str, str]:
+        stated = {
+            key: one["description"] for key, one in self._schemas.items() if "description" in one
+        }
+        found = {**introspect.argument_docs(self._doc), **stated, **self._descriptions}
+        return {name: found[name] for name in self._named if name in found}
+
+    @functools.cached_property
+    def args(self) -> dict[str, Schema]:
+        args = {}
+        for name, parameter in self._named.items():
+            schema = args[name] = dict(
+                self._schemas.get(name) or schemas.from_hint(parameter.annotation)
+            )
+            if parameter.default is not Parameter.empty and "default" not in schema:
+                with contextlib.suppress(ValueError):  # JSON has no word for it
+                    schema["default"] = schemas.as_json(parameter.default)
+            if name in self.arg_desc:
+                schema["description"] = self.arg_desc[name]
+        return args
+
+    def format_as_litellm_function_call(self) -> dict[str, Any]:
+        """The tool in the form that OpenAI's function calling takes."""
+        required = [name for name, p in self._named.items() if p.default is Parameter.empty]
+        parameters = {
+            "type": "object",
+            "properties": copy.deepcopy(self.args),
+            "required": required,
+        }
+        function = {"name": self.name, "description": self.desc, "parameters": parameters}
+        return {"type": "function", "function": function}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Validate the arguments, run the tool on its terms, and wait for the result."""
+        self._check_not_blocked()
+        return self._run(self._bind(args, kwargs), Caller())
+
+    async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.closing(Caller(asyncio.get_running_loop())) as caller:
+            return await await_thread(lambda: self._run(self._bind(args, kwargs), caller))
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name})"
+
+    @staticmethod
+    def from_langchain(tool: Any, **terms: Unpack[Terms]) -> "Tool":
+        from codeact_harness.tools.foreign import from_langchain
+
+        return from_langchain(tool, terms)
+
+    @staticmethod
+    def from_mcp_tool(session: Any, tool: Any, **terms: Unpack[Terms]) -> "Tool":
+        """Take one tool of an open MCP session. Call this on the session's own event loop."""
+        from codeact_harness.tools.mcp import from_mcp_tool
+
+        return from_mcp_tool(session, tool, terms)
+
+    @staticmethod
+    def from_mcp_server(
+        server: str | Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        **terms: Unpack[Terms],
+    ) -> "McpTools":
+        """Take all tools of a server, given its command or its URL. Close the list to end it."""
+        from codeact_harness.tools.mcp import McpTools
+
+        return McpTools(server, env, headers, terms)
+
+    def _renamed(self, name: str) -> "Tool":
+        other = copy.copy(self)
+        other.name = _checked_name(name)
+        return other
+
+    def _check_not_blocked(self) -> None:
+        if self._home and self._home is running_loop():
+            raise ConfigError(
+                f"{self.name} needs the event loop that this call would block. Use `await "
+                "agent.acall(...)`, or get the tool from Tool.from_mcp_server."
+            )
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}(): {error}") from None
+        if fixed := kwargs.keys() & introspect.fixed_by(self.func):
+            raise TypeError(f"{self.name}(): got an unexpected keyword argument {min(fixed)!r}")
+        try:
+            for name, value in bound.arguments.items():
+                if name in self._checks:
+                    self._checks[name](value)
+                if name in self._validators:
+                    bound.arguments[name] = self._validators[name](value, name)
+        except ValueError as error:
+            raise ValueError(f"{self.name}(): {error}") from None
+        return bound
+
+    def _run(self, bound: inspect.BoundArguments, caller: Caller) -> Any:
+        self._approve(bound, caller)
+        return self._run_approved(bound, caller)
+
+    def _approve(self, bound: inspect.BoundArguments, caller: Caller) -> None:
+        if self._contract.approve:
+            whole = self._signature.bind(*bound.args, **bound.kwargs)
+            whole.apply_defaults()
+            arguments = {key: item for key, item in whole.arguments.items() if item is not OMITTED}
+            self._contract.ask(self.name, arguments, caller)
+
+    def _run_approved(self, bound: inspect.BoundArguments, caller: Caller) -> Any:
+        return self._contract.run(self.name, lambda: self.func(*bound.args, **bound.kwargs), caller)
+
+    @property
+    def _named(self) -> dict[str, Parameter]:
+        parameters = self._signature.parameters
+        return {name: one for name, one in parameters.items() if one.kind not in _VARIADIC}
+
+    def _declare(self, signature: inspect.Signature) -> inspect.Signature:
+        """Apply `args` and `arg_types`. Names that the function lacks replace its **kwargs."""
+        parameters = dict(signature.parameters)
+        rest = [name for name, one in parameters.items() if one.kind is Parameter.VAR_KEYWORD]
+        for name in {**self._schemas, **self._types, **self._descriptions}:
+            if name not in parameters:
+                if not rest or not introspect.is_variable_name(name):
+                    hint = suggest(str(name), parameters) if parameters else "It takes none."
+                    raise ConfigError(f"{self.name} has no argument {name!r}. {hint}")
+                parameters.pop(rest[0], None)
+                optional = "default" in self._schemas.get(name, ())
+                default = OMITTED if optional else Parameter.empty
+                parameters[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=default)
+            if name in self._types:
+                parameters[name] = parameters[name].replace(annotation=self._types[name])
+        return signature.replace(parameters=list(parameters.values()))
+
+    @functools.cached_property
+    def _validators(self) -> dict[str, Validator]:
+        validators = {}
+        for name, parameter in self._signature.parameters.items():
+            hint = parameter.annotation
+            if hint is parameter.empty or isinstance(hint, str):
+                continue
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                hint = tuple[hint, ...]  # type: ignore[valid-type]
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                hint = dict[str, hint]  # type: ignore[valid-type]
+            elif parameter.default is None:
+                hint = typing.Optional[hint]  # noqa: UP045
+            validators[name] = Validator(hint)
+        return validators
+
+
+def _checked_name(name: Any) -> str:
+    if not introspect.is_variable_name(name):
+        raise ConfigError(
+            f"A tool cannot be called {name!r}. Give it a Python name other than "
+            'final_answer: Tool(func, name="lookup").'
+        )
+    return str(name)

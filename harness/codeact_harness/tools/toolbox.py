@@ -1,0 +1,136 @@
+"""One run's tools. Every call from a model, in code or not, goes through `Toolbox.call`."""
+
+import builtins
+import contextlib
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from codeact_harness.errors import ConfigError
+from codeact_harness.tools.contract import Caller
+from codeact_harness.tools.foreign import as_tool
+from codeact_harness.tools.tool import Tool
+from codeact_harness.tools.toolset import Toolset
+from codeact_proto.preview import shorten
+
+Tools = (
+    Iterable[Callable[..., Any] | Toolset | Iterable[Tool]]
+    | Mapping[str, Callable[..., Any]]
+    | Toolset
+)
+
+
+@dataclass
+class Call:
+    name: str
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    result: Any = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A tool's exception, as plain data. No traceback leaves the host."""
+
+    type: str
+    builtin: str
+    """Its nearest builtin type."""
+    args: tuple[Any, ...]
+
+    def rebuild(self) -> Exception:
+        base = getattr(builtins, self.builtin, None)
+        if not (isinstance(base, type) and issubclass(base, Exception)):
+            base = RuntimeError
+        name = self.type if self.type.isidentifier() else base.__name__
+        try:
+            error: Exception = (base if name == base.__name__ else type(name, (base,), {}))(
+                *self.args
+            )
+        except TypeError:  # a few builtins insist on particular arguments
+            return Failure(name, base.__bases__[-1].__name__, self.args).rebuild()
+        return error
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.rebuild()}"
+
+
+class Toolbox:
+    def __init__(
+        self,
+        tools: Mapping[str, Tool],
+        watch: Callable[[Call], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+    ) -> None:
+        self.tools = tools
+        self._watch = watch
+        self._counts: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def check_not_blocked(self) -> None:
+        """For a caller who is about to wait without awaiting."""
+        for tool in self.tools.values():
+            tool._check_not_blocked()
+
+    def call(self, call: Call, caller: Caller) -> Any:
+        with self._watch(call):
+            tool = self.tools[call.name]
+            bound = tool._bind(call.args, call.kwargs)
+            self._count(tool, 0)  # so that nobody is asked to approve what cannot run
+            tool._approve(bound, caller)
+            self._count(tool, 1)
+            call.result = tool._run_approved(bound, caller)
+            return call.result
+
+    def _count(self, tool: Tool, calls: int) -> None:
+        if limit := tool._contract.max_calls:
+            with self._lock:
+                if self._counts[tool.name] >= limit:
+                    raise RuntimeError(f"{tool.name}(): all {limit} of its calls have been used")
+                self._counts[tool.name] += calls
+
+
+def as_tools(tools: Tools | None) -> dict[str, Tool]:
+    named: dict[str, Tool] = {}
+    for tool in _each(tools):
+        if named.setdefault(tool.name, tool) is not tool:
+            raise ConfigError(
+                f"Two tools are called {tool.name!r}. Rename one: "
+                'tools={"other": func}, or Tool(func, name="other").'
+            )
+    return named
+
+
+def _each(tools: Tools | None) -> Iterator[Tool]:
+    if isinstance(tools, Toolset):
+        yield from tools.to_tools()
+    elif isinstance(tools, Mapping):
+        yield from (as_tool(func, name) for name, func in tools.items())
+    elif isinstance(tools, Iterable) and not isinstance(tools, str) and not callable(tools):
+        for entry in tools:
+            if isinstance(entry, type) and issubclass(entry, Toolset):
+                raise ConfigError(f"Pass an instance of the toolset: {entry.__name__}().")
+            if isinstance(entry, Toolset | list | tuple):
+                yield from _each(entry)
+            else:
+                yield as_tool(entry)  # type: ignore[arg-type]
+    elif tools is not None:
+        raise ConfigError("tools must be a list of functions: tools=[lookup].")
+
+
+def describe_failure(error: BaseException, limit: int = 10_000) -> Failure:
+    kind = type(error)
+    builtin = next(base for base in kind.__mro__ if getattr(builtins, base.__name__, None) is base)
+    if not issubclass(builtin, Exception):
+        builtin = RuntimeError
+    args: tuple[object, ...]
+    try:
+        args = (shorten(str(error), limit),)
+    except Exception:
+        args = ()
+    if isinstance(error, OSError) and isinstance(error.errno, int) and kind is builtin:
+        args = (error.errno, error.strerror, *([str(error.filename)] if error.filename else []))
+    elif kind is builtin and all(type(arg) in (str, int, float) for arg in error.args):
+        args = error.args if len(str(error.args)) < limit else args
+    name = builtin.__name__ if kind.__module__ == "builtins" else kind.__name__
+    return Failure(name, builtin.__name__, args)

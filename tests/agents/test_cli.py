@@ -1,0 +1,156 @@
+"""`codeact run` and `codeact exec`, as real processes, in pipes and in a terminal."""
+
+import contextlib
+import json
+import os
+import pty
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from codeact import Pyodide, load_run
+from codeact.cli import main
+from codeact_harness.files.paths import same_name
+from tests.support.model_server import ModelServer, python
+
+CODEACT = str(Path(sys.executable).with_name("codeact"))
+RUN = [CODEACT, "run", "--model", "openai/x", "--executor", "pyodide"]
+ESCAPE = "print('\\x1b]0;title\\x07')"
+
+
+@pytest.fixture
+def execute(executor, tmp_path, capsys):
+    def execute(code, *flags, encoding="utf-8"):
+        (tmp_path / "script.py").write_text(code, encoding)
+        name = "pyodide" if isinstance(executor, Pyodide) else "container"
+        status = main(["exec", "--executor", name, str(tmp_path / "script.py"), *flags])
+        return status, *capsys.readouterr()
+
+    return execute
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "out", "err"),
+    [
+        ("import sys; print(sys.argv[1:], __name__); sys.exit(3)", 3, "['a', '-b'] __main__\n", ""),
+        ("raise SystemExit('bad input')", 1, "", "bad input\n"),
+        ("print('a,b\\r\\n\\x1b[2J\\r', end=''); 5", 0, "a,b\r\n\\x1b[2J\\r", ""),
+        ("print('x' * 200_000)", 0, "x" * 200_000 + "\n", ""),
+    ],
+    ids=["status", "message", "escapes", "long"],
+)
+def test_exec(execute, code, status, out, err):
+    assert execute(code, "a", "--", "-b") == (status, out, err)
+
+
+def test_exec_names_the_file_and_reads_its_encoding(execute):
+    status, out, err = execute("# coding: latin-1\nprint('é')\n1/0", encoding="latin-1")
+    assert (status, out) == (1, "é\n") and 'script.py", line 3' in err
+
+
+def test_exec_at_the_deadline(execute):
+    status, out, _ = execute("print(1)\nwhile 1: pass", "--timeout", "1s", "--json")
+    assert status == json.loads(out)["exit_code"] == 124 and json.loads(out)["stdout"] == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("host", "guest"),
+    [
+        ("./data/", "data"),
+        ("a/b.csv", "a/b.csv"),
+        ("/srv/data", "/srv/data"),
+        ("../up/notes", "notes"),
+        ("/etc/hosts", "hosts"),
+    ],
+)
+def test_a_path_keeps_its_name_where_it_can(host, guest):
+    assert same_name(host) == guest
+
+
+def test_run_with_every_door(tmp_path, serve):
+    (tmp_path / "in.txt").write_text("a")
+    (tmp_path / "policy.toml").write_text('[env]\nWORD = "b"')
+    site, mcp = serve(), [sys.executable, "-P", os.path.abspath("tests/support/mcp_server.py")]
+    code = f"""
+import os, urllib.request
+{ESCAPE}
+words = [open('in.txt').read(), os.environ['WORD'], stdin, str(add(1))]
+words.append(urllib.request.urlopen('{site.url}').read().decode())
+with open('out/words', 'w') as file: file.write(' '.join(words))
+final_answer(' '.join(words))
+"""
+    flags = [
+        "--read",
+        "in.txt",
+        "--write",
+        "out",
+        "--allow",
+        site.address,
+        "--policy",
+        "policy.toml",
+    ]
+    with ModelServer(["Thinking.\n" + python(code)]) as server:
+        done = subprocess.run(
+            [*RUN, "Go", *flags, "--mcp", shlex.join(mcp), "--record", "run.jsonl"],
+            input="c",
+            capture_output=True,
+            text=True,
+            cwd=tmp_path,
+            env=os.environ | server.environment,
+        )
+    assert (done.returncode, done.stdout) == (0, "a b c 2 hello\n"), done.stderr
+    for shown in (
+        "Thinking.",
+        "| import os",
+        "> \\x1b]0;title",
+        "add(1) -> 2",
+        "saved /tmp/out/words",
+    ):
+        assert shown in done.stderr
+    assert "\x1b" not in done.stderr and (tmp_path / "out/words").read_text() == "a b c 2 hello"
+    assert load_run(tmp_path / "run.jsonl").prediction.answer == "a b c 2 hello"
+
+
+def test_a_piped_question_and_json():
+    with ModelServer([python("final_answer({'q': question, 'n': float('nan')})")]) as server:
+        env = os.environ | server.environment
+        result = json.loads(subprocess.check_output([*RUN, "--json"], input=b"Why?\n", env=env))
+    assert result["answer"] == {"q": "Why?", "n": None} and result["usage"]["calls"] == 1
+
+
+@pytest.mark.parametrize("colour", [True, False])
+def test_in_a_terminal(colour):
+    script = [
+        python(f"{ESCAPE}; final_answer(42)"),
+        python("final_answer(earlier[0]['answer'] + '!')"),
+    ]
+    ours, theirs = pty.openpty()
+    with ModelServer(script) as server:
+        env = os.environ | server.environment | {"TERM": "xterm", "NO_COLOR": "" if colour else "1"}
+        with subprocess.Popen(RUN, stdin=theirs, stdout=theirs, stderr=theirs, env=env) as process:
+            os.close(theirs)
+            os.write(ours, b"first\nsecond\nexit\n")
+            shown = b""
+            with contextlib.suppress(OSError):
+                while piece := os.read(ours, 4096):
+                    shown += piece
+    os.close(ours)
+    assert process.returncode == 0 and b"42!" in shown and b"\x1b]0;" not in shown
+    assert (b"\x1b[36mprint" in shown, b"\x1b[0m" in shown) == (colour, colour)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "?"], "--model"),
+        (["exec", "absent.py"], "No such file"),
+        (["exec", "-", "--memory", "lots"], "is not a size"),
+        (["exec", "-", "--read", "../a/x", "--read", "../b/x"], "Name one"),
+        (["report", "absent.jsonl"], "No such file"),
+    ],
+)
+def test_a_mistake_is_named(capsys, arguments, message):
+    assert main(arguments) == 2 and message in capsys.readouterr().err

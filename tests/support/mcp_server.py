@@ -1,0 +1,44 @@
+"""A real MCP server: over stdio, or over HTTP on a loopback port that it prints."""
+
+import asyncio
+import os
+import socket
+import sys
+
+import uvicorn
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+
+server = MCPServer("test", log_level="ERROR")
+
+
+@server.tool()
+def add(a: int, b: int = 1) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+@server.tool(name="who-am-i")
+def who_am_i() -> dict[str, object]:
+    return {"pid": os.getpid(), "secret": os.environ.get("TEST_SECRET")}
+
+
+@server.tool()
+async def stall() -> str:
+    await asyncio.sleep(30)
+
+
+@server.tool()
+def refuse() -> str:
+    raise ToolError("out of stock")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["http"]:
+        listener = socket.create_server(("127.0.0.1", 0))
+        print(listener.getsockname()[1], flush=True)
+        uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run(
+            [listener]
+        )
+    else:
+        server.run()

@@ -1,0 +1,223 @@
+import asyncio
+import dataclasses
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
+
+import pydantic
+import pytest
+
+from codeact import ConfigError, Tool, ToolCalls, Toolset, Vault, tool
+from codeact_harness.tools.schemas import schema_function, self_contained
+from codeact_harness.tools.toolbox import as_tools
+
+
+def foo(x: int, y: str = "hello"):
+    return x, y
+
+
+def test_arguments_are_inferred():
+    made = Tool(foo)
+    assert made.args == {"x": {"type": "integer"}, "y": {"type": "string", "default": "hello"}}
+    assert (made.name, made.arg_types, made.arg_desc) == ("foo", {"x": int, "y": str}, {})
+    assert made.format_as_litellm_function_call() == {
+        "type": "function",
+        "function": {
+            "name": "foo",
+            "description": "",
+            "parameters": {"type": "object", "properties": made.args, "required": ["x"]},
+        },
+    }
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    city (str): Where\n        it is.\n\nReturns:\n    Degrees.",
+        "Parameters\n----------\ncity : str\n    Where it is.",
+        ":param city: Where it is.",
+    ],
+)
+def test_descriptions_come_from_the_docstring(section):
+    def weather(city: str, unit: Literal["C", "F"] = "C", *rest, **more): ...
+
+    weather.__doc__ = f"The weather.\n\n{section}"
+    made = Tool(weather, arg_desc={"unit": "Scale"})
+    assert made.arg_desc == {"city": "Where it is.", "unit": "Scale"}
+    assert list(made.args) == ["city", "unit"] and made.args["unit"]["enum"] == ["C", "F"]
+    assert made.args["city"]["description"] == "Where it is."
+
+
+def test_a_models_schema_stands_alone_even_if_it_is_recursive():
+    class Node(pydantic.BaseModel):
+        children: list["Node"]
+
+    def walk(node: Node, lock: threading.Event = threading.Event()): ...  # noqa: B008
+
+    args = Tool(walk).args
+    assert args["node"]["required"] == ["children"] and "$ref" not in str(args)
+    assert args["lock"] == {}
+
+
+def test_definitions_that_multiply_stay_bounded():
+    twice = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(60)}
+    assert len(str(self_contained({"$defs": twice, "$ref": "#/$defs/0"}))) < 20_000
+
+
+def test_stated_arguments_are_enforced():
+    made = Tool(
+        lambda **given: given, "f", "Doc", {"n": {"type": "integer", "maximum": 5}}, {"s": float}
+    )
+    assert made(n=5, s="1.5") == {"n": 5, "s": 1.5} and made.arg_types == {"n": int, "s": float}
+    with pytest.raises(ValueError, match="n: 6 is greater than the maximum"):
+        made(n=6, s=1)
+    with pytest.raises(TypeError, match="other"):
+        made(n=1, s=1, other=2)
+
+
+def test_a_schemas_names_need_not_be_pythons():
+    schema = {"properties": {"from": {}, "max-count": {}, "to": {}}, "required": ["to"]}
+    function, args = schema_function(schema, lambda given: given)
+    assert Tool(function, args=args)("b", from_=(1,)) == {"to": "b", "from": [1]}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"arg_desc": {"xx": ""}}, "Did you mean 'x'"),
+        ({"args": {"x": {"type": "int"}}}, "not valid JSON Schema"),
+        ({"timeot": 1}, "Did you mean 'timeout'"),
+        ({"timeout": 0}, "more than 0"),
+        ({"max_calls": True}, "whole number"),
+        ({"approve": True}, "must be a function"),
+    ],
+)
+def test_a_mistake_is_named(options, message):
+    with pytest.raises(ConfigError, match=message):
+        Tool(foo, **options)
+
+
+@pytest.mark.parametrize("verdict", [False, None, "no refunds", 1, RuntimeError("no refunds")])
+def test_only_true_approves(verdict):
+    asked, ran = [], []
+
+    async def approve(name, arguments):
+        asked.append((name, arguments))
+        if arguments["x"] == 2 and isinstance(verdict, Exception):
+            raise verdict
+        return True if arguments["x"] == 1 else verdict
+
+    def refund(x: int, y="all"):
+        ran.append(x)
+
+    made = Tool(refund, approve=approve)
+    made("1")
+    with pytest.raises(PermissionError, match="not approved") as raised:
+        made(2)
+    assert ran == [1] and asked[0] == ("refund", {"x": 1, "y": "all"})
+    assert ("no refunds" in str(raised.value)) == ("no refunds" in str(verdict))
+
+
+@pytest.mark.parametrize("sleep", [time.sleep, asyncio.sleep])
+def test_timeout(sleep):
+    made = Tool(lambda seconds: sleep(seconds), "nap", timeout="500ms")
+    assert made(0) is None and asyncio.run(made.acall(0)) is None
+    with pytest.raises(TimeoutError, match=r"no result came in 0\.5 s"):
+        made(2)
+
+
+@pytest.mark.parametrize("make", [lambda n: "x" * n, bytes, lambda n: ["x" * (n - 500)]])
+def test_a_result_over_the_cap_is_refused_and_not_cut(make):
+    made = Tool(lambda n: make(n), "f", max_result="1k")
+    assert made(1024) == make(1024)
+    with pytest.raises(ValueError, match="it ran, but its result is over 1 KiB"):
+        made(1600)
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+def test_concurrency(limit):
+    running, most, together = [], [], threading.Barrier(limit, timeout=10)
+
+    def work():
+        running.append(1)
+        together.wait()
+        time.sleep(0.02)
+        most.append(len(running))
+        running.pop()
+
+    made = Tool(work, max_concurrency=limit)
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda _: made(), range(6)))
+    assert max(most) == limit
+
+
+def test_a_toolset_holds_state():
+    @dataclasses.dataclass
+    class Counter(Toolset):
+        total: int
+
+        @tool(max_result=1000)
+        def add(self, n: int) -> int:
+            self.total += n
+            return self.total
+
+        @property
+        def broken(self):
+            raise AssertionError
+
+        def unmarked(self): ...
+
+    class Named(Counter):
+        name = "my-sum"
+
+        @tool
+        @staticmethod
+        def zero():
+            return 0
+
+    (add,) = Counter(10).to_tools()
+    assert (add.name, list(add.args), add(1), add(2)) == ("counter_add", ["n"], 11, 13)
+    assert add._contract.max_result == 1000
+    assert list(as_tools([Named(0), foo])) == ["my_sum_add", "my_sum_zero", "foo"]
+    with pytest.raises(ConfigError, match="Pass an instance"):
+        as_tools([Named])
+    with pytest.raises(ConfigError, match="Mark its methods"):
+        Toolset().to_tools()
+
+
+def test_renaming_keeps_the_terms():
+    renamed = as_tools({"bar": Tool(foo, approve=lambda *_: False)})["bar"]
+    with pytest.raises(PermissionError, match="bar"):
+        renamed(1)
+
+
+def test_tool_calls():
+    openai = {"type": "function", "function": {"name": "foo", "arguments": '{"x": 2}'}}
+    calls = ToolCalls.from_dict_list([{"name": "foo", "args": {"x": 1}}, openai]).tool_calls
+    assert [call.execute([foo]) for call in calls] == [(1, "hello"), (2, "hello")]
+    with pytest.raises(ConfigError, match="no tool 'foo'"):
+        calls[0].execute({"fob": foo})
+
+
+@pytest.mark.parametrize(
+    "path", ["../out", "/out", "/data/../out", "door/out", "link", "a\x1b", ""]
+)
+def test_a_vault_write_stays_inside(tmp_path, path):
+    (write,) = Vault(tmp_path / "vault").to_tools()
+    (tmp_path / "vault/door").symlink_to(tmp_path)
+    (tmp_path / "vault/link").symlink_to(tmp_path / "out")
+    with pytest.raises((ValueError, OSError)) as raised:
+        write(path, "x")
+    assert not (tmp_path / "out").exists() and str(tmp_path) not in str(raised.value)
+    assert (write.name, write("a/b.txt", "x")) == ("vault_write", "/data/a/b.txt")
+    assert (tmp_path / "vault/a/b.txt").read_text() == "x"
+
+
+def test_a_vault_fills_up(tmp_path):
+    vault = Vault(tmp_path, max_size="16k")
+    for _ in range(2):  # replacing a file frees its room
+        vault.write("a", bytes(12_000))
+    with pytest.raises(ValueError, match="full"):
+        vault.write("b", bytes(12_000))
+    assert Vault(tmp_path, max_size="32k").write("b", bytes(12_000))
