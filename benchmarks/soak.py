@@ -1,18 +1,13 @@
 """Many sandboxes, some of them runaway, and then many steps in one. It fails on any leak."""
 
-import gc
-import os
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
-
+from benchmarks.leaks import census, leaks
 from codeact import Policy, Sandbox
-from codeact_harness.executors.container.engine import connect
 
 SANDBOXES, AT_ONCE, STEPS = 1000, 50, 100_000
 RUNAWAYS = [
@@ -25,16 +20,12 @@ RUNAWAYS = [
 # The machine is oversubscribed 25 times, so a runaway may reach its deadline before its memory.
 POLICY = Policy(timeout=5, memory="128m")
 WRONG = "wrong result"
-MEMORY_SLACK = 24 << 20
-
-names: set[str] = set()
 
 
 def use(number: int) -> str:
     with Sandbox("container", tools={"echo": lambda n: n}, policy=POLICY) as box:
         outcome = "ordinary"
         if number % 10 == 0:
-            names.add(box._lease.current.guest.name)
             code, expected = RUNAWAYS[number // 10 % len(RUNAWAYS)]
             box.run("work = 1")
             result = box.run(code)
@@ -43,34 +34,7 @@ def use(number: int) -> str:
         if (after := box.run("echo(n)", {"n": number})).value != number:
             print(f"sandbox {number} ({outcome}) then gave {after}", flush=True)
             outcome = WRONG
-        names.add(box._lease.current.guest.name)
         return outcome
-
-
-def census(label: str) -> dict[str, int]:
-    gc.collect()
-    time.sleep(2)
-    host = psutil.Process()
-    with connect() as engine:
-        existing = {
-            name[1:] for container in engine.containers(all=True) for name in container["Names"]
-        }
-    counts = {
-        "containers": len(existing & names),
-        "processes": len(host.children(recursive=True)),
-        "threads": threading.active_count(),
-        "descriptors": host.num_fds(),
-        "files": len(os.listdir(tempfile.gettempdir())),
-    }
-    memory = host.memory_info().rss
-    print(f"{label:<24}", counts, f"{memory / 2**20:.1f} MiB", flush=True)
-    return {**counts, "memory": memory}
-
-
-def leaks(before: dict[str, int], after: dict[str, int]) -> list[str]:
-    return [
-        name for name in before if after[name] > before[name] + MEMORY_SLACK * (name == "memory")
-    ]
 
 
 def batch(numbers: range) -> Counter[str]:

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import operator
 import os
 import random
 import re
@@ -92,19 +93,19 @@ class LM(Model):
         if not getattr(response, "choices", None):
             raise ModelError(f"{self.name} sent no reply. Check api_base, and leave stream unset.")
         choice, tokens = response.choices[0], getattr(response, "usage", None)
+        prices = [self._options.get(f"{side}_cost_per_token") for side in ("input", "output")]
+        counts = [getattr(tokens, f"{side}_tokens", 0) or 0 for side in ("prompt", "completion")]
         cost = None
-        with contextlib.suppress(Exception):  # litellm has no price for this model
-            cost = _litellm().completion_cost(completion_response=response)
+        if None not in prices:
+            cost = sum(map(operator.mul, prices, counts))
+        else:
+            with contextlib.suppress(Exception):  # litellm has no price for this model
+                cost = _litellm().completion_cost(completion_response=response)
         return Reply(
             choice.message.content or "",
             cut_off=choice.finish_reason == "length",
             reasoning=getattr(choice.message, "reasoning_content", None) or "",
-            usage=Usage(
-                1,
-                getattr(tokens, "prompt_tokens", 0) or 0,
-                getattr(tokens, "completion_tokens", 0) or 0,
-                cost,
-            ),
+            usage=Usage(1, counts[0], counts[1], cost),
             calls=[
                 NativeCall(call.id, call.function.name or "", call.function.arguments or "{}")
                 for call in choice.message.tool_calls or ()

@@ -1,5 +1,7 @@
 """One structured event for each step, tool call, network decision and file transfer."""
 
+import contextlib
+import fcntl
 import json
 import logging
 import os
@@ -88,6 +90,12 @@ def as_sink(target: AuditTarget | None) -> Callable[[AuditEvent], object] | None
 
 
 def append(path: str | os.PathLike[str], line: bytes) -> None:
-    """One write in append mode, so that threads and processes can share a file."""
+    """Threads and processes can share a file. Half a line, left by a crash, is ended first."""
     with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with contextlib.suppress(OSError):  # a pipe or a terminal, or no locks here
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if size := file.seek(0, os.SEEK_END):
+                with open(path, "rb") as written:
+                    if os.pread(written.fileno(), 1, size - 1) != b"\n":
+                        file.write(b"\n")
         file.write(line)

@@ -33,7 +33,7 @@ def data_url(artifact: "Artifact") -> str:
 def artifact_html(artifact: "Artifact") -> str:
     if artifact.mime.startswith("image/"):  # in an img, SVG is inert too
         return f'<div><img src="{escape(data_url(artifact))}"></div>'
-    text = artifact.data.decode(errors="replace")
+    text = printable(artifact.data.decode(errors="replace"))
     if artifact.mime != "text/html":
         return _text(text)
     style = "width:100%;height:20em;border:0;resize:vertical;background:white"

@@ -17,7 +17,10 @@ who = { type = "string" }
 [policy]
 Timeout = "20s"
 """
-SCRIPT = "import sys\nprint(open('/data/word').read(), _args['who'])\nprint('é', file=sys.stderr)\nsys.exit(_args['who'] == 'x' and 3 or 0)"
+SCRIPT = """import sys
+print(open('/data/word').read(), _args['who'])
+print('é', file=sys.stderr)
+sys.exit(_args['who'] == 'x' and 3 or 0)"""
 
 
 def test_each_call_gets_its_arguments_as_data_and_a_new_sandbox(executor):

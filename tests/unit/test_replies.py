@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeact.extraction import extract_outputs
+from codeact.model import Reply
 from codeact.prompts import turn
 from codeact.replies import parse_reply
-from codeact.signature import parse_signature
+from codeact.signature import as_fields
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_code_is_never_invented(reply):
     ],
 )
 def test_extracts_a_last_answer(outputs, reply, expected):
-    assert extract_outputs(reply, parse_signature(f"-> {outputs}")) == expected
+    assert extract_outputs(Reply(reply), as_fields(f"-> {outputs}")) == expected
 
 
 @pytest.mark.parametrize(
@@ -101,4 +102,4 @@ def test_extracts_a_last_answer(outputs, reply, expected):
 )
 def test_invents_no_last_answer(reply):
     with pytest.raises(ValueError, match=r"no answer|valid integer"):
-        extract_outputs(reply, parse_signature("-> a: int"))
+        extract_outputs(Reply(reply), as_fields("-> a: int"))

@@ -69,6 +69,7 @@ def test_a_context_whose_engine_is_down_is_named(monkeypatch, tmp_path):
 def test_no_permission_on_the_socket():
     program = """
 import os, codeact, codeact_harness.executors.container.guest, encodings.idna, netrc
+codeact.Sandbox, codeact.ExecutorError
 if os.geteuid() == 0:
     os.setuid(65534)
 try:

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         import importlib.metadata
 
         print(f"codeact {importlib.metadata.version('codeact-harness')}")

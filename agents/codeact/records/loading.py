@@ -110,3 +110,8 @@ def _events(lines: Iterator[tuple[int, dict[str, Any]]]) -> Iterator[Event]:
             history.append(event.entry)
         if event:
             yield event
+        else:
+            kind = f"{fields['kind']!r:.40}"
+            warnings.warn(
+                f"line {number} has the unknown kind {kind}, and is left out", stacklevel=3
+            )

@@ -22,7 +22,9 @@ class Recorder:
             self.path /= f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}.jsonl"
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            append(self.path, self._gap() if self.path.is_file() else b"")
+            if self.path.is_file():
+                self._check_is_record()
+            append(self.path, b"")
         except OSError as error:
             raise ConfigError(
                 f"Cannot write the record {self.path}: {error.strerror}. Choose another path."
@@ -31,12 +33,7 @@ class Recorder:
     def __call__(self, event: Event) -> None:
         append(self.path, to_line(event))
 
-    def _gap(self) -> bytes:
-        """A crash may have left half a line, which the next must not join."""
+    def _check_is_record(self) -> None:
         with self.path.open("rb") as file:
-            if not (opening := file.read(len(_OPENING))):
-                return b""
-            if not _OPENING.startswith(opening):
+            if not _OPENING.startswith(file.read(len(_OPENING))):
                 raise ConfigError(f"{self.path} holds something else. Record to a new file.")
-            file.seek(-1, os.SEEK_END)
-            return b"" if file.read(1) == b"\n" else b"\n"
