@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from codeact_harness.executors.container import Container
     from codeact_harness.executors.pyodide import Pyodide
     from codeact_harness.policy import Policy
+    from codeact_harness.pool import Pool
     from codeact_harness.results import Artifact, StepError, StepResult
     from codeact_harness.sandbox import Sandbox
     from codeact_harness.text import printable
@@ -55,6 +56,7 @@ _HOMES = {
     "codeact_harness.executors.container": "Container",
     "codeact_harness.executors.pyodide": "Pyodide",
     "codeact_harness.policy": "Policy",
+    "codeact_harness.pool": "Pool",
     "codeact_harness.results": "Artifact StepError StepResult",
     "codeact_harness.sandbox": "Sandbox",
     "codeact_harness.text": "printable",
@@ -80,6 +82,7 @@ __all__ = [
     "OutputField",
     "Policy",
     "PolicyError",
+    "Pool",
     "Predict",
     "Prediction",
     "Pyodide",

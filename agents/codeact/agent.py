@@ -4,9 +4,10 @@ import asyncio
 import os
 import queue
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any, TypedDict
 
+from codeact.batch import Batch
 from codeact.budget import Budget
 from codeact.errors import SignatureError
 from codeact.events import Event, Start
@@ -19,7 +20,7 @@ from codeact.run import Run
 from codeact.signature import SignatureLike, as_fields
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.threads import in_thread
-from codeact_harness.tools.toolbox import Tools, as_tools
+from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
 
 
 class Options(TypedDict, total=False):
@@ -84,6 +85,21 @@ class Agent(ABC):
             if task.cancel():
                 await asyncio.wait([task])
 
+    def batch(
+        self,
+        inputs: Iterable[Mapping[str, Any]],
+        concurrency: int = 4,
+        *,
+        progress: bool | None = None,
+    ) -> list[Prediction | Exception]:
+        """Run once for each dict of inputs. A run that fails gives its exception in its place.
+
+        The progress bar goes to stderr: by default, only if that is a terminal or a notebook.
+        """
+        Toolbox(self._tools).check_not_blocked()
+        batch = Batch(inputs, concurrency, lambda one: self._new_run((), one), self._prepare)
+        return batch.run(progress)
+
     @abstractmethod
     def _prepare(self, run: Run) -> Loop:
         """Return the run's loop. This may block, and the loop may not."""
@@ -110,9 +126,3 @@ class Agent(ABC):
 
             listeners.insert(0, Recorder(self._record))
         return Run(start, model, self._tools, Journal(listeners, self._budget))
-
-
-def check_max_iters(max_iters: int) -> int:
-    if type(max_iters) is not int or max_iters < 1:
-        raise ConfigError(f"max_iters must be a whole number of 1 or more, not {max_iters!r}.")
-    return max_iters

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
 from codeact import prompts
-from codeact.agent import Agent, Options, check_max_iters
+from codeact.agent import Agent, Options
 from codeact.code_loop import code_loop
 from codeact.errors import SignatureError
 from codeact.events import Access, SandboxReady
@@ -13,12 +13,13 @@ from codeact.loop import Loop
 from codeact.run import Run
 from codeact.signature import SignatureLike
 from codeact_harness.audit import AuditEvent, AuditTarget, as_sink
+from codeact_harness.environment import expected
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.executors import as_executor
-from codeact_harness.executors.base import Executor
-from codeact_harness.policy import Policy, as_policy
+from codeact_harness.policy import Policy
+from codeact_harness.pool import ExecutorLike, choose, underlying
 from codeact_harness.sandbox import Sandbox
 from codeact_harness.tools.toolbox import Tools
+from codeact_harness.units import at_least_one
 from codeact_harness.values import encode_variables
 
 _ISOLATIONS = ("run", "step")
@@ -36,7 +37,7 @@ class CodeAct(Agent):
         tools: Tools | None = None,
         max_iters: int = 10,
         *,
-        executor: str | Executor = "auto",
+        executor: ExecutorLike = "auto",
         policy: Policy | None = None,
         isolation: Literal["run", "step"] = "run",
         audit: AuditTarget | None = None,
@@ -46,9 +47,8 @@ class CodeAct(Agent):
         if isolation not in _ISOLATIONS:
             hint = suggest(str(isolation), _ISOLATIONS)
             raise ConfigError(f"There is no isolation {isolation!r}. {hint}")
-        self._max_iters = check_max_iters(max_iters)
-        self._executor = as_executor(executor)
-        self._policy = as_policy(policy)
+        self._max_iters = at_least_one("max_iters", max_iters)
+        self._executor, self._policy = choose(executor, policy)
         self._audit = as_sink(audit)
         self._isolation = isolation
         for field in self._fields.inputs:
@@ -75,9 +75,11 @@ class CodeAct(Agent):
             sink = audit if journal.is_heard else self._audit
             return Sandbox(self._executor, tools=run.toolbox, policy=self._policy, audit=sink)
 
-        environment = run.use(Guests(sandbox, journal, keeps_state=keeps_state)).environment()
+        executor = underlying(self._executor)
+        guests = run.use(Guests(sandbox, journal, keeps_state=keeps_state))
+        environment = expected(executor, self._policy, guests.started)
         ready = SandboxReady(
-            executor=type(self._executor.resolve()).__name__.lower(),
+            executor=type(executor).__name__.lower(),
             isolation=self._isolation,
             python=environment.python,
             packages=list(environment.packages),

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 from codeact.events import Output
@@ -27,10 +28,6 @@ class Guests:
             self._on_output = lambda stream, text: journal.tell(Output(stream=stream, text=text))
         self._begin()
 
-    def environment(self) -> Environment:
-        self.check()
-        return self._sandbox.environment
-
     def run(self, code: str, variables: Mapping[str, Any] | None) -> StepResult:
         result = self._current().run(code, variables, on_output=self._on_output)
         return self._after(result)
@@ -44,7 +41,7 @@ class Guests:
 
     def check(self) -> None:
         """Raise if the guest could not start, so that no answer hides a broken set-up."""
-        self._started.result()
+        self.started.result()
 
     def close(self) -> None:
         with self._lock:
@@ -53,7 +50,7 @@ class Guests:
                 tidy_up(self._sandbox.close)
 
     def _current(self) -> Sandbox:
-        if self._started.done():
+        if self.started.done():
             self.check()
         return self._sandbox
 
@@ -68,6 +65,6 @@ class Guests:
         return result
 
     def _begin(self, *, start: bool = True) -> None:
-        self._sandbox = self._make()
+        self._sandbox = sandbox = self._make()
         if start:
-            self._started = in_thread(self._sandbox.start)
+            self.started: Future[Environment] = in_thread(lambda: sandbox.environment)

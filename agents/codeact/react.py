@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from pydantic.fields import FieldInfo
 
 from codeact import prompts
-from codeact.agent import Agent, Options, check_max_iters
+from codeact.agent import Agent, Options
 from codeact.events import Action, Observation
 from codeact.extraction import json_objects
 from codeact.fields import Field
@@ -22,6 +22,7 @@ from codeact.transcript import Transcript
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.tools.tool import Tool
 from codeact_harness.tools.toolbox import Failure, Tools
+from codeact_harness.units import at_least_one
 
 _FINISH = Tool(lambda: None, "finish", "End the task, once you have all that the outputs need.")
 _REASONING = Field(
@@ -49,7 +50,7 @@ class ReAct(Agent):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(signature, tools, options)
-        self._max_iters = check_max_iters(max_iters)
+        self._max_iters = at_least_one("max_iters", max_iters)
         if _FINISH.name in self._tools:
             raise ConfigError('ReAct has a finish tool. Rename yours: Tool(func, name="complete").')
         self._offered = {**self._tools, _FINISH.name: _FINISH}

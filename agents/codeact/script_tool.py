@@ -12,10 +12,9 @@ from codeact import scripts
 from codeact.vault import GUEST_PATH, Vault
 from codeact_harness import user_files
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.executors import as_executor
-from codeact_harness.executors.base import Executor
-from codeact_harness.policy import Policy, as_policy
+from codeact_harness.policy import Policy
 from codeact_harness.policy_file import policy_fields
+from codeact_harness.pool import ExecutorLike, choose
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import Sandbox
 from codeact_harness.tools.contract import Terms
@@ -51,7 +50,7 @@ class ScriptTool(Tool):
         code: str,
         *,
         vault: Vault | str | os.PathLike[str] | None = None,
-        executor: str | Executor = "auto",
+        executor: ExecutorLike = "auto",
         policy: Policy | None = None,
         **terms: Unpack[Terms],
     ) -> None:
@@ -59,8 +58,7 @@ class ScriptTool(Tool):
             if not isinstance(text, str) or not text.strip():
                 raise ConfigError(f"A script tool needs its {label}, as text.")
         self.code = code
-        self._executor = as_executor(executor)
-        self._policy = as_policy(policy)
+        self._executor, self._policy = choose(executor, policy)
         if vault is not None:
             folder = (vault if isinstance(vault, Vault) else Vault(vault)).path
             paths = {**self._policy.read_paths, GUEST_PATH: folder}
@@ -85,7 +83,7 @@ class ScriptTool(Tool):
         path: str | os.PathLike[str],
         *,
         vault: Vault | str | os.PathLike[str] | None = None,
-        executor: str | Executor = "auto",
+        executor: ExecutorLike = "auto",
         **terms: Unpack[Terms],
     ) -> Self:
         """Read a TOML file whose keys are the constructor's, with `script` for a file of code."""
@@ -108,7 +106,9 @@ class ScriptTool(Tool):
                 scripts.read_script(script) if script else table["code"],
                 vault=vault or user_files.beside(file, table.get("vault")),
                 executor=executor,
-                policy=Policy(**policy_fields(table.get("policy", {}), file)),
+                policy=Policy(**policy_fields(table["policy"], file))
+                if "policy" in table
+                else None,
                 **stated,
             )
         except ValueError as error:

@@ -1,8 +1,16 @@
 """What a guest offers, in words that a model can be given."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterable
+from concurrent.futures import Future
 
+from codeact_harness.cache import cache_folder
+from codeact_harness.executors.base import Executor
+from codeact_harness.files import atomic
+from codeact_harness.files.shares import survey
 from codeact_harness.policy import Policy
+from codeact_harness.resources import digest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +27,42 @@ class Environment:
         return f"Installed beside the standard library: {names or 'nothing'}."
 
 
-def describe_doors(policy: Policy) -> list[str]:
+def describe(
+    python: str, packages: Iterable[str], limits: Iterable[str], policy: Policy
+) -> Environment:
+    return Environment(python, tuple(packages), (*limits, *_doors(policy)))
+
+
+def expected(executor: Executor, policy: Policy, real: "Future[Environment]") -> Environment:
+    """What a guest that is still starting will offer, going by the last one of its image.
+
+    This lets the first call to the model overlap the start. Only an image's first guest is waited
+    for. A broken set-up or a policy that cannot be met still raises here, before a token is spent.
+    """
+    if real.done():
+        return real.result()
+    limits = executor.describe(policy, survey(policy))
+    name = digest({repr(executor): executor.build().encode()})
+    path = cache_folder() / f"contents-{name}.txt"
+    try:
+        known = path.read_text("utf-8").split()
+    except (OSError, ValueError):
+        known = []
+
+    def remember(_: object) -> None:
+        with contextlib.suppress(Exception):  # it did not start, or the cache is read-only
+            if (found := [real.result().python, *real.result().packages]) != known:
+                with (
+                    atomic.folder_below(str(path.parent), ()) as folder,
+                    atomic.replacing(folder, path.name) as file,
+                ):
+                    file.write("\n".join(found).encode())
+
+    real.add_done_callback(remember)
+    return describe(known[0], known[1:], limits, policy) if known else real.result()
+
+
+def _doors(policy: Policy) -> list[str]:
     sentences = ["There is no network."]
     if policy.allow_hosts:
         sentences = [f"HTTP and HTTPS work for these hosts only: {', '.join(policy.allow_hosts)}."]

@@ -5,23 +5,25 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from codeact_harness.audit import Audit
 from codeact_harness.egress.tunnels import Tunnels
-from codeact_harness.environment import Environment, describe_doors
+from codeact_harness.environment import Environment
 from codeact_harness.errors import SandboxClosedError
-from codeact_harness.executors.base import Executor, MountFailed
+from codeact_harness.executors.base import Executor
 from codeact_harness.files.mirror import Mirror
-from codeact_harness.files.shares import Share, as_copies, survey
+from codeact_harness.files.shares import Share, survey
 from codeact_harness.notes import Notes
 from codeact_harness.policy import Policy
+from codeact_harness.pool import Pool
 from codeact_harness.results import StepError, StepResult
 from codeact_harness.session import Session
 from codeact_harness.step import LOST_GUEST
 from codeact_harness.text import printable
 from codeact_harness.tools.tool import Tool
-from codeact_proto.v1.executor_pb2 import Hello, ToolStub
+from codeact_proto.v1.executor_pb2 import Grant, HostMessage, ToolStub
 
 if TYPE_CHECKING:
     from codeact_harness.egress.gate import Gate
@@ -35,7 +37,7 @@ class Lease:
     """All but `close` is called with the sandbox's turn held."""
 
     def __init__(
-        self, executor: Executor, policy: Policy, tools: Mapping[str, Tool], audit: Audit
+        self, executor: Executor | Pool, policy: Policy, tools: Mapping[str, Tool], audit: Audit
     ) -> None:
         self.current: Session | None = None
         self.environment: Environment | None = None
@@ -48,6 +50,7 @@ class Lease:
         self._process = os.getpid()
         self._lost: Session | None = None
         self._timer: threading.Timer | None = None
+        self._ticket: Future[Session] | None = None
         self._expires = 0.0
         self._closed = self._expired = False
 
@@ -96,44 +99,30 @@ class Lease:
         if os.getpid() != self._process:
             return  # a forked child must leave its parent's guest alone
         self._closed = True
+        if self._ticket:
+            self._ticket.cancel()
         if self._timer:
             self._timer.cancel()
         for session in (self.current, self._lost):
             if session:
                 session.close()
 
+    def grant(self, tools: Mapping[str, Tool]) -> None:
+        self._tools = tools
+        if self.current:
+            self._send_grant(self.current)
+
     def _start(self) -> None:
         if self._lost:
             self._lost.close()
-        shares = survey(self._policy)
-        try:
-            self._open(shares)
-        except MountFailed:
-            self._open(as_copies(shares, "the engine cannot mount it"))
-        if self._closed:
-            self.close()
-
-    def _open(self, shares: Sequence[Share]) -> None:
-        hello, tunnels = self._hello(), None
-        if self._policy.allow_hosts:
-            from codeact_harness.egress.gate import Gate
-            from codeact_harness.egress.proxy import ProxyConnection
-
-            gate = self._gate = self._gate or Gate(self._policy, self._audit, self._notes)
-            tunnels = Tunnels(
-                self._policy.max_connections, lambda t: ProxyConnection(gate, t).serve()
-            )
-            hello.max_tunnels, hello.authorities = tunnels.capacity, gate.guest_authorities
-
-        guest = self._executor.start(self._policy, shares)
-        session = self.current = Session(guest, self._policy, tunnels)
+        shares, tunnels = survey(self._policy), self._tunnels()
+        session = self.current = self._open(shares)
         try:
             self._check_open()
-            hello.checkpoints = guest.checkpoints
-            hello.mounts.extend(share.guest for share in guest.shares if not share.why_copied)
-            ready = session.open(hello)
+            session.tunnels = tunnels
             self._start_clock()
-            copies = [share for share in guest.shares if share.why_copied]
+            self._send_grant(session)
+            copies = [share for share in session.guest.shares if share.why_copied]
             self._mirror = Mirror(session, copies, self._audit, self._notes)
             self._mirror.copy_in()
         except BaseException:
@@ -141,22 +130,40 @@ class Lease:
             session.close()
             self._check_open()
             raise
-        limits = (*guest.limits, *describe_doors(self._policy))
-        self.environment = Environment(ready.python_version, tuple(ready.packages), limits)
+        self.environment = session.environment
 
-    def _hello(self) -> Hello:
-        policy = self._policy
-        lifetime = max(0, self._expires - time.monotonic()) if self._timer else policy.lifetime
-        return Hello(
-            max_output=policy.max_output,
-            max_transfer=policy.max_transfer,
-            lifetime_ms=round((lifetime + _LIFETIME_MARGIN) * 1000),
+    def _open(self, shares: Sequence[Share]) -> Session:
+        if not isinstance(self._executor, Pool):
+            return Session.open(self._executor, self._policy, shares)
+        self._ticket = self._executor._request(self._policy, shares)
+        try:
+            self._check_open()
+            return self._ticket.result()
+        except BaseException:
+            if not self._ticket.cancel() and not self._ticket.exception():
+                self._ticket.result().close()
+            self._check_open()
+            raise
+
+    def _tunnels(self) -> Tunnels | None:
+        if not self._policy.allow_hosts:
+            return None
+        from codeact_harness.egress.gate import Gate
+        from codeact_harness.egress.proxy import ProxyConnection
+
+        gate = self._gate = self._gate or Gate(self._policy, self._audit, self._notes)
+        return Tunnels(self._policy.max_connections, lambda t: ProxyConnection(gate, t).serve())
+
+    def _send_grant(self, session: Session) -> None:
+        grant = Grant(
+            lifetime_ms=round((max(0, self._expires - time.monotonic()) + _LIFETIME_MARGIN) * 1000),
             tools=[
                 ToolStub(name=name, doc=printable(tool.desc[:_MAX_DOC]))
                 for name, tool in self._tools.items()
             ],
-            env=[f"{name}={value}" for name, value in policy.env.items()],
+            authorities=self._gate.guest_authorities if self._gate else b"",
         )
+        session.send([HostMessage(grant=grant)])
 
     def _start_clock(self) -> None:
         if self._timer is None:

@@ -18,9 +18,9 @@ class Pace:
     _SLOWEST_READ = 20 * 2**20
     _ROUND_TRIP = 0.2
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float = 0) -> None:
         self.size = 0
-        self._deadline = time.monotonic() + self._PATIENCE
+        self._deadline = time.monotonic() + (patience or self._PATIENCE)
 
     def moved(self, size: int) -> None:
         self.size += size

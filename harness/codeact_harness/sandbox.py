@@ -13,12 +13,11 @@ from typing import Any, Self, overload
 from codeact_harness.audit import Audit, AuditTarget
 from codeact_harness.environment import Environment
 from codeact_harness.errors import ConfigError, TransferError
-from codeact_harness.executors import as_executor
-from codeact_harness.executors.base import Executor
 from codeact_harness.files.paths import guest_path
 from codeact_harness.files.transfer import Destination, Source, get, put
 from codeact_harness.lease import Lease
-from codeact_harness.policy import Policy, as_policy
+from codeact_harness.policy import Policy
+from codeact_harness.pool import ExecutorLike, choose
 from codeact_harness.requests import Pace, Query
 from codeact_harness.results import StepResult
 from codeact_harness.session import Session
@@ -49,16 +48,16 @@ class Sandbox:
 
     def __init__(
         self,
-        executor: str | Executor = "auto",
+        executor: ExecutorLike = "auto",
         *,
         tools: Tools | Toolbox | None = None,
         policy: Policy | None = None,
         audit: AuditTarget | None = None,
     ) -> None:
-        self.policy = as_policy(policy)
+        source, self.policy = choose(executor, policy)
         self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(as_tools(tools))
         self._audit = Audit(audit, self.policy)
-        self._lease = Lease(as_executor(executor), self.policy, self._toolbox.tools, self._audit)
+        self._lease = Lease(source, self.policy, self._toolbox.tools, self._audit)
         self._turn = threading.Lock()
         self._steps = 0
         self._running: Step | None = None
@@ -119,6 +118,12 @@ class Sandbox:
         """Start clean, in a new guest. The lifetime and the network's budget run on."""
         with self._my_turn():
             self._lease.reset()
+
+    def set_tools(self, tools: Tools | None) -> None:
+        """Replace the tools, from the next step on. The variables stay."""
+        with self._my_turn():
+            self._toolbox.tools = as_tools(tools)
+            self._lease.grant(self._toolbox.tools)
 
     def put(self, path: GuestPath, source: Source) -> None:
         """Write a file in the guest, from bytes, a host `Path` or a binary file object."""

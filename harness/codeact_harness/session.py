@@ -7,13 +7,16 @@ Whatever those do not expect ends the guest for good.
 import logging
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 
-from codeact_harness.egress.tunnels import Tunnels
-from codeact_harness.errors import ExecutorError, ProtocolError, TransferError
-from codeact_harness.executors.base import Guest
+from codeact_harness.egress.tunnels import Tunnels, capacity
+from codeact_harness.environment import Environment, describe
+from codeact_harness.errors import ConfigError, ExecutorError, ProtocolError, TransferError
+from codeact_harness.executors.base import Executor, Guest, MountFailed
+from codeact_harness.files.shares import Share, as_copies
 from codeact_harness.policy import Policy
-from codeact_harness.requests import Query, Request
+from codeact_harness.requests import Pace, Query, Request
 from codeact_harness.resources import source_digest
 from codeact_harness.text import printable
 from codeact_harness.threads import spawn
@@ -22,6 +25,7 @@ from codeact_proto.v1.executor_pb2 import (
     GuestMessage,
     Hello,
     HostMessage,
+    Preload,
     Ready,
 )
 
@@ -42,20 +46,53 @@ class _Handshake(Request):
 
 
 class Session:
-    def __init__(self, guest: Guest, policy: Policy, tunnels: Tunnels | None) -> None:
+    def __init__(self, guest: Guest, policy: Policy) -> None:
         self.guest = guest
-        self._tunnels = tunnels
+        self.tunnels: Tunnels | None = None
         self.policy = policy
         self.ended: str | None = None
         """Why the guest is gone, once it is."""
         self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
         self._request: Request | None = None
         self._lock = threading.Lock()
-        self._gone = threading.Event()
+        self.gone: Future[None] = Future()
 
-    def open(self, hello: Hello) -> Ready:
-        """Shake hands, and check the guest before it runs anything."""
-        hello.protocol = PROTOCOL_VERSION
+    @classmethod
+    def open(cls, executor: Executor, policy: Policy, shares: Sequence[Share]) -> "Session":
+        """Start a guest, and check it before it runs anything."""
+        try:
+            session = cls(executor.start(policy, shares), policy)
+            try:
+                session._shake_hands()
+            except BaseException:
+                session.close()
+                raise
+        except MountFailed:
+            return cls.open(executor, policy, as_copies(shares, "the engine cannot mount it"))
+        return session
+
+    def preload(self, modules: Sequence[str]) -> None:
+        query = Query(0, Pace(_START_TIMEOUT))
+        try:
+            self.ask(query, [HostMessage(preload=Preload(modules=modules))])
+        except TransferError:
+            why = query.done.error.message[:300] if query.done else f"the guest {self.ended}"
+            raise ConfigError(
+                f"Cannot preload {', '.join(modules) or 'the interpreter'}: {printable(why)}. "
+                "Check the names, that the executor has those packages, and the policy's memory."
+            ) from None
+
+    def _shake_hands(self) -> None:
+        policy, guest = self.policy, self.guest
+        hello = Hello(
+            protocol=PROTOCOL_VERSION,
+            max_output=policy.max_output,
+            max_transfer=policy.max_transfer,
+            env=[f"{name}={value}" for name, value in policy.env.items()],
+            max_tunnels=capacity(policy.max_connections) if policy.allow_hosts else 0,
+            mounts=[share.guest for share in guest.shares if not share.why_copied],
+            checkpoints=guest.checkpoints,
+        )
         handshake = _Handshake(0)
         self.begin(handshake, [HostMessage(hello=hello)])
         spawn("session", self._read)
@@ -69,9 +106,11 @@ class Session:
                 "under the policy's memory and processes, or rebuild it with `codeact build`."
                 + (f" It said:\n{words}" if words else "")
             )
-        _check_match(handshake.ready)
-        self.guest.check(handshake.ready)
-        return handshake.ready
+        _check_match(ready := handshake.ready)
+        guest.check(ready)
+        self.environment: Environment = describe(
+            ready.python_version, ready.packages, guest.limits, policy
+        )
 
     def begin(self, request: Request, messages: Iterable[HostMessage]) -> None:
         with self._lock:
@@ -111,7 +150,7 @@ class Session:
         """Return when the guest is gone."""
         if self._give_up("was closed"):
             self._destroy()
-        self._gone.wait()
+        self.gone.result()
 
     def _give_up(self, reason: str) -> bool:
         with self._lock:
@@ -128,7 +167,7 @@ class Session:
             self._outbox.put(None)
             self.guest.close()
         finally:
-            self._gone.set()
+            self.gone.set_result(None)
 
     def _outgoing(self) -> Iterator[HostMessage]:
         while (messages := self._outbox.get()) is not None:
@@ -147,15 +186,15 @@ class Session:
             reason = "sent a message that could not be handled"
         finally:
             self.end(reason)
-            if self._tunnels:
-                self._tunnels.close()
+            if self.tunnels:
+                self.tunnels.close()
 
     def _dispatch(self, message: GuestMessage) -> None:
         kind, request = message.WhichOneof("body"), self._request
         if kind == "tunnel":
-            if self._tunnels is None:
+            if self.tunnels is None:
                 raise ProtocolError("network traffic, when none is allowed")
-            self._tunnels.deliver(message.tunnel, self.send)
+            self.tunnels.deliver(message.tunnel, self.send)
             return
         if request is None:
             raise ProtocolError(f"a message outside a step ({kind or 'output'})")

@@ -68,3 +68,9 @@ def _parse(value: object, units: dict[str, int] | dict[str, float], expected: st
     if match is None or match[2] not in units:
         raise ValueError(f"{value!r:.60} is not {expected}")
     return float(match[1]) * units[match[2]]
+
+
+def at_least_one(name: str, value: object) -> int:
+    if type(value) is not int or value < 1:
+        raise ConfigError(f"{name} must be a whole number of 1 or more, not {value!r:.60}.")
+    return value

@@ -46,3 +46,6 @@ MAX_LISTING_SIZE = 64 << 20
 
 # Bytes that one side of a tunnel may have unacknowledged, and so what the other may have to hold.
 TUNNEL_WINDOW = 2 * CHUNK_SIZE
+
+# Seconds for which a guest may wait in a pool.
+MAX_IDLE = 900

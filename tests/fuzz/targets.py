@@ -62,9 +62,8 @@ def messages(data):
         received = [wire.GuestMessage.FromString(part) for part in FrameReader().feed(data[1:])]
     except (FrameError, DecodeError):
         return
-    session = Session(
-        types.SimpleNamespace(out_of_memory=False), POLICY, Tunnels(1, lambda _: None)
-    )
+    session = Session(types.SimpleNamespace(out_of_memory=False), POLICY)
+    session.tunnels = Tunnels(1, lambda _: None)
     step = Step(
         b"",
         bytearray(),

@@ -79,8 +79,11 @@ def guest_of(box):
 
 
 def identify(box):
+    return name_of(guest_of(box))
+
+
+def name_of(guest):
     """A container's name, or Deno's pid."""
-    guest = guest_of(box)
     return getattr(guest, "name", None) or str(guest.process.pid)
 
 
@@ -92,3 +95,11 @@ def exists(guest):
             return False
     with connect(CONTAINER.host) as engine:
         return bool(engine.containers(all=True, filters={"name": guest}))
+
+
+def kill(guest):
+    if guest.isdigit():
+        psutil.Process(int(guest)).kill()
+    else:
+        with connect(CONTAINER.host) as engine:
+            engine.kill(guest)

@@ -18,6 +18,7 @@ class AnswerGiven(BaseException):
 class Calls:
     def __init__(self, channel: Channel, interrupts: Interrupts) -> None:
         self.max_transfer = 0
+        self.granted: set[str] = set()
         self._channel = channel
         self._interrupts = interrupts
         self._process = os.getpid()
@@ -43,6 +44,8 @@ class Calls:
 
     def stub(self, tool: ToolStub) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
+            if tool.name not in self.granted:
+                raise NameError(f"the tool {tool.name} is no longer available")
             arguments = self._encode(tool.name, args, kwargs)
             raised, data = self._interrupts.defer(lambda: self._call(tool.name, arguments))
             if data is None:

@@ -2,11 +2,12 @@
 
 import builtins
 import contextlib
+import importlib
 import os
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
@@ -22,6 +23,7 @@ from codeact_proto.v1.plain import (
     Done,
     Error,
     Finished,
+    Grant,
     GuestMessage,
     Hello,
     HostMessage,
@@ -62,6 +64,7 @@ class Kernel:
         self._streams = Streams()
         self._reserve = bytes(_RESERVE)
         self.on_tunnel: Callable[[Tunnel], None] = lambda tunnel: None
+        self._stubs: dict[str, object] | None = None
         self._held: dict[int, object] = {}
         self._upload, self._lister = files.Upload(), files.Lister()
 
@@ -81,6 +84,8 @@ class Kernel:
                 self._runtime.after_reply(request.run.step)
             elif request.hello:
                 self.set_up(request.hello)
+            elif request.grant:
+                self._accept(request.grant)
             elif request.file_piece:
                 self._upload.add(request.file_piece)
             else:
@@ -107,12 +112,19 @@ class Kernel:
         self.hello = hello
         self._text_limit = min(hello.max_output, _MAX_TEXT)
         self._max_transfer = self._calls.max_transfer = hello.max_transfer
-        for variable in hello.env:
-            name, _, value = variable.partition("=")
-            os.environ[name] = value
-            if name == "TZ" and hasattr(time, "tzset"):
-                time.tzset()
-        vars(self._main).update({tool.name: self._calls.stub(tool) for tool in hello.tools})
+        _set_variables(hello.env)
+
+    def _accept(self, grant: Grant) -> None:
+        """Leave alone whatever steps have since changed."""
+        if self._stubs is None:
+            _set_variables(grant.env)
+        namespace, before = vars(self._main), self._stubs or {}
+        self._stubs = {t.name: before.get(t.name) or self._calls.stub(t) for t in grant.tools}
+        self._calls.granted = set(self._stubs)
+        for name in before.keys() - self._stubs.keys():
+            if namespace.get(name) is before[name]:
+                del namespace[name]
+        namespace.update({name: self._stubs[name] for name in self._stubs.keys() - before.keys()})
 
     def _run(self, run: Run) -> None:
         self._held.clear()
@@ -189,6 +201,10 @@ class Kernel:
             if request.fetch_value.step not in self._held:
                 raise LookupError("the sandbox no longer holds the value")
             return codec.encode(self._held[request.fetch_value.step], self._max_transfer)
+        if request.preload:
+            for name in request.preload.modules:
+                importlib.import_module(name)
+            _warm_up()
         if request.list_files:
             listing = self._lister.list(request.list_files.paths, self._max_transfer)
             return codec.encode(listing, MAX_LISTING_SIZE)
@@ -199,6 +215,20 @@ class Kernel:
             upload, self._upload = self._upload, files.Upload()
             upload.end(request.end_upload.pieces)
         return bytearray()
+
+
+def _set_variables(variables: Iterable[str]) -> None:
+    for variable in variables:
+        name, _, value = variable.partition("=")
+        os.environ[name] = value
+        if name == "TZ" and hasattr(time, "tzset"):
+            time.tzset()
+
+
+def _warm_up() -> None:
+    """Python sets up its compiler on first use, which would double the time of a first step."""
+    value = cell.execute("[len(str(n)) for n in range(2)]", 0, {})
+    codec.decode(codec.encode((value, preview(value, 100)), 10_000), 10_000)
 
 
 def _is_clean_exit(error: BaseException) -> bool:

@@ -18,13 +18,14 @@ from codeact_guest.capture import Capture, with_output
 from codeact_guest.supervisor import confinement
 from codeact_guest.supervisor.processes import Processes
 from codeact_guest.supervisor.proxy_port import ProxyPort
-from codeact_proto import CHUNK_SIZE, PROTOCOL_VERSION, plain_wire
+from codeact_proto import CHUNK_SIZE, MAX_IDLE, PROTOCOL_VERSION, plain_wire
 from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.v1.plain import (
     Confinement,
     Died,
     Done,
     Error,
+    Grant,
     GuestMessage,
     Hello,
     HostMessage,
@@ -38,14 +39,17 @@ _OUTPUT_DELAY = 0.01
 # gVisor has no OOM killer of its own, and the host's would take the whole sandbox. Its kernel
 # counts against the limit too, unseen from inside.
 _POLL, _GVISOR_HEADROOM = 0.005, 56 << 20
-_NO_REPLY = ("chunk", "tool_reply", "file_piece")
+_HELLO_TIMEOUT = 120
+_NO_REPLY = ("chunk", "tool_reply", "file_piece", "grant")
 
 
 class Router:
     def __init__(self, processes: Processes, found: Confinement) -> None:
         self._confinement = found
-        self.greeted = threading.Event()
-        self.lifetime = 0.0
+        self.expires = time.monotonic() + _HELLO_TIMEOUT
+        self.rescheduled = threading.Event()
+        self._grant = b""
+        self._variables: list[str] = []
         self._processes = processes
         self._lock = threading.Lock()
         self._events = select.epoll()
@@ -69,28 +73,26 @@ class Router:
     def greet(self, message: bytes) -> None:
         hello = plain_wire.parse(HostMessage, message).hello or Hello()
         self._watches = hello.checkpoints or self._confinement.gvisor
-        self.lifetime = hello.lifetime_ms / 1000
+        self._live_for(MAX_IDLE)
         self._captures = {
             pipe: Capture(hello.max_output, is_stderr=bool(index))
             for index, pipe in enumerate(self._processes.output_pipes)
         }
-        variables = []
         if hello.max_tunnels:
             self._proxy = ProxyPort(self._events, hello.max_tunnels, self._post_tunnel)
-            variables = self._proxy.variables(hello.authorities)
-        for_worker = hello._replace(env=[*variables, *hello.env], authorities=b"")
-        self._hello = plain_wire.serialize(HostMessage(hello=for_worker))
+        self._hello, self._env = message, hello.env
         self._adopt_worker(self._hello)
         digest, packages = manifest.read()
         python = sys.version.split()[0]
         mounts = confinement.readable(hello.mounts)
         ready = Ready(PROTOCOL_VERSION, digest, python, packages, self._confinement, mounts)
         self._post(GuestMessage(ready=ready))
-        self.greeted.set()
 
     def from_host(self, messages: Iterator[bytes]) -> None:
         for message in messages:
             with self._lock:
+                if plain_wire.first_field(HostMessage, message) == "grant":
+                    message = self._accept(plain_wire.parse(HostMessage, message).grant or Grant())
                 link = self._route(message)
                 if self._outbox or (self._watches and self._step):
                     os.eventfd_write(self._wake, 1)
@@ -124,6 +126,20 @@ class Router:
             else:
                 self._processes.interrupt_step()
 
+    def _accept(self, grant: Grant) -> bytes:
+        """Return the worker's share of it."""
+        if not self._grant:
+            self._live_for(grant.lifetime_ms / 1000)
+            if self._proxy:
+                self._variables = [*self._proxy.variables(grant.authorities), *self._env]
+        for_worker = grant._replace(authorities=b"", env=self._variables)
+        self._grant = plain_wire.serialize(HostMessage(grant=for_worker))
+        return self._grant
+
+    def _live_for(self, seconds: float) -> None:
+        self.expires = time.monotonic() + seconds
+        self.rescheduled.set()
+
     def _route(self, message: bytes) -> socket.socket | None:
         """Note what the host now waits for, and return the worker's socket if it is to be told."""
         kind = plain_wire.first_field(HostMessage, message)
@@ -154,9 +170,8 @@ class Router:
         self._frames = FrameReader()
         self._events.register(self._processes.link, select.EPOLLIN)
         self._listening = True
-        if hello:
-            with contextlib.suppress(OSError):
-                self._processes.link.sendall(frame(hello))
+        with contextlib.suppress(OSError):  # a parked copy may be older than the last grant
+            self._processes.link.sendall(b"".join(map(frame, filter(None, (hello, self._grant)))))
 
     def _watch(self) -> None:
         if time.monotonic() < self._next_look or self._processes.worker is None:
@@ -218,6 +233,8 @@ class Router:
         self._outbox.append(message)
 
     def _report_death(self, out_of_memory: bool, cause: str) -> None:
+        if not self._grant:
+            os._exit(1)  # so that a pool replaces this guest
         while self._read_worker():
             pass
         self._stop_listening()

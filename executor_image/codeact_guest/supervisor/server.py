@@ -17,7 +17,6 @@ from codeact_proto.v1.plain import Confinement, StopRequest
 
 _SOCKET = f"{WORKDIR}/.supervisor"
 _CALLS = 2  # Session and Stop
-_HELLO_TIMEOUT = 120
 
 
 def serve(processes: Processes, found: Confinement) -> NoReturn:
@@ -46,8 +45,8 @@ def serve(processes: Processes, found: Confinement) -> NoReturn:
     server.start()
     _relay_stdio()
 
-    if router.greeted.wait(_HELLO_TIMEOUT):
-        time.sleep(router.lifetime)
+    while router.rescheduled.wait(router.expires - time.monotonic()):
+        router.rescheduled.clear()
     os._exit(0)
 
 

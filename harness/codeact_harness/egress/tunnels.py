@@ -88,9 +88,12 @@ class Tunnel:
         yield wire.HostMessage(tunnel=wire.Tunnel(id=self._number, data=data, credit=credit))
 
 
+def capacity(max_connections: int) -> int:
+    return max_connections + _OVERFLOW
+
+
 class Tunnels:
     def __init__(self, max_connections: int, serve: Callable[[Tunnel], None]) -> None:
-        self.capacity = max_connections + _OVERFLOW
         self._max_connections = max_connections
         self._serve = serve
         self._open: dict[int, Tunnel] = {}
@@ -110,7 +113,7 @@ class Tunnels:
             tunnel.close()
 
     def _accept(self, number: int, send: Send) -> None:
-        if len(self._open) >= self.capacity:
+        if len(self._open) >= capacity(self._max_connections):
             raise ProtocolError("too many connections")
         active = sum(not (other.closed or other.over_limit) for other in self._open.copy().values())
         tunnel = self._open[number] = Tunnel(

@@ -25,6 +25,9 @@ class Auto(Executor):
     def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
         return self.resolve().start(policy, shares)
 
+    def describe(self, policy: Policy, shares: Sequence[Share]) -> list[str]:
+        return self.resolve().describe(policy, shares)
+
     def resolve(self) -> Executor:
         with _choosing:
             if self._choice is None:

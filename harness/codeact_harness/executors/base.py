@@ -73,3 +73,7 @@ class Executor(ABC):
     @abstractmethod
     def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
         """Start a guest, or raise PolicyError if the policy cannot be enforced."""
+
+    @abstractmethod
+    def describe(self, policy: Policy, shares: Sequence[Share]) -> list[str]:
+        """The `limits` that such a guest would have. It raises as `start` would."""

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class HostMessage(_message.Message):
-    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_piece", "end_upload", "get_file", "list_files")
+    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_piece", "end_upload", "get_file", "list_files", "preload", "grant")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,8 @@ class HostMessage(_message.Message):
     END_UPLOAD_FIELD_NUMBER: _ClassVar[int]
     GET_FILE_FIELD_NUMBER: _ClassVar[int]
     LIST_FILES_FIELD_NUMBER: _ClassVar[int]
+    PRELOAD_FIELD_NUMBER: _ClassVar[int]
+    GRANT_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     run: Run
     chunk: Chunk
@@ -27,7 +29,9 @@ class HostMessage(_message.Message):
     end_upload: EndUpload
     get_file: GetFile
     list_files: ListFiles
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_piece: _Optional[_Union[FilePiece, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ...) -> None: ...
+    preload: Preload
+    grant: Grant
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_piece: _Optional[_Union[FilePiece, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., grant: _Optional[_Union[Grant, _Mapping]] = ...) -> None: ...
 
 class GuestMessage(_message.Message):
     __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "output")
@@ -54,28 +58,40 @@ class GuestMessage(_message.Message):
     def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "max_output", "max_transfer", "lifetime_ms", "tools", "env", "max_tunnels", "authorities", "mounts", "checkpoints")
+    __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MAX_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MAX_TRANSFER_FIELD_NUMBER: _ClassVar[int]
-    LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
-    TOOLS_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     MAX_TUNNELS_FIELD_NUMBER: _ClassVar[int]
-    AUTHORITIES_FIELD_NUMBER: _ClassVar[int]
     MOUNTS_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     max_output: int
     max_transfer: int
-    lifetime_ms: int
-    tools: _containers.RepeatedCompositeFieldContainer[ToolStub]
     env: _containers.RepeatedScalarFieldContainer[str]
     max_tunnels: int
-    authorities: bytes
     mounts: _containers.RepeatedScalarFieldContainer[str]
     checkpoints: bool
-    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., lifetime_ms: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[ToolStub, _Mapping]]] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., authorities: _Optional[bytes] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ...) -> None: ...
+    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ...) -> None: ...
+
+class Preload(_message.Message):
+    __slots__ = ("modules",)
+    MODULES_FIELD_NUMBER: _ClassVar[int]
+    modules: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, modules: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Grant(_message.Message):
+    __slots__ = ("lifetime_ms", "tools", "authorities", "env")
+    LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
+    TOOLS_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITIES_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    lifetime_ms: int
+    tools: _containers.RepeatedCompositeFieldContainer[ToolStub]
+    authorities: bytes
+    env: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lifetime_ms: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[ToolStub, _Mapping]]] = ..., authorities: _Optional[bytes] = ..., env: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ToolStub(_message.Message):
     __slots__ = ("name", "doc")

@@ -5,20 +5,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 
-class ToolStub(NamedTuple):
-    name: str = ""
-    doc: str = ""
-
-
 class Hello(NamedTuple):
     protocol: int = 0
     max_output: int = 0
     max_transfer: int = 0
-    lifetime_ms: int = 0
-    tools: Sequence[ToolStub] = ()
     env: Sequence[str] = ()
     max_tunnels: int = 0
-    authorities: bytes = b""
     mounts: Sequence[str] = ()
     checkpoints: bool = False
 
@@ -79,6 +71,22 @@ class ListFiles(NamedTuple):
     paths: Sequence[str] = ()
 
 
+class Preload(NamedTuple):
+    modules: Sequence[str] = ()
+
+
+class ToolStub(NamedTuple):
+    name: str = ""
+    doc: str = ""
+
+
+class Grant(NamedTuple):
+    lifetime_ms: int = 0
+    tools: Sequence[ToolStub] = ()
+    authorities: bytes = b""
+    env: Sequence[str] = ()
+
+
 class HostMessage(NamedTuple):
     hello: Hello | None = None
     run: Run | None = None
@@ -90,6 +98,8 @@ class HostMessage(NamedTuple):
     end_upload: EndUpload | None = None
     get_file: GetFile | None = None
     list_files: ListFiles | None = None
+    preload: Preload | None = None
+    grant: Grant | None = None
 
 
 class WritableMount(NamedTuple):
@@ -204,21 +214,14 @@ class StopReply(NamedTuple):
 
 
 FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
-    ToolStub: {
-        1: ("name", str, False),
-        2: ("doc", str, False),
-    },
     Hello: {
         1: ("protocol", int, False),
         2: ("max_output", int, False),
         3: ("max_transfer", int, False),
-        4: ("lifetime_ms", int, False),
-        5: ("tools", ToolStub, True),
-        6: ("env", str, True),
-        7: ("max_tunnels", int, False),
-        8: ("authorities", bytes, False),
-        9: ("mounts", str, True),
-        10: ("checkpoints", bool, False),
+        4: ("env", str, True),
+        5: ("max_tunnels", int, False),
+        6: ("mounts", str, True),
+        7: ("checkpoints", bool, False),
     },
     Payload: {
         1: ("inline", bytes, False),
@@ -266,6 +269,19 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
     ListFiles: {
         1: ("paths", str, True),
     },
+    Preload: {
+        1: ("modules", str, True),
+    },
+    ToolStub: {
+        1: ("name", str, False),
+        2: ("doc", str, False),
+    },
+    Grant: {
+        1: ("lifetime_ms", int, False),
+        2: ("tools", ToolStub, True),
+        3: ("authorities", bytes, False),
+        4: ("env", str, True),
+    },
     HostMessage: {
         1: ("hello", Hello, False),
         2: ("run", Run, False),
@@ -277,6 +293,8 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         8: ("end_upload", EndUpload, False),
         9: ("get_file", GetFile, False),
         10: ("list_files", ListFiles, False),
+        11: ("preload", Preload, False),
+        12: ("grant", Grant, False),
     },
     WritableMount: {
         1: ("path", str, False),

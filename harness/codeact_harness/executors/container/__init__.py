@@ -58,6 +58,10 @@ class Container(Executor):
             sweep_if_due(client, self.host)
             return ContainerGuest(client, body, policy, shares)
 
+    def describe(self, policy: Policy, shares: Sequence[Share]) -> list[str]:
+        spec.has_checkpoints(policy, self.runtime)
+        return spec.describe(policy, shares)
+
     def obstacle(self) -> str | None:
         """Why a guest cannot start without further set-up, and what to do about it."""
         from codeact_harness.executors.container import build

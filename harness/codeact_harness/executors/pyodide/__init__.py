@@ -14,6 +14,7 @@ from codeact_harness.resources import source_digest
 from codeact_harness.units import format_size
 from codeact_proto import WORKDIR
 
+_WHY_COPIED = "Pyodide has no mounts"
 GAPS = (
     "This is Pyodide, on 32-bit WebAssembly: there are no threads, no subprocesses and no sockets.",
     "HTTP, where it is allowed, works through urllib.request, pyodide.http.pyfetch and requests.",
@@ -38,9 +39,7 @@ class Pyodide(Executor):
         from codeact_harness.executors.pyodide import install, packages
         from codeact_harness.executors.pyodide.guest import DenoGuest
 
-        command.check(policy)
-        shares = as_copies(shares, "Pyodide has no mounts")
-        check_fit(policy, shares, policy.disk)
+        limits = self.describe(policy, shares)
         runtime, scripts, *wheels = self._folders(to_stderr)
         settings = {
             **install.settings(runtime),
@@ -61,13 +60,17 @@ class Pyodide(Executor):
 
         names = [name for folder in wheels for name in packages.installed(folder)]
         guest = DenoGuest(arguments, policy, names)
-        guest.shares = shares
-        guest.limits = [
+        guest.shares, guest.limits = as_copies(shares, _WHY_COPIED), limits
+        return guest
+
+    def describe(self, policy: Policy, shares: Sequence[Share]) -> list[str]:
+        command.check(policy)
+        check_fit(policy, as_copies(shares, _WHY_COPIED), policy.disk)
+        return [
             f"Memory: {format_size(policy.memory)}, files included. The working folder is "
             f"{WORKDIR}, and all files together may take {format_size(policy.disk)}.",
             *GAPS,
         ]
-        return guest
 
     def _folders(self, progress: Progress) -> list[Path]:
         from codeact_harness.executors.pyodide import install, packages

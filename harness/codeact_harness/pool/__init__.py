@@ -1,0 +1,111 @@
+"""Guests that are started before they are needed."""
+
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Self
+
+from codeact_harness.errors import ConfigError
+from codeact_harness.executors import as_executor
+from codeact_harness.executors.base import Executor
+from codeact_harness.files.shares import Share
+from codeact_harness.policy import Policy, as_policy
+from codeact_harness.pool.keeper import Keeper
+from codeact_harness.session import Session
+from codeact_harness.threads import await_thread
+from codeact_harness.units import at_least_one, parse_duration, positive
+
+_ALIVE_PER_SPARE = 4
+
+
+class Pool:
+    """Keeps `size` never-used guests ready. Pass it wherever an executor goes.
+
+    A guest is handed out once, to the policy that it was started for, and is then destroyed.
+    Threads and event loops may share a pool.
+    """
+
+    def __init__(
+        self,
+        executor: str | Executor = "auto",
+        size: int = 2,
+        *,
+        preload: Sequence[str] = (),
+        policy: Policy | None = None,
+        max_alive: int | None = None,
+        max_wait: float | str | None = 600,
+    ) -> None:
+        if isinstance(executor, Pool):
+            raise ConfigError("A pool cannot hold a pool. Pass it the executor itself.")
+        self._executor = as_executor(executor)
+        self.policy = as_policy(policy)
+        self.size = at_least_one("size", size)
+        alive = (
+            _ALIVE_PER_SPARE * size if max_alive is None else at_least_one("max_alive", max_alive)
+        )
+        if alive < size:
+            raise ConfigError(f"max_alive ({alive}) must be at least size ({size}).")
+        wait = positive("max_wait", max_wait, parse_duration) or threading.TIMEOUT_MAX
+        self._keeper = Keeper(self._executor, self.policy, _modules(preload), size, alive, wait)
+        self._finalize = weakref.finalize(self, self._keeper.close)
+
+    @property
+    def ready(self) -> int:
+        """How many guests are waiting to be handed out."""
+        return self._keeper.ready
+
+    def wait(self) -> Self:
+        """Return when the pool is as full as it can be, or raise why no guest starts."""
+        self._keeper.wait_until_full()
+        return self
+
+    def close(self) -> None:
+        """Destroy the spare guests. Those that were handed out live on with their sandboxes."""
+        self._finalize()
+
+    def __enter__(self) -> Self:
+        try:
+            return self.wait()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return await await_thread(self.__enter__)
+
+    async def __aexit__(self, *_: object) -> None:
+        await await_thread(self.close)
+
+    def _request(self, policy: Policy, shares: Sequence[Share]) -> Future[Session]:
+        return self._keeper.request(policy, shares)
+
+
+ExecutorLike = str | Executor | Pool
+
+
+def choose(
+    executor: ExecutorLike, policy: Policy | Mapping[str, Any] | None
+) -> tuple[Executor | Pool, Policy]:
+    """Read the two arguments that every sandbox takes. A pool's policy is the default for it."""
+    if isinstance(executor, Pool):
+        return executor, executor.policy if policy is None else as_policy(policy)
+    return as_executor(executor), as_policy(policy)
+
+
+def underlying(executor: Executor | Pool) -> Executor:
+    """The executor that really starts the guests."""
+    return (executor._executor if isinstance(executor, Pool) else executor).resolve()
+
+
+def _modules(preload: Sequence[str]) -> tuple[str, ...]:
+    names = (preload,) if isinstance(preload, str) else tuple(preload)
+    for name in names:
+        if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
+            raise ConfigError(
+                f'{name!r:.60} is not a module. Write preload=["pandas", "matplotlib.pyplot"].'
+            )
+    return names
