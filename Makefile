@@ -74,7 +74,7 @@ proto: $(INSTALLED)
 	$(VENV)/proto/bin/pip install --quiet $(PROTO_TOOLS)
 	$(VENV)/proto/bin/python scripts/generate_proto.py
 
-$(VENV)/peers/.installed: benchmarks/peers.lock | $(INSTALLED)
+$(VENV)/peers/.installed: benchmarks/peers/requirements.lock | $(INSTALLED)
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/pip install --quiet --require-hashes --no-deps -r $<
 	@touch $@

@@ -2,12 +2,19 @@
 
 import argparse
 import importlib
+from pathlib import Path
 
-NAMES = ["steps", "transfers", "recovery", "frames", "pyodide"]
+from benchmarks.chart import draw
+
+NAMES = ["steps", "starts", "scale", "imports", "transfers", "recovery", "frames", "pyodide"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(NAMES)}")
-for name in parser.parse_args().names or NAMES:
-    if name not in NAMES:
-        parser.error(f"there is no benchmark {name!r}; choose from {', '.join(NAMES)}")
+parser.add_argument("--chart", type=Path, metavar="PNG", help="draw steps and starts")
+arguments = parser.parse_args()
+for name in set(arguments.names) - set(NAMES):
+    parser.error(f"there is no benchmark {name!r}; choose from {', '.join(NAMES)}")
+for name in arguments.names or NAMES:
     importlib.import_module(f"benchmarks.{name}").main()
+if arguments.chart:
+    draw(arguments.chart)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 
 Work = Callable[[], object]
 
+REPORTED: dict[str, Mapping[str, list[float]]] = {}
+
 
 def timed(work: Work) -> Callable[[], float]:
     def measure() -> float:
@@ -32,6 +34,7 @@ def interleave(
 
 def report(title: str, samples: Mapping[str, list[float]], unit: str = "ms") -> None:
     """Print a table. Each ratio is a contender's median over that of the first."""
+    REPORTED[title] = samples
     scale = {"ms": 1e3, "MiB": 2**-20}[unit]
     ours = statistics.median(next(iter(samples.values())))
     print(f"\n{title:<44}{'median':>14}{'p99':>14}{'ratio':>9}{'n':>7}")

@@ -7,12 +7,14 @@ from collections.abc import Callable
 
 from benchmarks.floor import Floor
 from benchmarks.measure import interleave, report, timed
+from benchmarks.peers import Peer
 from codeact import Container, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
 
 STEP = "print(sum(range(100)))"
 OUTPUT = "4950\n"
 CALLS = 200
+TOOL_LOOP = f"for n in range({CALLS}): echo(n)\nprint('done')"
 
 
 def step(box: Sandbox) -> None:
@@ -20,7 +22,7 @@ def step(box: Sandbox) -> None:
 
 
 def tool_call(box: Sandbox) -> float:
-    result = box.run(f"for n in range({CALLS}): echo(n)")
+    result = box.run(TOOL_LOOP)
     assert result.status == "ok"
     return result.duration / CALLS
 
@@ -48,17 +50,29 @@ def main() -> None:
             call = engine.exec_create(plain, ["python", "-c", STEP])
             assert engine.exec_start(call).decode() == OUTPUT
 
-        contenders = {
-            "codeact, checkpoints off": timed(lambda: step(box)),
-            "codeact, checkpoints on": timed(lambda: step(parking)),
+        dspy, jupyter, llm_sandbox = (
+            stack.enter_context(Peer(name)) for name in ("dspy", "jupyter", "llm_sandbox")
+        )
+        off = {"codeact, checkpoints off": timed(lambda: step(box))}
+        on = {"codeact": timed(lambda: step(parking))}
+        others = {
             "bare gRPC echo": timed(floor.echo),
+            "DSPy": lambda: dspy.step(STEP, OUTPUT),
+            "Jupyter kernel": lambda: jupyter.step(STEP, OUTPUT),
             "docker exec python": timed(docker_exec),
+            "llm-sandbox": lambda: llm_sandbox.step(STEP, OUTPUT),
         }
-        report("Later step, back to back", interleave(contenders, rounds=10, turn=0.3))
-
-        paced = {name: functools.partial(after_a_pause, work) for name, work in contenders.items()}
-        report("Later step, 50 ms apart", interleave(paced, rounds=10, turn=0.3))
+        paced = {
+            name: functools.partial(after_a_pause, work)
+            for name, work in (on | off | others).items()
+        }
+        report("Later step, 50 ms apart", interleave(paced, rounds=10, turn=0.5))
+        report("Later step, back to back", interleave(off | on | others, rounds=10, turn=0.3))
 
         echoes = timed(lambda: [floor.echo() for _ in range(CALLS)])
-        contenders = {"codeact": lambda: tool_call(box), "bare gRPC echo": lambda: echoes() / CALLS}
+        contenders = {
+            "codeact": lambda: tool_call(box),
+            "bare gRPC echo": lambda: echoes() / CALLS,
+            "DSPy": lambda: dspy.step(TOOL_LOOP, "done\n") / CALLS,
+        }
         report("Host tool call", interleave(contenders, rounds=15))

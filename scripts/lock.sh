@@ -8,5 +8,5 @@ image=executor_image/codeact_guest/image
 compile "$@" pyproject.toml --all-extras --group dev --universal --python-version 3.11 -o requirements-dev.lock
 compile "$@" $image/data.in --python-platform linux --python-version 3.13 -o $image/data.lock
 compile "$@" $image/supervisor.in --python-platform linux --python-version 3.11 -o $image/supervisor.lock
-compile "$@" benchmarks/peers.in --universal --python-version 3.11 -o benchmarks/peers.lock
+compile "$@" benchmarks/peers/requirements.in --universal --python-version 3.11 -o benchmarks/peers/requirements.lock
 echo atheris | compile "$@" - --python-platform linux --python-version 3.11 -o tests/fuzz/atheris.lock

@@ -1,11 +1,11 @@
-"""Runs in the peers' environment. It times DSPy's PythonInterpreter when it is asked to."""
+"""DSPy's PythonInterpreter."""
 
+import contextlib
 import json
 import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 HERE = Path(sys.prefix)
@@ -20,7 +20,6 @@ os.environ.update(
 
 import deno  # noqa: E402
 import dspy  # noqa: E402
-import psutil  # noqa: E402
 
 LINE_READER = """
 export async function* readLines(reader) {
@@ -49,34 +48,12 @@ def offline_flags() -> list[str]:
 FLAGS = offline_flags()
 
 
-def interpreter() -> dspy.PythonInterpreter:
+@contextlib.contextmanager
+def started(image: str):
     # The default command is kept, and with it DSPy's byte-compiled standard library.
     made = dspy.PythonInterpreter(tools={"echo": lambda n: n}, sandbox_cache=True)
     made.deno_command[2:2] = FLAGS
     made._deno_run[2:2] = FLAGS
-    return made
-
-
-def execute(on: dspy.PythonInterpreter, code: str, output: str) -> float:
-    started = time.perf_counter()
-    result = on.execute(code)
-    seconds = time.perf_counter() - started
-    assert result == output, result
-    return seconds
-
-
-def first_result(code: str, output: str) -> tuple[float, int]:
-    started = time.perf_counter()
-    with interpreter() as fresh:
-        execute(fresh, code, output)
-        seconds = time.perf_counter() - started
-        assert any("--dspy-stdlib" in argument for argument in fresh.deno_command)
-        time.sleep(1)
-        return seconds, psutil.Process(fresh.deno_process.pid).memory_info().rss
-
-
-with interpreter() as warm:
-    for line in sys.stdin:
-        action, *arguments = json.loads(line)
-        answer = first_result(*arguments) if action == "first" else execute(warm, *arguments)
-        print(json.dumps(answer), flush=True)
+    with made:
+        yield made.execute
+        assert any("--dspy-stdlib" in argument for argument in made.deno_command)
