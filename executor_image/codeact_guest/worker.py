@@ -13,9 +13,12 @@ import sys
 from codeact_guest.checkpoint import Checkpoints
 from codeact_guest.control import LINK_DESCRIPTOR, set_oom_score
 from codeact_guest.kernel.kernel import Kernel
+from codeact_guest.kernel.rehearsal import warm_up
 from codeact_proto.framing import HEADER_SIZE, frame, message_size
 
 _CULL_TIMEOUT = 0.5
+# A fork takes a core, which the reply needs on its way to the host.
+_REPLY_FIRST_MS = 3
 
 
 class CPython:
@@ -54,11 +57,22 @@ class CPython:
     def after_reply(self, step: int) -> None:
         if self.kernel.interrupts.delivered:
             _await_the_cull(self._checkpoints.control)
+        if not self.kernel.hello.checkpoints:
+            return
+        self._has_request(within_ms=_REPLY_FIRST_MS)
         with contextlib.suppress(Exception):  # with no pid to spare, the older copy stands
-            while self.kernel.hello.checkpoints and (link := self._checkpoints.park(step)):
+            while link := self._checkpoints.park(step):
                 self._link.close()
                 self._link, self._process = link, os.getpid()
                 self.kernel.start_over()
+            # Each page now faults on its first write. Take that cost while the model thinks.
+            if not self._has_request(within_ms=0):
+                warm_up()
+
+    def _has_request(self, within_ms: int) -> bool:
+        poll = select.poll()
+        poll.register(self._link, select.POLLIN)
+        return bool(poll.poll(within_ms))
 
 
 def _await_the_cull(control: socket.socket) -> None:

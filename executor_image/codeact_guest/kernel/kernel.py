@@ -16,6 +16,7 @@ from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.display import BackendChooser, display
 from codeact_guest.kernel.interrupts import Interrupts
+from codeact_guest.kernel.rehearsal import warm_up
 from codeact_guest.kernel.streams import Streams
 from codeact_proto import MAX_LISTING_SIZE, WORKDIR, codec
 from codeact_proto.preview import preview
@@ -204,7 +205,7 @@ class Kernel:
         if request.preload:
             for name in request.preload.modules:
                 importlib.import_module(name)
-            _warm_up()
+            warm_up()
         if request.list_files:
             listing = self._lister.list(request.list_files.paths, self._max_transfer)
             return codec.encode(listing, MAX_LISTING_SIZE)
@@ -223,12 +224,6 @@ def _set_variables(variables: Iterable[str]) -> None:
         os.environ[name] = value
         if name == "TZ" and hasattr(time, "tzset"):
             time.tzset()
-
-
-def _warm_up() -> None:
-    """Python sets up its compiler on first use, which would double the time of a first step."""
-    value = cell.execute("[len(str(n)) for n in range(2)]", 0, {})
-    codec.decode(codec.encode((value, preview(value, 100)), 10_000), 10_000)
 
 
 def _is_clean_exit(error: BaseException) -> bool:

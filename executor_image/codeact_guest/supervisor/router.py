@@ -66,6 +66,7 @@ class Router:
         self._flush_at: float | None = None
         self._awaiting_done = False
         self._step, self._next_look = 0, 0.0
+        self._watching = False
         self._settled = True
         self._stop: StopRequest | None = None
         self._unreported: Died | None = None
@@ -94,16 +95,19 @@ class Router:
                 if plain_wire.first_field(HostMessage, message) == "grant":
                     message = self._accept(plain_wire.parse(HostMessage, message).grant or Grant())
                 link = self._route(message)
-                if self._outbox or (self._watches and self._step):
+                if self._outbox:
                     os.eventfd_write(self._wake, 1)
             if link:
                 with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
                     link.sendall(frame(message))
+            if self._watches and self._step and not self._watching:
+                os.eventfd_write(self._wake, 1)
 
     def to_host(self) -> Iterator[bytes]:
         while True:
             wait = None if self._flush_at is None else max(0, self._flush_at - time.monotonic())
-            watching = self._watches and self._step
+            with self._lock:
+                watching = self._watching = self._watches and bool(self._step)
             events = self._events.poll(0 if self._outbox else _POLL if watching else wait)
             with self._lock:
                 if watching:
