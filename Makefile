@@ -6,6 +6,8 @@ INSTALLED := $(VENV)/.installed
 # Stubs demand the versions that generated them, so these are the oldest that we support.
 PROTO_TOOLS := grpcio-tools==1.68.0 protobuf==5.28.1
 
+OLD_DSPY := $(VENV)/dspy-with-codeact
+
 FUZZ_SECONDS ?= 600
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
@@ -15,7 +17,7 @@ SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 demo: available
 	@$(BIN)/python examples/demo.py
 
-test: lint available pyodide
+test: lint available pyodide $(OLD_DSPY)
 	$(BIN)/pytest -n 2
 
 security: available pyodide
@@ -73,6 +75,10 @@ proto: $(INSTALLED)
 	$(BIN)/python -m venv $(VENV)/proto
 	$(VENV)/proto/bin/pip install --quiet $(PROTO_TOOLS)
 	$(VENV)/proto/bin/python scripts/generate_proto.py
+
+$(OLD_DSPY): tests/integrations/dspy-with-codeact.lock | $(INSTALLED)
+	@rm -rf $@
+	@$(BIN)/pip install --quiet --require-hashes --no-deps --target $@ -r $<
 
 $(VENV)/peers/.installed: benchmarks/peers/requirements.lock | $(INSTALLED)
 	$(BIN)/python -m venv $(@D)

@@ -7,6 +7,13 @@ if TYPE_CHECKING:
     from codeact.budget import Budget
     from codeact.code_agent import CodeAct
     from codeact.errors import ContextWindowError, ModelError, NoAnswerError, SignatureError
+    from codeact.integrations.dspy_types import (
+        CodeExecutionError,
+        CodeInterpreterError,
+        FinalOutput,
+    )
+    from codeact.integrations.interpreter import PythonInterpreter
+    from codeact.integrations.smolagents import SmolagentsExecutor
     from codeact.lm import LM
     from codeact.predict import Predict
     from codeact.prediction import HistoryEntry, Prediction, Usage
@@ -40,6 +47,9 @@ _HOMES = {
     "codeact.budget": "Budget",
     "codeact.code_agent": "CodeAct",
     "codeact.errors": "ContextWindowError ModelError NoAnswerError SignatureError",
+    "codeact.integrations.dspy_types": "CodeExecutionError CodeInterpreterError FinalOutput",
+    "codeact.integrations.interpreter": "PythonInterpreter",
+    "codeact.integrations.smolagents": "SmolagentsExecutor",
     "codeact.lm": "LM",
     "codeact.predict": "Predict",
     "codeact.prediction": "HistoryEntry Prediction Usage",
@@ -71,10 +81,13 @@ __all__ = [
     "Budget",
     "CodeAct",
     "CodeActError",
+    "CodeExecutionError",
+    "CodeInterpreterError",
     "ConfigError",
     "Container",
     "ContextWindowError",
     "ExecutorError",
+    "FinalOutput",
     "HistoryEntry",
     "InputField",
     "ModelError",
@@ -86,6 +99,7 @@ __all__ = [
     "Predict",
     "Prediction",
     "Pyodide",
+    "PythonInterpreter",
     "ReAct",
     "RunRecord",
     "Sandbox",
@@ -93,6 +107,7 @@ __all__ = [
     "ScriptTool",
     "Signature",
     "SignatureError",
+    "SmolagentsExecutor",
     "StepError",
     "StepResult",
     "Tool",

@@ -9,6 +9,7 @@ from codeact.code_loop import code_loop
 from codeact.errors import SignatureError
 from codeact.events import Access, SandboxReady
 from codeact.guests import Guests
+from codeact.integrations.interpreter import PythonInterpreter
 from codeact.loop import Loop
 from codeact.run import Run
 from codeact.signature import SignatureLike
@@ -18,7 +19,7 @@ from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.policy import Policy
 from codeact_harness.pool import ExecutorLike, choose, underlying
 from codeact_harness.sandbox import Sandbox
-from codeact_harness.tools.toolbox import Tools
+from codeact_harness.tools.toolbox import Tools, as_tools
 from codeact_harness.units import at_least_one
 from codeact_harness.values import encode_variables
 
@@ -41,8 +42,18 @@ class CodeAct(Agent):
         policy: Policy | None = None,
         isolation: Literal["run", "step"] = "run",
         audit: AuditTarget | None = None,
+        interpreter: PythonInterpreter | None = None,
         **options: Unpack[Options],
     ) -> None:
+        # Kept, since it may own the folders that its policy grants.
+        self._interpreter = interpreter
+        if interpreter is not None:
+            if not isinstance(interpreter, PythonInterpreter):
+                raise ConfigError("interpreter must be a codeact.PythonInterpreter, and no other.")
+            if executor != "auto" or policy is not None:
+                raise ConfigError("Give the executor and the policy to the interpreter instead.")
+            executor, policy = interpreter._executor, interpreter.policy
+            tools = as_tools(interpreter.tools) | as_tools(tools)
         super().__init__(signature, tools, options)
         if isolation not in _ISOLATIONS:
             hint = suggest(str(isolation), _ISOLATIONS)

@@ -13,7 +13,8 @@ from codeact.prediction import StopReason
 from codeact_harness.environment import Environment
 from codeact_harness.notebook import data_url
 from codeact_harness.policy import Policy
-from codeact_harness.results import StepResult
+from codeact_harness.results import Artifact, StepError, StepResult
+from codeact_harness.sandbox import Sandbox
 from codeact_harness.tools import schemas
 from codeact_harness.tools.tool import Tool
 from codeact_harness.tools.toolbox import Failure
@@ -83,6 +84,19 @@ def codeact_prompt(
             f"{policy.max_tool_calls} times a step:\n\n{stubs}"
         )
     return _sections(*sections)
+
+
+def sandbox_summary(sandbox: Sandbox) -> str:
+    """For a framework that writes its own prompt."""
+    environment = sandbox.environment
+    return " ".join(
+        [
+            f"Python {environment.python} runs in a sandbox, for at most "
+            f"{sandbox.policy.timeout:g} s at a time.",
+            environment.what_is_installed,
+            *environment.limits,
+        ]
+    )
 
 
 def react_prompt(fields: Fields, tools: Iterable[Tool], max_iters: int) -> str:
@@ -169,17 +183,24 @@ def observation(result: StepResult) -> str:
         parts.append(f"Value: {result.text}")
     if count := sum(artifact.mime.startswith("image/") for artifact in result.artifacts):
         parts.append(f"[{count} image{'s' * (count > 1)} kept for the user]")
-    if error := result.error:
-        parts.append(error.traceback.rstrip() or f"{error.type}: {error.message}")
+    if result.error:
+        parts.append(failure(result.error))
     return "\n".join(filter(None, [*parts, *result.notes]))
 
 
+def failure(error: StepError) -> str:
+    return error.traceback.rstrip() or f"{error.type}: {error.message}"
+
+
+def real_images(result: StepResult) -> list[Artifact]:
+    """Providers refuse a whole request for one false image."""
+    return [a for a in result.artifacts if a.data.startswith(_MAGIC.get(a.mime, ()))]
+
+
 def images(result: StepResult | None) -> list[dict[str, Any]]:
-    """As parts of a chat message. Providers refuse a whole request for one false image."""
-    real = [
-        a for a in (result.artifacts if result else ()) if a.data.startswith(_MAGIC.get(a.mime, ()))
-    ]
-    return [{"type": "image_url", "image_url": {"url": data_url(a)}} for a in real[:_MAX_IMAGES]]
+    """As parts of a chat message."""
+    real = real_images(result)[:_MAX_IMAGES] if result else []
+    return [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in real]
 
 
 def _bullets(lines: Iterable[str]) -> str:

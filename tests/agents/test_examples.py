@@ -42,7 +42,7 @@ def test_sales_report(tmp_path):
     assert "xl/worksheets/sheet1.xml" in zipfile.ZipFile(tmp_path / "units.xlsx").namelist()
 
 
-PAGES = ["docs/agents.md", "docs/policy.md", "docs/runs.md", "docs/sandbox.md", "docs/tools.md"]
+PAGES = sorted(str(page) for page in Path("docs").glob("*.md") if "```python" in page.read_text())
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -50,15 +50,16 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument("record", metavar="RUN", help="a run's record")
         command.add_argument("--id", help="which run of the file; default: the last")
 
+    mcp = _command(commands, "mcp", "serve.mcp", "serve a sandbox to an MCP client, over stdio")
     build = _command(commands, "build", "setup.build", "prepare an executor ahead of time")
     verify = _command(commands, "verify", "setup.verify", "try the security promises here")
     doctor = _command(commands, "doctor", "setup.doctor", "explain a broken set-up")
 
     for command in (run, script, test, replay, verify):
         command.add_argument("--json", action="store_true", help="print the result as JSON")
-    for command in (run, script, replay, verify, doctor):
+    for command in (run, script, replay, mcp, verify, doctor):
         _add_policy(command)
-    for command in (run, script, test, replay, verify, doctor):
+    for command in (run, script, test, replay, mcp, verify, doctor):
         _add_executor(command, default="auto")
     _add_executor(build, default="container")
     return parser

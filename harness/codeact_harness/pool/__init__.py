@@ -80,6 +80,9 @@ class Pool:
     async def __aexit__(self, *_: object) -> None:
         await await_thread(self.close)
 
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # a copy of an agent shares its pool
+
     def _request(self, policy: Policy, shares: Sequence[Share]) -> Future[Session]:
         return self._keeper.request(policy, shares)
 

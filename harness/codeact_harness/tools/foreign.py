@@ -5,6 +5,7 @@ from typing import Any
 
 from codeact_harness.errors import ConfigError
 from codeact_harness.tools.contract import Terms
+from codeact_harness.tools.introspect import signature_of
 from codeact_harness.tools.schemas import python_name, schema_function
 from codeact_harness.tools.tool import Tool
 
@@ -18,6 +19,8 @@ def comes_from(value: object, package: str) -> bool:
 def as_tool(entry: Tool | Callable[..., Any], name: str | None = None) -> Tool:
     if comes_from(entry, "langchain_core"):
         entry = from_langchain(entry, {})
+    elif comes_from(entry, "dspy") and hasattr(entry, "arg_types"):
+        entry = _from_dspy(entry)
     if isinstance(entry, Tool):
         return entry._renamed(name) if name and name != entry.name else entry
     return Tool(entry, name)
@@ -35,3 +38,16 @@ def from_langchain(tool: Any, terms: Terms) -> Tool:
     # ainvoke runs a tool that has only a sync form on a thread.
     function, args = schema_function(schema, tool.ainvoke)
     return Tool(function, python_name(tool.name), tool.description, args, **terms)
+
+
+def _from_dspy(tool: Any) -> Tool:
+    parameters, described = signature_of(tool.func).parameters, tool.arg_desc or {}
+    args = {}
+    for name, schema in (tool.args or {}).items():
+        if name not in parameters:  # it goes to **kwargs; DSPy marks in words which are needed
+            is_needed = described.get(name, "").endswith("(Required)")
+            args[name] = schema if is_needed else {"default": None, **schema}
+        elif "type" in schema and parameters[name].kind.name != "VAR_KEYWORD":
+            args[name] = schema
+    known = {name: text for name, text in described.items() if name in args or name in parameters}
+    return Tool(tool.func, python_name(tool.name), tool.desc or "", args, arg_desc=known)

@@ -1,9 +1,12 @@
 """The Pyodide executor: CPython compiled to WebAssembly, in a Deno with no permissions."""
 
+import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.pyodide import command
 from codeact_harness.files.layout import check_fit
@@ -28,6 +31,8 @@ class Pyodide(Executor):
 
     packages: Sequence[str] = ()
     """pip requirements: pure-Python wheels, wasm wheels and Pyodide's own builds."""
+    deno: str | None = None
+    """A Deno to run guests with, in place of the one from the deno package."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "packages", check_requirements(self.packages))
@@ -49,9 +54,13 @@ class Pyodide(Executor):
             "outOfMemoryStatus": command.OUT_OF_MEMORY_STATUS,
         }
 
+        deno = shutil.which(self.deno) if self.deno else install.deno()
+        if deno is None:
+            raise ExecutorError(f"There is no program {self.deno!r}. Correct it, or leave it out.")
+
         def arguments(stop_file: str) -> list[str]:
             return command.command(
-                install.deno(),
+                os.path.abspath(deno),
                 scripts / "runner.js",
                 [runtime, scripts, *wheels, stop_file],
                 policy.memory,

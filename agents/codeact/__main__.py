@@ -1,0 +1,5 @@
+import sys
+
+from codeact.cli import main
+
+sys.exit(main())

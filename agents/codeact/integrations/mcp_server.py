@@ -1,0 +1,99 @@
+"""One sandbox as an MCP server. No tool takes a policy, so no client can widen it."""
+
+import base64
+import binascii
+import contextlib
+from collections.abc import Iterator
+from typing import Literal
+from urllib.parse import quote
+
+from mcp import types
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+
+from codeact import prompts
+from codeact_harness.errors import CodeActError
+from codeact_harness.files.paths import guest_path
+from codeact_harness.sandbox import Sandbox
+from codeact_harness.text import printable
+from codeact_harness.threads import await_thread
+from codeact_harness.units import format_size
+
+# A file travels inside one JSON message, and then into a model's context.
+_MAX_FILE = 8 << 20
+_IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
+
+
+def make_server(sandbox: Sandbox) -> MCPServer:
+    summary = prompts.sandbox_summary(sandbox)
+    server: MCPServer = MCPServer("codeact", instructions=summary, log_level="WARNING")
+
+    @server.tool(
+        description="Run Python like a notebook cell. Variables persist between calls. You get "
+        f"what it printed, its last expression, and its matplotlib figures as images. {summary}"
+    )
+    async def run_python(code: str) -> types.CallToolResult:
+        with _told_to_the_client():
+            result = await sandbox.arun(code)
+        text = types.TextContent(text=printable(prompts.observation(result)) or "(no output)")
+        images = [_image(image.data, image.mime) for image in prompts.real_images(result)]
+        return types.CallToolResult(content=[text, *images], is_error=result.error is not None)
+
+    @server.tool(structured_output=False)
+    async def put_file(
+        path: str, content: str, encoding: Literal["text", "base64"] = "text"
+    ) -> str:
+        """Write a file in the sandbox. A relative path starts at the working folder."""
+        with _told_to_the_client():
+            data = content.encode(errors="replace") if encoding == "text" else _decoded(content)
+            await sandbox.aput(path, data)
+        return f"Wrote {len(data)} bytes to {guest_path(path)}."
+
+    @server.tool()
+    async def get_file(path: str) -> types.CallToolResult:
+        """Read a file of the sandbox: as text, as an image, or else as a binary resource."""
+        with _told_to_the_client():
+            data = await sandbox.aget(path) or b""
+        if len(data) > _MAX_FILE:
+            raise ToolError(f"It is over {format_size(_MAX_FILE)}. Read a part with run_python.")
+        return types.CallToolResult(content=[_file(guest_path(path), data)])
+
+    @server.tool(structured_output=False)
+    async def reset() -> str:
+        """Start clean: all variables and scratch files are dropped."""
+        with _told_to_the_client():
+            await await_thread(sandbox.reset)
+        return "The sandbox is new."
+
+    return server
+
+
+@contextlib.contextmanager
+def _told_to_the_client() -> Iterator[None]:
+    try:
+        yield
+    except CodeActError as error:
+        raise ToolError(str(error)) from None
+
+
+def _decoded(content: str) -> bytes:
+    try:
+        return base64.b64decode("".join(content.split()), validate=True)
+    except (binascii.Error, ValueError):
+        raise ToolError('The content is not base64. Correct it, or use encoding="text".') from None
+
+
+def _image(data: bytes, mime: str) -> types.ImageContent:
+    return types.ImageContent(data=base64.b64encode(data).decode(), mime_type=mime)
+
+
+def _file(path: str, data: bytes) -> types.ContentBlock:
+    for magic, mime in _IMAGES.items():
+        if data.startswith(magic):
+            return _image(data, mime)
+    with contextlib.suppress(UnicodeDecodeError):
+        if b"\0" not in data:
+            return types.TextContent(text=data.decode())
+    blob = base64.b64encode(data).decode()
+    uri = f"sandbox://{quote(path, errors='replace')}"
+    return types.EmbeddedResource(resource=types.BlobResourceContents(uri=uri, blob=blob))

@@ -1,0 +1,127 @@
+"""An executor for smolagents' CodeAgent. Its tools and managed agents stay on the host."""
+
+import ast
+import io
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from codeact import prompts
+from codeact_harness.audit import AuditTarget
+from codeact_harness.errors import SandboxClosedError, TransferError, require
+from codeact_harness.policy import Policy
+from codeact_harness.pool import ExecutorLike, choose
+from codeact_harness.results import StepResult
+from codeact_harness.sandbox import Sandbox
+from codeact_harness.text import printable
+from codeact_harness.tools.foreign import comes_from
+from codeact_harness.tools.tool import Tool
+from codeact_harness.values import encode_variables
+
+
+class SmolagentsExecutor:
+    """Pass it as `CodeAgent(executor=...)`. It keeps its state until `cleanup()`."""
+
+    def __init__(
+        self,
+        executor: ExecutorLike = "auto",
+        *,
+        policy: Policy | None = None,
+        audit: AuditTarget | None = None,
+    ) -> None:
+        self._theirs = require("smolagents.local_python_executor", extra="smolagents")
+        self._executor, self._policy = choose(executor, policy)
+        self._audit = audit
+        # CodeAgent looks here for what a failed step printed.
+        self.state = {"_print_outputs": ""}
+        self._sandbox: Sandbox | None = None
+        self._tools: list[Tool] = []
+        self._final_answer: Callable[..., Any] = lambda answer: answer
+        self._variables: dict[str, Any] = {}
+        self._unsent: dict[str, Any] = {}
+
+    def send_variables(self, variables: Mapping[str, Any]) -> None:
+        plain = {name: _plain(value) for name, value in variables.items()}
+        encode_variables(plain, self._policy)
+        self._variables |= plain
+        self._unsent |= plain
+
+    def send_tools(self, tools: Mapping[str, Any]) -> None:
+        """A run begins with this. An error here reaches the user; in a step, only the model."""
+        others = dict(tools)
+        self._final_answer = others.pop("final_answer", self._final_answer)
+        self._tools = [_on_host(name, tool) for name, tool in others.items()]
+        try:
+            self._current().start().set_tools(self._tools)
+        except SandboxClosedError:  # it has outlived its lifetime since the last run
+            self.cleanup()
+            self._current().start()
+
+    def __call__(self, code_action: str) -> Any:
+        self.state["_print_outputs"] = ""
+        result = self._current().run(code_action, self._unsent)
+        self._unsent = {"kept": {}, "rolled_back": self._unsent}.get(
+            result.state, dict(self._variables)
+        )
+        # smolagents writes these to the terminal as they are.
+        logs = self.state["_print_outputs"] = printable(result.stdout + result.stderr)
+        notes = "".join(f"{note}\n" for note in result.notes)
+        if result.answer:
+            answer = self._final_answer(*result.answer.args, **result.answer.kwargs)
+            return self._theirs.CodeOutput(answer, logs, True)
+        if result.error:
+            told = f"{prompts.failure(result.error)}\n{notes}".strip()
+            raise self._theirs.InterpreterError(printable(told))
+        if name := _assigned_last(code_action):  # its prompts count on seeing that value
+            result = self._current().run(name)
+        return self._theirs.CodeOutput(_last_value(result), logs + printable(notes), False)
+
+    def cleanup(self) -> None:
+        """Destroy the guest. The next run starts a new one."""
+        if self._sandbox:
+            self._sandbox.close()
+        self._sandbox, self._unsent = None, dict(self._variables)
+
+    def _current(self) -> Sandbox:
+        self._sandbox = self._sandbox or Sandbox(
+            self._executor, tools=self._tools, policy=self._policy, audit=self._audit
+        )
+        return self._sandbox
+
+
+def _on_host(name: str, tool: Any) -> Tool:
+    """The guest may pass what the tool declares, and none of the options of its `__call__`."""
+    inputs = list(getattr(tool, "inputs", None) or ())
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for unknown in kwargs.keys() - inputs if hasattr(tool, "inputs") else ():
+            raise TypeError(f"{name}() has no argument {unknown!r}; it has {', '.join(inputs)}")
+        return _plain(tool(*args, **kwargs))
+
+    return Tool(call, name, getattr(tool, "description", None) or "")
+
+
+def _plain(value: Any) -> Any:
+    if comes_from(value, "smolagents") and hasattr(value, "to_raw"):
+        value = value.to_raw()
+    if comes_from(value, "PIL"):
+        value.save(buffer := io.BytesIO(), "PNG")
+        return buffer.getvalue()
+    return value
+
+
+def _assigned_last(code: str) -> str | None:
+    try:
+        body = ast.parse(code).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the guest's Python is newer
+        return None
+    match body:
+        case [*_, ast.Assign([ast.Name(name), *_]) | ast.AugAssign(ast.Name(name))]:
+            return name
+    return None
+
+
+def _last_value(result: StepResult) -> Any:
+    try:
+        return printable(result.value) if isinstance(result.value, str) else result.value
+    except TransferError:
+        return printable(result.text)

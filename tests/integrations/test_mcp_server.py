@@ -1,0 +1,86 @@
+"""`codeact mcp`, with the real client."""
+
+import asyncio
+import base64
+import os
+import sys
+
+import pytest
+
+from tests.support.waiting import eventually
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+
+
+def talk(executor, conversation, *flags):
+    import mcp
+
+    async def main():
+        arguments = ["-m", "codeact", "mcp", "--executor", type(executor).__name__, *flags]
+        server = mcp.StdioServerParameters(command=sys.executable, args=arguments, env=os.environ)
+        async with mcp.Client(server) as client:
+
+            async def call(name, **arguments):
+                return await client.call_tool(name, arguments)
+
+            return await conversation(client, call)
+
+    return asyncio.run(main())
+
+
+def text(result):
+    return result.content[0].text
+
+
+def test_steps_files_and_reset(executor):
+    async def conversation(client, call):
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert list(tools) == ["run_python", "put_file", "get_file", "reset"]
+        assert "at most 2 s" in tools["run_python"].description
+        await call("put_file", path="a.txt", content="héllo")
+        await call("put_file", path="p", content=base64.b64encode(PNG).decode(), encoding="base64")
+        assert text(await call("run_python", code="x = open('a.txt').read()")) == "(no output)"
+        late = await call("run_python", code="print('begun')\nwhile 1: pass")
+        assert late.is_error and "begun" in text(late) and "TimeoutError" in text(late)
+        assert text(await call("run_python", code="x")) == "Value: 'héllo'"
+        code = "class P:\n  def _repr_png_(self): return open('p', 'rb').read()\nP()"
+        shown = (await call("run_python", code=code)).content[1]
+        assert (shown.mime_type, base64.b64decode(shown.data)) == ("image/png", PNG)
+        assert (await call("get_file", path="p")).content == [shown]
+        assert text(await call("get_file", path="a.txt")) == "héllo"
+        await call("run_python", code="open('b', 'wb').write(b'\\xff')")
+        assert (await call("get_file", path="b")).content[0].resource.blob == "/w=="
+        assert "base64" in text(await call("put_file", path="c", content="?", encoding="base64"))
+        await call("reset")
+        assert "NameError" in text(await call("run_python", code="x"))
+        assert "No such file" in text(await call("get_file", path="a.txt"))
+
+    talk(executor, conversation, "--timeout", "2s")
+
+
+@pytest.mark.parametrize("granted", [False, True])
+def test_only_the_operator_opens_doors(executor, tmp_path, granted):
+    (secret := tmp_path / "secret.txt").write_text("canary")
+
+    async def conversation(client, call):
+        wider = {"policy": {"read_paths": {str(secret): str(secret)}}, "read": str(secret)}
+        await call("reset", **wider)
+        ran = await call("run_python", code=f"open({str(secret)!r}).read()", **wider)
+        return ["canary" in text(one) for one in (ran, await call("get_file", path=str(secret)))]
+
+    assert talk(executor, conversation, *["--read", str(secret)] * granted) == [granted] * 2
+
+
+@pytest.mark.container
+def test_a_plot_comes_back_and_the_guest_ends_with_the_client(executor, engine):
+    async def conversation(client, call):
+        code = "import matplotlib.pyplot as plt; plt.plot([1, 2])"
+        assert (await call("run_python", code=code)).content[1].mime_type == "image/png"
+        assert running()
+
+    def running():
+        ours = engine.containers(filters={"label": "codeact.sandbox"})
+        return [one for one in ours if any(m["Destination"] == "/mcp-mark" for m in one["Mounts"])]
+
+    talk(executor, conversation, "--read", "/mcp-mark=examples")
+    assert eventually(lambda: not running())
