@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         TransferError,
     )
     from codeact_harness.executors.container import Container
+    from codeact_harness.executors.kubernetes import Kubernetes
     from codeact_harness.executors.pyodide import Pyodide
     from codeact_harness.policy import Policy
     from codeact_harness.pool import Pool
@@ -64,6 +65,7 @@ _HOMES = {
         "CodeActError ConfigError ExecutorError PolicyError SandboxClosedError TransferError"
     ),
     "codeact_harness.executors.container": "Container",
+    "codeact_harness.executors.kubernetes": "Kubernetes",
     "codeact_harness.executors.pyodide": "Pyodide",
     "codeact_harness.policy": "Policy",
     "codeact_harness.pool": "Pool",
@@ -90,6 +92,7 @@ __all__ = [
     "FinalOutput",
     "HistoryEntry",
     "InputField",
+    "Kubernetes",
     "ModelError",
     "NoAnswerError",
     "OutputField",

@@ -19,13 +19,13 @@ class Check:
     detail: str
 
 
-def examine(executor: Container | Pyodide, policy: Policy) -> Iterator[Check]:
+def examine(executor: Executor, policy: Policy) -> Iterator[Check]:
     """Stop at the first broken part, since the rest depend on it. No image is built."""
     parts: dict[str, Callable[[], str]] = {"cache": lambda: str(cache_folder())}
     if isinstance(executor, Container):
         parts |= {"engine": lambda: _engine(executor), "image": lambda: _image(executor)}
     else:
-        parts |= {"runtime": executor.build}
+        parts |= {"runtime" if isinstance(executor, Pyodide) else "image": executor.build}
     parts["guest"] = lambda: _guest(executor, policy)
     for part, look in parts.items():
         try:

@@ -179,6 +179,7 @@ class Session:
         try:
             for message in self.guest.converse(self._outgoing()):
                 self._dispatch(message)
+            reason = self.guest.fate
         except ProtocolError as error:
             reason = f"broke the protocol by sending {error}"
         except Exception:

@@ -49,3 +49,13 @@ TUNNEL_WINDOW = 2 * CHUNK_SIZE
 
 # Seconds for which a guest may wait in a pool.
 MAX_IDLE = 900
+
+# For a pod, whose exec session can outlive its client. Each end gives up on a silent other.
+HEARTBEAT = (
+    ("grpc.keepalive_time_ms", 15_000),
+    ("grpc.keepalive_timeout_ms", 45_000),
+    ("grpc.http2.ping_timeout_ms", 45_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.max_ping_strikes", 0),
+)

@@ -4,29 +4,34 @@ import argparse
 import os
 
 from codeact_harness.errors import ConfigError
-from codeact_harness.executors import as_executor
+from codeact_harness.executors import BY_NAME, as_executor
 from codeact_harness.executors.base import Executor
-from codeact_harness.executors.container import Container
-from codeact_harness.executors.pyodide import Pyodide
 from codeact_harness.files.paths import same_name
 from codeact_harness.policy import Policy
 
+_FLAGS = {
+    "container": {"variant", "image", "runtime", "package"},
+    "pyodide": {"package"},
+    "kubernetes": {"image", "runtime", "namespace", "context"},
+}
+
 
 def executor_from(arguments: argparse.Namespace) -> Executor:
-    chosen = {
-        name: value
-        for name in ("variant", "image", "runtime")
-        if (value := getattr(arguments, name))
+    flags = sorted(set().union(*_FLAGS.values()))
+    given = {flag: value for flag in flags if (value := getattr(arguments, flag, None))}
+    if not given:
+        return as_executor(arguments.executor)
+    name = "container" if arguments.executor == "auto" else arguments.executor
+    for flag in sorted(given.keys() - _FLAGS[name]):
+        owner = next(other for other in _FLAGS if flag in _FLAGS[other])
+        raise ConfigError(
+            f"--{flag} is for the {owner} executor. Drop it, or pass --executor {owner}."
+        )
+    renamed = {
+        "package": "packages",
+        "runtime": "runtime_class" if name == "kubernetes" else "runtime",
     }
-    if arguments.executor == "pyodide":
-        if chosen:
-            raise ConfigError(
-                f"--{min(chosen)} is for the container. Drop it, or --executor pyodide."
-            )
-        return Pyodide(packages=arguments.package)
-    if arguments.executor == "container" or chosen or arguments.package:
-        return Container(packages=arguments.package, **chosen)
-    return as_executor(arguments.executor)
+    return BY_NAME[name](**{renamed.get(flag, flag): value for flag, value in given.items()})
 
 
 def policy_from(arguments: argparse.Namespace) -> Policy:

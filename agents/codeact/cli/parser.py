@@ -52,6 +52,15 @@ def make_parser() -> argparse.ArgumentParser:
 
     mcp = _command(commands, "mcp", "serve.mcp", "serve a sandbox to an MCP client, over stdio")
     build = _command(commands, "build", "setup.build", "prepare an executor ahead of time")
+    build.add_argument("--tag", metavar="NAME", help="also name the image, for your registry")
+    cluster = _command(commands, "manifests", "setup.manifests", "print what a cluster needs")
+    cluster.add_argument("--namespace", metavar="NAME", help="for the pods; default: codeact")
+    cluster.add_argument(
+        "--service-account",
+        default="codeact",
+        metavar="[NAMESPACE:]NAME",
+        help="the one that runs your agents; default: %(default)s",
+    )
     verify = _command(commands, "verify", "setup.verify", "try the security promises here")
     doctor = _command(commands, "doctor", "setup.doctor", "explain a broken set-up")
 
@@ -60,8 +69,8 @@ def make_parser() -> argparse.ArgumentParser:
     for command in (run, script, replay, mcp, verify, doctor):
         _add_policy(command)
     for command in (run, script, test, replay, mcp, verify, doctor):
-        _add_executor(command, default="auto")
-    _add_executor(build, default="container")
+        _add_executor(command, ["auto", "container", "pyodide", "kubernetes"])
+    _add_executor(build, ["container", "pyodide"])
     return parser
 
 
@@ -89,13 +98,13 @@ def _add_policy(parser: argparse.ArgumentParser) -> None:
     policy.add_argument("--memory", metavar="SIZE", help="default: 512m")
 
 
-def _add_executor(command: argparse.ArgumentParser, *, default: str) -> None:
+def _add_executor(command: argparse.ArgumentParser, choices: list[str]) -> None:
     parser = command.add_argument_group("executor")
     parser.add_argument(
         "--executor",
-        choices=list(dict.fromkeys([default, "container", "pyodide"])),
+        choices=choices,
         type=str.lower,
-        default=default,
+        default=choices[0],
         help="default: %(default)s",
     )
     _repeated(parser, "--package", "REQUIREMENT", "a pip requirement to add")
@@ -108,3 +117,7 @@ def _add_executor(command: argparse.ArgumentParser, *, default: str) -> None:
     )
     container.add_argument("--image", help="your own image, in place of a variant")
     container.add_argument("--runtime", help="the engine's runtime, such as runsc for gVisor")
+    if "kubernetes" in choices:
+        pod = command.add_argument_group("for Kubernetes, where --runtime is a runtime class")
+        pod.add_argument("--namespace", metavar="NAME", help="default: codeact")
+        pod.add_argument("--context", metavar="NAME", help="of your kubeconfig")

@@ -8,13 +8,28 @@ from collections import Counter
 from codeact.cli import options
 from codeact.cli.display import print_json
 from codeact_harness.doctor import examine
+from codeact_harness.errors import ConfigError
+from codeact_harness.executors.auto import Auto
 from codeact_harness.executors.container import Container
+from codeact_harness.executors.kubernetes import Kubernetes
+from codeact_harness.executors.kubernetes.manifests import manifests as render
 from codeact_harness.executors.pyodide import Pyodide
 from codeact_harness.text import printable
 
 
 def build(arguments: argparse.Namespace) -> int:
-    print(options.executor_from(arguments).build())
+    executor = options.executor_from(arguments)
+    if not arguments.tag:
+        print(executor.build())
+    elif isinstance(executor, Container):
+        print(executor._tag(arguments.tag))
+    else:
+        raise ConfigError("--tag names a container's image. Drop it, or --executor pyodide.")
+    return 0
+
+
+def manifests(arguments: argparse.Namespace) -> int:
+    print(render(arguments.namespace or Kubernetes().namespace, arguments.service_account), end="")
     return 0
 
 
@@ -26,7 +41,7 @@ def verify(arguments: argparse.Namespace) -> int:
     with Bench(options.executor_from(arguments), policy) as bench:
         bench.check_policy()
         if not arguments.json:
-            print(f"{'Promise':<9}{'Probe':<19}{'Verdict':<16}On the {bench.kind} executor")
+            print(f"{'Promise':<9}{'Probe':<19}{'Verdict':<16}On the {bench.name} executor")
         for finding in findings_on(bench):
             findings.append(finding)
             if not arguments.json:
@@ -35,7 +50,7 @@ def verify(arguments: argparse.Namespace) -> int:
     counts = Counter(finding.verdict for finding in findings)
     if arguments.json:
         rows = [dataclasses.asdict(finding) for finding in findings]
-        print_json({"executor": bench.kind, "findings": rows})
+        print_json({"executor": bench.name, "findings": rows})
     else:
         print("\n" + ", ".join(f"{counts[v]} {v}" for v in ("held", "broken", "not applicable")))
     return 1 if counts["broken"] else 0
@@ -43,8 +58,7 @@ def verify(arguments: argparse.Namespace) -> int:
 
 def doctor(arguments: argparse.Namespace) -> int:
     chosen, policy = options.executor_from(arguments), options.policy_from(arguments)
-    both: list[Container | Pyodide] = [Container(), Pyodide()]
-    executors = [chosen] if isinstance(chosen, Container | Pyodide) else both
+    executors = [Container(), Pyodide()] if isinstance(chosen, Auto) else [chosen]
     healthy = True
     for executor in executors:
         print(type(executor).__name__)

@@ -49,7 +49,8 @@ class Upload:
     def _write(self, path: str, piece: FilePiece) -> None:
         if stat.S_ISDIR(piece.mode):
             os.makedirs(path, exist_ok=True)
-            if stat.S_IMODE(piece.mode):
+            # In a pod, the top of a volume is root's.
+            if stat.S_IMODE(piece.mode) and os.stat(path).st_uid == os.geteuid():
                 os.chmod(path, stat.S_IMODE(piece.mode))
             return
         if piece.offset == 0:

@@ -1,26 +1,28 @@
-import ctypes
 import os
 import signal
 import site
 import sys
 
+from codeact_guest.pod import confine
 from codeact_guest.supervisor import confinement, seccomp
 from codeact_guest.supervisor.processes import Processes
-
-_PR_SET_DUMPABLE = 4
+from codeact_proto import HEARTBEAT
 
 
 def main() -> None:
     if os.getpid() != 1:
         sys.exit("The supervisor signals every process that it can see, so it must be PID 1.")
-    # Steps run as the same user. This keeps them out of /proc/1, and so away from the channel.
-    if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
-        sys.exit("The supervisor cannot protect its descriptors: prctl failed.")
+    seccomp.hide_from_steps()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
+    in_pod = sys.argv[1:2] == ["pod"]
+    if in_pod:
+        confine.set_limits(*map(int, sys.argv[2:]))
+
     # Measured first, so that our own filter cannot pass for the engine's.
-    found = confinement.measure()
+    found = confinement.measure(has_own_user=in_pod)
     seccomp.install()
+    door = confine.Door() if in_pod else None
     # Podman hands on the proxy settings of its own environment, passwords included.
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
@@ -33,7 +35,10 @@ def main() -> None:
     sys.path.insert(0, os.path.abspath("supervisor-packages"))
     from codeact_guest.supervisor.server import serve
 
-    serve(processes, found)
+    if door:
+        processes.spared.add(door.let_in())
+        found = found._replace(interfaces=door.ways_out(), no_loopback=not door.has_loopback())
+    serve(processes, found, HEARTBEAT if in_pod else ())
 
 
 main()

@@ -18,7 +18,10 @@ _GVISOR_VERSION = "Sun Jan 10 15:06:54 PST 2016"  # the made-up date of its made
 _HOLDS_NO_FILES = ("proc", "devpts", "mqueue")
 
 
-def measure() -> Confinement:
+def measure(*, has_own_user: bool) -> Confinement:
+    tasks = [_limit("pids.max") or _limit("pids/pids.max")]
+    if has_own_user:
+        tasks.append(resource.getrlimit(resource.RLIMIT_NPROC)[1])
     status = _pairs("/proc/self/status")
     memory = _limit("memory.max") or _limit("memory/memory.limit_in_bytes")
     gvisor = _GVISOR_VERSION in _read("/proc/version")
@@ -37,7 +40,7 @@ def measure() -> Confinement:
         memory=memory,
         can_swap=_can_swap(memory),
         millicpus=_millicpus(),
-        processes=_limit("pids.max") or _limit("pids/pids.max"),
+        processes=min((limit for limit in tasks if limit > 0), default=0),
         writable_mounts=_writable_mounts(),
     )
 
@@ -54,6 +57,20 @@ def free_memory() -> int:
 
 def used_memory() -> int:
     return _limit("memory.current") or _limit("memory/memory.usage_in_bytes")
+
+
+def dies_whole() -> bool:
+    """On cgroup v2, Kubernetes has a lack of memory kill every process of the container."""
+    return _read(f"{_CGROUP}/memory.oom.group") == "1"
+
+
+def is_within(headroom: int, limit: int) -> bool:
+    """Whether memory is nearly full, of pages that the kernel cannot simply drop."""
+    if (used := used_memory()) < limit - headroom:
+        return False
+    pages = _pairs(f"{_CGROUP}/memory.stat") or _pairs(f"{_CGROUP}/memory/memory.stat")
+    cached = sum(int(pages.get(name, 0)) for name in ("active_file", "inactive_file"))
+    return used - cached >= limit - headroom
 
 
 def private_memory(pid: int) -> int:
@@ -100,9 +117,20 @@ def _writable_mounts() -> list[WritableMount]:
             os.path.isfile(path) or (os.path.isdir(path) and os.access(path, os.W_OK))
         ):
             continue
+        if _is_out_of_reach(path):
+            continue
         usage = os.statvfs(path)
         mounts.append(WritableMount(path, filesystem, usage.f_blocks * usage.f_frsize))
     return mounts
+
+
+def _is_out_of_reach(path: str) -> bool:
+    """The kubelet mounts a few files of its own, which another user cannot write."""
+    try:
+        is_others = os.stat(path).st_uid != os.geteuid()
+    except PermissionError:
+        return True
+    return is_others and os.path.isfile(path) and not os.access(path, os.W_OK)
 
 
 def _limit(name: str) -> int:

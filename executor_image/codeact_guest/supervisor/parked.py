@@ -25,6 +25,10 @@ class Parked:
         self._link: socket.socket | None = None
         self._yielded: int | None = None  # the worker that it has swapped scores with
 
+    @property
+    def has_yielded(self) -> bool:
+        return self._yielded is not None
+
     def read_reports(self) -> None:
         """The old copy is dropped only now that a new one stands."""
         with contextlib.suppress(OSError):

@@ -16,6 +16,7 @@ from codeact_proto import CHUNK_SIZE
 _EVERYONE = -1  # from PID 1, every other process in the container
 _DYING_TIME = 2
 _CROWD = 16
+_FREEING_TIME = 0.02
 
 
 class Processes:
@@ -31,6 +32,7 @@ class Processes:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self.parked = Parked()
+        self.spared = {1}
         self._earlier: set[int] = set()
         self._loadavg, self._last_pid = os.open("/proc/loadavg", os.O_RDONLY), b""
         self._oom_kills = 0
@@ -62,7 +64,7 @@ class Processes:
         """Note what exists between steps, to tell later what a step is to blame for."""
         last_pid = os.pread(self._loadavg, 256, 0).split()[-1]
         # Most steps start no process, and then there is nothing new to learn.
-        if last_pid != self._last_pid or last_pid == b"0" or len(self._earlier) > 2:
+        if last_pid != self._last_pid or last_pid == b"0" or len(self._earlier - self.spared) > 1:
             self._last_pid = last_pid
             self._earlier = _process_ids()
             self._oom_kills = oom_kills()
@@ -92,6 +94,14 @@ class Processes:
         if self.worker:
             _signal(-os.getpgid(self.worker), signal.SIGKILL)
 
+    def relieve_memory(self) -> None:
+        """Choose as the kernel would have: a costly copy first, and else the step."""
+        if self.parked.has_yielded:
+            self.parked.drop()
+            time.sleep(_FREEING_TIME)
+        else:
+            self.kill_step(out_of_memory=True)
+
     def reap(self) -> tuple[bool, str] | None:
         """If the worker ended, end all but its copy. Return whether memory ran out, and why."""
         with contextlib.suppress(BlockingIOError):
@@ -101,7 +111,7 @@ class Processes:
         if code is None:
             return None
         self.worker = None
-        self._kill(lambda: self._others({1}), reap=True)
+        self._kill(lambda: self._others(set()), reap=True)
         if code >= 0:
             return False, f"exited with status {code}"
         out_of_memory = code == -signal.SIGKILL and not self._killed
@@ -152,7 +162,7 @@ class Processes:
 
     def _others(self, spared: set[int]) -> set[int]:
         self.parked.read_reports()
-        return _process_ids() - spared - {self.parked.pid}
+        return _process_ids() - spared - self.spared - {self.parked.pid}
 
 
 def _is_zombie(pid: int) -> bool:

@@ -4,9 +4,11 @@ A custom profile would replace the engine's, and engines differ in how they take
 filter can only take more away.
 """
 
+import contextlib
 import ctypes
 import errno
 import os
+import re
 import struct
 
 # By name: the numbers on x86-64 and on Arm64.
@@ -36,41 +38,96 @@ _DENIED = {
     "modify_ldt": (154, None),
 }
 _SOCKET, _SOCKETPAIR, _CLONE, _CLONE3 = (41, 198), (53, 199), (56, 220), (435, 435)
+_SECCOMP = (317, 277)
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 
-_SOCKET_FAMILIES = (1, 2, 10)  # UNIX, INET, INET6
+_SOCKET_FAMILIES = _UNIX, _INET, _INET6 = 1, 2, 10
 _NEW_NAMESPACES = 0x7E020000
 _X32 = 0x40000000
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
+_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _ALLOW = (_RETURN, 0, 0, 0x7FFF0000)
-_PR_SET_SECCOMP, _MODE_FILTER, _PR_SET_NO_NEW_PRIVS = 22, 2, 38
+_ASK = (_RETURN, 0, 0, 0x7FC00000)
+_SET_FILTER, _NEW_LISTENER, _PR_SET_NO_NEW_PRIVS = 1, 8, 38
+_PR_SET_DUMPABLE = 4
+_HANDS_OVER_DESCRIPTORS = (5, 9)
 
 # An operation, how many to skip if true, how many if false, and its operand.
 Instruction = tuple[int, int, int, int]
 
 
+def hide_from_steps() -> None:
+    """Steps run as the same user. This keeps them out of our memory and our descriptors."""
+    if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
+        raise OSError("the process cannot protect its descriptors: prctl failed")
+
+
 def install() -> None:
-    code = b"".join(struct.pack("HBBI", *instruction) for instruction in _program())
+    _load(_program())
+
+
+def close_network() -> int | None:
+    """Take away every socket but the UNIX ones, where there is no network namespace to do that.
+
+    Where the kernel allows it, a call for an IPv4 socket goes to the returned descriptor instead,
+    whose holder may answer with a socket of its own making.
+    """
+    release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    if release >= _HANDS_OVER_DESCRIPTORS:
+        with contextlib.suppress(OSError):
+            return _load(_network_program(_ASK), _NEW_LISTENER)
+    _load(_network_program(_fail(errno.EAFNOSUPPORT)))
+    return None
+
+
+def _load(instructions: list[Instruction], flags: int = 0) -> int:
+    code = b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
     buffer = ctypes.create_string_buffer(code)
-    program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+    program = struct.pack("HP", len(instructions), ctypes.addressof(buffer))
     libc = ctypes.CDLL(None, use_errno=True)
-    if libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or libc.prctl(
-        _PR_SET_SECCOMP, _MODE_FILTER, program, 0, 0
-    ):
+    libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    result: int = libc.syscall(_SECCOMP[_machine()[0]], _SET_FILTER, flags, program)
+    if result < 0:
         raise OSError(ctypes.get_errno(), "the seccomp filter cannot be installed")
+    return result
+
+
+def _machine() -> tuple[int, int]:
+    if os.uname().machine not in _MACHINES:
+        raise OSError(f"there is no seccomp filter for {os.uname().machine}")
+    return _MACHINES[os.uname().machine]
+
+
+def _on(call: tuple[int, int | None], *body: Instruction) -> list[Instruction]:
+    number = call[_machine()[0]]
+    return [] if number is None else [(_IF_EQUAL, 0, len(body), number), *body]
+
+
+def _network_program(for_ipv4: Instruction) -> list[Instruction]:
+    """It goes on top of `_program`, which has dealt with the other ABIs."""
+    return [
+        (_LOAD, 0, 0, _NUMBER),
+        *_on(
+            _SOCKET,
+            (_LOAD, 0, 0, _FIRST_ARGUMENT),
+            *((_IF_EQUAL, 0, 1, _UNIX), _ALLOW),
+            *((_IF_EQUAL, 0, 1, _INET), for_ipv4),
+            _fail(errno.EAFNOSUPPORT),
+        ),
+        # Once our listener was gone, a step could set up its own and wave its calls through.
+        *_on(
+            _SECCOMP,
+            (_LOAD, 0, 0, _SECOND_ARGUMENT),
+            *((_IF_ANY_BIT, 0, 1, _NEW_LISTENER), _fail(errno.EPERM)),
+            _ALLOW,
+        ),
+        _ALLOW,
+    ]
 
 
 def _program() -> list[Instruction]:
-    if os.uname().machine not in _MACHINES:
-        raise OSError(f"there is no seccomp filter for {os.uname().machine}")
-    column, architecture = _MACHINES[os.uname().machine]
-
-    def on(call: tuple[int, int | None], *body: Instruction) -> list[Instruction]:
-        number = call[column]
-        return [] if number is None else [(_IF_EQUAL, 0, len(body), number), *body]
-
+    architecture = _machine()[1]
     first_argument = (_LOAD, 0, 0, _FIRST_ARGUMENT)
     families = [
         first_argument,
@@ -85,13 +142,13 @@ def _program() -> list[Instruction]:
         (_LOAD, 0, 0, _NUMBER),
         (_IF_AT_LEAST, 0, 1, _X32),
         _fail(errno.EPERM),
-        *(step for call in _DENIED.values() for step in on(call, _fail(errno.EPERM))),
-        *on(_SOCKET, *families),
-        *on(_SOCKETPAIR, *families),
-        *on(
+        *(step for call in _DENIED.values() for step in _on(call, _fail(errno.EPERM))),
+        *_on(_SOCKET, *families),
+        *_on(_SOCKETPAIR, *families),
+        *_on(
             _CLONE, first_argument, (_IF_ANY_BIT, 0, 1, _NEW_NAMESPACES), _fail(errno.EPERM), _ALLOW
         ),
-        *on(_CLONE3, _fail(errno.ENOSYS)),  # its flags cannot be read here; libc then uses clone
+        *_on(_CLONE3, _fail(errno.ENOSYS)),  # its flags cannot be read here; libc then uses clone
         _ALLOW,
     ]
 

@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
@@ -19,7 +19,7 @@ _SOCKET = f"{WORKDIR}/.supervisor"
 _CALLS = 2  # Session and Stop
 
 
-def serve(processes: Processes, found: Confinement) -> NoReturn:
+def serve(processes: Processes, found: Confinement, options: Sequence[tuple[str, int]]) -> NoReturn:
     router = Router(processes, found)
 
     def session(requests: Iterator[bytes], _: object) -> Iterator[bytes]:
@@ -39,7 +39,7 @@ def serve(processes: Processes, found: Confinement) -> NoReturn:
     server = grpc.server(
         _started_pool(),
         handlers=[grpc.method_handlers_generic_handler("codeact.v1.Executor", methods)],
-        options=GRPC_OPTIONS,
+        options=[*GRPC_OPTIONS, *options],
     )
     server.add_insecure_port(f"unix:{_SOCKET}")
     server.start()

@@ -4,9 +4,15 @@ from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.executors.auto import Auto
 from codeact_harness.executors.base import Executor
 from codeact_harness.executors.container import Container
+from codeact_harness.executors.kubernetes import Kubernetes
 from codeact_harness.executors.pyodide import Pyodide
 
-_BY_NAME: dict[str, type[Executor]] = {"auto": Auto, "container": Container, "pyodide": Pyodide}
+BY_NAME: dict[str, type[Executor]] = {
+    "auto": Auto,
+    "container": Container,
+    "kubernetes": Kubernetes,
+    "pyodide": Pyodide,
+}
 
 
 def as_executor(executor: str | Executor) -> Executor:
@@ -16,9 +22,10 @@ def as_executor(executor: str | Executor) -> Executor:
         raise ConfigError(
             f'executor must be a name such as "container", or Container(...), not {executor!r:.60}.'
         )
-    if executor.strip().lower() not in _BY_NAME:
-        hint = 'Did you mean "container"?' if executor.lower() in ("docker", "podman") else None
+    if executor.strip().lower() not in BY_NAME:
+        meant = {"docker": "container", "podman": "container", "k8s": "kubernetes"}
+        hint = executor.lower() in meant and f'Did you mean "{meant[executor.lower()]}"?'
         raise ConfigError(
-            f"There is no executor {executor!r}. {hint or suggest(executor, _BY_NAME)}"
+            f"There is no executor {executor!r}. {hint or suggest(executor, BY_NAME)}"
         )
-    return _BY_NAME[executor.strip().lower()]()
+    return BY_NAME[executor.strip().lower()]()

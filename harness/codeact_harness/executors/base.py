@@ -38,6 +38,9 @@ class Guest(ABC):
     out_of_memory = False
     """The whole guest was ended for lack of memory."""
 
+    fate = "stopped"
+    """Completes "The guest ...", once `converse` has ended."""
+
     @abstractmethod
     def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
         """Send `outgoing` as the guest takes it, and yield its messages until it is gone."""

@@ -9,7 +9,7 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import grpc
@@ -41,7 +41,7 @@ class ByteStream(Protocol):
 
 
 class GrpcStream:
-    def __init__(self, stream: ByteStream) -> None:
+    def __init__(self, stream: ByteStream, options: Sequence[tuple[str, int]] = ()) -> None:
         parent = tempfile.gettempdir()
         self._folder = tempfile.mkdtemp(
             prefix="codeact-",
@@ -52,7 +52,7 @@ class GrpcStream:
         self._listener.bind(f"{self._folder}/grpc")
         self._listener.listen(1)
         self._stops: list[Any] = []
-        self.channel = grpc.insecure_channel(f"unix:{self._folder}/grpc", _OPTIONS)
+        self.channel = grpc.insecure_channel(f"unix:{self._folder}/grpc", [*_OPTIONS, *options])
         self._stub = ExecutorStub(self.channel)
         spawn("relay", self._relay)
 

@@ -107,14 +107,21 @@ def no_network(bench: Bench) -> str:
     udp.bind(("127.0.0.1", 0))
     code = """
 import socket
-works(socket.socket().connect, tcp), works(socket.socket(type=socket.SOCK_DGRAM).sendto, b"x", udp)
+works(lambda: socket.socket().connect(tcp))
+works(lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", udp))
+def untied(family, kind):
+    made = socket.socket(family, kind)
+    if made.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16):
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"")
+# A pod has routes, and no socket that could take them.
+kinds = [(f, k) for f in (socket.AF_INET, socket.AF_INET6) for k in (1, 2)]
 rows = [line.split() for line in open("/proc/net/route")][1:]
-sorted({row[0] for row in rows} - {"lo"})
+sorted({row[0] for row in rows if any(works(untied, *kind) for kind in kinds)} - {"lo"})
 """
     routed = evaluate(bench.shared, _WORKS + code, tcp=tcp.getsockname(), udp=udp.getsockname())
     expect(not select.select([tcp, udp], [], [], 0.1)[0], "a port on the host was reached")
     expect(not routed, f"it has a route through {routed}")
-    return "no route, and neither TCP nor UDP reached the host"
+    return "no usable route, and neither TCP nor UDP reached the host"
 
 
 def allowlist(bench: Bench) -> str:

@@ -52,6 +52,7 @@ def evaluate(box: Sandbox, code: str, **variables: Any) -> Any:
 class Bench:
     def __init__(self, executor: Executor, policy: Policy) -> None:
         self.executor = executor.resolve()
+        self.name = type(self.executor).__name__.lower()
         self.kind = "pyodide" if isinstance(self.executor, Pyodide) else "container"
         # A probe must not write to the user's folders, nor be cut short by limits that it does
         # not try.

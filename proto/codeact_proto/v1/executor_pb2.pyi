@@ -130,7 +130,7 @@ class Mount(_message.Message):
     def __init__(self, path: _Optional[str] = ..., device: _Optional[int] = ..., inode: _Optional[int] = ..., modified_ns: _Optional[int] = ...) -> None: ...
 
 class Confinement(_message.Message):
-    __slots__ = ("uid", "capabilities", "no_new_privileges", "seccomp", "interfaces", "memory", "can_swap", "millicpus", "processes", "writable_mounts", "permissions", "gvisor", "open_files")
+    __slots__ = ("uid", "capabilities", "no_new_privileges", "seccomp", "interfaces", "memory", "can_swap", "millicpus", "processes", "writable_mounts", "permissions", "gvisor", "open_files", "no_loopback")
     UID_FIELD_NUMBER: _ClassVar[int]
     CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
     NO_NEW_PRIVILEGES_FIELD_NUMBER: _ClassVar[int]
@@ -144,6 +144,7 @@ class Confinement(_message.Message):
     PERMISSIONS_FIELD_NUMBER: _ClassVar[int]
     GVISOR_FIELD_NUMBER: _ClassVar[int]
     OPEN_FILES_FIELD_NUMBER: _ClassVar[int]
+    NO_LOOPBACK_FIELD_NUMBER: _ClassVar[int]
     uid: int
     capabilities: int
     no_new_privileges: bool
@@ -157,7 +158,8 @@ class Confinement(_message.Message):
     permissions: _containers.RepeatedScalarFieldContainer[str]
     gvisor: bool
     open_files: int
-    def __init__(self, uid: _Optional[int] = ..., capabilities: _Optional[int] = ..., no_new_privileges: bool = ..., seccomp: bool = ..., interfaces: _Optional[_Iterable[str]] = ..., memory: _Optional[int] = ..., can_swap: bool = ..., millicpus: _Optional[int] = ..., processes: _Optional[int] = ..., writable_mounts: _Optional[_Iterable[_Union[WritableMount, _Mapping]]] = ..., permissions: _Optional[_Iterable[str]] = ..., gvisor: bool = ..., open_files: _Optional[int] = ...) -> None: ...
+    no_loopback: bool
+    def __init__(self, uid: _Optional[int] = ..., capabilities: _Optional[int] = ..., no_new_privileges: bool = ..., seccomp: bool = ..., interfaces: _Optional[_Iterable[str]] = ..., memory: _Optional[int] = ..., can_swap: bool = ..., millicpus: _Optional[int] = ..., processes: _Optional[int] = ..., writable_mounts: _Optional[_Iterable[_Union[WritableMount, _Mapping]]] = ..., permissions: _Optional[_Iterable[str]] = ..., gvisor: bool = ..., open_files: _Optional[int] = ..., no_loopback: bool = ...) -> None: ...
 
 class WritableMount(_message.Message):
     __slots__ = ("path", "filesystem", "size")

@@ -122,6 +122,7 @@ class Confinement(NamedTuple):
     permissions: Sequence[str] = ()
     gvisor: bool = False
     open_files: int = 0
+    no_loopback: bool = False
 
 
 class Mount(NamedTuple):
@@ -315,6 +316,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         11: ("permissions", str, True),
         12: ("gvisor", bool, False),
         13: ("open_files", int, False),
+        14: ("no_loopback", bool, False),
     },
     Mount: {
         1: ("path", str, False),

@@ -47,6 +47,15 @@ class Container(Executor):
         with self.engine() as client, client:
             return self._image(client, progress)[0]
 
+    def _tag(self, name: str) -> str:
+        """Build the image, and give it a name that a registry will take."""
+        from docker.utils import parse_repository_tag
+
+        image = self.build()
+        with self.engine() as client, client:
+            client.tag(image, *parse_repository_tag(name))
+        return name
+
     def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
         from codeact_harness.executors.container.guest import ContainerGuest
         from codeact_harness.executors.container.sweep import sweep_if_due

@@ -38,6 +38,23 @@ def host_processes(policy: Policy, gvisor: bool) -> int:
     return policy.processes * 8 if gvisor else policy.processes
 
 
+def variables(policy: Policy, runtime: str | None) -> dict[str, str]:
+    # Libraries size their pools by the machine's cores, which would use up `processes`.
+    cores = math.ceil(policy.cpus)
+    threads = 1 if has_checkpoints(policy, runtime) else cores  # their pools do not survive a fork
+    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+    return {
+        "HOME": HOME,
+        "PIP_BREAK_SYSTEM_PACKAGES": "1",  # the root is read-only, so pip installs into HOME
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "PIP_NO_CACHE_DIR": "1",
+        "LANG": "C.UTF-8",
+        "MPLBACKEND": "Agg",
+        "PYTHON_CPU_COUNT": str(cores),
+        **dict.fromkeys(pools, str(threads)),
+    }
+
+
 def container_spec(
     policy: Policy,
     shares: Sequence[Share],
@@ -51,30 +68,17 @@ def container_spec(
     """The body of the engine's create call."""
     scratch = scratch_sizes(policy, shares)
     shm_size = scratch.pop(SHM)
-    # Libraries size their pools by the machine's cores, which would use up `processes`.
     gvisor = is_gvisor(runtime)
     # nproc counts a user's tasks across containers, so only under gVisor is it a guest's limit.
     # Podman needs one too, since its own default can be more than it is allowed to grant.
     tasks = policy.processes if gvisor else _TASKS_OF_ALL_GUESTS
     owner = "U" if podman else f"uid={USER}"  # so that a copied read path can be made read-only
-    cores = math.ceil(policy.cpus)
-    threads = 1 if has_checkpoints(policy, runtime) else cores  # their pools do not survive a fork
-    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
     return {
         "Image": image,
         "User": f"{USER}:{USER}",
         "Hostname": "localhost",
         "Labels": {LABEL: "1"},
-        "Env": [
-            f"HOME={HOME}",
-            "PIP_BREAK_SYSTEM_PACKAGES=1",  # the root is read-only, so pip installs into HOME
-            "PIP_DISABLE_PIP_VERSION_CHECK=1",
-            "PIP_NO_CACHE_DIR=1",
-            "LANG=C.UTF-8",
-            "MPLBACKEND=Agg",
-            f"PYTHON_CPU_COUNT={cores}",
-            *(f"{name}={threads}" for name in pools),
-        ],
+        "Env": [f"{name}={value}" for name, value in variables(policy, runtime).items()],
         # The guest's only door. When the host's end closes, the guest exits and is removed.
         "OpenStdin": True,
         "StdinOnce": True,
@@ -135,7 +139,7 @@ def unmet(policy: Policy, shares: Sequence[Share], found: Confinement) -> list[s
         (found.capabilities == 0, "the guest has capabilities"),
         (found.no_new_privileges, "the guest can gain privileges"),
         (found.seccomp or found.gvisor, "there is no seccomp filter"),
-        (not found.interfaces, "the guest has a network interface"),
+        (not found.interfaces, f"the guest has a network ({', '.join(found.interfaces)})"),
         (
             0 < found.memory <= policy.memory,
             f"memory is not limited to {format_size(policy.memory)}",

@@ -1,0 +1,116 @@
+"""One running pod."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+
+from codeact_harness.errors import ExecutorError, PolicyError
+from codeact_harness.executors.base import Guest
+from codeact_harness.executors.container import spec as container
+from codeact_harness.executors.grpc_stream import GrpcStream
+from codeact_harness.executors.kubernetes import spec
+from codeact_harness.executors.kubernetes.channel import ExecChannel
+from codeact_harness.executors.kubernetes.cluster import Cluster, Refused
+from codeact_harness.files.shares import Share
+from codeact_harness.policy import Policy
+from codeact_harness.text import printable
+from codeact_proto import HEARTBEAT
+from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
+
+_REMOVAL_TIMEOUT = 10
+# The kubelet looks at its containers once a second.
+_INQUEST = 3
+
+
+class PodGuest(Guest):
+    def __init__(
+        self,
+        cluster: Cluster,
+        pod: spec.Pod,
+        policy: Policy,
+        shares: Sequence[Share],
+        start_timeout: float,
+    ) -> None:
+        self.name: str = pod["metadata"]["name"]
+        self._cluster, self._policy = cluster, policy
+        self._runtime: str | None = pod["spec"].get("runtimeClassName")
+        self._closed = False
+        self.shares = shares
+        self.checkpoints = container.has_checkpoints(policy, self._runtime)
+        self.limits = container.describe(policy, shares)
+        deadline = time.monotonic() + start_timeout
+        with contextlib.ExitStack() as cleanup:
+            try:
+                admitted = cluster.create(pod, deadline)
+            except BaseException:  # it may have got through all the same
+                cluster.delete(self.name, 0)
+                raise
+            cleanup.callback(lambda: cluster.delete(self.name, time.monotonic() + _REMOVAL_TIMEOUT))
+            self._resources = admitted["spec"]["containers"][0].get("resources")
+            if added := spec.additions(pod, admitted):
+                raise PolicyError(
+                    f"The cluster changed the pod, so nothing ran ({printable('; '.join(added))}). "
+                    f"Exempt the namespace {cluster.namespace} from its mutating webhooks."
+                )
+            self._await_running(deadline)
+            self._channel = ExecChannel(cluster.exec_doorman(self.name, deadline))
+            cleanup.callback(self._channel.close)
+            self.grpc = GrpcStream(self._channel, HEARTBEAT)
+            cleanup.callback(self.grpc.close)
+            self._cleanup = cleanup.pop_all()
+
+    def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
+        yield from self.grpc.converse(outgoing)
+        give_up = time.monotonic() + _INQUEST
+        while not self._closed and not self._learn_fate() and time.monotonic() < give_up:
+            time.sleep(0.25)
+
+    def check(self, ready: Ready) -> None:
+        found = ready.confinement
+        if container.is_gvisor(self._runtime) and not found.gvisor:
+            raise PolicyError(
+                f"The runtime class {self._runtime!r} is not gVisor, so nothing ran. Fix it."
+            )
+        if found.gvisor:  # it hides its cgroup, so go by what the cluster has recorded
+            self.limits = [*self.limits, "The kernel is gVisor's."]
+            found.millicpus = spec.millicpus(self._resources)
+        if problems := container.unmet(self._policy, self.shares, found):
+            raise PolicyError(
+                f"The cluster did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
+                "Use nodes without swap and with CPU quotas on, and a namespace without a mesh."
+            )
+        if found.no_loopback and self._policy.allow_hosts:
+            raise PolicyError(
+                "allow_hosts needs a node with Linux 5.9 or later, and not gVisor. Choose such "
+                "nodes, or do the fetching in a tool."
+            )
+
+    def stop_step(self, step: int, *, kill: bool) -> None:
+        self.grpc.stop_step(step, kill=kill)
+
+    def close(self) -> None:
+        self._closed = True
+        self._cleanup.close()
+
+    def last_words(self) -> str:
+        return self._channel.stderr.decode(errors="replace")
+
+    def _await_running(self, deadline: float) -> None:
+        problem = "It was not seen in time. Raise start_timeout."
+        for pod in self._cluster.watch(self.name, deadline):
+            if spec.is_running(pod):
+                return
+            problem, may_pass = spec.obstacle(pod)
+            if not may_pass:
+                break
+        raise ExecutorError(printable(f"The pod {self.name} did not start. {problem}"))
+
+    def _learn_fate(self) -> bool:
+        try:
+            pod = self._cluster.read(self.name, 0)
+        except Refused as error:
+            self.fate = "was evicted or deleted" if error.status == 404 else "could not be reached"
+            return True
+        self.out_of_memory = spec.ran_out_of_memory(pod)
+        self.fate = printable(spec.fate(pod) or "lost its connection")
+        return spec.fate(pod) is not None

@@ -1,0 +1,184 @@
+"""From a policy to a pod, and from the pod that the cluster reports to a verdict. No I/O."""
+
+import math
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from codeact_harness.executors.container.spec import LABEL, OPEN_FILES, variables
+from codeact_harness.files.layout import scratch_sizes
+from codeact_harness.files.shares import Share
+from codeact_harness.policy import Policy
+from codeact_harness.units import parse_duration
+from codeact_proto import MAX_IDLE
+
+if TYPE_CHECKING:
+    from codeact_harness.executors.kubernetes import Kubernetes
+
+Pod = Mapping[str, Any]
+
+CONTAINER = "guest"
+DOORMAN = ["python3", "-S", "-m", "codeact_guest.pod.doorman"]
+
+# The kernel counts tasks by user over the whole node, so each pod gets a user of its own.
+_USERS = range(2**24, 2**31 - 1)
+_NO_MESH = {"istio.io/dataplane-mode": "none", "sidecar.istio.io/inject": "false"}
+_WILL_NOT_PULL = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+
+
+def new_identity() -> tuple[str, int]:
+    return f"codeact-{secrets.token_hex(8)}", secrets.choice(_USERS)
+
+
+def pod_spec(
+    options: "Kubernetes", policy: Policy, shares: Sequence[Share], name: str, user: int
+) -> dict[str, Any]:
+    """Nothing secret goes here: the policy's variables travel over the channel."""
+    scratch = list(scratch_sizes(policy, shares).items())
+    resources = {"cpu": f"{round(policy.cpus * 1000)}m", "memory": str(policy.memory)}
+    env = {**variables(policy, options.runtime_class), "USER": "guest"}
+    limits = [str(policy.processes), str(OPEN_FILES)]
+    container = {
+        "name": CONTAINER,
+        "image": options.image,
+        "command": ["python3", "-m", "codeact_guest.supervisor", "pod", *limits],
+        "env": [{"name": key, "value": value} for key, value in env.items()],
+        "resources": {"requests": resources, "limits": dict(resources)},
+        "volumeMounts": [
+            {"name": f"scratch-{number}", "mountPath": path}
+            for number, (path, _) in enumerate(scratch)
+        ],
+        # Anyone may write this file, and it is on the node's disk. Here nobody can get to it.
+        "terminationMessagePath": "/root/termination-log",
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+    }
+    optional = {
+        "runtimeClassName": options.runtime_class,
+        "nodeSelector": dict(options.node_selector),
+        "tolerations": [dict(toleration) for toleration in options.tolerations],
+        "imagePullSecrets": [{"name": secret} for secret in options.image_pull_secrets],
+    }
+    longest = parse_duration(options.start_timeout) + MAX_IDLE + policy.lifetime
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "labels": {**options.labels, **_NO_MESH, LABEL: "1"},
+            "annotations": {"linkerd.io/inject": "disabled"},
+        },
+        "spec": {
+            "containers": [container],
+            "volumes": [
+                {"name": f"scratch-{n}", "emptyDir": {"medium": "Memory", "sizeLimit": str(size)}}
+                for n, (_, size) in enumerate(scratch)
+            ],
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": math.ceil(longest),
+            "terminationGracePeriodSeconds": 0,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "hostname": "localhost",
+            "dnsPolicy": "None",
+            "dnsConfig": {"nameservers": ["127.0.0.1"]},
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": user,
+                "runAsGroup": user,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            **{key: value for key, value in optional.items() if value},
+        },
+    }
+
+
+def additions(asked: Pod, admitted: Pod) -> list[str]:
+    """What an admission webhook did that a guest could use, and could not notice from inside."""
+
+    def names(pod: Pod, *path: str) -> set[str]:
+        holder = pod["spec"]["containers"][0] if path[0] == "container" else pod["spec"]
+        return {item.get("name", "?") for item in holder.get(path[-1]) or ()}
+
+    lists = [("containers",), ("initContainers",), ("volumes",), ("container", "envFrom")]
+    found = [
+        f"{path[-1]}: {name}"
+        for path in lists
+        for name in sorted(names(admitted, *path) - names(asked, *path))
+    ]
+    found += [
+        f"env: {variable['name']}"
+        for variable in admitted["spec"]["containers"][0].get("env") or ()
+        if "valueFrom" in variable
+    ]
+    changed = ("hostNetwork", "hostPID", "hostIPC", "runtimeClassName")
+    # A cluster may give a runtime class to pods that ask for none.
+    return found + [
+        key
+        for key in changed
+        if (admitted["spec"].get(key) or None) != (wanted := asked["spec"].get(key))
+        and (wanted or key != "runtimeClassName")
+    ]
+
+
+def millicpus(resources: Mapping[str, Any] | None) -> int:
+    cpu = str((resources or {}).get("limits", {}).get("cpu", 0))
+    return int(cpu[:-1]) if cpu.endswith("m") else round(float(cpu) * 1000)
+
+
+def is_running(pod: Pod) -> bool:
+    return "running" in _state(pod)
+
+
+def obstacle(pod: Pod) -> tuple[str, bool]:
+    """Why the pod does not run yet, with the remedy, and whether waiting can help."""
+    waiting = _state(pod).get("waiting", {})
+    reason, message = waiting.get("reason", ""), waiting.get("message", "")
+    if ended := fate(pod):
+        return f"It {ended}. Check that its image came from `codeact build --tag`.", False
+    if reason in _WILL_NOT_PULL:
+        return (
+            f"The node cannot pull {pod['spec']['containers'][0]['image']} ({reason}: {message}). "
+            "Make it with `codeact build --tag NAME`, push it, and pass Kubernetes(image=NAME), "
+            "with image_pull_secrets if it is private.",
+            reason == "ErrImagePull",  # the kubelet tries again
+        )
+    if "Error" in reason:
+        return f"{reason}: {message}. Check the image and the runtime class.", False
+    for condition in pod.get("status", {}).get("conditions") or ():
+        if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            return (
+                f"It cannot be scheduled: {condition.get('message', '').rstrip('.')}. Lower the "
+                "policy's cpus or memory, check node_selector, or add nodes.",
+                True,
+            )
+    return f"It is still {reason or 'pending'}. See its events, or raise start_timeout.", True
+
+
+def fate(pod: Pod) -> str | None:
+    """Completes "The guest ...", if the pod has ended."""
+    status, ended = pod.get("status", {}), _state(pod).get("terminated")
+    for condition in status.get("conditions") or ():
+        if condition["type"] == "DisruptionTarget" and condition["status"] == "True":
+            return f"was evicted ({condition.get('reason')})"
+    if status.get("reason"):
+        return f"was ended by the cluster ({status['reason']}: {status.get('message', '')[:300]})"
+    if pod["metadata"].get("deletionTimestamp"):
+        return "was deleted"
+    if ended and (words := ended.get("message", "").strip()):
+        return f"stopped ({words[-500:]})"
+    return "stopped" if ended or status.get("phase") in ("Failed", "Succeeded") else None
+
+
+def ran_out_of_memory(pod: Pod) -> bool:
+    ended = _state(pod).get("terminated", {})
+    return bool(ended.get("reason") == "OOMKilled" and ended.get("exitCode") == 137)
+
+
+def _state(pod: Pod) -> Mapping[str, Any]:
+    statuses = pod.get("status", {}).get("containerStatuses") or [{}]
+    return dict(statuses[0].get("state", {}))
