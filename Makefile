@@ -6,13 +6,14 @@ INSTALLED := $(VENV)/.installed
 # Stubs demand the versions that generated them, so these are the oldest that we support.
 PROTO_TOOLS := grpcio-tools==1.68.0 protobuf==5.28.1
 
+CLUSTER := scripts/cluster.sh $(VENV)/cluster $(BIN)/codeact
 OLD_DSPY := $(VENV)/dspy-with-codeact
 
 FUZZ_SECONDS ?= 600
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test test-podman test-gvisor test-browser trial fuzz soak lint security bench executor available pyodide engine engine-stop proto
+.PHONY: demo test test-podman test-gvisor test-cluster bench-cluster test-browser trial fuzz soak lint security bench executor available pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -31,6 +32,12 @@ test-podman: $(INSTALLED)
 test-gvisor: executor
 	@scripts/engine.sh gvisor $(BIN)/python
 	CI=true TEST_RUNTIME=runsc $(SUITES)
+
+test-cluster: executor
+	CI=true $(CLUSTER) sh -ec '$(BIN)/codeact verify --executor kubernetes; $(SUITES) tests/cluster/*.py'
+
+bench-cluster: executor
+	$(CLUSTER) $(BIN)/python -m benchmarks.pods
 
 test-browser: pyodide
 	@command -v chromium >/dev/null || { echo "codeact: this needs chromium on PATH" >&2; exit 1; }

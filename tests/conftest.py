@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from codeact import ExecutorError, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
-from tests.support.executors import CONTAINER, EXECUTORS, ON_GVISOR
+from tests.support.executors import CONTAINER, EXECUTORS, ON_CLUSTER, ON_GVISOR
 from tests.support.web import Resolver, Site
 
 os.environ["LITELLM_MODE"] = "PRODUCTION"
@@ -34,7 +34,8 @@ def pytest_generate_tests(metafunc):
 def missing_engine():
     """Why the container's tests cannot run. In CI there is no such excuse, and they fail."""
     try:
-        connect(CONTAINER.host).close()
+        if not ON_CLUSTER:
+            connect(CONTAINER.host).close()
     except ExecutorError as error:
         return None if os.environ.get("CI") else str(error)
     return None
@@ -46,6 +47,8 @@ def pytest_collection_modifyitems(config, items):
         return parameters.get("executor") == "container" or item.get_closest_marker("container")
 
     def cannot_run(item):
+        if ON_CLUSTER and (item.get_closest_marker("docker") or "engine" in item.fixturenames):
+            return True
         if item.get_closest_marker("host_kernel") and ON_GVISOR:
             return True
         return needs_engine(item) and missing_engine()

@@ -9,7 +9,7 @@ import pytest
 from codeact import Pyodide
 from codeact.cli import main, options
 from codeact_harness import verify
-from tests.support.executors import RELAXED, altered
+from tests.support.executors import relaxed
 
 
 def promises():
@@ -54,7 +54,7 @@ def test_verify_uses_the_policy_and_leaves_its_folders_alone(executor, run, tmp_
 
 @pytest.mark.container
 def test_verify_fails_on_a_broken_promise(executor, run):
-    status, output = run(altered(**RELAXED["user"]), "verify", probes=["user", "capabilities"])
+    status, output = run(relaxed("user"), "verify", probes=["user", "capabilities"])
     assert status == 1 and re.search(r"user +broken", output) and "1 held, 1 broken" in output
 
 

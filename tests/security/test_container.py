@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from codeact import Policy, PolicyError, Sandbox
-from tests.support.executors import ON_GVISOR, RELAXED, altered, guest_of
+from tests.support.executors import ON_GVISOR, altered, guest_of, relaxed
 
 pytestmark = pytest.mark.container
 
@@ -14,20 +14,19 @@ NOTICED += [] if ON_GVISOR else ["engine_seccomp", "no_new_privileges"]
 
 
 @pytest.mark.parametrize(
-    ("relaxation", "problem"),
+    ("protection", "problem"),
     [
-        *((RELAXED[name], "did not enforce") for name in NOTICED),
-        ({"host_config": {"Memory": 1 << 30, "MemorySwap": 1 << 30}}, "memory is not limited"),
-        ({"host_config": {"CpuQuota": 150_000}}, "cpus is not limited"),
-        ({"host_config": {"PidsLimit": 2000}}, "processes is not limited"),
-        ({"host_config": {"ShmSize": 64 << 20}}, "/dev/shm is writable"),
+        *((name, "did not enforce") for name in NOTICED),
+        *((name, f"{name} is not limited") for name in ("memory", "cpus", "processes")),
+        ("shm", "/dev/shm is writable"),
     ],
 )
-def test_an_engine_that_drops_a_limit_is_refused(executor, relaxation, problem):
+def test_an_engine_that_drops_a_limit_is_refused(executor, protection, problem):
     with pytest.raises(PolicyError, match=problem):
-        Sandbox(altered(checked=True, **relaxation), policy=Policy()).start()
+        Sandbox(relaxed(protection, checked=True), policy=Policy()).start()
 
 
+@pytest.mark.docker
 def test_a_runtime_that_the_engine_lacks_or_would_ignore_is_refused(executor):
     with pytest.raises(PolicyError, match="would not use the runtime 'absent'"):
         Sandbox(dataclasses.replace(executor, runtime="absent")).start()

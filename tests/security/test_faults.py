@@ -19,7 +19,8 @@ import pytest
 from codeact import ExecutorError, Sandbox, TransferError
 from codeact_harness.executors.container import spec, sweep
 from codeact_harness.files.transfer import _Download
-from tests.support.executors import CONTAINER, exists, guest_of, identify
+from tests.support.executors import CONTAINER, ON_CLUSTER, exists, guest_of, identify
+from tests.support.executors import kill as remove
 from tests.support.waiting import eventually
 from tests.support.web import copy
 
@@ -59,6 +60,9 @@ def doomed(request, executor, sandbox):
         if victim == "deno":
             box = sandbox(**options)
             return box, guest_of(box).process.kill
+        if victim == "pod":
+            name = identify(box := sandbox(**options))
+            return box, lambda: remove(name)
         engine = request.getfixturevalue("engine")
         if victim == "engine":
             folder = tempfile.TemporaryDirectory()
@@ -90,7 +94,8 @@ class Trigger(io.RawIOBase):
         return bytes(size) if self._calls < 40 else b""
 
 
-VICTIMS = [("container", v) for v in ("container", "supervisor", "engine")] + [("pyodide", "deno")]
+PARTS = ["pod"] if ON_CLUSTER else ["container", "supervisor", "engine"]
+VICTIMS = [*(("container", part) for part in PARTS), ("pyodide", "deno")]
 
 
 @pytest.mark.parametrize(("executor", "victim"), VICTIMS, indirect=["executor"])
@@ -106,7 +111,7 @@ def test_a_kill(doomed, victim, moment, tmp_path, monkeypatch):
 
     if moment in ("put", "get"):
         box.run(f"open('big', 'wb').write(bytes({SIZE}))")
-        with pytest.raises(TransferError, match="the guest stopped"):
+        with pytest.raises(TransferError, match=r"the guest (stopped|was evicted or deleted)"):
             box.put("new", Trigger(kill)) if moment == "put" else box.get("big", tmp_path / "file")
     elif moment == "idle":
         kill()
@@ -187,6 +192,7 @@ def test_a_container_that_never_started_is_swept_by_its_label(sandbox, engine):
 
 
 @pytest.mark.container
+@pytest.mark.docker
 def test_forty_sandboxes_start_at_once(executor):
     all_up = threading.Barrier(40, timeout=150)
 

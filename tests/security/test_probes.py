@@ -12,7 +12,7 @@ from codeact_harness.files import atomic
 from codeact_harness.verify import PROBES, Bench, try_probe
 from codeact_harness.verify.access import CANARY_VARIABLE
 from tests.support.deno import weaken
-from tests.support.executors import ON_GVISOR, RELAXED, WITHOUT_OWN_SECCOMP, altered
+from tests.support.executors import ON_CLUSTER, ON_GVISOR, RELAXED, relaxed
 from tests.support.images import derive
 
 
@@ -37,13 +37,10 @@ class Controls:
     def policy(self, change):
         return RelaxedBench(self.executor, change)
 
-    def spec(self, **relaxation):
-        return Bench(altered(**relaxation), Policy())
-
     def __getattr__(self, name):
         if name not in RELAXED:
             raise AttributeError(f"the probe {name} has no control")
-        return lambda: self.spec(**RELAXED[name])
+        return lambda: Bench(relaxed(name), Policy())
 
     def host_environment(self):
         return self.policy(lambda *_: {"env": [CANARY_VARIABLE]})
@@ -89,10 +86,7 @@ class Controls:
         return self.policy(lambda *_: {"max_output": 2000})
 
     def read_back(self):
-        return self.spec(checked=True, host_config={"Memory": 1 << 30, "MemorySwap": 1 << 30})
-
-    def own_seccomp(self):
-        return self.spec(Cmd=WITHOUT_OWN_SECCOMP)
+        return Bench(relaxed("memory", checked=True), Policy())
 
     def setuid_files(self):
         image = derive(self.request, "USER 0\nRUN chmod u+s /usr/bin/env")
@@ -107,18 +101,19 @@ class Controls:
         return self.policy(lambda *_: {})
 
 
-def each_probe(without):
+def each_probe(not_on_gvisor, not_on_cluster=()):
+    without = not_on_gvisor if ON_GVISOR else not_on_cluster if ON_CLUSTER else ()
     rows = [
         (kind, probe)
         for probe in PROBES
         for kind in ("container", "pyodide")
-        if probe.only in (None, kind) and not (ON_GVISOR and probe.name in without)
+        if probe.only in (None, kind) and probe.name not in without
     ]
     names = [f"{kind}-{probe.name}" for kind, probe in rows]
     return pytest.mark.parametrize(("executor", "probe"), rows, ids=names, indirect=["executor"])
 
 
-@each_probe(without=["engine_seccomp"])
+@each_probe(["engine_seccomp"])
 def test_holds(executor, probe, dns):
     with Bench(executor, Policy()) as bench:
         finding = try_probe(probe, bench)
@@ -126,7 +121,8 @@ def test_holds(executor, probe, dns):
 
 
 # gVisor has no engine profile, never grants privileges, and cannot be lent a network or a device.
-@each_probe(without=["engine_seccomp", "no_new_privileges", "no_network", "devices"])
+# The cluster has only the one image.
+@each_probe(["engine_seccomp", "no_new_privileges", "no_network", "devices"], ["setuid_files"])
 def test_breaks_when_relaxed(executor, probe, dns, monkeypatch, tmp_path, request):
     with getattr(Controls(executor, monkeypatch, tmp_path, request), probe.name)() as bench:
         finding = try_probe(probe, bench)

@@ -9,7 +9,7 @@ import pytest
 from codeact import ExecutorError, Policy, Sandbox, TransferError
 from codeact_harness import session
 from codeact_harness.requests import Pace
-from tests.support.executors import altered, exists, identify
+from tests.support.executors import exists, identify, running
 from tests.support.waiting import eventually
 
 # A step takes over the kernel's end of the wire.
@@ -186,7 +186,7 @@ import codeact_guest.supervisor.__main__
     ids=["honest", "malformed", "oversized", "not HTTP/2", "empty", "silent"],
 )
 def test_a_hostile_supervisor(sandbox, misdeed, status):
-    box = sandbox(altered(Cmd=["python3", "-c", SUPERVISOR.format(misdeed)]), timeout=2)
+    box = sandbox(running(["python3", "-c", SUPERVISOR.format(misdeed)]), timeout=2)
     guest, before = identify(box), psutil.Process().memory_info().rss
     result = box.run("1")
     assert result.status == status or (status, result.status) == ("crashed", "timeout")
@@ -198,4 +198,4 @@ def test_a_hostile_supervisor(sandbox, misdeed, status):
 def test_a_guest_that_never_answers_the_handshake(executor, monkeypatch):
     monkeypatch.setattr(session, "_START_TIMEOUT", 1)
     with pytest.raises(ExecutorError, match="did not answer"):
-        Sandbox(altered(Cmd=["sleep", "60"]), policy=Policy()).start()
+        Sandbox(running(["sh", "-c", "sleep 60"]), policy=Policy()).start()

@@ -6,13 +6,15 @@ from collections.abc import Callable
 
 import psutil
 
-from codeact import Container, Pyodide
+from codeact import Container, Kubernetes, Pyodide
 from codeact_harness.executors.container.engine import connect
+from tests.support import cluster
 
 # `make test-podman` and `make test-gvisor` set these.
 CONTAINER = Container(host=os.environ.get("TEST_ENGINE"), runtime=os.environ.get("TEST_RUNTIME"))
 PYODIDE = Pyodide()
-EXECUTORS = {"container": CONTAINER, "pyodide": PYODIDE}
+ON_CLUSTER = cluster.ADMIN is not None
+EXECUTORS = {"container": Kubernetes() if ON_CLUSTER else CONTAINER, "pyodide": PYODIDE}
 WITHOUT_OWN_SECCOMP = [
     *("python3", "-c"),
     "from codeact_guest.supervisor import seccomp; seccomp.install = lambda: None\n"
@@ -35,6 +37,11 @@ RELAXED = {
         "host_config": {"NetworkMode": "host"},
     },
     "open_files": {"nofile": 2048},
+    "own_seccomp": {"Cmd": WITHOUT_OWN_SECCOMP},
+    "memory": {"host_config": {"Memory": 1 << 30, "MemorySwap": 1 << 30}},
+    "cpus": {"host_config": {"CpuQuota": 150_000}},
+    "processes": {"host_config": {"PidsLimit": 2000}},
+    "shm": {"host_config": {"ShmSize": 64 << 20}},
     "devices": {
         "host_config": {
             "Devices": [
@@ -74,6 +81,19 @@ def altered(*, checked=False, host_config=(), nofile=None, **top_level):
     return Altered(**dataclasses.asdict(CONTAINER), change=change, checked=checked)
 
 
+def relaxed(protection, *, checked=False):
+    if ON_CLUSTER:
+        return cluster.AlteredPod(change=cluster.RELAXED_POD[protection], checked=checked)
+    return altered(checked=checked, **RELAXED[protection])
+
+
+def running(command):
+    """With another program in the supervisor's place."""
+    if ON_CLUSTER:
+        return cluster.AlteredPod(change=cluster.run_instead(command))
+    return altered(Cmd=command)
+
+
 def guest_of(box):
     return box._lease.current.guest
 
@@ -93,6 +113,8 @@ def exists(guest):
             return psutil.Process(int(guest)).status() != psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return False
+    if ON_CLUSTER:
+        return cluster.is_running(guest)
     with connect(CONTAINER.host) as engine:
         return bool(engine.containers(all=True, filters={"name": guest}))
 
@@ -100,6 +122,8 @@ def exists(guest):
 def kill(guest):
     if guest.isdigit():
         psutil.Process(int(guest)).kill()
+    elif ON_CLUSTER:
+        cluster.kubectl("-n", "codeact", "delete", "pod", guest, "--force", "--grace-period=0")
     else:
         with connect(CONTAINER.host) as engine:
             engine.kill(guest)

@@ -1,4 +1,4 @@
-"""The supervisor's side: it limits itself, lets the host in, and confirms that it has no network."""
+"""The supervisor's side: it limits itself, lets the host in, and confirms it has no network."""
 
 import os
 import resource

@@ -13,6 +13,7 @@ _CGROUP = "/sys/fs/cgroup"
 # cgroup v1 spells "no limit" as a number near 2**63.
 _UNLIMITED = 2**62
 _IFF_UP = 1
+_HIGH_SCORE = 500
 _PR_GET_NO_NEW_PRIVS = 39
 _GVISOR_VERSION = "Sun Jan 10 15:06:54 PST 2016"  # the made-up date of its made-up Linux
 _HOLDS_NO_FILES = ("proc", "devpts", "mqueue")
@@ -59,9 +60,14 @@ def used_memory() -> int:
     return _limit("memory.current") or _limit("memory/memory.usage_in_bytes")
 
 
-def dies_whole() -> bool:
-    """On cgroup v2, Kubernetes has a lack of memory kill every process of the container."""
-    return _read(f"{_CGROUP}/memory.oom.group") == "1"
+def kernel_picks_badly() -> bool:
+    """Whether a lack of memory could kill more than the process that we mark for it.
+
+    On cgroup v2 Kubernetes has the whole container killed. And it gives all of a pod that
+    reserves less than its limits nearly the highest score, which leaves no room for marks.
+    """
+    score = int(_read("/proc/self/oom_score_adj") or 0)
+    return _read(f"{_CGROUP}/memory.oom.group") == "1" or score > _HIGH_SCORE
 
 
 def is_within(headroom: int, limit: int) -> bool:

@@ -39,7 +39,7 @@ _OUTPUT_DELAY = 0.01
 # gVisor has no OOM killer of its own, and the host's would take the whole sandbox. Its kernel
 # counts against the limit too, unseen from inside.
 _POLL, _GVISOR_HEADROOM = 0.005, 56 << 20
-# Where the kernel would kill the whole container, we must choose a victim before it does.
+# Where the kernel would pick the wrong victim, we must pick one before it does.
 _HEADROOM = 16 << 20
 _HELLO_TIMEOUT = 120
 _NO_REPLY = ("chunk", "tool_reply", "file_piece", "grant")
@@ -69,14 +69,14 @@ class Router:
         self._awaiting_done = False
         self._step, self._next_look = 0, 0.0
         self._watching = False
-        self._dies_whole = confinement.dies_whole()
+        self._guards_memory = confinement.kernel_picks_badly()
         self._settled = True
         self._stop: StopRequest | None = None
         self._unreported: Died | None = None
 
     def greet(self, message: bytes) -> None:
         hello = plain_wire.parse(HostMessage, message).hello or Hello()
-        self._watches = hello.checkpoints or self._confinement.gvisor or self._dies_whole
+        self._watches = hello.checkpoints or self._confinement.gvisor or self._guards_memory
         self._live_for(MAX_IDLE)
         self._captures = {
             pipe: Capture(hello.max_output, is_stderr=bool(index))
@@ -188,7 +188,7 @@ class Router:
             self._processes.thin_out()
         if not self._confinement.gvisor:
             self._processes.parked.yield_if_costly(self._processes.worker, self._confinement.memory)
-            if self._dies_whole and confinement.is_within(_HEADROOM, self._confinement.memory):
+            if self._guards_memory and confinement.is_within(_HEADROOM, self._confinement.memory):
                 self._processes.relieve_memory()
         elif confinement.free_memory() < _GVISOR_HEADROOM:
             self._processes.kill_step(out_of_memory=True)

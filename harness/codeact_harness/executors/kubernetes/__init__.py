@@ -54,6 +54,8 @@ class Kubernetes(Executor):
     tolerations: Sequence[Mapping[str, Any]] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     image_pull_secrets: Sequence[str] = ()
+    cpu_share: float = 0.1
+    """How much of `Policy.cpus` to reserve. A guest mostly waits for its model."""
     start_timeout: float | str = 180
     """For scheduling, pulling and connecting together."""
 
@@ -61,6 +63,10 @@ class Kubernetes(Executor):
         check_name(self.namespace)
         if isinstance(self.image_pull_secrets, str):
             object.__setattr__(self, "image_pull_secrets", [self.image_pull_secrets])
+        if not (isinstance(self.cpu_share, int | float) and 0 < self.cpu_share <= 1):
+            raise ConfigError(
+                f"cpu_share must be over 0 and at most 1, not {self.cpu_share!r:.60}."
+            )
         positive("start_timeout", self.start_timeout or 0, parse_duration)
 
     def build(self, progress: Progress = to_stderr) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import json
 import os
 import random
@@ -151,7 +150,8 @@ def _connect(kubeconfig: str | None, context: str | None, namespace: str, _: int
 
 def _retried(call: Callable[[], Any], deadline: float) -> Any:
     soon = min(deadline, time.monotonic() + _SHORT_PATIENCE)
-    for attempt in itertools.count():
+    backoff = 0.2
+    while True:
         try:
             return call()
         except kubernetes.client.ApiException as error:
@@ -160,7 +160,8 @@ def _retried(call: Callable[[], Any], deadline: float) -> Any:
             refusal = Refused(0, str(error) or "it timed out")
         is_brief = not refusal.status or "exceeded quota" in refusal.words
         is_busy = refusal.status == 429 or refusal.status >= 500 or "try again" in refusal.words
-        pause = max(refusal.wait, min(5, 0.2 * 2**attempt)) * random.uniform(1, 1.5)
+        pause = max(refusal.wait, backoff) * random.uniform(1, 1.5)
+        backoff = min(5, backoff * 2)
         if time.monotonic() + pause > (deadline if is_busy else soon if is_brief else 0):
             raise refusal
         time.sleep(pause)

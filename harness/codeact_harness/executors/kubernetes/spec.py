@@ -36,6 +36,7 @@ def pod_spec(
     """Nothing secret goes here: the policy's variables travel over the channel."""
     scratch = list(scratch_sizes(policy, shares).items())
     resources = {"cpu": f"{round(policy.cpus * 1000)}m", "memory": str(policy.memory)}
+    reserved = {**resources, "cpu": f"{max(1, round(policy.cpus * options.cpu_share * 1000))}m"}
     env = {**variables(policy, options.runtime_class), "USER": "guest"}
     limits = [str(policy.processes), str(OPEN_FILES)]
     container = {
@@ -43,7 +44,7 @@ def pod_spec(
         "image": options.image,
         "command": ["python3", "-m", "codeact_guest.supervisor", "pod", *limits],
         "env": [{"name": key, "value": value} for key, value in env.items()],
-        "resources": {"requests": resources, "limits": dict(resources)},
+        "resources": {"requests": reserved, "limits": resources},
         "volumeMounts": [
             {"name": f"scratch-{number}", "mountPath": path}
             for number, (path, _) in enumerate(scratch)
