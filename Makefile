@@ -9,11 +9,13 @@ PROTO_TOOLS := grpcio-tools==1.68.0 protobuf==5.28.1
 CLUSTER := scripts/cluster.sh $(VENV)/cluster $(BIN)/codeact
 OLD_DSPY := $(VENV)/dspy-with-codeact
 
+OLDEST ?= python3.11
+NEWEST ?= python3.14
 FUZZ_SECONDS ?= 600
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test test-podman test-gvisor test-cluster bench-cluster test-browser trial fuzz soak lint security bench executor available pyodide engine engine-stop proto
+.PHONY: demo test test-podman test-gvisor test-cluster bench-cluster test-browser test-installs trial fuzz soak lint security bench executor available pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -38,6 +40,9 @@ test-cluster: executor
 
 bench-cluster: executor
 	$(CLUSTER) $(BIN)/python -m benchmarks.pods
+
+test-installs:
+	scripts/check_installs.sh $(OLDEST) $(NEWEST)
 
 test-browser: pyodide
 	@command -v chromium >/dev/null || { echo "codeact: this needs chromium on PATH" >&2; exit 1; }
@@ -97,6 +102,6 @@ $(INSTALLED): pyproject.toml requirements-dev.lock
 		{ echo "codeact needs Python 3.11 or later: make PYTHON=python3.12 ..." >&2; exit 1; }
 	@echo "codeact: installing the Python dependencies into $(VENV)" >&2
 	@$(PYTHON) -m venv $(VENV)
-	@$(BIN)/python -m pip install --quiet --require-hashes --no-deps -r requirements-dev.lock
+	@$(BIN)/python -m pip install --quiet --no-compile --require-hashes --no-deps -r requirements-dev.lock
 	@$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@

@@ -54,17 +54,17 @@ class LM(Model):
     def __repr__(self) -> str:
         return f"LM({self.name!r})"
 
-    def sees(self) -> bool:
+    def _sees(self) -> bool:
         if self._vision is not None:
             return self._vision
         return bool(_litellm().supports_vision(self.name))
 
-    def calls_tools(self) -> bool:
+    def _calls_tools(self) -> bool:
         if self._native_tools is not None:
             return self._native_tools
         return bool(_litellm().supports_function_calling(self.name))
 
-    def complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
+    def _complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
         litellm = _litellm()
         for attempt in itertools.count():
             try:
@@ -74,7 +74,7 @@ class LM(Model):
                 time.sleep(self._wait_or_raise(error, attempt))
         return self._reply(response)
 
-    async def acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
+    async def _acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
         litellm = await await_thread(_litellm)
         for attempt in itertools.count():
             try:

@@ -38,19 +38,19 @@ class Reply:
 class Model(ABC):
     name: str
 
-    def calls_tools(self) -> bool:
+    def _calls_tools(self) -> bool:
         """Whether it takes `tools` and answers with calls."""
         return False
 
     @abstractmethod
-    def sees(self) -> bool:
+    def _sees(self) -> bool:
         """Whether it can be shown images."""
 
     @abstractmethod
-    def complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply: ...
+    def _complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply: ...
 
     @abstractmethod
-    async def acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply: ...
+    async def _acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply: ...
 
 
 class FunctionModel(Model):
@@ -58,14 +58,14 @@ class FunctionModel(Model):
         self._function = function
         self.name = getattr(function, "__name__", type(function).__name__)
 
-    def sees(self) -> bool:
+    def _sees(self) -> bool:
         return getattr(self._function, "vision", False) is True
 
-    def complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
+    def _complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
         text = self._function(messages)
         return _as_reply(on_loop(text, None).result() if inspect.isawaitable(text) else text)
 
-    async def acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
+    async def _acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
         text = await await_thread(lambda: self._function(messages))
         return _as_reply(await text if inspect.isawaitable(text) else text)
 

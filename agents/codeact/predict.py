@@ -25,7 +25,7 @@ class Predict(Agent):
         lists = [value for value in run.inputs.values() if _is_tools(value)]
         # A reply that calls tools natively has no room for other outputs.
         wants_calls = [field.type for field in self._fields.outputs] == [ToolCalls]
-        native = bool(lists) and wants_calls and run.model.calls_tools()
+        native = bool(lists) and wants_calls and run.model._calls_tools()
         return self._loop(run.inputs, [tool for tools in lists for tool in tools if native])
 
     def _loop(self, inputs: Mapping[str, Any], tools: list[Tool]) -> Loop:

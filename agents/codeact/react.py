@@ -59,7 +59,7 @@ class ReAct(Agent):
             self._results = dataclasses.replace(fields, outputs=(_REASONING, *fields.outputs))
 
     def _prepare(self, run: Run) -> Loop:
-        return self._loop(run.inputs, run.model.calls_tools())
+        return self._loop(run.inputs, run.model._calls_tools())
 
     def _loop(self, inputs: Mapping[str, Any], native: bool) -> Loop:
         tools = list(self._offered.values())

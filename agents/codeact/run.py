@@ -101,7 +101,7 @@ class Run:
                 return self._stepped(span, self.guests.run(request.code, request.variables))
         try:
             with self._asking(request) as (messages, answered):
-                return answered(self.model.complete(messages, request.tools))
+                return answered(self.model._complete(messages, request.tools))
         except ContextWindowError as error:
             return error
 
@@ -114,7 +114,7 @@ class Run:
                 return self._stepped(span, await self.guests.arun(request.code, request.variables))
         try:
             with self._asking(request) as (messages, answered):
-                return answered(await self.model.acomplete(messages, request.tools))
+                return answered(await self.model._acomplete(messages, request.tools))
         except ContextWindowError as error:
             return error
 
@@ -142,7 +142,7 @@ class Run:
         self, request: AskModel
     ) -> Iterator[tuple[list[Message], Callable[[Reply], Reply]]]:
         *earlier, last = messages = request.messages
-        if request.images and self.model.sees():
+        if request.images and self.model._sees():
             parts = [{"type": "text", "text": last["content"]}, *request.images]
             messages = [*earlier, {**last, "content": parts}]
         started, attributes = time.monotonic(), tracing.of_model(self.model.name)

@@ -36,7 +36,7 @@ def examine(executor: Executor, policy: Policy) -> Iterator[Check]:
 
 
 def _engine(executor: Container) -> str:
-    with executor.engine() as client, client:
+    with executor._engine() as client, client:
         info = client.info()
     warnings = "".join(f" {warning}" for warning in info.get("Warnings") or ())
     return (
@@ -46,7 +46,7 @@ def _engine(executor: Container) -> str:
 
 
 def _image(executor: Container) -> str:
-    if executor.image is None and (obstacle := executor.obstacle()):
+    if executor.image is None and (obstacle := executor._obstacle()):
         raise ExecutorError(obstacle)
     return executor.build()
 

@@ -39,7 +39,7 @@ def test_a_run_survives_a_429_a_500_and_a_reply_cut_short(executor, asynchronous
 
 def test_an_unknown_price_is_none():
     with ModelServer(["hi"]) as server:
-        assert LM("openai/home-made", **server.options).complete(HELLO).usage.cost is None
+        assert LM("openai/home-made", **server.options)._complete(HELLO).usage.cost is None
 
 
 def test_a_wrong_key_is_not_retried_and_not_shown():
@@ -48,7 +48,7 @@ def test_a_wrong_key_is_not_retried_and_not_shown():
         ModelServer([]) as server,
         pytest.raises(ModelError, match="key is missing or was") as raised,
     ):
-        LM("openai/x", **{**server.options, "api_key": key}).complete(HELLO)
+        LM("openai/x", **{**server.options, "api_key": key})._complete(HELLO)
     assert len(server.requests) == 1
     assert key not in "".join(traceback.format_exception(raised.value))
 
@@ -56,7 +56,7 @@ def test_a_wrong_key_is_not_retried_and_not_shown():
 def test_no_key(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with ModelServer([]) as server, pytest.raises(ModelError, match="OPENAI_API_KEY"):
-        LM("openai/x", api_base=server.options["api_base"]).complete(HELLO)
+        LM("openai/x", api_base=server.options["api_base"])._complete(HELLO)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_no_key(monkeypatch):
 )
 def test_retries_are_bounded(script, message):
     with ModelServer(script) as server, pytest.raises(ModelError, match=message):
-        LM("openai/x", max_retries=1, timeout=1, **server.options).complete(HELLO)
+        LM("openai/x", max_retries=1, timeout=1, **server.options)._complete(HELLO)
     assert len(server.requests) == len(script)
 
 
@@ -78,7 +78,7 @@ def test_a_server_that_is_down():
         unused.bind(("127.0.0.1", 0))
         base = f"http://127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(ModelError, match="server is up"):
-            LM("openai/x", api_base=base, api_key=KEY, max_retries=0).complete(HELLO)
+            LM("openai/x", api_base=base, api_key=KEY, max_retries=0)._complete(HELLO)
 
 
 @pytest.mark.parametrize("scripted", [True, False])

@@ -1,11 +1,7 @@
 """The image: what it holds, how it is built, and what happens when it is the wrong one."""
 
 import dataclasses
-import os
 import secrets
-import subprocess
-import sys
-import zipfile
 
 import pytest
 
@@ -105,24 +101,6 @@ def test_a_guest_that_exits_at_once_is_a_setup_error(executor):
     with pytest.raises(ExecutorError, match=r"(?s)stopped while starting.*no \\x1b\[2Jluck"):
         CodeAct(lm=lm, executor=broken)(question="?")
     assert lm.calls == []
-
-
-def test_the_wheel_builds_the_same_image_outside_the_checkout(executor, tmp_path):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
-    subprocess.run(build, check=True, capture_output=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    assert {
-        path.name for path in (tmp_path / "site").iterdir() if "dist-info" not in path.name
-    } == {
-        "codeact",
-        "codeact_guest",
-        "codeact_harness",
-        "codeact_proto",
-    }
-    program = "import codeact.cli as c; assert '/site/' in c.__file__; c.main(['build'])"
-    env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
-    tag = subprocess.check_output([sys.executable, "-c", program], env=env, cwd=tmp_path, text=True)
-    assert tag.strip() == CONTAINER.build()
 
 
 def remove_with_layers(engine, tag):

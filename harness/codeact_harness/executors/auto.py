@@ -31,7 +31,7 @@ class Auto(Executor):
     def resolve(self) -> Executor:
         with _choosing:
             if self._choice is None:
-                if obstacle := Container().obstacle():
+                if obstacle := Container()._obstacle():
                     _say_once(f"using Pyodide, since {obstacle}")
                 self._choice = Pyodide() if obstacle else Container()
             return self._choice

@@ -44,7 +44,7 @@ class Container(Executor):
         object.__setattr__(self, "packages", check_requirements(self.packages))
 
     def build(self, progress: Progress = to_stderr) -> str:
-        with self.engine() as client, client:
+        with self._engine() as client, client:
             return self._image(client, progress)[0]
 
     def _tag(self, name: str) -> str:
@@ -52,7 +52,7 @@ class Container(Executor):
         from docker.utils import parse_repository_tag
 
         image = self.build()
-        with self.engine() as client, client:
+        with self._engine() as client, client:
             client.tag(image, *parse_repository_tag(name))
         return name
 
@@ -60,7 +60,7 @@ class Container(Executor):
         from codeact_harness.executors.container.guest import ContainerGuest
         from codeact_harness.executors.container.sweep import sweep_if_due
 
-        with self.engine() as client:
+        with self._engine() as client:
             if client.base_url != _UNIX_SOCKET:
                 shares = as_copies(shares, "the engine is remote")
             body = self._spec(policy, shares, client)
@@ -71,12 +71,12 @@ class Container(Executor):
         spec.has_checkpoints(policy, self.runtime)
         return spec.describe(policy, shares)
 
-    def obstacle(self) -> str | None:
+    def _obstacle(self) -> str | None:
         """Why a guest cannot start without further set-up, and what to do about it."""
         from codeact_harness.executors.container import build
 
         try:
-            with self.engine() as client, client:
+            with self._engine() as client, client:
                 if build.inspect(client, self._plan(DEBIAN_IMAGE).tag):
                     return None
         except ExecutorError as error:
@@ -105,7 +105,7 @@ class Container(Executor):
         )
 
     @contextlib.contextmanager
-    def engine(self) -> Iterator[Client]:
+    def _engine(self) -> Iterator[Client]:
         """A client, which is the caller's to close unless the block fails."""
         from codeact_harness.executors.container import engine
 
