@@ -71,7 +71,8 @@ isolate() {
 write_kubeconfig() {
   cat >"$work/$1.kubeconfig" <<YAML
 {apiVersion: v1, kind: Config, current-context: test,
- clusters: [{name: test, cluster: {server: "https://$node:6443", certificate-authority: "$work/certs/apiserver.crt"}}],
+ clusters: [{name: test, cluster: {server: "https://127.0.0.1:6443", tls-server-name: kubernetes,
+                                   certificate-authority: "$work/certs/apiserver.crt"}}],
  users: [{name: test, user: {token: "$2"}}],
  contexts: [{name: test, context: {cluster: test, user: test}}]}
 YAML
@@ -142,6 +143,8 @@ authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
+# Without those cgroups, this feature can crash the kubelet.
+featureGates: {InPlacePodVerticalScaling: false}
 enforceNodeAllocatable: []
 failSwapOn: false
 oomScoreAdj: 0

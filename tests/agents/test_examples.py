@@ -61,7 +61,8 @@ def test_the_code_in_the_readme(monkeypatch, capsys):
 def test_links_lead_somewhere():
     for page in [*Path().glob("*.md"), *Path("docs").glob("*.md")]:
         for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            assert (target := page.parent / file if file else page).exists(), (page, file)
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
             slugs = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
             assert anchor in slugs, (page, file, anchor)

@@ -77,7 +77,7 @@ def namespace(create, capsys):
 def plain_pod(create, code):
     """Under our NetworkPolicy, which this cluster's CNI accepts and ignores."""
     name = f"plain-{secrets.token_hex(4)}"
-    container = {"name": "main", "image": Kubernetes().image, "command": ["python3", "-c", code]}
+    container = {"name": "main", "image": Kubernetes().image, "command": ["python3", "-uc", code]}
     metadata = {"name": name, "namespace": "relaxed", "labels": {"codeact.sandbox": "1"}}
     spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
     create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})

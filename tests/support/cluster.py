@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable
 
 from codeact import Kubernetes
+from tests.support.waiting import eventually
 
 # `make test-cluster` sets this. KUBECONFIG has the least RBAC, and is all that the product gets.
 ADMIN = os.environ.get("TEST_CLUSTER")
@@ -28,6 +29,17 @@ def find_pod(name):
 def is_running(name):
     pod = find_pod(name)
     return pod is not None and pod["status"]["phase"] in ("Pending", "Running")
+
+
+def kill(name):
+    """The pod's object goes at once, and its processes when the kubelet gets to them."""
+
+    def ctr(*arguments):
+        return subprocess.check_output(["ctr", "-n", "k8s.io", *arguments], text=True).splitlines()
+
+    its = ctr("containers", "ls", "-q", f'labels."io.kubernetes.pod.name"=={name}')
+    kubectl("-n", "codeact", "delete", "pod", name, "--force", "--grace-period=0")
+    assert eventually(lambda: not set(its) & set(ctr("tasks", "ls", "-q")))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

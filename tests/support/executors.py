@@ -123,7 +123,7 @@ def kill(guest):
     if guest.isdigit():
         psutil.Process(int(guest)).kill()
     elif ON_CLUSTER:
-        cluster.kubectl("-n", "codeact", "delete", "pod", guest, "--force", "--grace-period=0")
+        cluster.kill(guest)
     else:
         with connect(CONTAINER.host) as engine:
             engine.kill(guest)

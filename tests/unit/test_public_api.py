@@ -72,7 +72,8 @@ def flags(parser):
                 yield from flags(command)
         elif action.dest != "help":
             choices = "|".join(action.choices or ())
-            yield f"{parser.prog} {'/'.join(action.option_strings) or action.dest} {choices}".strip()
+            name = "/".join(action.option_strings) or action.dest
+            yield f"{parser.prog} {name} {choices}".strip()
 
 
 def surface():
