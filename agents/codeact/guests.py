@@ -1,5 +1,6 @@
 """The sandbox of one run, or one for each of its steps."""
 
+import asyncio
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -29,12 +30,12 @@ class Guests:
         self._begin()
 
     def run(self, code: str, variables: Mapping[str, Any] | None) -> StepResult:
-        result = self._current().run(code, variables, on_output=self._on_output)
-        return self._after(result)
+        self.check()
+        return self._after(self._sandbox.run(code, variables, on_output=self._on_output))
 
     async def arun(self, code: str, variables: Mapping[str, Any] | None) -> StepResult:
-        result = await self._current().arun(code, variables, on_output=self._on_output)
-        return self._after(result)
+        await asyncio.wrap_future(self.started)
+        return self._after(await self._sandbox.arun(code, variables, on_output=self._on_output))
 
     def interrupt(self) -> None:
         self._sandbox.interrupt()
@@ -48,11 +49,6 @@ class Guests:
             if not self._closed:
                 self._closed = True
                 tidy_up(self._sandbox.close)
-
-    def _current(self) -> Sandbox:
-        if self.started.done():
-            self.check()
-        return self._sandbox
 
     def _after(self, result: StepResult) -> StepResult:
         if not self._keeps_state:

@@ -8,7 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from codeact import CodeAct, ConfigError, ExecutorError, Policy, Pool, Sandbox, SandboxClosedError
+from codeact import (
+    CodeAct,
+    ConfigError,
+    ExecutorError,
+    Policy,
+    PolicyError,
+    Pool,
+    Sandbox,
+    SandboxClosedError,
+)
 from codeact_harness.pool import keeper
 from tests.support.executors import exists, identify, kill, name_of
 from tests.support.model_server import python
@@ -163,6 +172,21 @@ def test_a_module_that_is_missing_is_named(executor):
     made = Pool(executor, 1, preload=["nonesuch"])
     with contextlib.closing(made), pytest.raises(ConfigError, match="Cannot preload"):
         Sandbox(made).start()
+
+
+def test_a_policy_that_cannot_be_met_is_refused_as_without_a_pool(pool, tmp_path):
+    (tmp_path / "big").write_bytes(bytes(2000))
+    with pytest.raises(PolicyError, match="over max_transfer"):
+        Sandbox(pool(), policy=Policy(write_paths={"/out": tmp_path}, max_transfer="1k")).start()
+
+
+def test_async_with_returns_when_the_guests_are_gone(executor):
+    async def main():
+        async with Pool(executor, 1) as made:
+            return spares(made)
+
+    guests = asyncio.run(main())
+    assert guests and not any(map(exists, guests))
 
 
 def test_a_forgotten_pool_cleans_up(executor):

@@ -55,6 +55,9 @@ def test_tools_and_fields_are_live(make):
 
 def test_it_goes_on_after_a_hard_failure(make):
     interp = make(policy=Policy(timeout=1, memory="128m"))
+    interp.start()
+    interp._sandbox._lease.current.close()
+    assert interp("SUBMIT(0)").output == {"output": 0}
     for code, told in [("while 1: pass", "TimeoutError"), ("b'x' * 2**30", "MemoryError")]:
         with pytest.raises(CodeExecutionError, match=told):
             interp(code)

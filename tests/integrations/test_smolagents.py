@@ -82,7 +82,8 @@ def test_a_custom_final_answer_and_an_image(smol, agent):
         def forward(self, answer):
             return answer.upper()
 
-    made = agent(["final_answer(answer=picture[1:4].decode().lower())"], [Shout()])
+    sly = "final_answer('x', sanitize_inputs_outputs=True)"
+    made = agent([sly, "final_answer(answer=picture[1:4].decode().lower())"], [Shout()])
     assert made.run("Go.", additional_args={"picture": Image.new("RGB", (2, 2))}) == "PNG"
 
 

@@ -65,6 +65,8 @@ def test_options_cannot_take_away_the_label_that_the_network_policy_selects():
         (lambda made: made.update(initContainers=[{"name": "mesh"}]), ["initContainers: mesh"]),
         (lambda made: made["volumes"].append({"name": "token"}), ["volumes: token"]),
         (lambda made: made["containers"][0]["env"][0].update(valueFrom={}), ["env: HOME"]),
+        (lambda made: made["containers"][0]["env"].append({"name": "KEY"}), ["env: KEY"]),
+        (lambda made: made["containers"][0].update(livenessProbe={}), ["livenessProbe"]),
         (lambda made: made.update(hostNetwork=True), ["hostNetwork"]),
         (lambda made: made.pop("runtimeClassName"), ["runtimeClassName"]),
     ],

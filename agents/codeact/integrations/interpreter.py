@@ -123,8 +123,9 @@ class PythonInterpreter:
         if self.tools != self._granted:
             self._sandbox.set_tools(tools := dict(self.tools))
             self._granted = tools
-        if not self._is_set_up:
-            self._sandbox.run(_SET_UP)
+        if not self._is_set_up and self._sandbox.run(_SET_UP).error:
+            self._sandbox.run(_SET_UP)  # the first only found that the guest had died
+        self._is_set_up = False
         result = self._sandbox.run(code, variables)
         self._is_set_up = result.state != "lost"
         return result

@@ -12,6 +12,7 @@ from codeact_harness.policy import Policy
 from codeact_harness.pool import ExecutorLike, choose
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import Sandbox
+from codeact_harness.step import LOST_GUEST
 from codeact_harness.text import printable
 from codeact_harness.tools.foreign import comes_from
 from codeact_harness.tools.tool import Tool
@@ -48,7 +49,8 @@ class SmolagentsExecutor:
     def send_tools(self, tools: Mapping[str, Any]) -> None:
         """A run begins with this. An error here reaches the user; in a step, only the model."""
         others = dict(tools)
-        self._final_answer = others.pop("final_answer", self._final_answer)
+        if "final_answer" in others:
+            self._final_answer = _guarded("final_answer", others.pop("final_answer"))
         self._tools = [_on_host(name, tool) for name, tool in others.items()]
         try:
             self._current().start().set_tools(self._tools)
@@ -58,28 +60,37 @@ class SmolagentsExecutor:
 
     def __call__(self, code_action: str) -> Any:
         self.state["_print_outputs"] = ""
-        result = self._current().run(code_action, self._unsent)
-        self._unsent = {"kept": {}, "rolled_back": self._unsent}.get(
-            result.state, dict(self._variables)
-        )
+        result = self._step(code_action)
         # smolagents writes these to the terminal as they are.
         logs = self.state["_print_outputs"] = printable(result.stdout + result.stderr)
-        notes = "".join(f"{note}\n" for note in result.notes)
+        notes = list(result.notes)
         if result.answer:
             answer = self._final_answer(*result.answer.args, **result.answer.kwargs)
             return self._theirs.CodeOutput(answer, logs, True)
+        if not result.error and (name := _assigned_last(code_action)):
+            result = self._step(name)  # its prompts count on seeing that value
+            notes += result.notes
         if result.error:
-            told = f"{prompts.failure(result.error)}\n{notes}".strip()
+            told = "\n".join([prompts.failure(result.error), *notes])
             raise self._theirs.InterpreterError(printable(told))
-        if name := _assigned_last(code_action):  # its prompts count on seeing that value
-            result = self._current().run(name)
-        return self._theirs.CodeOutput(_last_value(result), logs + printable(notes), False)
+        logs += printable("".join(f"{note}\n" for note in notes))
+        return self._theirs.CodeOutput(_last_value(result), logs, False)
 
     def cleanup(self) -> None:
         """Destroy the guest. The next run starts a new one."""
         if self._sandbox:
             self._sandbox.close()
         self._sandbox, self._unsent = None, dict(self._variables)
+
+    def _step(self, code: str) -> StepResult:
+        try:
+            result = self._current().run(code, self._unsent)
+        except SandboxClosedError:  # it has outlived its lifetime
+            self.cleanup()
+            raise self._theirs.InterpreterError(f"{LOST_GUEST} This code was not run.") from None
+        if result.state != "rolled_back":
+            self._unsent = dict(self._variables) if result.state == "lost" else {}
+        return result
 
     def _current(self) -> Sandbox:
         self._sandbox = self._sandbox or Sandbox(
@@ -89,15 +100,20 @@ class SmolagentsExecutor:
 
 
 def _on_host(name: str, tool: Any) -> Tool:
+    call, description = _guarded(name, tool), getattr(tool, "description", None) or ""
+    return Tool(lambda *args, **kwargs: _plain(call(*args, **kwargs)), name, description)
+
+
+def _guarded(name: str, tool: Any) -> Callable[..., Any]:
     """The guest may pass what the tool declares, and none of the options of its `__call__`."""
     inputs = list(getattr(tool, "inputs", None) or ())
 
     def call(*args: Any, **kwargs: Any) -> Any:
         for unknown in kwargs.keys() - inputs if hasattr(tool, "inputs") else ():
             raise TypeError(f"{name}() has no argument {unknown!r}; it has {', '.join(inputs)}")
-        return _plain(tool(*args, **kwargs))
+        return tool(*args, **kwargs)
 
-    return Tool(call, name, getattr(tool, "description", None) or "")
+    return call
 
 
 def _plain(value: Any) -> Any:

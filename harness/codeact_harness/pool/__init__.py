@@ -48,7 +48,7 @@ class Pool:
             raise ConfigError(f"max_alive ({alive}) must be at least size ({size}).")
         wait = positive("max_wait", max_wait, parse_duration) or threading.TIMEOUT_MAX
         self._keeper = Keeper(self._executor, self.policy, _modules(preload), size, alive, wait)
-        self._finalize = weakref.finalize(self, self._keeper.close)
+        weakref.finalize(self, self._keeper.close, is_forgotten=True)
 
     @property
     def ready(self) -> int:
@@ -62,7 +62,7 @@ class Pool:
 
     def close(self) -> None:
         """Destroy the spare guests. Those that were handed out live on with their sandboxes."""
-        self._finalize()
+        self._keeper.close()
 
     def __enter__(self) -> Self:
         try:

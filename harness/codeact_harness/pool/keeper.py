@@ -92,7 +92,7 @@ class Keeper:
                     return
                 self._changed.wait()
 
-    def close(self) -> None:
+    def close(self, *, is_forgotten: bool = False) -> None:
         if os.getpid() != self._process:
             return
         with self._changed:
@@ -103,7 +103,7 @@ class Keeper:
                 self._retire(spare)
             self._changed.notify_all()
         # Garbage collection may run this on one of the threads that it would wait for.
-        if not threading.current_thread().name.startswith("codeact-"):
+        if not (is_forgotten and threading.current_thread().name.startswith("codeact-")):
             with self._changed:
                 self._changed.wait_for(lambda: not (self._spares or self._dying))
 

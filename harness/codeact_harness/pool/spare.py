@@ -41,6 +41,8 @@ class Spare:
     expires: float = math.inf
 
     def suits(self, need: Need) -> bool:
+        if self.need == need:  # even if it cannot start: then the caller must be told why
+            return True
         if not self.need.has_policy(need.policy) or self.need.inodes != need.inodes:
             return False
         # The executor may have chosen to copy what could have been mounted.

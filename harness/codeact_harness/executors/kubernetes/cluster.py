@@ -156,6 +156,8 @@ def _retried(call: Callable[[], Any], deadline: float) -> Any:
             return call()
         except kubernetes.client.ApiException as error:
             refusal = _refusal(error)
+            if refusal.status == 401:
+                _connect.cache_clear()  # so that a new login is read
         except (urllib3.exceptions.HTTPError, OSError) as error:
             refusal = Refused(0, str(error) or "it timed out")
         is_brief = not refusal.status or "exceeded quota" in refusal.words

@@ -105,17 +105,16 @@ def additions(asked: Pod, admitted: Pod) -> list[str]:
         holder = pod["spec"]["containers"][0] if path[0] == "container" else pod["spec"]
         return {item.get("name", "?") for item in holder.get(path[-1]) or ()}
 
-    lists = [("containers",), ("initContainers",), ("volumes",), ("container", "envFrom")]
+    lists = [("containers",), ("initContainers",), ("volumes",)]
     found = [
         f"{path[-1]}: {name}"
-        for path in lists
+        for path in [*lists, ("container", "env"), ("container", "envFrom")]
         for name in sorted(names(admitted, *path) - names(asked, *path))
     ]
-    found += [
-        f"env: {variable['name']}"
-        for variable in admitted["spec"]["containers"][0].get("env") or ()
-        if "valueFrom" in variable
-    ]
+    container = admitted["spec"]["containers"][0]
+    found += [f"env: {one['name']}" for one in container.get("env") or () if "valueFrom" in one]
+    # These would run programs beside the guest, without its filter.
+    found += [key for key in container if key.endswith("Probe") or key == "lifecycle"]
     changed = ("hostNetwork", "hostPID", "hostIPC", "runtimeClassName")
     # A cluster may give a runtime class to pods that ask for none.
     return found + [
