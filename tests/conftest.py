@@ -108,6 +108,8 @@ def dns(monkeypatch):
     for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
+    if ON_CLUSTER:  # or the exec session would go through a test's proxy
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
     resolver = Resolver()
     monkeypatch.setattr("socket.getaddrinfo", resolver)
     return resolver

@@ -20,6 +20,7 @@ from codeact.run import Run
 from codeact.signature import SignatureLike, as_fields
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.threads import in_thread
+from codeact_harness.tools.foreign import comes_from
 from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
 
 
@@ -36,7 +37,8 @@ class Agent(ABC):
     def __init__(self, signature: SignatureLike, tools: Tools | None, options: Options) -> None:
         for name in options.keys() - Options.__optional_keys__:
             known = [*Options.__annotations__, *type(self).__init__.__annotations__]
-            hint = suggest(name, [one for one in known if one not in ("options", "return")])
+            meant = "lm" if name in ("model", "llm") else name
+            hint = suggest(meant, [one for one in known if one not in ("options", "return")])
             raise ConfigError(f"{type(self).__name__} has no argument {name!r}. {hint}")
         self._fields = as_fields(signature)
         self._tools = as_tools(tools)
@@ -44,6 +46,11 @@ class Agent(ABC):
         self._budget = options.get("budget") or Budget()
         self._on_event = options.get("on_event")
         self._record = options.get("record")
+        if comes_from(self._lm, "dspy"):
+            raise ConfigError(
+                "lm cannot be a DSPy model. Pass its name and options to codeact.LM instead: "
+                'LM("openai/gpt-4o-mini", api_base=...).'
+            )
         if not isinstance(self._budget, Budget):
             raise ConfigError('budget must be a Budget, such as Budget(time="5m", cost=0.5).')
         if self._on_event is not None and not callable(self._on_event):

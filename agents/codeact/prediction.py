@@ -1,6 +1,6 @@
 """What a run gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -74,10 +74,18 @@ class Prediction:
     def __getitem__(self, name: str) -> Any:
         return self._outputs[name]
 
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return iter(self._outputs.items())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._outputs
+
     def __getattr__(self, name: str) -> Any:
         outputs = vars(self).get("_outputs", {})
         if name not in outputs:
-            raise AttributeError(f"The prediction has no {name!r}; it has {', '.join(outputs)}.")
+            raise AttributeError(
+                f"The prediction has no {name!r}; it has {', '.join(outputs)}, and to_dict()."
+            )
         return outputs[name]
 
     def __repr__(self) -> str:

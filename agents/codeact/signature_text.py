@@ -78,7 +78,10 @@ def _field(parameter: ast.arg) -> Field:
         hint = _type(parameter.annotation)
         Validator(hint)
     except (TypeError, AssertionError, pydantic.PydanticUserError):
-        raise ValueError(f"{ast.unparse(parameter.annotation)} is not a usable type") from None
+        raise ValueError(
+            f"{ast.unparse(parameter.annotation)} is not a usable type; leave it out, or use a "
+            "Signature class"
+        ) from None
     return Field(parameter.arg, hint)
 
 

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 # The host's clock decides. The guest's own is for when the host is frozen.
 _LIFETIME_MARGIN = 2
 _MAX_DOC = 4000
+# As urllib, requests, httpx and the resolver name them.
+_NETWORK_ERRORS = ("URLError", "ConnectionError", "ConnectError", "gaierror")
 
 
 class Lease:
@@ -82,6 +84,8 @@ class Lease:
                 result = dataclasses.replace(result, status="timeout", error=error, notes=())
         if result.error and result.error.type == "ModuleNotFoundError" and self.environment:
             self._notes.add(self.environment.what_is_installed)
+        if result.error and result.error.type in _NETWORK_ERRORS and not self._policy.allow_hosts:
+            self._notes.add("The sandbox has no network, since allow_hosts (--allow) is empty.")
         if unread:
             if result.state != "kept":
                 self._notes.add(" ".join([f"Step {result.step} was interrupted.", *result.notes]))

@@ -141,5 +141,8 @@ def as_policy(policy: Policy | Mapping[str, Any] | None) -> Policy:
     if policy is None or isinstance(policy, Mapping):
         return Policy(**(policy or {}))
     if not isinstance(policy, Policy):
-        raise PolicyError(f"policy must be a Policy(...), not a {type(policy).__name__}.")
+        raise PolicyError(
+            f"policy must be a Policy(...), not a {type(policy).__name__}. "
+            "For a file, use Policy.load(path)."
+        )
     return policy

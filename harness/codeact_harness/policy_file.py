@@ -18,8 +18,16 @@ def policy_fields(table: Mapping[str, Any], file: Path) -> dict[str, Any]:
         if isinstance(paths := fields.get(name), dict):
             fields[name] = {guest: beside(file, host) for guest, host in paths.items()}
     if "credentials" in fields:
+        if _depth(fields["credentials"]) > 2:
+            raise ValueError(
+                'credentials: put the host in quotes: [credentials."api.example.com"].'
+            )
         fields["credentials"] = _expand(fields["credentials"])
     return fields
+
+
+def _depth(value: Any) -> int:
+    return 1 + max(map(_depth, value.values()), default=0) if isinstance(value, dict) else 0
 
 
 def _expand(value: Any) -> Any:
@@ -32,4 +40,7 @@ def _expand(value: Any) -> Any:
             raise ValueError(f"credentials: the variable {match[1]} is not set. Export it.")
         return os.environ[match[1]]
 
+    for name in re.findall(r"\$([A-Za-z_]\w+)", str(value)):
+        if name in os.environ:
+            raise ValueError(f"credentials: write ${{{name}}}, with braces, to use that variable.")
     return re.sub(r"\$\{(\w+)\}", variable, value) if isinstance(value, str) else value

@@ -67,7 +67,7 @@ def test_exec_at_the_deadline(execute):
     ],
 )
 def test_a_path_keeps_its_name_where_it_can(host, guest):
-    assert same_name(host) == guest
+    assert same_name(host, writable=False) == guest
 
 
 def test_run_with_every_door(tmp_path, serve):
@@ -107,7 +107,7 @@ final_answer(' '.join(words))
         "| import os",
         "> \\x1b]0;title",
         "add(1) -> 2",
-        "saved /tmp/out/words",
+        "/out/words",
     ):
         assert shown in done.stderr
     assert "\x1b" not in done.stderr and (tmp_path / "out/words").read_text() == "a b c 2 hello"
@@ -154,3 +154,13 @@ def test_in_a_terminal(colour):
 )
 def test_a_mistake_is_named(capsys, arguments, message):
     assert main(arguments) == 2 and message in capsys.readouterr().err
+
+
+def test_a_scripts_arguments_may_follow_our_flags(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s.py").write_text("import sys; open('here', 'w').write(' '.join(sys.argv[1:]))")
+    flags = "--executor", "pyodide", "--write", "."
+    assert main(["exec", "s.py", "a", *flags, "b", "--", "--verbose"]) == 0
+    assert (tmp_path / "here").read_text() == "a b --verbose"
+    (tmp_path / "s.py").write_text("open('here')")
+    assert main(["exec", "s.py", *flags[:2]]) == 1 and "--read" in capsys.readouterr().err

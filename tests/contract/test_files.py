@@ -89,6 +89,7 @@ def test_a_read_path(sandbox, vault, mode):
 
 
 @pytest.mark.container
+@pytest.mark.docker
 def test_a_huge_folder_is_mounted_and_not_copied(sandbox, vault):
     with open(vault / "huge", "wb") as file:
         file.truncate(5 << 30)

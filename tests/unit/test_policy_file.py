@@ -65,3 +65,17 @@ def test_a_file_as_people_save_it(load, tmp_path, data):
 def test_a_mistake_names_the_file_and_the_cause(load, data, message):
     with pytest.raises(PolicyError, match=f"policy.toml: .*{message}"):
         load(data)
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ('[credentials.api.test]\nX-Key = "k"', "in quotes"),
+        ('[credentials."api.test"]\nX-Key = "Bearer $TOKEN"', r"\$\{TOKEN\}, with braces"),
+    ],
+)
+def test_slips_in_credentials(tmp_path, monkeypatch, text, remedy):
+    monkeypatch.setenv("TOKEN", "canary")
+    (path := tmp_path / "policy.toml").write_text(f'allow_hosts = ["api.test"]\n{text}')
+    with pytest.raises(PolicyError, match=remedy):
+        Policy.load(path)

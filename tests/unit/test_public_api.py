@@ -18,7 +18,7 @@ from codeact.cli.parser import make_parser
 from codeact_harness.executors.base import Executor
 from codeact_harness.tools.contract import Terms
 
-PROTOCOLS = {"__call__", "__enter__", "__aenter__", "__getitem__"}
+PROTOCOLS = {"__call__", "__enter__", "__aenter__", "__getitem__", "__iter__", "__contains__"}
 # What the harness asks of an executor. Users only construct one, and may build it.
 BETWEEN_OURSELVES = set(vars(Executor)) - {"build"}
 

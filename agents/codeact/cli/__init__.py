@@ -5,13 +5,13 @@ import os
 import sys
 from collections.abc import Sequence
 
-from codeact.cli.parser import make_parser
+from codeact.cli.parser import parse
 from codeact_harness.errors import CodeActError
 from codeact_harness.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = make_parser().parse_args(argv)
+    arguments = parse(sys.argv[1:] if argv is None else argv)
     module, function = arguments.command.split(".")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # the terminal may not know a guest's alphabet

@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not (arguments.model or os.environ.get("CODEACT_MODEL", "").strip()):
         raise ConfigError("No model is set. Pass --model openai/gpt-4o-mini, or set CODEACT_MODEL.")
     executor, policy = options.executor_from(arguments), options.policy_from(arguments)
-    screen = Screen(sys.stderr)
+    screen = Screen(sys.stderr, policy.write_paths)
     budget = Budget(time=arguments.max_time, tokens=arguments.max_tokens, cost=arguments.max_cost)
     with contextlib.ExitStack() as servers:
         tools: list[Tool] = [ScriptTool.load(file, executor=executor) for file in arguments.tool]

@@ -5,6 +5,7 @@ import os
 import re
 import textwrap
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TextIO
 
 import pygments
@@ -12,6 +13,7 @@ from pygments.formatters import TerminalFormatter
 from pygments.lexers import PythonLexer
 
 from codeact import events, prompts
+from codeact_harness.files.paths import is_within
 from codeact_harness.text import printable
 from codeact_proto.preview import preview
 
@@ -24,7 +26,8 @@ def print_json(fields: Mapping[str, Any]) -> None:
 
 
 class Screen:
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, write_paths: Mapping[str, Path] | None = None) -> None:
+        self._write_paths = write_paths or {}
         self._stream = stream
         self._has_colour = (
             stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -64,7 +67,9 @@ class Screen:
             case events.Access(door="network", details={"allowed": True, "target": target}):
                 self.line(f"reached {target}", "faint", "  ")
             case events.Access(details={"action": "write_back", "path": path, "error": None}):
-                self.line(f"saved {path}", "faint", "  ")
+                for guest, host in self._write_paths.items():
+                    if is_within(path, guest):
+                        self.line(f"saved {host}{path.removeprefix(guest)}", "faint", "  ")
             case events.Observation(entry=entry):
                 # What was printed has been shown already.
                 shown = prompts.printed(entry.result) if entry.result else ""
@@ -78,7 +83,7 @@ class Screen:
                 early = prediction.stop_reason != "final_answer"
                 why = f" Stopped by {prediction.stop_reason}." if early else ""
                 self.line(
-                    f"\n{usage.calls} calls, {usage.total_tokens} tokens{cost}.{why}", "faint"
+                    f"\nCalls: {usage.calls}, tokens: {usage.total_tokens}{cost}.{why}", "faint"
                 )
 
     def _styled(self, text: str, style: str) -> str:

@@ -5,8 +5,8 @@ import os
 
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import BY_NAME, as_executor
-from codeact_harness.executors.base import Executor
-from codeact_harness.files.paths import same_name
+from codeact_harness.executors.base import Executor, to_stderr
+from codeact_harness.files.paths import guest_path, same_name
 from codeact_harness.policy import Policy
 
 _FLAGS = {
@@ -39,14 +39,24 @@ def policy_from(arguments: argparse.Namespace) -> Policy:
     changes = {name: given for name in ("timeout", "memory") if (given := getattr(arguments, name))}
     if arguments.allow:
         changes["allow_hosts"] = [*policy.allow_hosts, *arguments.allow]
+    is_whole = any(os.path.normpath(flag) == "." for flag in arguments.write)
     for field, flags in (("read_paths", arguments.read), ("write_paths", arguments.write)):
-        for guest, host in map(_grant, flags):
+        for guest, host in (_grant(flag, writable=field == "write_paths") for flag in flags):
+            if is_whole and guest == os.path.relpath(host) != ".":
+                if field == "read_paths":
+                    raise ConfigError(f"--write . makes {host} writable too. Drop one of the two.")
+                continue
             paths = changes.setdefault(field, dict(getattr(policy, field)))
             if paths.setdefault(guest, host) != host:
                 raise ConfigError(f"Two paths would both be {guest}. Name one: GUEST={host}.")
     return policy.model_copy(update=changes)
 
 
-def _grant(flag: str) -> tuple[str, str]:
+def _grant(flag: str, *, writable: bool) -> tuple[str, str]:
     guest, is_pair, host = flag.partition("=")
-    return (guest, host) if is_pair and not os.path.exists(flag) else (same_name(flag), flag)
+    if is_pair and not os.path.exists(flag):
+        return guest, host
+    guest = same_name(flag, writable=writable)
+    if guest != os.path.normpath(os.path.expanduser(flag)):
+        to_stderr(f"in the sandbox, {flag} is {guest_path(guest)}")
+    return guest, flag

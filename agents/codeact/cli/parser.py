@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -10,6 +11,19 @@ class _Version(argparse.Action):
 
         print(f"codeact {importlib.metadata.version('codeact-harness')}")
         parser.exit()
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = make_parser()
+    if list(argv[:1]) != ["exec"]:
+        return parser.parse_args(argv)
+    # argparse cannot resume a list of positionals after a flag.
+    end = argv.index("--") if "--" in argv else len(argv)
+    arguments, more = parser.parse_known_args(argv[:end])
+    for flag in (word for word in more if word.startswith("-")):
+        parser.error(f"there is no flag {flag}. If it is the script's, put -- before it.")
+    arguments.arguments += [*more, *argv[end + 1 :]]
+    return arguments
 
 
 def make_parser() -> argparse.ArgumentParser:

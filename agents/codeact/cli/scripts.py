@@ -10,6 +10,7 @@ from codeact.cli import options
 from codeact.cli.display import Screen, print_json
 from codeact.script_tool import ScriptTool
 from codeact_harness.errors import ConfigError
+from codeact_harness.executors.base import to_stderr
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import MAX_CODE_SIZE, Sandbox
 from codeact_harness.text import printable
@@ -39,6 +40,8 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         streams.write("stdout", "", final=True)
         streams.write("stderr", scripts.error_text(result, name), final=True)
+        if result.error and result.error.type == "FileNotFoundError":
+            to_stderr("the script sees only the paths that --read and --write grant")
     return scripts.exit_code(result)
 
 

@@ -27,8 +27,10 @@ def widened(
     scratch: Path | None,
 ) -> Policy:
     """With `scratch`, the guest writes to copies in that folder, and the originals stay."""
-    writable = _by_guest_path(writes)
-    readable = {g: host for g, host in _by_guest_path(reads).items() if g not in writable}
+    writable = _by_guest_path(writes, writable=True)
+    readable = {
+        g: host for g, host in _by_guest_path(reads, writable=False).items() if g not in writable
+    }
     links = {os.path.basename(guest): guest for guest in [*readable, *writable]}
     if scratch:
         writable = {
@@ -56,10 +58,13 @@ def _listed(items: Paths) -> list[str]:
     return [os.fspath(item) for item in each if item]
 
 
-def _by_guest_path(paths: Paths) -> dict[str, Path]:
+def _by_guest_path(paths: Paths, *, writable: bool) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for path in _listed(paths):
-        guest, host = guest_path(same_name(path)), Path(path).expanduser().absolute()
+        guest, host = (
+            guest_path(same_name(path, writable=writable)),
+            Path(path).expanduser().absolute(),
+        )
         if found.setdefault(guest, host) != host:
             raise PolicyError(
                 f"{found[guest]} and {host} would both be {guest}. Name them in a Policy instead."

@@ -121,7 +121,9 @@ class Allowlist:
     def check_target(self, target: Target) -> None:
         """Comes before any DNS query, which would itself be a way out."""
         if not self.covers(target):
-            raise Refusal("not_listed", f"{target} is not in the sandbox's allow_hosts")
+            is_near = self.covers(Target(target.host, 443)) or self.covers(Target(target.host, 80))
+            port = f", which would have to name the port {target.port}" if is_near else ""
+            raise Refusal("not_listed", f"{target} is not in the sandbox's allow_hosts{port}")
 
     def check_addresses(self, target: Target, addresses: Sequence[Address]) -> list[Address]:
         """Return those of a listed target's addresses that may be dialled."""

@@ -39,9 +39,11 @@ def grantable(path: str, *, writable: bool) -> str:
     return absolute
 
 
-def same_name(host: str) -> str:
+def same_name(host: str, *, writable: bool) -> str:
     """Where a host path appears to the guest: under the name it was given by, if that can be."""
     path = posixpath.normpath(posixpath.expanduser(host))
+    if path == "." and writable:
+        return path
     if path != "." and not is_within(path, "..") and can_cover(guest_path(path)):
         return path
     return posixpath.basename(posixpath.abspath(path)) or "data"
