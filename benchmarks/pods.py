@@ -58,7 +58,7 @@ def many() -> None:
         time.sleep(IDLE)
         idle = usage()
         steps = [after_a_pause(timed(functools.partial(step, box))) for box in boxes * 10]
-        stepped = usage()
+        stepped, stepping = usage(), sum(steps) + 0.05 * len(steps)
         each = (threading.active_count() - threads_before) / AT_ONCE - 1
     print(f"\n{AT_ONCE} at once: all answered in {seconds:.1f} s; {each:.0f} host threads each")
     print(f"  {'For each sandbox':<18}{'start':>10}{'idle':>14}{'step':>10}{'memory':>12}")
@@ -66,7 +66,7 @@ def many() -> None:
         a, b, c, d = (taken[name][0] for taken in (empty, started, idle, stepped))
         print(
             f"  {name:<18}{(b - a) / AT_ONCE * 1e3:>7.0f} ms{(c - b) / AT_ONCE / IDLE:>9.3%} core"
-            f"{(d - c) / len(steps) * 1e3:>7.1f} ms"
+            f"{(d - c - (c - b) * stepping / IDLE) / len(steps) * 1e3:>7.1f} ms"
             f"{(idle[name][1] - empty[name][1]) / AT_ONCE / 2**20:>8.1f} MiB"
         )
     report(f"A step, with {AT_ONCE} alive", {"codeact": steps})
