@@ -3,6 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
+# Only what is imported gets compiled, and the tests start many interpreters.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Stubs demand the versions that generated them, so these are the oldest that we support.
 PROTO_TOOLS := grpcio-tools==1.68.0 protobuf==5.28.1
 
