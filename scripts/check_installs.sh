@@ -38,7 +38,7 @@ check() {
     "$@"
     codeact build
     python agent.py
-    for executor in container pyodide; do codeact verify --executor $executor | tail -n 1; done
+    for executor in container pyodide; do codeact verify --executor $executor | grep broken; done
   )
   rm -rf "$name"
 }

@@ -87,8 +87,11 @@ class CodeAct(Agent):
             return Sandbox(self._executor, tools=run.toolbox, policy=self._policy, audit=sink)
 
         executor = underlying(self._executor)
-        guests = run.use(Guests(sandbox, journal, keeps_state=keeps_state))
-        environment = expected(executor, self._policy, guests.started)
+        environment = expected(
+            executor,
+            self._policy,
+            lambda: run.use(Guests(sandbox, journal, keeps_state=keeps_state)).started,
+        )
         ready = SandboxReady(
             executor=type(executor).__name__.lower(),
             isolation=self._isolation,

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
 from codeact_harness.cache import cache_folder
@@ -33,16 +33,17 @@ def describe(
     return Environment(python, tuple(packages), (*limits, *_doors(policy)))
 
 
-def expected(executor: Executor, policy: Policy, real: "Future[Environment]") -> Environment:
-    """What a guest that is still starting will offer, going by the last one of its image.
+def expected(
+    executor: Executor, policy: Policy, start: Callable[[], Future[Environment]]
+) -> Environment:
+    """Start a guest, and say what it will offer, going by the last one of its image.
 
     This lets the first call to the model overlap the start. Only an image's first guest is waited
     for. A broken set-up or a policy that cannot be met still raises here, before a token is spent.
     """
-    if real.done():
-        return real.result()
     limits = executor.describe(policy, survey(policy))
     name = digest({repr(executor): executor.build().encode()})
+    real = start()
     path = cache_folder() / f"contents-{name}.txt"
     try:
         known = path.read_text("utf-8").split()

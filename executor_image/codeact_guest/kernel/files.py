@@ -49,9 +49,9 @@ class Upload:
     def _write(self, path: str, piece: FilePiece) -> None:
         if stat.S_ISDIR(piece.mode):
             os.makedirs(path, exist_ok=True)
-            # In a pod, the top of a volume is root's.
-            if stat.S_IMODE(piece.mode) and os.stat(path).st_uid == os.geteuid():
-                os.chmod(path, stat.S_IMODE(piece.mode))
+            if stat.S_IMODE(piece.mode):
+                with contextlib.suppress(PermissionError):  # in a pod, a volume's top is root's
+                    os.chmod(path, stat.S_IMODE(piece.mode))
             return
         if piece.offset == 0:
             os.makedirs(os.path.dirname(path), exist_ok=True)
