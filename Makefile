@@ -13,7 +13,7 @@ CLUSTER := scripts/cluster.sh $(VENV)/cluster $(BIN)/codeact
 OLD_DSPY := $(VENV)/dspy-with-codeact
 
 OLDEST ?= python3.11
-NEWEST ?= python3.14
+NEWEST ?= python3.15
 FUZZ_SECONDS ?= 600
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"

@@ -35,7 +35,7 @@ def measure(monkeypatch):
         files |= {"/proc/meminfo": "SwapTotal: 100 kB", "/proc/self/mounts": "none / overlay ro"}
         files["/proc/self/status"] = "CapEff: 0\nCapPrm: 0\nCapBnd: 0"
         monkeypatch.setattr(confinement, "_read", lambda path: files.get(path, ""))
-        found = confinement.measure()
+        found = confinement.measure(has_own_user=False)
         return found.memory, found.can_swap, found.millicpus, found.processes
 
     return measure
