@@ -52,15 +52,17 @@ def main() -> list[str]:
     found += [WRONG] if outcomes[WRONG] else []
     print(dict(outcomes), f"in {time.monotonic() - started:.0f} s", flush=True)
 
-    started = time.monotonic()
-    with Sandbox("container") as box:
-        for number in range(STEPS):
+    # Back to back, each step waits for a fork, so fewer are run with checkpoints.
+    return found + steps(STEPS, checkpoints=False) + steps(STEPS // 10, checkpoints=True)
+
+
+def steps(count: int, *, checkpoints: bool) -> list[str]:
+    with Sandbox("container", policy=Policy(checkpoints=checkpoints)) as box:
+        for number in range(count):
             assert box.run("print(n); n", {"n": number}).value == number
-            if number == STEPS // 10:
+            if number == count // 10:
                 warm = census(f"{number} steps")
-        found += leaks(warm, census(f"{STEPS} steps"))
-    print(f"in {time.monotonic() - started:.0f} s")
-    return found
+        return leaks(warm, census(f"{count} steps"))
 
 
 if __name__ == "__main__":
