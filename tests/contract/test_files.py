@@ -200,6 +200,7 @@ def test_the_harness_inside_a_container_that_has_the_engines_socket(executor, en
     (tmp_path / "decoy").mkdir()
     (tmp_path / "decoy" / "f").write_text("the engine's own file of that name")
     inner = dataclasses.replace(CONTAINER, host=f"unix://{engine._custom_adapter.socket_path}")
+    empty = "notmpcopyup" if engine.is_podman else ""  # or Podman fills it with what it covers
     # This machine's Python, through chroot, with a folder that the engine cannot see.
     container = engine.create_container(
         CONTAINER.build(),
@@ -208,7 +209,7 @@ def test_the_harness_inside_a_container_that_has_the_engines_socket(executor, en
         network_disabled=True,
         host_config=engine.create_host_config(
             binds=["/:/host:ro"],
-            tmpfs=dict.fromkeys([f"/host{tmp_path}", "/host/mnt"], ""),
+            tmpfs=dict.fromkeys([f"/host{tmp_path}", "/host/mnt"], empty),
             network_mode="none",
         ),
         environment={"TMPDIR": "/mnt"},
