@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 # The host's clock decides. The guest's own is for when the host is frozen.
 _LIFETIME_MARGIN = 2
 _MAX_DOC = 4000
+# How long `close` waits for a start in another thread, which may be building an image.
+_START_GRACE = 5
 # As urllib, requests, httpx and the resolver name them.
 _NETWORK_ERRORS = ("URLError", "ConnectionError", "ConnectError", "gaierror")
 
@@ -51,6 +53,8 @@ class Lease:
         self._gate: Gate | None = None
         self._process = os.getpid()
         self._lost: Session | None = None
+        self._newest: Session | None = None  # it may not have shaken hands yet
+        self._starting = threading.RLock()
         self._timer: threading.Timer | None = None
         self._ticket: Future[Session] | None = None
         self._expires = 0.0
@@ -107,9 +111,11 @@ class Lease:
             self._ticket.cancel()
         if self._timer:
             self._timer.cancel()
-        for session in (self.current, self._lost):
+        for session in (self._newest, self._lost):
             if session:
                 session.close()
+        if self._starting.acquire(timeout=_START_GRACE):
+            self._starting.release()
 
     def grant(self, tools: Mapping[str, Tool]) -> None:
         self._tools = tools
@@ -120,7 +126,8 @@ class Lease:
         if self._lost:
             self._lost.close()
         shares, tunnels = survey(self._policy), self._tunnels()
-        session = self.current = self._open(shares)
+        with self._starting:
+            session = self.current = self._open(shares)
         try:
             self._check_open()
             session.tunnels = tunnels
@@ -137,17 +144,29 @@ class Lease:
         self.environment = session.environment
 
     def _open(self, shares: Sequence[Share]) -> Session:
-        if not isinstance(self._executor, Pool):
-            return Session.open(self._executor, self._policy, shares)
-        self._ticket = self._executor._request(self._policy, shares)
         try:
             self._check_open()
-            return self._ticket.result()
+            if isinstance(self._executor, Pool):
+                return self._take_from(self._executor, shares)
+            return Session.open(self._executor, self._policy, shares, self._adopt)
+        except BaseException:
+            self._check_open()
+            raise
+
+    def _take_from(self, pool: Pool, shares: Sequence[Share]) -> Session:
+        self._ticket = pool._request(self._policy, shares)
+        try:
+            self._check_open()
+            self._adopt(session := self._ticket.result())
         except BaseException:
             if not self._ticket.cancel() and not self._ticket.exception():
                 self._ticket.result().close()
-            self._check_open()
             raise
+        return session
+
+    def _adopt(self, session: Session) -> None:
+        self._newest = session
+        self._check_open()
 
     def _tunnels(self) -> Tunnels | None:
         if not self._policy.allow_hosts:

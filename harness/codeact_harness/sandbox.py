@@ -191,6 +191,7 @@ class Sandbox:
     def _run(self, step: Step) -> StepResult:
         with self._my_turn():
             session = self._lease.session()
+            session.await_recovery()
             if step.abandoned:
                 raise asyncio.CancelledError
             self._audit.step = self._steps = self._steps + 1

@@ -7,7 +7,7 @@ Whatever those do not expect ends the guest for good.
 import logging
 import queue
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 
 from codeact_harness.egress.tunnels import Tunnels, capacity
@@ -33,6 +33,7 @@ _log = logging.getLogger("codeact")
 
 # Dozens of guests may be starting at once on a small machine.
 _START_TIMEOUT = 120
+_RECOVERY_TIMEOUT = 30
 
 
 class _Handshake(Request):
@@ -52,23 +53,33 @@ class Session:
         self.policy = policy
         self.ended: str | None = None
         """Why the guest is gone, once it is."""
+        self.is_recovering = False
+        """The last step was stopped or died, so the guest may still be clearing up."""
         self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
         self._request: Request | None = None
         self._lock = threading.Lock()
         self.gone: Future[None] = Future()
 
     @classmethod
-    def open(cls, executor: Executor, policy: Policy, shares: Sequence[Share]) -> "Session":
-        """Start a guest, and check it before it runs anything."""
+    def open(
+        cls,
+        executor: Executor,
+        policy: Policy,
+        shares: Sequence[Share],
+        on_start: Callable[["Session"], None] = lambda session: None,
+    ) -> "Session":
+        """Start a guest, and check it before it runs anything. `on_start` sees it unchecked."""
         try:
             session = cls(executor.start(policy, shares), policy)
             try:
+                on_start(session)
                 session._shake_hands()
             except BaseException:
                 session.close()
                 raise
         except MountFailed:
-            return cls.open(executor, policy, as_copies(shares, "the engine cannot mount it"))
+            copies = as_copies(shares, "the engine cannot mount it")
+            return cls.open(executor, policy, copies, on_start)
         return session
 
     def preload(self, modules: Sequence[str]) -> None:
@@ -81,6 +92,24 @@ class Session:
                 f"Cannot preload {', '.join(modules) or 'the interpreter'}: {printable(why)}. "
                 "Check the names, that the executor has those packages, and the policy's memory."
             ) from None
+
+    def await_recovery(self) -> None:
+        """Keep the last step's clean-up, or a new interpreter's start, off the next one's clock."""
+        if not self.is_recovering:
+            return
+        pace = Pace(_RECOVERY_TIMEOUT)
+        try:
+            for _ in range(2):  # one death is a step's doing; a second, and none will ever start
+                self.begin(query := Query(0, pace), [HostMessage(preload=Preload())])
+                query.over.wait(max(0, pace.remaining))
+                if query.done is None:
+                    break
+                if not query.done.HasField("error"):
+                    self.is_recovering = False
+                    break
+        finally:
+            if self.is_recovering:
+                self.end("did not recover from the last step")
 
     def _shake_hands(self) -> None:
         policy, guest = self.policy, self.guest

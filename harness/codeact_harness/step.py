@@ -125,6 +125,7 @@ class Step(Request):
             # Several times, since the first may overtake the step itself.
             for kill, grace in [(False, INTERRUPT_GRACE / 5)] * 5 + [(True, _KILL_GRACE)]:
                 if not self.over.is_set():
+                    self._session.is_recovering = True
                     self._session.guest.stop_step(self._number, kill=kill)
                     self.over.wait(grace)
         finally:
@@ -159,6 +160,7 @@ class Step(Request):
                 raise ProtocolError("the result of another step")
             if kind == "died":
                 self._died = message.died
+                self._session.is_recovering = True
             else:
                 self._value = bytes(self.take(message.finished.value))
                 self._finished = message.finished

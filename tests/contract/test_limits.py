@@ -157,3 +157,30 @@ def test_closing_from_another_thread_ends_a_step(sandbox):
     box = sandbox(tools={"shut": lambda: threading.Thread(target=box.close).start()})
     result = box.run("shut()\nwhile 1: pass")
     assert (result.status, result.state) == ("crashed", "lost")
+
+
+AT_START = """
+import os, site
+open(os.path.join(site.getusersitepackages(), "usercustomize.py"), "w").write(code)
+os._exit(1)
+"""
+
+
+@pytest.mark.container
+def test_a_new_interpreters_start_is_not_charged_to_the_next_step(sandbox):
+    box = sandbox(timeout=2)
+    assert box.run(AT_START, {"code": "import time; time.sleep(2.5)"}).state == "lost"
+    result = box.run("import sys; 'usercustomize' in sys.modules")
+    assert (result.status, result.value) == ("ok", True)
+
+
+@pytest.mark.container
+@pytest.mark.parametrize("code", ["import time; time.sleep(600)", "import os; os._exit(1)"])
+def test_a_guest_whose_interpreter_cannot_start_is_replaced(sandbox, monkeypatch, code):
+    monkeypatch.setattr("codeact_harness.session._RECOVERY_TIMEOUT", 2)
+    box = sandbox()
+    box.run(AT_START, {"code": code})
+    result = box.run("7")
+    assert (result.status, result.state) == ("crashed", "lost")
+    assert "did not recover" in result.error.message and "not run" in result.notes[-1]
+    assert box.run("7").value == 7

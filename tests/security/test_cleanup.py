@@ -1,14 +1,18 @@
 """A guest never outlives its sandbox, or its host."""
 
 import gc
+import queue
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from codeact import Sandbox
-from tests.support.executors import exists, identify
+from codeact import Sandbox, SandboxClosedError
+from codeact_harness.session import Session
+from tests.support.executors import exists, identify, name_of
 from tests.support.waiting import eventually
 
 HOST = """
@@ -28,6 +32,25 @@ def test_after_close(sandbox):
     assert exists(guest)
     box.close()
     assert not exists(guest)
+
+
+@pytest.mark.parametrize("moment", ["__init__", "_shake_hands"])
+def test_after_a_close_from_another_thread_in_mid_start(executor, monkeypatch, moment):
+    real, guests = getattr(Session, moment), queue.SimpleQueue()
+
+    def slowly(session, *arguments):
+        guests.put(name_of(arguments[0] if arguments else session.guest))
+        time.sleep(0.5)
+        real(session, *arguments)
+
+    monkeypatch.setattr(Session, moment, slowly)
+    box = Sandbox(executor)
+    with ThreadPoolExecutor(1) as pool:
+        start = pool.submit(box.start)
+        assert exists(guest := guests.get(timeout=60))
+        box.close()
+        assert not exists(guest)
+        assert isinstance(start.exception(), SandboxClosedError)
 
 
 def test_after_an_exception(executor):
