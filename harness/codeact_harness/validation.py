@@ -24,6 +24,11 @@ class Validator:
         except pydantic.ValidationError as error:
             problems = error.errors(include_url=False)[:5]
             raise ValueError("; ".join(_explain(problem, name) for problem in problems)) from None
+        except Exception as error:  # an array's own `==`, say, or a field that a step deleted
+            raise ValueError(
+                f"{name}: it has the wrong type or shape (got {type(value).__name__[:200]}, and "
+                f"checking it raised {type(error).__name__})"
+            ) from error
 
     def json_schema(self) -> dict[str, Any]:
         schema = self._adapter.json_schema()

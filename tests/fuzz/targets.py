@@ -9,6 +9,7 @@ import types
 from collections import Counter, OrderedDict, deque
 from datetime import UTC, datetime, time
 from decimal import Decimal
+from itertools import chain
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -23,24 +24,24 @@ from codeact_harness.egress.addresses import parse_target
 from codeact_harness.egress.gate import Gate
 from codeact_harness.egress.proxy import ProxyConnection
 from codeact_harness.egress.tunnels import Tunnels
-from codeact_harness.errors import ProtocolError, TransferError
+from codeact_harness.environment import describe
+from codeact_harness.errors import ExecutorError, ProtocolError, TransferError
+from codeact_harness.executors.container import spec
 from codeact_harness.executors.container.attach import Attachment
-from codeact_harness.files.mirror import _is_entry
-from codeact_harness.files.paths import names_below
 from codeact_harness.files.transfer import _Download
 from codeact_harness.notes import Notes
 from codeact_harness.requests import Pace, Query
-from codeact_harness.session import Session
+from codeact_harness.session import Session, _check_match
 from codeact_harness.step import Step
 from codeact_harness.tools.dispatch import Dispatcher
 from codeact_harness.tools.toolbox import Toolbox
-from codeact_proto import codec
+from codeact_proto import PROTOCOL_VERSION, codec
 from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.v1 import executor_pb2 as wire
-from tests.support.frames import FRAME
+from tests.fuzz.consumers import LIMIT, answers, show_and_record, write_back
+from tests.support.frames import DAYS, FRAME
 from tests.support.values import Access, Book, Colour, Crate
 
-LIMIT = 1 << 16
 POLICY = Policy(
     max_transfer=LIMIT,
     max_output=64,
@@ -78,8 +79,19 @@ def messages(data):
             session._dispatch(message)
     finally:
         step.end()
+        show_and_record(result := step.result(lambda _: b""))
         with contextlib.suppress(TransferError):
-            _ = step.result(lambda _: b"").value
+            _ = result.value
+
+
+def handshake(data):
+    try:
+        ready = wire.Ready.FromString(data)
+    except DecodeError:
+        return
+    spec.unmet(POLICY, [], ready.confinement)
+    describe(ready.python_version, ready.packages, [], POLICY).what_is_installed.encode()
+    _check_match(ready)
 
 
 class Client(io.BytesIO):
@@ -129,13 +141,6 @@ def frames(data):
     FrameReader().feed(data)
 
 
-def listings(data):
-    listing = codec.decode(data, LIMIT)
-    for path, entry in listing.items() if type(listing) is dict else ():
-        if _is_entry(path, entry):
-            assert not {"", ".", ".."} & set(names_below("/out", path))
-
-
 def hosts(data):
     target = parse_target(data.decode(errors="surrogateescape"), 80)
     assert parse_target(str(target), 1) == target
@@ -166,13 +171,27 @@ SAMPLES = [
     [Counter("a"), OrderedDict(a=1), deque([1], 2)],
     [Colour.RED, Access.READ, Crate(1), Book(title="a"), np.eye(2), np.int8(1), np.array([None])],
     *(FRAME[[name]] for name in FRAME),
+    FRAME.set_index(["int", "text"])["float"],
+    [DAYS, DAYS[0], np.zeros(2, [("a", "i1"), ("b", "U2")])],
 ]
 GATE = Gate(POLICY, AUDIT, Notes())
 _ARGUMENTS = wire.Payload(inline=bytes(codec.encode(((1,), {"a": [2.0]}), LIMIT)))
+_VALUES = [bytes(codec.encode(value, LIMIT)) for value in (*SAMPLES, *chain(*SAMPLES[:4]))]
+_LISTINGS = [
+    {f"/out/{name}": (1, b"x") for name in names} | {"/out/pipe": None}
+    for names in (["a/b", "link/file", "file"], ["a", "../outside/file"], ["a/b/c", "."])
+]
+_READY = wire.Ready(
+    protocol=PROTOCOL_VERSION,
+    packages=["a==1"],
+    confinement=wire.Confinement(interfaces=["a"], writable_mounts=[wire.WritableMount(size=1)]),
+)
 
 # By name: the function, what it may raise, and inputs to start from.
 TARGETS = {
-    "values": (values, codec.CodecError, [bytes(codec.encode(value, LIMIT)) for value in SAMPLES]),
+    "values": (values, codec.CodecError, _VALUES),
+    "answers": (answers, codec.CodecError, _VALUES),
+    "write_back": (write_back, codec.CodecError, [bytes(codec.encode(_LISTINGS, LIMIT))]),
     "messages": (
         messages,
         ProtocolError,
@@ -183,6 +202,7 @@ TARGETS = {
             ),
             _session(
                 {"tunnel": wire.Tunnel(id=1, data=b"x")},
+                {"artifact": wire.Artifact(mime="text/html", data=b"<b>")},
                 {"answer": wire.Answer(arguments=_ARGUMENTS)},
                 {"finished": wire.Finished(step=1, value=_ARGUMENTS, error=wire.Error(type="E"))},
             ),
@@ -203,11 +223,9 @@ TARGETS = {
     ),
     "attach_frames": (attach_frames, (), [b"\1\0\0\0\0\0\0\2ab\2\0\0\0\0\0\0\1c"]),
     "frames": (frames, FrameError, [frame(b"ab")]),
-    "listings": (
-        listings,
-        ValueError,
-        [bytes(codec.encode({"/out/a/b": (1, b"x"), "/out": None}, LIMIT))],
-    ),
+    "handshake": (handshake, ExecutorError, [_READY.SerializeToString()]),
     "hosts": (hosts, ValueError, [b"[::ffff:1.2.3.4]:80", "Bücher.example.".encode(), b"0x7f.1"]),
     "replies": (replies, (), [b"<think>a</think>b\n```python\n'''```'''\n```<code>1</code>"]),
 }
+# Their input is one encoded value.
+TAKE_VALUES = ("values", "answers", "write_back")

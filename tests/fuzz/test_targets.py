@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.fuzz.targets import TARGETS
 
 
+@pytest.mark.filterwarnings("ignore")  # pandas and numpy remark on odd comparisons
 @pytest.mark.parametrize("name", TARGETS)
 @given(data=st.data())
 def test_only_the_allowed_exception_escapes(name, data):

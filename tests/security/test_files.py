@@ -93,6 +93,16 @@ files.Lister.list = lambda *_: {path: (5, b"digest") for path in ["/out/f", *pat
     assert (granted / "f").read_text() == "owned"
 
 
+@pytest.mark.parametrize(("size", "state"), [(1, "kept"), (True, "lost"), (-1, "lost")])
+def test_a_malformed_list_of_files_ends_the_guest(sandbox, granted, size, state):
+    lie = """
+import sys
+sys.modules["codeact_guest.kernel.files"].Lister.list = lambda *_: {"/out/f": (size, b"digest")}
+open("/out/f", "w").write("x")
+"""
+    assert sandbox(write_paths={"/out": granted}).run(lie, {"size": size}).state == state
+
+
 @pytest.mark.container
 def test_sparse_files_cannot_pass_the_quota(sandbox, granted):
     code = "for n in range(10): open(f'/out/{n}', 'wb').truncate(3 << 20)"

@@ -1,10 +1,13 @@
 from datetime import date
 from typing import Any, Literal
 
+import numpy as np
 import pytest
 
 from codeact import OutputField, Signature, SignatureError
+from codeact.fields import Field, Fields
 from codeact.signature import as_fields
+from tests.support.values import Colour, Crate
 
 
 def test_names_and_types():
@@ -61,6 +64,14 @@ def test_answers_bind_like_arguments(args, kwargs):
 def test_a_wrong_answer_has_a_reason(args, kwargs, reason):
     with pytest.raises(ValueError, match=reason):
         as_fields("-> a: int, b").check_outputs(args, kwargs)
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"), [(Colour, np.zeros(2, "i1,i1")), (Crate, object.__new__(Crate))]
+)
+def test_an_answer_that_breaks_its_check_is_only_a_wrong_answer(hint, value):
+    with pytest.raises(ValueError, match=r"^a: "):
+        Fields((), (Field("a", hint),)).check_outputs((value,), {})
 
 
 def test_a_class_with_a_plain_attribute_is_refused():

@@ -208,7 +208,7 @@ def _is_entry(path: object, entry: object) -> bool:
     match entry:
         case None:
             return type(path) is str
-        case (int(size), bytes(digest)):
+        case (size, bytes(digest)) if type(size) is int:
             return type(path) is str and 0 <= size < 2**63 and len(digest) <= 64
     return False
 

@@ -1,0 +1,94 @@
+"""What the host goes on to do with a guest's values, results and files."""
+
+import json
+import os
+import tempfile
+import types
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Literal
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+
+from codeact import Policy, prompts
+from codeact.events import Observation
+from codeact.fields import Field, Fields
+from codeact.prediction import HistoryEntry
+from codeact.records.format import from_fields, to_line
+from codeact_harness.audit import Audit
+from codeact_harness.files.mirror import Mirror
+from codeact_harness.files.shares import survey
+from codeact_harness.notes import Notes
+from codeact_harness.results import Answer, StepResult
+from codeact_harness.text import printable
+from codeact_proto import codec
+from codeact_proto.preview import preview
+from codeact_proto.v1 import executor_pb2 as wire
+from tests.support.values import Access, Book, Colour, Crate
+
+LIMIT = 1 << 16
+HINTS = [
+    *(Any, bool, int, float, complex, str, bytes, Decimal, date, datetime, timedelta, UUID, Path),
+    *(list[int], set[Any], tuple[float, ...], dict[str, Any], dict[Any, int], int | str | None),
+    *(Literal["a", 1], Colour, Access, Crate, Book, list[Book], np.ndarray, pd.DataFrame),
+]
+SIGNATURES = [Fields((), (Field("a", hint),)) for hint in HINTS]
+SIGNATURES.append(Fields((), (Field("a"), Field("b"))))
+
+
+def show_and_record(result):
+    """It must raise nothing, and the record must open again."""
+    text = prompts.observation(result)
+    printable(text).encode()
+    result._repr_html_().encode()
+    prompts.images(result)
+    line = to_line(Observation(entry=HistoryEntry(1, "", "", text, result)))
+    assert from_fields(json.loads(line), []).entry.result.status == result.status
+
+
+def answers(data):
+    """A tool's arguments go through the same validator."""
+    value = codec.decode(data, LIMIT)
+    try:
+        for fields in SIGNATURES:
+            try:
+                fields.check_outputs((value,), {})
+            except ValueError as problem:
+                assert len(str(problem)) < 10_000
+        preview(value, 200)
+        prompts.as_text(value)
+        show_and_record(StepResult(step=1, status="ok", state="kept", answer=Answer((value,), {})))
+    except codec.CodecError as error:
+        raise AssertionError("only decoding may refuse a value") from error
+
+
+def write_back(data):
+    """The input is the guest's listings, one for each step. Only the grant may change."""
+    listings = codec.decode(data, LIMIT)
+    with tempfile.TemporaryDirectory() as top:
+        granted, outside = Path(top, "granted"), Path(top, "outside")
+        granted.mkdir()
+        outside.mkdir()
+        (outside / "file").write_text("canary")
+        (granted / "link").symlink_to(outside)
+        (granted / "file").symlink_to(outside / "file")
+        policy = Policy(write_paths={"/out": granted})
+
+        def ask(query, messages):
+            query.done = wire.Done()
+            if messages[0].HasField("list_files"):
+                query.data = codec.encode(listing, 2 * LIMIT)
+            elif messages[0].get_file.limit:
+                query.handle("chunk", wire.GuestMessage(chunk=wire.Chunk(data=b"x")))
+
+        session = types.SimpleNamespace(policy=policy, ask=ask, end=lambda _: None, ended="left")
+        audit = Audit(lambda event: event.to_json(), policy)
+        mirror = Mirror(session, survey(policy), audit, Notes())
+        for listing in listings[:4] if type(listings) is list else ():  # noqa: B007
+            mirror.bring_back()
+        assert sorted(os.listdir(top)) == ["granted", "outside"]
+        assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("file", "canary")]
+        assert (granted / "link").is_symlink() and (granted / "file").is_symlink()
