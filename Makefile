@@ -18,7 +18,7 @@ FUZZ_SECONDS ?= 600
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test test-podman test-gvisor test-cluster bench-cluster test-browser test-installs trial fuzz soak lint security bench executor available pyodide engine engine-stop proto
+.PHONY: demo test test-podman test-gvisor test-cluster bench-cluster test-browser test-installs trial fuzz chaos soak lint security bench executor available pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -57,6 +57,9 @@ trial: available
 fuzz: $(INSTALLED)
 	$(BIN)/pip install --quiet --require-hashes -r tests/fuzz/atheris.lock
 	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS)
+
+chaos: executor pyodide
+	CI=true $(BIN)/pytest -sv tests/chaos/test_kills.py
 
 soak: executor
 	$(BIN)/python -m benchmarks.soak

@@ -26,6 +26,24 @@ def test_an_engine_that_drops_a_limit_is_refused(executor, protection, problem):
         Sandbox(relaxed(protection, checked=True), policy=Policy()).start()
 
 
+SWAP_ALLOWED = """
+import pathlib
+def read(name): return int(pathlib.Path("/sys/fs/cgroup", name).read_text())
+try: room = read("memory.swap.max")
+except FileNotFoundError:
+    room = read("memory/memory.memsw.limit_in_bytes") - read("memory/memory.limit_in_bytes")
+room
+"""
+
+
+@pytest.mark.docker
+@pytest.mark.host_kernel
+def test_no_swap_is_allowed_even_where_the_machine_has_none_yet(sandbox):
+    assert sandbox().run(SWAP_ALLOWED).value == 0
+    with_swap = altered(host_config={"MemorySwap": Policy().memory + (1 << 20)})
+    assert sandbox(with_swap).run(SWAP_ALLOWED).value == 1 << 20
+
+
 @pytest.mark.docker
 def test_a_runtime_that_the_engine_lacks_or_would_ignore_is_refused(executor):
     with pytest.raises(PolicyError, match="would not use the runtime 'absent'"):

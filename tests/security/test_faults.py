@@ -161,6 +161,22 @@ box.run("die()" if sys.argv[3] == "tool" else "open('/out/file', 'wb').write(byt
 """
 
 
+@pytest.mark.pyodide
+def test_the_host_is_killed_while_deno_starts(executor):
+    code = """
+import os, tempfile
+from codeact import Policy, Pyodide
+guest = Pyodide().start(Policy())
+print(guest.process.pid, *os.listdir(tempfile.gettempdir()), flush=True)
+os.kill(os.getpid(), 9)
+"""
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = {**os.environ, "TMPDIR": scratch}
+        host = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, env=environment)
+        guest, flag = host.stdout.decode().split()
+        assert eventually(lambda: not exists(guest) and flag not in os.listdir(scratch))
+
+
 @pytest.mark.parametrize("moment", ["tool", "write-back"])
 def test_the_host_is_killed(executor, moment, tmp_path):
     (out := tmp_path / "out").mkdir()

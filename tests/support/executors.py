@@ -7,6 +7,7 @@ from collections.abc import Callable
 import psutil
 
 from codeact import Container, Kubernetes, Pyodide
+from codeact_harness.executors.container import spec
 from codeact_harness.executors.container.engine import connect
 from tests.support import cluster
 
@@ -60,9 +61,8 @@ class Altered(Container):
     checked: bool
 
     def _spec(self, *arguments):
-        spec = super()._spec(*arguments)
-        self.change(spec)
-        return spec
+        self.change(body := super()._spec(*arguments))
+        return body
 
     def start(self, *arguments):
         guest = super().start(*arguments)
@@ -72,13 +72,18 @@ class Altered(Container):
 
 
 def altered(*, checked=False, host_config=(), nofile=None, **top_level):
-    def change(spec):
-        spec.update(top_level)
-        spec["HostConfig"].update(host_config)
+    def change(body):
+        body.update(top_level)
+        body["HostConfig"].update(host_config)
         if nofile:
-            spec["HostConfig"]["Ulimits"][0].update(Soft=nofile, Hard=nofile)
+            body["HostConfig"]["Ulimits"][0].update(Soft=nofile, Hard=nofile)
 
     return Altered(**dataclasses.asdict(CONTAINER), change=change, checked=checked)
+
+
+def labelled(label):
+    """Its containers can be found before the host knows their names."""
+    return altered(checked=True, Labels={spec.LABEL: "1", label: "1"})
 
 
 def relaxed(protection, *, checked=False):

@@ -69,7 +69,7 @@ def _endpoints(host: str | None) -> list[dict[str, Any]]:
         f"{user_run}/podman/podman.sock",
         "/run/podman/podman.sock",
     ]
-    sockets = [_DEFAULT_SOCKET, *filter(os.path.exists, others)]
+    sockets = list(filter(os.path.exists, [_DEFAULT_SOCKET, *others])) or [_DEFAULT_SOCKET]
     return [{"base_url": f"unix://{path}"} for path in sockets]
 
 

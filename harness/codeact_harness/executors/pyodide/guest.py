@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import signal
 import subprocess
 import tempfile
@@ -20,8 +21,8 @@ from codeact_proto.framing import HEADER_SIZE, FrameError, frame, message_size
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
 # Leads the process group. Its stdin ends when the host does, however that happens, and Deno in a
-# busy loop would never notice.
-_DEAD_MANS_SWITCH = ["/bin/sh", "-c", "read _; kill -9 0"]
+# busy loop would never notice. Its argument is the stop flag, which has a name until the handshake.
+_DEAD_MANS_SWITCH = ["/bin/sh", "-c", 'read _; command -p rm -f -- "$0"; kill -9 0']
 
 # Deno and the code that it compiles, which come on top of Policy.memory.
 RUNTIME_MEMORY = 256 << 20
@@ -39,18 +40,19 @@ class DenoGuest(Guest):
         self._writing = threading.Lock()
         self._closed = threading.Event()
         self._stderr = b""
+        path = os.path.join(tempfile.gettempdir(), f"codeact-{secrets.token_hex(16)}")
+        self._flag_path = path = os.path.realpath(path)
         with contextlib.ExitStack() as cleanup:
-            descriptor, self._flag_path = tempfile.mkstemp(prefix="codeact-")
-            self._flag = cleanup.enter_context(open(descriptor, "wb", buffering=0))
-            cleanup.callback(self._unlink_flag)
             try:
-                self._switch = cleanup.enter_context(_start(_DEAD_MANS_SWITCH, 0))
-                self.process = cleanup.enter_context(
-                    _start(arguments(os.path.realpath(self._flag_path)), self._switch.pid)
-                )
+                self._switch = cleanup.enter_context(_start([*_DEAD_MANS_SWITCH, path], 0))
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                self._flag = cleanup.enter_context(open(descriptor, "wb", buffering=0))
+                cleanup.callback(self._unlink_flag)
+                self.process = cleanup.enter_context(_start(arguments(path), self._switch.pid))
             except OSError as error:
                 raise ExecutorError(
-                    f"Cannot start Deno: {error}. Reinstall the deno package."
+                    f"Cannot start Deno: {error}. Check the temporary folder, or reinstall the "
+                    "deno package."
                 ) from None
             cleanup.callback(self._kill)
             self._cleanup = cleanup.pop_all()
