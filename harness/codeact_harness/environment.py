@@ -12,6 +12,8 @@ from codeact_harness.files.shares import survey
 from codeact_harness.policy import Policy
 from codeact_harness.resources import digest
 
+ON_GVISOR = "The kernel is gVisor's."
+
 
 @dataclasses.dataclass(frozen=True)
 class Environment:

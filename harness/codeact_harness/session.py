@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 
 from codeact_harness.egress.tunnels import Tunnels, capacity
-from codeact_harness.environment import Environment, describe
+from codeact_harness.environment import ON_GVISOR, Environment, describe
 from codeact_harness.errors import ConfigError, ExecutorError, ProtocolError, TransferError
 from codeact_harness.executors.base import Executor, Guest, MountFailed
 from codeact_harness.files.shares import Share, as_copies
@@ -137,8 +137,9 @@ class Session:
             )
         _check_match(ready := handshake.ready)
         guest.check(ready)
+        limits = [*guest.limits, *([ON_GVISOR] if ready.confinement.gvisor else [])]
         self.environment: Environment = describe(
-            ready.python_version, ready.packages, guest.limits, policy
+            ready.python_version, ready.packages, limits, policy
         )
 
     def begin(self, request: Request, messages: Iterable[HostMessage]) -> None:

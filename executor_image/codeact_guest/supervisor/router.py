@@ -94,10 +94,11 @@ class Router:
 
     def from_host(self, messages: Iterator[bytes]) -> None:
         for message in messages:
+            kind = plain_wire.first_field(HostMessage, message)
             with self._lock:
-                if plain_wire.first_field(HostMessage, message) == "grant":
+                if kind == "grant":
                     message = self._accept(plain_wire.parse(HostMessage, message).grant or Grant())
-                link = self._route(message)
+                link = self._route(kind, message)
                 if self._outbox:
                     os.eventfd_write(self._wake, 1)
             if link:
@@ -147,9 +148,8 @@ class Router:
         self.expires = time.monotonic() + seconds
         self.rescheduled.set()
 
-    def _route(self, message: bytes) -> socket.socket | None:
+    def _route(self, kind: str | None, message: bytes) -> socket.socket | None:
         """Note what the host now waits for, and return the worker's socket if it is to be told."""
-        kind = plain_wire.first_field(HostMessage, message)
         if kind == "tunnel":
             tunnel = plain_wire.parse(HostMessage, message).tunnel
             assert self._proxy and tunnel

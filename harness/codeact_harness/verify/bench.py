@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from codeact_harness.environment import ON_GVISOR
 from codeact_harness.executors.base import Executor
 from codeact_harness.executors.pyodide import Pyodide, command
 from codeact_harness.files.shares import survey
@@ -96,4 +97,4 @@ class Bench:
 
     @property
     def on_gvisor(self) -> bool:
-        return self.kind == "container" and "gVisor" in " ".join(self.shared.environment.limits)
+        return self.kind == "container" and ON_GVISOR in self.shared.environment.limits

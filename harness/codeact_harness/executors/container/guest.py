@@ -65,7 +65,6 @@ class ContainerGuest(Guest):
         if spec.is_gvisor(self._runtime) and not ready.confinement.gvisor:
             raise _runtime_ignored(self._runtime)
         if ready.confinement.gvisor:
-            self.limits = [*self.limits, "The kernel is gVisor's."]
             with contextlib.suppress(*ENGINE_ERRORS):  # then the limits count as absent
                 recorded = self._client.inspect_container(self.name)["HostConfig"]
                 spec.fill_in_hidden(ready.confinement, recorded)

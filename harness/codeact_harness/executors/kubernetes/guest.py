@@ -72,7 +72,6 @@ class PodGuest(Guest):
                 f"The runtime class {self._runtime!r} is not gVisor, so nothing ran. Fix it."
             )
         if found.gvisor:  # it hides its cgroup, so go by what the cluster has recorded
-            self.limits = [*self.limits, "The kernel is gVisor's."]
             found.millicpus = spec.millicpus(self._resources)
         if problems := container.unmet(self._policy, self.shares, found):
             raise PolicyError(
