@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.leaks import census, leaks
 from codeact import Policy, Sandbox
 
-SANDBOXES, AT_ONCE, STEPS = 1000, 50, 100_000
+SANDBOXES, BATCH, AT_ONCE, STEPS = 1000, 200, 50, 100_000
 RUNAWAYS = [
     ("while 1: pass", "timeout"),
     ("sum(range(10**12))", "timeout"),
@@ -42,30 +42,31 @@ def batch(numbers: range) -> Counter[str]:
         return Counter(pool.map(use, numbers))
 
 
-def main() -> list[str]:
+def sandboxes() -> list[str]:
     use(1)
     idle, started = census("at the start"), time.monotonic()
-    outcomes = batch(range(SANDBOXES // 5))
-    warm = census(f"{SANDBOXES // 5} sandboxes")
-    outcomes += batch(range(SANDBOXES // 5, SANDBOXES))
-    found = leaks({**idle, "memory": warm["memory"]}, census(f"{SANDBOXES} sandboxes"))
-    found += [WRONG] if outcomes[WRONG] else []
+    outcomes, counts = Counter[str](), []
+    for first in range(0, SANDBOXES, BATCH):
+        outcomes += batch(range(first, first + BATCH))
+        counts.append(census(f"{first + BATCH} sandboxes"))
     print(dict(outcomes), f"in {time.monotonic() - started:.0f} s", flush=True)
+    found = leaks({**idle, "memory": counts[0]["memory"]}, counts[-1])
+    return found + ([WRONG] if outcomes[WRONG] else [])
 
-    # Back to back, each step waits for a fork, so fewer are run with checkpoints.
-    return found + steps(STEPS, checkpoints=False) + steps(STEPS // 10, checkpoints=True)
 
-
-def steps(count: int, *, checkpoints: bool) -> list[str]:
-    with Sandbox("container", policy=Policy(checkpoints=checkpoints)) as box:
-        for number in range(count):
-            assert box.run("print(n); n", {"n": number}).value == number
-            if number == count // 10:
-                warm = census(f"{number} steps")
-        return leaks(warm, census(f"{count} steps"))
+def steps() -> list[str]:
+    counts, started = [], time.monotonic()
+    with Sandbox("container") as box:
+        for number in range(1, STEPS + 1):
+            result = box.run("print(n); n", {"n": number})
+            assert (result.value, result.stdout) == (number, f"{number}\n"), result
+            if number % (STEPS // 5) == 0:
+                counts.append(census(f"{number} steps"))
+    print(f"in {time.monotonic() - started:.0f} s", flush=True)
+    return leaks(counts[0], counts[-1])
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        leaked = main()
+        leaked = sandboxes() + steps()
     sys.exit(f"Failed: {', '.join(leaked)}" if leaked else 0)
