@@ -3,6 +3,7 @@
 import pytest
 
 from codeact import PolicyError
+from codeact_harness.executors.pyodide import command
 from codeact_harness.verify.privileges import DENO_ATTEMPTS, REACH_JAVASCRIPT
 from tests.support.deno import weaken
 
@@ -23,21 +24,88 @@ def test_no_permission(sandbox, monkeypatch, tmp_path, name):
     probe = f"permitted(lambda: {DENO_ATTEMPTS[name]})"
     assert attempt(sandbox(), probe, path=str(path)).value is False
     flag = f"--allow-{name}={SCOPES.get(name, tmp_path)}"
-    weaken(monkeypatch, tmp_path, flag, keep_read=name == "read")
+    weaken(monkeypatch, tmp_path, flag, unrevoked=name == "read")
     assert attempt(sandbox(), probe, path=str(path)).value is True
 
 
 def test_even_its_own_files_are_closed_once_loaded(sandbox, executor, monkeypatch, tmp_path):
     probe, own = "len(Deno.readTextFileSync(own))", f"{executor.build()}/runner.js"
     assert "NotCapable" in attempt(sandbox(), probe, own=own).error.message
-    weaken(monkeypatch, tmp_path, keep_read=True)
+    weaken(monkeypatch, tmp_path, unrevoked=True)
     assert attempt(sandbox(), probe, own=own).value > 0
 
 
 def test_a_deno_that_keeps_a_permission_is_refused(sandbox, monkeypatch, tmp_path):
-    weaken(monkeypatch, tmp_path, keep_read=True, checked=True)
+    weaken(monkeypatch, tmp_path, unrevoked=True, checked=True)
     with pytest.raises(PolicyError, match="kept the permission to read"):
         sandbox()
+
+
+# Deno checks imports apart from all other reading, and a worker can import whatever it likes.
+IMPORT = """
+import time, urllib.parse
+source = urllib.parse.quote(statement + "; onmessage = ({ data }) => { data[0] = loaded; };")
+worker = world.Worker.new("data:text/javascript," + source, obj(type="module"))
+worker.postMessage(cell := world.Int32Array.new(world.SharedArrayBuffer.new(4)))
+deadline = time.monotonic() + patience
+while not cell[0] and time.monotonic() < deadline: time.sleep(0.02)
+cell[0]
+"""
+STATIC = "import loaded from '{}' with {{ type: 'json' }}"
+DYNAMIC = (
+    "const loaded = await import('{}', {{ with: {{ type: 'json' }} }})"
+    ".then((module) => module.default, () => -1)"
+)
+
+
+def load(box, url, form=DYNAMIC, patience=20):
+    return attempt(box, IMPORT, statement=form.format(url), patience=patience).value
+
+
+def test_a_host_file_cannot_be_imported(sandbox, monkeypatch, tmp_path):
+    (path := tmp_path / "canary.json").write_text("7")
+    assert load(sandbox(), path.as_uri()) == -1
+    assert load(sandbox(), path.as_uri(), STATIC, patience=2) == 0
+    weaken(monkeypatch, tmp_path, f"--allow-read={path}", unrevoked=True)
+    assert [load(sandbox(), path.as_uri(), form) for form in (DYNAMIC, STATIC)] == [7, 7]
+
+
+@pytest.fixture
+def registry(serve, monkeypatch, tmp_path):
+    """With a cache folder, whose absence would stop a download too."""
+    site = serve(lambda request: (200, {"Content-Type": "application/json"}, b"7"))
+    monkeypatch.setitem(command.ENVIRONMENT, "NPM_CONFIG_REGISTRY", site.url)
+    monkeypatch.setitem(command.ENVIRONMENT, "JSR_URL", site.url)  # so Deno trusts it by default
+    monkeypatch.setitem(command.ENVIRONMENT, "DENO_DIR", str(tmp_path))
+    return site
+
+
+@pytest.mark.parametrize(
+    ("without", "unrevoked", "loaded"),
+    [(["--no-remote"], False, -1), ([], True, -1), (["--no-remote"], True, 7)],
+    ids=["the permission alone", "the flag alone", "neither"],
+)
+def test_a_host_that_deno_trusts_cannot_be_imported_from(
+    sandbox, registry, monkeypatch, tmp_path, without, unrevoked, loaded
+):
+    weaken(monkeypatch, tmp_path, without=without, unrevoked=unrevoked)
+    assert load(sandbox(), f"{registry.url}/canary.json") == loaded
+    assert bool(registry.requests) == (loaded == 7)
+
+
+def test_no_package_is_asked_for(sandbox, registry, monkeypatch, tmp_path):
+    assert load(sandbox(), "npm:canary") == -1 and not registry.requests
+    weaken(monkeypatch, tmp_path, without=["--no-npm", "--no-remote"])
+    load(sandbox(), "npm:canary")
+    assert registry.requests[0].path == "/canary"
+
+
+def test_text_cannot_be_run_as_javascript(sandbox, monkeypatch, tmp_path):
+    probe = "world.Function('return 7')()"
+    assert "EvalError" in attempt(sandbox(), probe).error.message
+    real, flag = command.command, "--disallow-code-generation-from-strings,"
+    monkeypatch.setattr(command, "command", lambda *a: [one.replace(flag, "") for one in real(*a)])
+    assert attempt(sandbox(), probe).value == 7
 
 
 def test_memory_outside_wasm_is_watched(sandbox):

@@ -8,18 +8,18 @@ from codeact_harness.executors.pyodide import command
 from codeact_harness.executors.pyodide.guest import DenoGuest
 
 
-def weaken(monkeypatch, tmp_path, *flags, keep_read=False, checked=False):
+def weaken(monkeypatch, tmp_path, *flags, without=(), unrevoked=False, checked=False):
     real = command.command
 
     def weaker(deno, runner, readable, memory, settings):
-        if keep_read:
+        if unrevoked:
             top = Path(tempfile.mkdtemp(dir=tmp_path))
             shutil.copytree(runner.parent.parent / "runtime", top / "runtime")
             runner = shutil.copytree(runner.parent, top / "guest") / runner.name
             runner.write_text(runner.read_text().replace("revokeSync", "querySync"))
             readable = [*readable, top]
         arguments = real(deno, runner, readable, memory, settings)
-        return [*arguments[:2], *flags, *arguments[2:]]
+        return [*arguments[:2], *flags, *(one for one in arguments[2:] if one not in without)]
 
     monkeypatch.setattr(command, "command", weaker)
     if not checked:

@@ -1,7 +1,7 @@
 // Starts Pyodide and hands over to the kernel: `runner.js SETTINGS_JSON`.
 //
 // Nothing in these scripts is a boundary, since Python can reach JavaScript. The boundary is Deno's
-// permissions, of which the last is given up below, and the host's checks.
+// permissions, of which the last are given up below, and the host's checks.
 import { makeSnapshot, restore } from "./boot.js";
 import { limitDisk } from "./disk.js";
 import { Link } from "./link.js";
@@ -15,7 +15,8 @@ function end(error) {
 
 // Returns those that Deno still grants.
 function giveUpPermissions() {
-  Deno.permissions.revokeSync({ name: "read" });
+  // Deno grants imports from a few well-known hosts, even under --deny-import.
+  for (const name of ["read", "import"]) Deno.permissions.revokeSync({ name });
   const paths = [import.meta.dirname, settings.stopFile, ...settings.archives.map(({ path }) => path)];
   return [
     ...["read", "write", "net", "env", "sys", "run", "ffi", "import"].map((name) => ({ name })),
