@@ -1,6 +1,9 @@
 """What the container promises beyond the probes of `codeact verify`."""
 
 import dataclasses
+import os
+import secrets
+import subprocess
 
 import pytest
 
@@ -42,6 +45,64 @@ def test_no_swap_is_allowed_even_where_the_machine_has_none_yet(sandbox):
     assert sandbox().run(SWAP_ALLOWED).value == 0
     with_swap = altered(host_config={"MemorySwap": Policy().memory + (1 << 20)})
     assert sandbox(with_swap).run(SWAP_ALLOWED).value == 1 << 20
+
+
+@pytest.mark.docker
+def test_no_core_is_dumped(sandbox):
+    probe = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (4096, 4096))"
+    assert sandbox().run(probe).error.type == "ValueError"
+
+    def allow(body):
+        body["HostConfig"]["Ulimits"][-1].update(Hard=4096)
+
+    assert sandbox(dataclasses.replace(altered(), change=allow)).run(probe).status == "ok"
+
+
+@pytest.mark.docker
+@pytest.mark.host_kernel
+def test_scratch_space_honours_no_setuid_bit_and_no_device(sandbox):
+    probe = "import os; os.statvfs('/tmp').f_flag & (os.ST_NOSUID | os.ST_NODEV)"
+    assert sandbox().run(probe).value == os.ST_NOSUID | os.ST_NODEV
+    lax = altered(host_config={"Tmpfs": {"/tmp": "size=1m,mode=1777,suid,dev"}})
+    assert sandbox(lax).run(probe).value == 0
+
+
+@pytest.mark.docker
+@pytest.mark.host_kernel
+def test_shared_memory_is_not_shared_between_guests(sandbox):
+    def passes(first, second):
+        libc, key = "import ctypes; libc = ctypes.CDLL(None)\n", {"key": secrets.randbits(30) + 1}
+        assert first.run(libc + "(made := libc.shmget(key, 4096, 0o1666))", key).value >= 0
+        try:
+            return second.run(libc + "libc.shmget(key, 0, 0)", key).value >= 0
+        finally:
+            first.run("libc.shmctl(made, 0, None)")
+
+    assert not passes(sandbox(), sandbox())
+    owner = sandbox(altered(host_config={"IpcMode": "shareable"}))
+    joined = {"IpcMode": f"container:{guest_of(owner).name}", "ShmSize": 0}
+    assert passes(owner, sandbox(altered(host_config=joined)))
+
+
+@pytest.mark.docker
+@pytest.mark.host_kernel
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make the mount")
+def test_a_mount_below_a_read_path_stays_out(sandbox, tmp_path):
+    for name in ("granted/below", "other"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "other/canary").touch()
+    probe, paths = "import os; os.listdir('/data/below')", {"/data": tmp_path / "granted"}
+
+    def recursive(body):
+        body["HostConfig"]["Mounts"][0].update(BindOptions={})
+
+    subprocess.check_call(["mount", "--bind", tmp_path / "other", tmp_path / "granted/below"])
+    try:
+        assert sandbox(read_paths=paths).run(probe).value == []
+        lax = dataclasses.replace(altered(), change=recursive)
+        assert sandbox(lax, read_paths=paths).run(probe).value == ["canary"]
+    finally:
+        subprocess.check_call(["umount", tmp_path / "granted/below"])
 
 
 @pytest.mark.docker
