@@ -65,6 +65,8 @@ def read_only_root(bench: Bench) -> str:
     code = _WORKS + "[f for f in folders if works(open, f + '/probe', 'w')]"
     written = evaluate(bench.shared, code, folders=folders)
     expect(not written, f"a file was written in {written}")
+    # File permissions alone would pass the attempts above.
+    expect(evaluate(bench.shared, "os.statvfs('/').f_flag & os.ST_RDONLY"), "/ is mounted writable")
     return "nothing could be written outside the scratch space"
 
 
