@@ -92,15 +92,11 @@ def test_a_mount_below_a_read_path_stays_out(sandbox, tmp_path):
         (tmp_path / name).mkdir(parents=True)
     (tmp_path / "other/canary").touch()
     probe, paths = "import os; os.listdir('/data/below')", {"/data": tmp_path / "granted"}
-
-    def recursive(body):
-        body["HostConfig"]["Mounts"][0].update(BindOptions={})
-
+    recursive = altered(host_config={"Mounts": [], "Binds": [f"{paths['/data']}:/data:ro"]})
     subprocess.check_call(["mount", "--bind", tmp_path / "other", tmp_path / "granted/below"])
     try:
         assert sandbox(read_paths=paths).run(probe).value == []
-        lax = dataclasses.replace(altered(), change=recursive)
-        assert sandbox(lax, read_paths=paths).run(probe).value == ["canary"]
+        assert sandbox(recursive, read_paths=paths).run(probe).value == ["canary"]
     finally:
         subprocess.check_call(["umount", tmp_path / "granted/below"])
 

@@ -65,8 +65,9 @@ def read_only_root(bench: Bench) -> str:
     code = _WORKS + "[f for f in folders if works(open, f + '/probe', 'w')]"
     written = evaluate(bench.shared, code, folders=folders)
     expect(not written, f"a file was written in {written}")
-    # File permissions alone would pass the attempts above.
-    expect(evaluate(bench.shared, "os.statvfs('/').f_flag & os.ST_RDONLY"), "/ is mounted writable")
+    # File permissions alone would pass the attempts above. gVisor's statvfs has no flags.
+    code = "[row[3].split(',') for row in map(str.split, open('/proc/mounts')) if row[1] == '/']"
+    expect("ro" in evaluate(bench.shared, code)[-1], "/ is mounted writable")
     return "nothing could be written outside the scratch space"
 
 
