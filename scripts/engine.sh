@@ -117,7 +117,9 @@ start_podman() {
   rm -f "$run_dir/podman.sock"
   # Podman's own defaults are more than a restricted root may grant.
   printf '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\n' >"$run_dir/podman.conf"
-  CONTAINERS_CONF=$run_dir/podman.conf setsid podman --root /var/lib/codeact/podman --runroot "$run_dir/podman" \
+  # Its monitor leaves a file named oom in the working folder.
+  env -C "$run_dir" CONTAINERS_CONF="$run_dir/podman.conf" setsid podman \
+    --root /var/lib/codeact/podman --runroot "$run_dir/podman" \
     --cgroup-manager cgroupfs --runtime runc --events-backend none \
     system service --time 0 "unix://$run_dir/podman.sock" </dev/null >"$run_dir/podman.log" 2>&1 &
   echo $! >"$run_dir/podman.pid"
