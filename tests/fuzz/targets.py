@@ -179,7 +179,11 @@ _ARGUMENTS = wire.Payload(inline=bytes(codec.encode(((1,), {"a": [2.0]}), LIMIT)
 _VALUES = [bytes(codec.encode(value, LIMIT)) for value in (*SAMPLES, *chain(*SAMPLES[:4]))]
 _LISTINGS = [
     {f"/out/{name}": (1, b"x") for name in names} | {"/out/pipe": None}
-    for names in (["a/b", "link/file", "file"], ["a", "../outside/file"], ["a/b/c", "."])
+    for names in (
+        ["a/b", "link/file", "link/new", "file"],
+        ["a", "../outside/file", "../outside/new"],
+        ["a/b/c", "."],
+    )
 ]
 _READY = wire.Ready(
     protocol=PROTOCOL_VERSION,

@@ -86,19 +86,20 @@ def test_shared_memory_is_not_shared_between_guests(sandbox):
 
 @pytest.mark.docker
 @pytest.mark.host_kernel
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make the mount")
+@pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="the mount needs root")
 def test_a_mount_below_a_read_path_stays_out(sandbox, tmp_path):
     for name in ("granted/below", "other"):
         (tmp_path / name).mkdir(parents=True)
     (tmp_path / "other/canary").touch()
     probe, paths = "import os; os.listdir('/data/below')", {"/data": tmp_path / "granted"}
     recursive = altered(host_config={"Mounts": [], "Binds": [f"{paths['/data']}:/data:ro"]})
-    subprocess.check_call(["mount", "--bind", tmp_path / "other", tmp_path / "granted/below"])
+    as_root, below = ["sudo", "-n"] if os.geteuid() else [], tmp_path / "granted/below"
+    subprocess.check_call([*as_root, "mount", "--bind", tmp_path / "other", below])
     try:
         assert sandbox(read_paths=paths).run(probe).value == []
         assert sandbox(recursive, read_paths=paths).run(probe).value == ["canary"]
     finally:
-        subprocess.check_call(["umount", tmp_path / "granted/below"])
+        subprocess.check_call([*as_root, "umount", below])
 
 
 @pytest.mark.docker
