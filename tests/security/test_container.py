@@ -51,11 +51,7 @@ def test_no_swap_is_allowed_even_where_the_machine_has_none_yet(sandbox):
 def test_no_core_is_dumped(sandbox):
     probe = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (4096, 4096))"
     assert sandbox().run(probe).error.type == "ValueError"
-
-    def allow(body):
-        body["HostConfig"]["Ulimits"][-1].update(Hard=4096)
-
-    assert sandbox(dataclasses.replace(altered(), change=allow)).run(probe).status == "ok"
+    assert sandbox(altered(ulimits={"core": 4096})).run(probe).status == "ok"
 
 
 @pytest.mark.docker

@@ -103,8 +103,7 @@ def test_no_package_is_asked_for(sandbox, registry, monkeypatch, tmp_path):
 def test_text_cannot_be_run_as_javascript(sandbox, monkeypatch, tmp_path):
     probe = "world.Function('return 7')()"
     assert "EvalError" in attempt(sandbox(), probe).error.message
-    real, flag = command.command, "--disallow-code-generation-from-strings,"
-    monkeypatch.setattr(command, "command", lambda *a: [one.replace(flag, "") for one in real(*a)])
+    weaken(monkeypatch, tmp_path, without=["--disallow-code-generation-from-strings,"])
     assert attempt(sandbox(), probe).value == 7
 
 

@@ -19,7 +19,9 @@ def weaken(monkeypatch, tmp_path, *flags, without=(), unrevoked=False, checked=F
             runner.write_text(runner.read_text().replace("revokeSync", "querySync"))
             readable = [*readable, top]
         arguments = real(deno, runner, readable, memory, settings)
-        return [*arguments[:2], *flags, *(one for one in arguments[2:] if one not in without)]
+        for flag in without:  # V8's are all in one argument
+            arguments = [one.replace(flag, "") for one in arguments if one != flag]
+        return [*arguments[:2], *flags, *arguments[2:]]
 
     monkeypatch.setattr(command, "command", weaker)
     if not checked:

@@ -37,7 +37,7 @@ RELAXED = {
         "Hostname": "",
         "host_config": {"NetworkMode": "host"},
     },
-    "open_files": {"nofile": 2048},
+    "open_files": {"ulimits": {"nofile": 2048}},
     "own_seccomp": {"Cmd": WITHOUT_OWN_SECCOMP},
     "memory": {"host_config": {"Memory": 1 << 30, "MemorySwap": 1 << 30}},
     "cpus": {"host_config": {"CpuQuota": 150_000}},
@@ -71,12 +71,13 @@ class Altered(Container):
         return guest
 
 
-def altered(*, checked=False, host_config=(), nofile=None, **top_level):
+def altered(*, checked=False, host_config=(), ulimits=(), **top_level):
     def change(body):
         body.update(top_level)
         body["HostConfig"].update(host_config)
-        if nofile:
-            body["HostConfig"]["Ulimits"][0].update(Soft=nofile, Hard=nofile)
+        for limit in body["HostConfig"]["Ulimits"]:
+            if (name := limit["Name"]) in ulimits:
+                limit.update(Soft=ulimits[name], Hard=ulimits[name])
 
     return Altered(**dataclasses.asdict(CONTAINER), change=change, checked=checked)
 
