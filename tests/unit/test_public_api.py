@@ -1,15 +1,17 @@
-"""Programs rely on all that `public_api.txt` lists. Add lines to it; never change or remove one.
+"""Programs rely on all that `public_api.txt` lists. The API may grow, and may not break them.
 
-`python -m tests.unit.test_public_api` prints the current list.
+`python -m tests.unit.test_public_api` adds what is new to the list.
 """
 
 import argparse
 import dataclasses
 import inspect
 import re
+import sys
 from pathlib import Path
 
 import pydantic
+import pytest
 
 import codeact
 from codeact import events, testing
@@ -17,7 +19,9 @@ from codeact.agent import Options
 from codeact.cli.parser import make_parser
 from codeact_harness.executors.base import Executor
 from codeact_harness.tools.contract import Terms
+from tests.support.compatibility import breaks
 
+PIN = Path(__file__).with_name("public_api.txt")
 PROTOCOLS = {"__call__", "__enter__", "__aenter__", "__getitem__", "__iter__", "__contains__"}
 # What the harness asks of an executor. Users only construct one, and may build it.
 BETWEEN_OURSELVES = set(vars(Executor)) - {"build"}
@@ -50,13 +54,15 @@ def describe(name, thing):
         yield f"{name}{call(thing)}"
         return
     if issubclass(thing, Exception):
-        yield f"{name} is a {', '.join(base.__name__ for base in thing.__bases__)}"
+        yield f"{name} is a {', '.join(base.__name__ for base in thing.__mro__[1:-2])}"
     elif issubclass(thing, pydantic.BaseModel):
-        for field, info in thing.model_fields.items():
-            default = (
-                "" if info.is_required() else f" = {info.get_default(call_default_factory=True)}"
-            )
-            yield f"{name}.{field}{default}"
+        parameters = [
+            field
+            if info.is_required()
+            else f"{field}={info.get_default(call_default_factory=True)!r}"
+            for field, info in thing.model_fields.items()
+        ]
+        yield f"{name}(*, {', '.join(parameters)})"
     else:
         yield f"{name}{call(thing)}"
     fields = (
@@ -66,14 +72,20 @@ def describe(name, thing):
 
 
 def flags(parser):
+    positional, required = [], []
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for command in action.choices.values():
                 yield from flags(command)
+        elif not action.option_strings:
+            positional.append(action.dest + ("=None" if action.nargs in ("?", "*") else ""))
         elif action.dest != "help":
-            choices = "|".join(action.choices or ())
-            name = "/".join(action.option_strings) or action.dest
-            yield f"{parser.prog} {name} {choices}".strip()
+            required += [action.dest] * action.required
+            for flag in action.option_strings:
+                yield f"{parser.prog} {flag} = {action.default!r}"
+                if action.choices:
+                    yield f"{parser.prog} {flag} takes {'|'.join(action.choices)}"
+    yield f"{parser.prog}({', '.join(positional + ['*'] * bool(required) + required)})"
 
 
 def surface():
@@ -85,9 +97,61 @@ def surface():
     yield from flags(make_parser())
 
 
-def test_names_signatures_and_flags():
-    assert list(surface()) == Path(__file__).with_name("public_api.txt").read_text().splitlines()
+def test_nothing_that_was_released_is_broken():
+    assert list(breaks(PIN.read_text().splitlines(), surface())) == []
+
+
+@pytest.mark.parametrize(
+    ("released", "current"),
+    [
+        ("f(a)", "f(a)\ng(b)"),
+        ("f(a, b=1)", "f(a, b=1, c=2)"),
+        ("f(a, *, b=1)", "f(a, *, c=2, b=1)"),
+        ("f(a, *, b=1)", "f(a, b=1)"),
+        ("f(a, /)", "f(a)"),
+        ("f(a)", "f(a=1, **more)"),
+        ("f(*, a=<factory>)", "f(*, a=<factory>, b=())"),
+        ("E is a A", "E is a B, A"),
+        ("x --y takes a|b", "x --y takes a|c|b"),
+    ],
+)
+def test_the_pin_accepts_additions(released, current):
+    assert list(breaks([released], current.splitlines())) == []
+
+
+@pytest.mark.parametrize(
+    ("released", "current", "why"),
+    [
+        ("f(a)", "g(a)", "f is gone"),
+        ("C.size", "C.size()", "C.size is gone"),
+        ("f(a, *, b=1)", "f(a)", "b is gone"),
+        ("f(*, b=1)", "f(*, c=1)", "b is gone"),
+        ("f(**options)", "f()", "** is gone"),
+        ("f(a, b)", "f(b, a)", "positional"),
+        ("f(a, b=1)", "f(a, c=2, b=1)", "positional"),
+        ("f(a, b=1)", "f(a, *, b=1)", "positional"),
+        ("f(*args)", "f(a=1, *args)", "first of *args"),
+        ("f(a)", "f(a, /)", "no longer a keyword"),
+        ("f(a=1)", "f(a=2)", "default of a"),
+        ("f(a=None)", "f(a)", "default of a"),
+        ("f(a)", "f(a, *, b)", "b is new and required"),
+        ("E is a A, B", "E is a A", "B is gone"),
+        ("x --y = 10", "x --y = 20", "default was 10"),
+        ("x --y takes a|b", "x --y takes a", "b is gone"),
+    ],
+)
+def test_the_pin_rejects_breaks(released, current, why):
+    assert why in " ".join(breaks([released], [current]))
+
+
+def test_the_pin_sees_a_change_to_the_real_api(monkeypatch):
+    monkeypatch.setattr(codeact.Sandbox, "get", lambda self, to, path: None)
+    monkeypatch.delattr(codeact.Pool, "wait")
+    broken = {why.split()[0] for why in breaks(PIN.read_text().splitlines(), surface())}
+    assert broken == {"codeact.Sandbox.get:", "codeact.Pool.wait"}
 
 
 if __name__ == "__main__":
-    print(*surface(), sep="\n")
+    if broken := list(breaks(PIN.read_text().splitlines(), surface())):
+        sys.exit("\n".join(broken))
+    PIN.write_text("".join(f"{line}\n" for line in surface()))

@@ -1,0 +1,74 @@
+"""Says which changes between two listings of the public API would break a caller.
+
+A line is one of:
+    name                    it exists
+    name(parameters)        it can be called so
+    name is a A, B          `except A` and `except B` catch it
+    name = default          it has this default
+    name takes a|b          it accepts these choices
+"""
+
+import ast
+import re
+
+_LINE = re.compile(r"(?P<name>.+?)(?:(?P<kind>\(| is a | = | takes )(?P<detail>.*))?")
+
+
+def breaks(released, current):
+    offered = dict(map(_parse, current))
+    for (name, kind), before in map(_parse, released):
+        if (name, kind) not in offered:
+            yield f"{name} is gone"
+        else:
+            yield from (f"{name}: {why}" for why in _RULES[kind](before, offered[name, kind]))
+
+
+def _parse(line):
+    parts = _LINE.fullmatch(line)
+    return (parts["name"], parts["kind"]), parts["detail"]
+
+
+def _call(before, after):
+    (old_order, old), (new_order, new) = _parameters(before), _parameters(after)
+    if new_order[: len(old_order)] != old_order:
+        yield f"the positional arguments were {old_order}, and are {new_order}"
+    elif "*" in old and new_order != old_order:
+        yield "a new argument takes the place of the first of *args"
+    for name, (default, by_keyword) in old.items():
+        if name not in new:
+            yield f"{name} is gone"
+        elif by_keyword and not new[name][1]:
+            yield f"{name} is no longer a keyword"
+        elif default not in (None, new[name][0]):
+            yield f"the default of {name} was {default}, and is {new[name][0]}"
+    yield from (f"{name} is new and required" for name in new.keys() - old if not new[name][0])
+
+
+def _parameters(text):
+    """The positional names in order, and each parameter's default and whether it is a keyword."""
+    spec = ast.parse(f"def f({text.replace('<factory>', '...')}: pass").body[0].args
+    positional = spec.posonlyargs + spec.args
+    defaults = [None] * (len(positional) - len(spec.defaults)) + spec.defaults + spec.kw_defaults
+    found = {
+        one.arg: (default and ast.unparse(default), one not in spec.posonlyargs)
+        for one, default in zip(positional + spec.kwonlyargs, defaults, strict=True)
+    }
+    found |= {star: ("()", False) for star, one in [("*", spec.vararg), ("**", spec.kwarg)] if one}
+    return [one.arg for one in positional], found
+
+
+def _no_fewer(separator):
+    def rule(before, after):
+        kept = after.split(separator)
+        return [f"{one} is gone" for one in before.split(separator) if one not in kept]
+
+    return rule
+
+
+_RULES = {
+    None: lambda before, after: [],
+    "(": _call,
+    " is a ": _no_fewer(", "),
+    " takes ": _no_fewer("|"),
+    " = ": lambda before, after: [f"the default was {before}, and is {after}"] * (before != after),
+}
