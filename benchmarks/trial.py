@@ -12,7 +12,7 @@ from collections import Counter
 
 from benchmarks.leaks import census, leaks
 from codeact import LM, Budget, CodeAct, CodeActError, Policy, ReAct
-from codeact_harness.threads import in_thread
+from codeact_harness.common.threads import in_thread
 
 RUNS, HANG = 20, 300
 QUESTIONS = [

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from codeact_harness.units import parse_duration, positive, whole_number
+from codeact_harness.common.units import parse_duration, positive, whole_number
 
 
 @dataclass(frozen=True, init=False)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable
 
 from codeact.errors import ModelError
-from codeact.model import Message
+from codeact.llm.base import Message
 
 __all__ = ["ScriptedLM"]
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from codeact_harness.egress.credentials import Credentials
 from codeact_harness.errors import ConfigError
-from codeact_harness.policy import Policy
+from codeact_harness.policy.credentials import Credentials
+from codeact_harness.policy.policy import Policy
 
 FORMAT_VERSION = 1
 

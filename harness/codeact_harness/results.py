@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from codeact_harness.notebook import result_html
+from codeact_harness.common.html import result_html
 
 Status = Literal["ok", "error", "timeout", "out_of_memory", "crashed"]
 State = Literal["kept", "rolled_back", "lost"]

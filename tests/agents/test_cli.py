@@ -13,7 +13,7 @@ import pytest
 
 from codeact import Pyodide, load_run
 from codeact.cli import main
-from codeact_harness.files.paths import same_name
+from codeact_harness.policy.paths import same_name
 from tests.support.model_server import ModelServer, python
 
 CODEACT = str(Path(sys.executable).with_name("codeact"))

@@ -18,7 +18,7 @@ from codeact import (
     Sandbox,
     SandboxClosedError,
 )
-from codeact_harness.pool import keeper
+from codeact_harness.pool import scheduler
 from tests.support.executors import exists, identify, kill, name_of
 from tests.support.model_server import python
 from tests.support.waiting import eventually
@@ -104,7 +104,7 @@ def test_the_lifetime_counts_from_the_hand_out(pool):
 def test_a_guest_that_dies_or_grows_old_is_replaced(pool, monkeypatch):
     made = pool()
     (first,) = spares(made)
-    monkeypatch.setattr(keeper, "_SHELF_LIFE", 0.5)
+    monkeypatch.setattr(scheduler, "_SHELF_LIFE", 0.5)
     kill(first)
     assert eventually(lambda: spares(made) - {first})
     (second,) = spares(made)

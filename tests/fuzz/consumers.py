@@ -13,17 +13,18 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from codeact import Policy, prompts
+from codeact import Policy
 from codeact.events import Observation
-from codeact.fields import Field, Fields
+from codeact.llm import prompts
 from codeact.prediction import HistoryEntry
 from codeact.records.format import from_fields, to_line
+from codeact.signatures.validation import Field, Fields
 from codeact_harness.audit import Audit
-from codeact_harness.files.mirror import Mirror
-from codeact_harness.files.shares import survey
+from codeact_harness.common.text import printable
 from codeact_harness.notes import Notes
+from codeact_harness.policy.grants import survey
 from codeact_harness.results import Answer, StepResult
-from codeact_harness.text import printable
+from codeact_harness.sandbox.write_back import Mirror
 from codeact_proto import codec
 from codeact_proto.preview import preview
 from codeact_proto.v1 import executor_pb2 as wire

@@ -17,23 +17,23 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from codeact import Policy, Tool
-from codeact.replies import parse_reply
+from codeact.llm.parsing import parse_reply
 from codeact_harness.audit import Audit
 from codeact_harness.egress import forward
-from codeact_harness.egress.addresses import parse_target
 from codeact_harness.egress.gate import Gate
 from codeact_harness.egress.proxy import ProxyConnection
-from codeact_harness.egress.tunnels import Tunnels
-from codeact_harness.environment import describe
 from codeact_harness.errors import ExecutorError, ProtocolError, TransferError
 from codeact_harness.executors.container import spec
 from codeact_harness.executors.container.attach import Attachment
-from codeact_harness.files.transfer import _Download
 from codeact_harness.notes import Notes
-from codeact_harness.requests import Pace, Query
-from codeact_harness.session import Session, _check_match
-from codeact_harness.step import Step
-from codeact_harness.tools.dispatch import Dispatcher
+from codeact_harness.policy.addresses import parse_target
+from codeact_harness.sandbox.step import Step
+from codeact_harness.sandbox.tool_calls import Dispatcher
+from codeact_harness.sandbox.transfers import _Download
+from codeact_harness.session.environment import describe
+from codeact_harness.session.exchanges import Pace, Query
+from codeact_harness.session.session import Session, _check_match
+from codeact_harness.session.tunnels import Tunnels
 from codeact_harness.tools.toolbox import Toolbox
 from codeact_proto import PROTOCOL_VERSION, codec
 from codeact_proto.framing import FrameError, FrameReader, frame

@@ -7,8 +7,8 @@ import pytest
 
 from codeact import CodeAct, ExecutorError, Sandbox
 from codeact.testing import ScriptedLM
-from codeact_harness import session
-from codeact_harness.executors.container import recipe
+from codeact_harness.executors.build import recipe
+from codeact_harness.session import session
 from tests.support.executors import CONTAINER, altered
 from tests.support.images import SLIM, derive
 from tests.support.wheels import private_index

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from codeact import Sandbox, SandboxClosedError
-from codeact_harness.session import Session
+from codeact_harness.session.session import Session
 from tests.support.executors import exists, identify, name_of
 from tests.support.waiting import eventually
 

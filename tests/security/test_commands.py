@@ -8,7 +8,7 @@ import pytest
 
 from codeact import Pyodide
 from codeact.cli import main, options
-from codeact_harness import verify
+from codeact_harness.diagnostics import verify
 from tests.support.executors import relaxed
 
 

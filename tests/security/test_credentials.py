@@ -7,7 +7,7 @@ import secrets
 import pytest
 import trustme
 
-from codeact_harness.verify.access import finds
+from codeact_harness.diagnostics.verify.access import finds
 from tests.support.web import fetch
 
 

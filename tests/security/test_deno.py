@@ -3,8 +3,8 @@
 import pytest
 
 from codeact import PolicyError
+from codeact_harness.diagnostics.verify.privileges import DENO_ATTEMPTS, REACH_JAVASCRIPT
 from codeact_harness.executors.pyodide import command
-from codeact_harness.verify.privileges import DENO_ATTEMPTS, REACH_JAVASCRIPT
 from tests.support.deno import weaken
 
 pytestmark = pytest.mark.pyodide

@@ -5,12 +5,12 @@ import dataclasses
 import pytest
 
 from codeact import Policy
-from codeact_harness.egress import credentials
-from codeact_harness.egress.allowlist import Entry
+from codeact_harness.common import atomic
+from codeact_harness.diagnostics.verify import PROBES, Bench, try_probe
+from codeact_harness.diagnostics.verify.access import CANARY_VARIABLE
 from codeact_harness.executors.pyodide import command
-from codeact_harness.files import atomic
-from codeact_harness.verify import PROBES, Bench, try_probe
-from codeact_harness.verify.access import CANARY_VARIABLE
+from codeact_harness.policy import credentials
+from codeact_harness.policy.allowlist import Entry
 from tests.support.deno import weaken
 from tests.support.executors import ON_CLUSTER, ON_GVISOR, RELAXED, relaxed
 from tests.support.images import derive

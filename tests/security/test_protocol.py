@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from codeact import ExecutorError, Policy, Sandbox, TransferError
-from codeact_harness import session
-from codeact_harness.requests import Pace
+from codeact_harness.session import session
+from codeact_harness.session.exchanges import Pace
 from tests.support.executors import exists, identify, running
 from tests.support.waiting import eventually
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from codeact import LM, CodeAct, Policy
+from codeact_harness.diagnostics.verify.access import _SEARCH, finds
 from codeact_harness.executors.container.engine import connect
-from codeact_harness.verify.access import _SEARCH, finds
 from tests.support.executors import CONTAINER, identify
 from tests.support.model_server import KEY, ModelServer, python
 
@@ -40,7 +40,7 @@ def test_the_hosts_arguments_stay_out(executor, canary):
     program = """
 import sys
 from codeact import *
-from codeact_harness.verify.access import finds
+from codeact_harness.diagnostics.verify.access import finds
 for env in {}, {"ARGUMENTS": " ".join(sys.argv)}:
     print(finds(Sandbox(eval(sys.argv[1]), policy=Policy(env=env)), sys.argv[2]))
 """

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeact import Policy, PolicyError
-from codeact_harness.egress.addresses import Target, is_public, parse_host, parse_target
-from codeact_harness.egress.allowlist import Allowlist, Refusal, parse_entry
+from codeact_harness.policy.addresses import Target, is_public, parse_host, parse_target
+from codeact_harness.policy.allowlist import Allowlist, Refusal, parse_entry
 
 PRIVATE_V4 = st.one_of(
     st.ip_addresses(network=block)

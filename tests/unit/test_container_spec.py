@@ -1,7 +1,8 @@
 import pytest
 
 from codeact import Policy
-from codeact_harness.executors.container import recipe, spec
+from codeact_harness.executors.build import recipe
+from codeact_harness.executors.container import spec
 from codeact_proto.v1.executor_pb2 import Confinement, WritableMount
 
 CONFINED = {

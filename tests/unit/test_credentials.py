@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeact import Policy, PolicyError
-from codeact_harness.egress.addresses import Target
-from codeact_harness.egress.credentials import Credentials
+from codeact_harness.policy.addresses import Target
+from codeact_harness.policy.credentials import Credentials
 
 TOKEN = "tok/en+canary-canary"
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeact import Policy, PolicyError
-from codeact_harness.files.layout import scratch_sizes
-from codeact_harness.files.paths import names_below
-from codeact_harness.files.shares import Share, survey
+from codeact_harness.executors.linux.layout import scratch_sizes
+from codeact_harness.policy.grants import Share, survey
+from codeact_harness.policy.paths import names_below
 
 
 def share(guest, size=0, writable=True, is_folder=True, why="it is writable"):

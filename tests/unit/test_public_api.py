@@ -15,10 +15,10 @@ import pytest
 
 import codeact
 from codeact import events, testing
-from codeact.agent import Options
+from codeact.agents.base import Options
 from codeact.cli.parser import make_parser
 from codeact_harness.executors.base import Executor
-from codeact_harness.tools.contract import Terms
+from codeact_harness.tools.limits import Terms
 from tests.support.compatibility import breaks
 
 PIN = Path(__file__).with_name("public_api.txt")

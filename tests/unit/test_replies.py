@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codeact.extraction import extract_outputs
-from codeact.model import Reply
-from codeact.prompts import turn
-from codeact.replies import parse_reply
-from codeact.signature import as_fields
+from codeact.llm.base import Reply
+from codeact.llm.extraction import extract_outputs
+from codeact.llm.parsing import parse_reply
+from codeact.llm.prompts import turn
+from codeact.signatures.classes import as_fields
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from codeact import OutputField, Signature, SignatureError
-from codeact.fields import Field, Fields
-from codeact.signature import as_fields
+from codeact.signatures.classes import as_fields
+from codeact.signatures.validation import Field, Fields
 from tests.support.values import Colour, Crate
 
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from codeact.cli.parser import parse
+from codeact_harness.common.text import printable
 from codeact_harness.errors import CodeActError
-from codeact_harness.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:

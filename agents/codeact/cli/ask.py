@@ -13,21 +13,21 @@ from typing import Any
 
 import pydantic_core
 
-from codeact import prompts
+from codeact.agents.codeact import CodeAct
 from codeact.budget import Budget
 from codeact.cli import options
 from codeact.cli.display import Screen, print_json
-from codeact.code_agent import CodeAct
 from codeact.errors import NoAnswerError
-from codeact.lm import as_model
+from codeact.llm import prompts
+from codeact.llm.litellm import as_model
 from codeact.prediction import Prediction
-from codeact.script_tool import ScriptTool
-from codeact.signature import Signature
-from codeact_harness import user_files
+from codeact.script_tools.tool import ScriptTool
+from codeact.signatures.classes import Signature
+from codeact_harness.common import user_files
+from codeact_harness.common.text import printable
+from codeact_harness.common.units import format_size
 from codeact_harness.errors import CodeActError, ConfigError
-from codeact_harness.text import printable
 from codeact_harness.tools.tool import Tool
-from codeact_harness.units import format_size
 
 _INSTRUCTIONS = {
     "stdin": "stdin holds the data that the user piped in.",

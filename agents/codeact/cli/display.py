@@ -12,9 +12,10 @@ import pygments
 from pygments.formatters import TerminalFormatter
 from pygments.lexers import PythonLexer
 
-from codeact import events, prompts
-from codeact_harness.files.paths import is_within
-from codeact_harness.text import printable
+from codeact import events
+from codeact.llm import prompts
+from codeact_harness.common.text import printable
+from codeact_harness.policy.paths import is_within
 from codeact_proto.preview import preview
 
 _JSON_VERSION = 1

@@ -6,8 +6,8 @@ import os
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import BY_NAME, as_executor
 from codeact_harness.executors.base import Executor, to_stderr
-from codeact_harness.files.paths import guest_path, same_name
-from codeact_harness.policy import Policy
+from codeact_harness.policy.paths import guest_path, same_name
+from codeact_harness.policy.policy import Policy
 
 _FLAGS = {
     "container": {"variant", "image", "runtime", "package"},

@@ -13,10 +13,10 @@ from codeact.events import SandboxReady
 from codeact.records import replay as replaying
 from codeact.records.loading import RunRecord, load_run
 from codeact.records.report import report as make_page
+from codeact_harness.common import atomic
+from codeact_harness.common.text import printable
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors.base import to_stderr
-from codeact_harness.files import atomic
-from codeact_harness.text import printable
 
 _MAX_LINES = 40
 

@@ -7,14 +7,14 @@ from collections import Counter
 
 from codeact.cli import options
 from codeact.cli.display import print_json
-from codeact_harness.doctor import examine
+from codeact_harness.common.text import printable
+from codeact_harness.diagnostics.doctor import examine
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors.auto import Auto
 from codeact_harness.executors.container import Container
 from codeact_harness.executors.kubernetes import Kubernetes
 from codeact_harness.executors.kubernetes.manifests import manifests as render
 from codeact_harness.executors.pyodide import Pyodide
-from codeact_harness.text import printable
 
 
 def build(arguments: argparse.Namespace) -> int:
@@ -34,7 +34,7 @@ def manifests(arguments: argparse.Namespace) -> int:
 
 
 def verify(arguments: argparse.Namespace) -> int:
-    from codeact_harness.verify import Bench, findings_on
+    from codeact_harness.diagnostics.verify import Bench, findings_on
 
     findings = []
     policy = options.policy_from(arguments)

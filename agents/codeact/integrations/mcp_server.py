@@ -11,13 +11,13 @@ from mcp import types
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-from codeact import prompts
+from codeact.llm import prompts
+from codeact_harness.common.text import printable
+from codeact_harness.common.threads import await_thread
+from codeact_harness.common.units import format_size
 from codeact_harness.errors import CodeActError
-from codeact_harness.files.paths import guest_path
-from codeact_harness.sandbox import Sandbox
-from codeact_harness.text import printable
-from codeact_harness.threads import await_thread
-from codeact_harness.units import format_size
+from codeact_harness.policy.paths import guest_path
+from codeact_harness.sandbox.sandbox import Sandbox
 
 # A file travels inside one JSON message, and then into a model's context.
 _MAX_FILE = 8 << 20

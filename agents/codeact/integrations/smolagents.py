@@ -5,18 +5,18 @@ import io
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from codeact import prompts
+from codeact.llm import prompts
 from codeact_harness.audit import AuditTarget
+from codeact_harness.common.text import printable
 from codeact_harness.errors import SandboxClosedError, TransferError, require
-from codeact_harness.policy import Policy
+from codeact_harness.policy.policy import Policy
 from codeact_harness.pool import ExecutorLike, choose
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import Sandbox
-from codeact_harness.step import LOST_GUEST
-from codeact_harness.text import printable
+from codeact_harness.sandbox.sandbox import Sandbox
+from codeact_harness.sandbox.step import LOST_GUEST
+from codeact_harness.session.payloads import encode_variables
 from codeact_harness.tools.foreign import comes_from
 from codeact_harness.tools.tool import Tool
-from codeact_harness.values import encode_variables
 
 
 class SmolagentsExecutor:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from codeact.events import End, Event, ModelCall, Observation, Start
 from codeact.prediction import HistoryEntry, Prediction, Usage
 from codeact.records.format import FORMAT_VERSION, from_fields
-from codeact_harness import user_files
+from codeact_harness.common import user_files
 from codeact_harness.errors import ConfigError
 
 Kind = TypeVar("Kind", bound=Event)

@@ -14,9 +14,9 @@ from codeact.records.format import MAX_VALUE_SIZE, Unavailable
 from codeact.records.loading import RunRecord
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors.base import Executor
-from codeact_harness.policy import Policy
+from codeact_harness.policy.policy import Policy
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import Sandbox
+from codeact_harness.sandbox.sandbox import Sandbox
 from codeact_proto import codec
 from codeact_proto.codec.classes import plain
 from codeact_proto.preview import preview

@@ -13,8 +13,8 @@ from pygments.lexers import PythonLexer
 
 from codeact.events import Event, SandboxReady, Start
 from codeact.records.loading import RunRecord
-from codeact_harness.notebook import artifact_html
-from codeact_harness.text import printable
+from codeact_harness.common.html import artifact_html
+from codeact_harness.common.text import printable
 from codeact_proto.preview import preview
 
 

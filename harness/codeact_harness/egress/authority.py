@@ -10,7 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from codeact_harness.egress.addresses import Host
+from codeact_harness.policy.addresses import Host
 
 _CLOCK_SKEW = timedelta(hours=1)  # a remote engine keeps its own time
 

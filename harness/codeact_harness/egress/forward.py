@@ -8,14 +8,14 @@ from collections.abc import Iterator
 
 import h11
 
-from codeact_harness.egress.addresses import bracketed
-from codeact_harness.egress.allowlist import PORTS, Refusal
+from codeact_harness.common.threads import spawn
 from codeact_harness.egress.gate import Gate
 from codeact_harness.egress.http import Headers, Peer, header, passed_on
 from codeact_harness.egress.tls import Stream, TlsClient
-from codeact_harness.egress.tunnels import Tunnel
 from codeact_harness.egress.upstream import Route, dial
-from codeact_harness.threads import spawn
+from codeact_harness.policy.addresses import bracketed
+from codeact_harness.policy.allowlist import PORTS, Refusal
+from codeact_harness.session.tunnels import Tunnel
 from codeact_proto import CHUNK_SIZE
 
 

@@ -6,13 +6,14 @@ import threading
 from typing import Any
 
 from codeact_harness.audit import Audit
-from codeact_harness.egress import trust, upstream
-from codeact_harness.egress.addresses import Target
-from codeact_harness.egress.allowlist import Allowlist, Refusal
-from codeact_harness.egress.credentials import Credentials
+from codeact_harness.common import trust
+from codeact_harness.common.units import format_size
+from codeact_harness.egress import upstream
 from codeact_harness.notes import Notes
-from codeact_harness.policy import Policy
-from codeact_harness.units import format_size
+from codeact_harness.policy.addresses import Target
+from codeact_harness.policy.allowlist import Allowlist, Refusal
+from codeact_harness.policy.credentials import Credentials
+from codeact_harness.policy.policy import Policy
 
 
 class Gate:

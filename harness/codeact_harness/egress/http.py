@@ -5,8 +5,8 @@ from typing import Any
 
 import h11
 
-from codeact_harness.egress.credentials import HOP_BY_HOP
 from codeact_harness.egress.tls import Stream
+from codeact_harness.policy.credentials import HOP_BY_HOP
 from codeact_proto import CHUNK_SIZE
 
 Headers = list[tuple[bytes, bytes]]

@@ -6,13 +6,13 @@ import urllib.parse
 
 import h11
 
-from codeact_harness.egress.addresses import Target, parse_host, parse_target
-from codeact_harness.egress.allowlist import PORTS, Refusal
 from codeact_harness.egress.forward import Forwarder
 from codeact_harness.egress.gate import Gate
 from codeact_harness.egress.http import Peer, header
 from codeact_harness.egress.tls import TlsServer, read_client_hello
-from codeact_harness.egress.tunnels import Tunnel
+from codeact_harness.policy.addresses import Target, parse_host, parse_target
+from codeact_harness.policy.allowlist import PORTS, Refusal
+from codeact_harness.session.tunnels import Tunnel
 
 
 @dataclasses.dataclass

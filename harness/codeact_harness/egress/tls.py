@@ -4,7 +4,7 @@ import contextlib
 import ssl
 from typing import Protocol
 
-from codeact_harness.egress.allowlist import Refusal
+from codeact_harness.policy.allowlist import Refusal
 
 _MAX_HELLO = 64 * 1024
 _RECORD = 16 * 1024

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 import h11
 
-from codeact_harness.egress.addresses import Address, Target, parse_host
 from codeact_harness.egress.http import Headers, Peer
 from codeact_harness.errors import ConfigError
+from codeact_harness.policy.addresses import Address, Target, parse_host
 
 CONNECT_TIMEOUT = 15
 

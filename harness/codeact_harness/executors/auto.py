@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.container import Container
 from codeact_harness.executors.pyodide import Pyodide
-from codeact_harness.files.shares import Share
-from codeact_harness.policy import Policy
+from codeact_harness.policy.grants import Share
+from codeact_harness.policy.policy import Policy
 
 _say_once = functools.cache(to_stderr)
 

@@ -7,9 +7,9 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
-from codeact_harness.files.shares import Share
-from codeact_harness.policy import Policy
-from codeact_harness.text import printable
+from codeact_harness.common.text import printable
+from codeact_harness.policy.grants import Share
+from codeact_harness.policy.policy import Policy
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
 Progress = Callable[[str], None]

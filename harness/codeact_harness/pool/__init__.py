@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, Self
 
+from codeact_harness.common.threads import await_thread
+from codeact_harness.common.units import at_least_one, parse_duration, positive
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor
-from codeact_harness.files.shares import Share
-from codeact_harness.policy import Policy, as_policy
-from codeact_harness.pool.keeper import Keeper
-from codeact_harness.session import Session
-from codeact_harness.threads import await_thread
-from codeact_harness.units import at_least_one, parse_duration, positive
+from codeact_harness.policy.grants import Share
+from codeact_harness.policy.policy import Policy, as_policy
+from codeact_harness.pool.scheduler import Keeper
+from codeact_harness.session.session import Session
 
 _ALIVE_PER_SPARE = 4
 

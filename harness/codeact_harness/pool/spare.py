@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from codeact_harness.files.shares import Share
-from codeact_harness.policy import Policy
-from codeact_harness.session import Session
+from codeact_harness.policy.grants import Share
+from codeact_harness.policy.policy import Policy
+from codeact_harness.session.session import Session
 
 # A write path changes with each run. While it has grown by less than this share of `disk`, the
 # guest's scratch space is still divided nearly as a new one's would be.

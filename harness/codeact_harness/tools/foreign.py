@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from codeact_harness.errors import ConfigError
-from codeact_harness.tools.contract import Terms
 from codeact_harness.tools.introspect import signature_of
+from codeact_harness.tools.limits import Terms
 from codeact_harness.tools.schemas import python_name, schema_function
 from codeact_harness.tools.tool import Tool
 

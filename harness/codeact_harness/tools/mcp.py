@@ -11,10 +11,10 @@ from collections.abc import Awaitable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, Self
 
+from codeact_harness.common.text import printable
+from codeact_harness.common.threads import on_loop, running_loop
 from codeact_harness.errors import ConfigError, require
-from codeact_harness.text import printable
-from codeact_harness.threads import on_loop, running_loop
-from codeact_harness.tools.contract import Terms
+from codeact_harness.tools.limits import Terms
 from codeact_harness.tools.schemas import python_name, schema_function
 from codeact_harness.tools.tool import Tool
 

@@ -9,8 +9,8 @@ from typing import Any
 import pydantic
 import pydantic_core
 
+from codeact_harness.common.validation import Validator
 from codeact_harness.errors import ConfigError
-from codeact_harness.validation import Validator
 from codeact_proto.codec.classes import plain
 
 Schema = dict[str, Any]

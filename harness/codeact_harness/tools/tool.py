@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any, Unpack
 
+from codeact_harness.common.threads import await_thread, running_loop
+from codeact_harness.common.validation import Validator
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.threads import await_thread, running_loop
 from codeact_harness.tools import introspect, schemas
-from codeact_harness.tools.contract import Caller, Contract, Terms, marked_terms
+from codeact_harness.tools.limits import Caller, Contract, Terms, marked_terms
 from codeact_harness.tools.schemas import OMITTED, Schema
-from codeact_harness.validation import Validator
 
 if TYPE_CHECKING:
     from codeact_harness.tools.mcp import McpTools

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from codeact_harness.errors import ConfigError
-from codeact_harness.tools.contract import Caller
 from codeact_harness.tools.foreign import as_tool
+from codeact_harness.tools.limits import Caller
 from codeact_harness.tools.tool import Tool
 from codeact_harness.tools.toolset import Toolset
 from codeact_proto.preview import shorten

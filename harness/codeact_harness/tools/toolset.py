@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, Unpack, overload
 
 from codeact_harness.errors import ConfigError
-from codeact_harness.tools.contract import MARK, Terms, marked_terms
+from codeact_harness.tools.limits import MARK, Terms, marked_terms
 from codeact_harness.tools.schemas import python_name
 from codeact_harness.tools.tool import Tool
 

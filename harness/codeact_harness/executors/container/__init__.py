@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from codeact_harness.errors import ConfigError, ExecutorError, suggest
 from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
+from codeact_harness.executors.build.pip_settings import check_requirements
+from codeact_harness.executors.build.recipe import DEBIAN_IMAGE, Recipe, plan_image
 from codeact_harness.executors.container import spec
-from codeact_harness.executors.container.recipe import DEBIAN_IMAGE, Recipe, plan_image
-from codeact_harness.files.shares import Share, as_copies
-from codeact_harness.pip_settings import check_requirements
-from codeact_harness.policy import Policy
+from codeact_harness.policy.grants import Share, as_copies
+from codeact_harness.policy.policy import Policy
 
 if TYPE_CHECKING:
     from codeact_harness.executors.container.engine import Client
@@ -73,11 +73,11 @@ class Container(Executor):
 
     def _obstacle(self) -> str | None:
         """Why a guest cannot start without further set-up, and what to do about it."""
-        from codeact_harness.executors.container import build
+        from codeact_harness.executors.container import image
 
         try:
             with self._engine() as client, client:
-                if build.inspect(client, self._plan(DEBIAN_IMAGE).tag):
+                if image.inspect(client, self._plan(DEBIAN_IMAGE).tag):
                     return None
         except ExecutorError as error:
             how = (
@@ -122,13 +122,13 @@ class Container(Executor):
             on_failure.pop_all()
 
     def _image(self, client: Client, progress: Progress) -> tuple[str, dict[str, Any]]:
-        from codeact_harness.executors.container import build
+        from codeact_harness.executors.container import image
 
         base = DEBIAN_IMAGE
         if self.image is not None:
-            details = build.find_or_pull(client, self.image, progress)
+            details = image.find_or_pull(client, self.image, progress)
             if "codeact.source" in (details["Config"].get("Labels") or {}) and not self.packages:
                 return self.image, details
             base = details["Id"]
         plan = self._plan(base)
-        return plan.tag, build.inspect(client, plan.tag) or build.build(client, plan, progress)
+        return plan.tag, image.inspect(client, plan.tag) or image.build(client, plan, progress)

@@ -14,9 +14,9 @@ from codeact_harness.executors.base import Guest, MountFailed
 from codeact_harness.executors.container import spec
 from codeact_harness.executors.container.attach import Attachment
 from codeact_harness.executors.container.engine import ENGINE_ERRORS, explain
-from codeact_harness.executors.grpc_stream import GrpcStream
-from codeact_harness.files.shares import Share
-from codeact_harness.policy import Policy
+from codeact_harness.executors.linux.grpc_stream import GrpcStream
+from codeact_harness.policy.grants import Share
+from codeact_harness.policy.policy import Policy
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Mount, Ready
 
 _REMOVAL_TIMEOUT = 30

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from codeact_harness.common.units import format_size
 from codeact_harness.errors import PolicyError
-from codeact_harness.files.layout import SHM, scratch_sizes
-from codeact_harness.files.paths import is_within
-from codeact_harness.files.shares import Share
-from codeact_harness.policy import Policy
-from codeact_harness.units import format_size
+from codeact_harness.executors.linux.layout import SHM, scratch_sizes
+from codeact_harness.policy.grants import Share
+from codeact_harness.policy.paths import is_within
+from codeact_harness.policy.policy import Policy
 from codeact_proto import HOME, WORKDIR
 from codeact_proto.v1.executor_pb2 import Confinement
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from codeact_harness.common.units import parse_duration, positive
 from codeact_harness.errors import ConfigError, require
 from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
+from codeact_harness.executors.build.recipe import DEBIAN_IMAGE, plan_image
 from codeact_harness.executors.container import spec as container
-from codeact_harness.executors.container.recipe import DEBIAN_IMAGE, plan_image
 from codeact_harness.executors.kubernetes import spec
-from codeact_harness.files.shares import Share, as_copies
-from codeact_harness.policy import Policy
-from codeact_harness.units import parse_duration, positive
+from codeact_harness.policy.grants import Share, as_copies
+from codeact_harness.policy.policy import Policy
 
 if TYPE_CHECKING:
     from codeact_harness.executors.kubernetes.cluster import Cluster

@@ -13,11 +13,11 @@ from typing import Any
 import kubernetes
 import urllib3
 
+from codeact_harness.common.text import printable
+from codeact_harness.common.threads import in_thread, spawn
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.container.spec import LABEL
 from codeact_harness.executors.kubernetes.spec import CONTAINER, DOORMAN, Pod
-from codeact_harness.text import printable
-from codeact_harness.threads import in_thread, spawn
 
 _CALL_TIMEOUT = 30
 # For a quota, which frees up a moment after a pod is deleted, and for a server that is not there.

@@ -4,16 +4,16 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
+from codeact_harness.common.text import printable
 from codeact_harness.errors import ExecutorError, PolicyError
 from codeact_harness.executors.base import Guest
 from codeact_harness.executors.container import spec as container
-from codeact_harness.executors.grpc_stream import GrpcStream
 from codeact_harness.executors.kubernetes import spec
 from codeact_harness.executors.kubernetes.channel import ExecChannel
 from codeact_harness.executors.kubernetes.cluster import Cluster, Refused
-from codeact_harness.files.shares import Share
-from codeact_harness.policy import Policy
-from codeact_harness.text import printable
+from codeact_harness.executors.linux.grpc_stream import GrpcStream
+from codeact_harness.policy.grants import Share
+from codeact_harness.policy.policy import Policy
 from codeact_proto import HEARTBEAT
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 

@@ -5,11 +5,11 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from codeact_harness.common.units import parse_duration
 from codeact_harness.executors.container.spec import LABEL, OPEN_FILES, variables
-from codeact_harness.files.layout import scratch_sizes
-from codeact_harness.files.shares import Share
-from codeact_harness.policy import Policy
-from codeact_harness.units import parse_duration
+from codeact_harness.executors.linux.layout import scratch_sizes
+from codeact_harness.policy.grants import Share
+from codeact_harness.policy.policy import Policy
 from codeact_proto import MAX_IDLE
 
 if TYPE_CHECKING:

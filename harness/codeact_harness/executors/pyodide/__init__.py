@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from codeact_harness.common.units import format_size
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
+from codeact_harness.executors.build.pip_settings import check_requirements
+from codeact_harness.executors.build.source import source_digest
+from codeact_harness.executors.linux.layout import check_fit
 from codeact_harness.executors.pyodide import command
-from codeact_harness.files.layout import check_fit
-from codeact_harness.files.shares import Share, as_copies
-from codeact_harness.pip_settings import check_requirements
-from codeact_harness.policy import Policy
-from codeact_harness.resources import source_digest
-from codeact_harness.units import format_size
+from codeact_harness.policy.grants import Share, as_copies
+from codeact_harness.policy.policy import Policy
 from codeact_proto import WORKDIR
 
 _WHY_COPIED = "Pyodide has no mounts"

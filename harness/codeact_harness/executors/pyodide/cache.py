@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from codeact_harness.cache import building, cache_folder
+from codeact_harness.common.cache import building, cache_folder
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.base import Progress
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from codeact_harness.common.units import format_size
 from codeact_harness.errors import PolicyError
-from codeact_harness.policy import Policy
-from codeact_harness.units import format_size
+from codeact_harness.policy.policy import Policy
 
 OUT_OF_MEMORY_STATUS = 113
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 import psutil
 from google.protobuf.message import DecodeError
 
+from codeact_harness.common.threads import spawn
 from codeact_harness.errors import ExecutorError, PolicyError, ProtocolError
 from codeact_harness.executors.base import Guest
 from codeact_harness.executors.pyodide import command
-from codeact_harness.policy import Policy
-from codeact_harness.threads import spawn
+from codeact_harness.policy.policy import Policy
 from codeact_proto.framing import HEADER_SIZE, FrameError, frame, message_size
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 

@@ -13,12 +13,12 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from codeact_harness.egress.trust import extra_authorities
+from codeact_harness.common.trust import extra_authorities
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.base import Progress
+from codeact_harness.executors.build.source import digest, guest_source, package_folder
 from codeact_harness.executors.pyodide import command
 from codeact_harness.executors.pyodide.cache import cached
-from codeact_harness.resources import digest, guest_source, package_folder
 from codeact_proto import HOME
 
 VERSION = "314.0.8"

@@ -16,12 +16,12 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from codeact_harness.egress import trust
+from codeact_harness.common import trust
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.base import Progress
+from codeact_harness.executors.build.source import digest
 from codeact_harness.executors.pyodide.cache import cached
 from codeact_harness.executors.pyodide.install import VERSION, lock_file
-from codeact_harness.resources import digest
 
 
 def packages_folder(requirements: Sequence[str], runtime: Path, progress: Progress) -> Path:

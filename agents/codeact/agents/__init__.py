@@ -1,0 +1,1 @@
+"""The agents, each with its loop."""

@@ -1,0 +1,135 @@
+"""What all agents share: their configuration, and the ways to call them."""
+
+import asyncio
+import os
+import queue
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from typing import Any, TypedDict
+
+from codeact.agents.batch import Batch
+from codeact.budget import Budget
+from codeact.errors import SignatureError
+from codeact.events import Event, Start
+from codeact.llm.base import Model, ModelFunction
+from codeact.llm.litellm import as_model
+from codeact.prediction import Prediction
+from codeact.runtime.effects import Loop
+from codeact.runtime.run_log import Journal, Listener
+from codeact.runtime.runner import Run
+from codeact.signatures.classes import SignatureLike, as_fields
+from codeact_harness.common.threads import in_thread
+from codeact_harness.errors import ConfigError, suggest
+from codeact_harness.tools.foreign import comes_from
+from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
+
+
+class Options(TypedDict, total=False):
+    lm: str | Model | ModelFunction | None
+    budget: Budget | None
+    on_event: Listener | None
+    record: str | os.PathLike[str] | None
+
+
+class Agent(ABC):
+    """It holds configuration only, so threads may share it."""
+
+    def __init__(self, signature: SignatureLike, tools: Tools | None, options: Options) -> None:
+        for name in options.keys() - Options.__optional_keys__:
+            known = [*Options.__annotations__, *type(self).__init__.__annotations__]
+            meant = "lm" if name in ("model", "llm") else name
+            hint = suggest(meant, [one for one in known if one not in ("options", "return")])
+            raise ConfigError(f"{type(self).__name__} has no argument {name!r}. {hint}")
+        self._fields = as_fields(signature)
+        self._tools = as_tools(tools)
+        self._lm = options.get("lm")
+        self._budget = options.get("budget") or Budget()
+        self._on_event = options.get("on_event")
+        self._record = options.get("record")
+        if comes_from(self._lm, "dspy"):
+            raise ConfigError(
+                "lm cannot be a DSPy model. Pass its name and options to codeact.LM instead: "
+                'LM("openai/gpt-4o-mini", api_base=...).'
+            )
+        if not isinstance(self._budget, Budget):
+            raise ConfigError('budget must be a Budget, such as Budget(time="5m", cost=0.5).')
+        if self._on_event is not None and not callable(self._on_event):
+            raise ConfigError("on_event must be a function that takes an event.")
+
+    def __call__(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
+        return self._new_run(unnamed, inputs).drive(self._prepare)
+
+    async def acall(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
+        return await self._new_run(unnamed, inputs).adrive(self._prepare)
+
+    def stream(self, /, *unnamed: Any, **inputs: Any) -> Iterator[Event]:
+        """Yield a run's events. The last has its `prediction`. Leaving early ends the run."""
+        events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        run = self._new_run(unnamed, inputs, events.put)
+        run.toolbox.check_not_blocked()
+        done = in_thread(lambda: run.drive(self._prepare))
+        done.add_done_callback(lambda _: events.put(None))
+        try:
+            yield from iter(events.get, None)
+            done.result()
+        finally:
+            run.cancel()
+
+    async def astream(self, /, *unnamed: Any, **inputs: Any) -> AsyncIterator[Event]:
+        loop = asyncio.get_running_loop()
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+
+        def put(event: Event | None) -> None:
+            loop.call_soon_threadsafe(events.put_nowait, event)
+
+        task = loop.create_task(self._new_run(unnamed, inputs, put).adrive(self._prepare))
+        task.add_done_callback(lambda _: put(None))
+        try:
+            while event := await events.get():
+                yield event
+            await task
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+
+    def batch(
+        self,
+        inputs: Iterable[Mapping[str, Any]],
+        concurrency: int = 4,
+        *,
+        progress: bool | None = None,
+    ) -> list[Prediction | Exception]:
+        """Run once for each dict of inputs. A run that fails gives its exception in its place.
+
+        The progress bar goes to stderr: by default, only if that is a terminal or a notebook.
+        """
+        Toolbox(self._tools).check_not_blocked()
+        batch = Batch(inputs, concurrency, lambda one: self._new_run((), one), self._prepare)
+        return batch.run(progress)
+
+    @abstractmethod
+    def _prepare(self, run: Run) -> Loop:
+        """Return the run's loop. This may block, and the loop may not."""
+
+    def _check_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return self._fields.check_inputs(inputs)
+
+    def _new_run(self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any], *more: Listener) -> Run:
+        """Find what is wrong with the call before a guest or a token is spent on it."""
+        if unnamed:
+            call = ", ".join(f"{field.name}=..." for field in self._fields.inputs)
+            raise SignatureError(f"Pass the inputs by name: agent({call}).")
+        model = as_model(self._lm)
+        start = Start(
+            agent=type(self).__name__,
+            signature=str(self._fields),
+            model=model.name,
+            tools=list(self._tools),
+            inputs=self._check_inputs(inputs),
+        )
+        listeners = [*([self._on_event] if self._on_event else []), *more]
+        if self._record is not None:
+            from codeact.records.writing import Recorder
+
+            listeners.insert(0, Recorder(self._record))
+        return Run(start, model, self._tools, Journal(listeners, self._budget))

@@ -1,0 +1,155 @@
+"""ReAct: the model chooses among narrow tools, and writes no code."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from pydantic.fields import FieldInfo
+
+from codeact.agents.base import Agent, Options
+from codeact.events import Action, Observation
+from codeact.llm import prompts
+from codeact.llm.base import NativeCall, Reply
+from codeact.llm.extraction import json_objects
+from codeact.llm.parsing import without_reasoning
+from codeact.llm.transcript import Transcript
+from codeact.prediction import HistoryEntry, StopReason
+from codeact.runtime.effects import CallTool, Loop, NextTurn, Steps, ask, last_pass
+from codeact.runtime.runner import Run
+from codeact.signatures.classes import SignatureLike
+from codeact.signatures.validation import Field
+from codeact_harness.common.units import at_least_one
+from codeact_harness.errors import ConfigError, suggest
+from codeact_harness.tools.tool import Tool
+from codeact_harness.tools.toolbox import Failure, Tools
+
+_FINISH = Tool(lambda: None, "finish", "End the task, once you have all that the outputs need.")
+_REASONING = Field(
+    "reasoning", str, FieldInfo(default="", description="how the observations lead to the rest")
+)
+_NAME_KEYS, _ARGUMENT_KEYS = ("tool", "tool_name", "name"), ("args", "tool_args", "arguments")
+_LAST_PASS_ATTEMPTS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class _Choice:
+    thought: str
+    name: str
+    arguments: Any
+
+
+class ReAct(Agent):
+    """Solves a task by calling one tool after another. No sandbox is involved."""
+
+    def __init__(
+        self,
+        signature: SignatureLike,
+        tools: Tools,
+        max_iters: int = 10,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(signature, tools, options)
+        self._max_iters = at_least_one("max_iters", max_iters)
+        if _FINISH.name in self._tools:
+            raise ConfigError('ReAct has a finish tool. Rename yours: Tool(func, name="complete").')
+        self._offered = {**self._tools, _FINISH.name: _FINISH}
+        self._results = fields = self._fields
+        if all(field.name != _REASONING.name for field in fields.inputs + fields.outputs):
+            self._results = dataclasses.replace(fields, outputs=(_REASONING, *fields.outputs))
+
+    def _prepare(self, run: Run) -> Loop:
+        return self._loop(run.inputs, run.model._calls_tools())
+
+    def _loop(self, inputs: Mapping[str, Any], native: bool) -> Loop:
+        tools = list(self._offered.values())
+        system = prompts.react_prompt(self._fields, [] if native else tools, self._max_iters)
+        transcript = Transcript(system, prompts.inputs_prompt(self._fields, inputs))
+        schemas = [tool.format_as_litellm_function_call() for tool in tools if native]
+        why: StopReason = "max_iters"
+        for step in range(1, self._max_iters + 1):
+            if not (yield NextTurn()):
+                why = "budget"
+                break
+            reply = yield from ask(transcript, tools=schemas)
+            if (yield from self._turn(step, reply, transcript, native)):
+                why = "final_answer"
+                break
+        transcript.system = prompts.answer_prompt(self._fields)
+        attempts = 1 if why == "budget" else _LAST_PASS_ATTEMPTS
+        return (yield from last_pass(transcript, self._results, why, attempts))
+
+    def _turn(self, step: int, reply: Reply, transcript: Transcript, native: bool) -> Steps[bool]:
+        """Return whether the model has finished."""
+        choices = [] if reply.cut_off else _choices(reply, native)
+        if not choices:
+            told = prompts.CUT_OFF if reply.cut_off else prompts.NO_TOOL
+            yield Action(thought=reply.text, tool_name="", tool_args={})
+            yield Observation(entry=HistoryEntry(step, reply.text, "", told, None, "", {}))
+            transcript.add(reply.text.strip(), prompts.observed(None, told))
+            return False
+
+        observations = []
+        for choice in choices:
+            arguments = choice.arguments if isinstance(choice.arguments, dict) else {}
+            yield Action(thought=choice.thought, tool_name=choice.name, tool_args=arguments)
+            observations.append(told := (yield from self._carry_out(choice)))
+            entry = HistoryEntry(step, choice.thought, "", told, None, choice.name, arguments)
+            yield Observation(entry=entry)
+        if reply.calls:
+            transcript.add_calls(_with_valid_json(reply), observations)
+        else:  # what ran, and not the raw reply, which may go on to a made-up result
+            said = {"thought": choice.thought, "tool": choice.name, "args": choice.arguments}
+            transcript.add(json.dumps(said, ensure_ascii=False), prompts.observed(None, told))
+        return any(choice.name == _FINISH.name for choice in choices)
+
+    def _carry_out(self, choice: _Choice) -> Steps[str]:
+        if choice.name == _FINISH.name:
+            return prompts.FINISHED
+        if choice.name not in self._tools:
+            hint = suggest(choice.name, self._offered)
+            failure = Failure("NameError", "NameError", (f"there is no such tool. {hint}",))
+        elif not isinstance(choice.arguments, dict):
+            failure = Failure("TypeError", "TypeError", ("the arguments must be one JSON object",))
+        else:
+            result, failure = yield CallTool(choice.name, choice.arguments)
+            if not failure:
+                return prompts.tool_result(result)
+        return prompts.tool_failure(choice.name, failure)
+
+
+def _choices(reply: Reply, native: bool) -> list[_Choice]:
+    text = without_reasoning(reply.text)
+    if reply.calls:
+        thoughts = [text or reply.reasoning] + [""] * len(reply.calls)
+        return [
+            _Choice(t, c.name, _arguments(c)) for t, c in zip(thoughts, reply.calls, strict=False)
+        ]
+    for found in json_objects(text):
+        name = next((found[key] for key in _NAME_KEYS if key in found), None)
+        arguments = next((found[key] for key in _ARGUMENT_KEYS if key in found), None)
+        if isinstance(name, str) and (arguments is not None or "name" not in found):
+            thought = found.get("thought") or text.partition("{")[0].partition("```")[0].strip()
+            return [
+                _Choice(
+                    str(thought or reply.reasoning), name, {} if arguments is None else arguments
+                )
+            ]
+    # With native calling, words without a call are how a model says that it is done.
+    return [_Choice(text, _FINISH.name, {})] if native and text else []
+
+
+def _arguments(call: NativeCall) -> Any:
+    try:
+        return json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _with_valid_json(reply: Reply) -> Reply:
+    """Providers refuse a conversation that holds malformed arguments."""
+    calls = [
+        call if isinstance(_arguments(call), dict) else dataclasses.replace(call, arguments="{}")
+        for call in reply.calls
+    ]
+    return dataclasses.replace(reply, calls=calls)

@@ -1,0 +1,1 @@
+"""The sandbox as DSPy's interpreter."""

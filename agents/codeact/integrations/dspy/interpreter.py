@@ -1,0 +1,185 @@
+"""DSPy's PythonInterpreter, on a Sandbox."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import os
+import shutil
+import tempfile
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from codeact.integrations.dspy.policy import Paths, widened
+from codeact.integrations.dspy.types import (
+    CodeExecutionError,
+    CodeInterpreterError,
+    FinalOutput,
+    for_dspy,
+)
+from codeact.llm import prompts
+from codeact_harness.errors import CodeActError, ConfigError, TransferError
+from codeact_harness.executors.auto import Auto
+from codeact_harness.executors.pyodide import Pyodide
+from codeact_harness.policy.policy import Policy
+from codeact_harness.pool import ExecutorLike, choose
+from codeact_harness.results import Answer, StepResult
+from codeact_harness.sandbox.sandbox import Sandbox
+from codeact_harness.tools.toolbox import Tools, as_tools
+
+_SET_UP = "SUBMIT = final_answer"
+_SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
+_STATE = "State persists across executions."
+
+
+class PythonInterpreter:
+    """Takes the arguments of DSPy's class of this name, and is a DSPy CodeInterpreter.
+
+    The `enable_...` arguments add to `policy`. DSPy itself is not needed.
+    """
+
+    execution_instructions = (
+        f"Python runs in a sandbox with limits on time, memory and output. {_STATE} The host's "
+        "files, variables and network are out of reach, unless they were granted."
+    )
+
+    def __init__(
+        self,
+        deno_command: Sequence[str] | None = None,
+        enable_read_paths: Paths = None,
+        enable_write_paths: Paths = None,
+        enable_env_vars: Iterable[str] | None = None,
+        enable_network_access: Iterable[str] | None = None,
+        sync_files: bool = True,
+        tools: Tools | None = None,
+        output_fields: list[dict[str, Any]] | None = None,
+        *,
+        executor: ExecutorLike = "auto",
+        policy: Policy | None = None,
+    ) -> None:
+        self._executor, base = choose(executor, policy)
+        if deno_command:
+            self._executor = _with_deno(self._executor, deno_command)
+        scratch = None
+        if enable_write_paths and not sync_files:
+            scratch = Path(tempfile.mkdtemp(prefix="codeact-"))
+            weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+        doors = enable_read_paths, enable_write_paths, enable_env_vars, enable_network_access
+        self.policy = widened(base, *doors, scratch)
+        self.tools: dict[str, Callable[..., Any]] = dict(
+            tools if isinstance(tools, Mapping) else as_tools(tools)
+        )
+        self.output_fields = output_fields
+        self._sandbox = Sandbox(self._executor, policy=self.policy)
+        self._granted: dict[str, Callable[..., Any]] = {}
+        self._is_set_up = False
+
+    @classmethod
+    def factory(cls, **arguments: Any) -> Callable[[], "PythonInterpreter"]:
+        """An `interpreter_factory` with these arguments. It tells the model their limits."""
+        cls(**arguments)  # so that a mistake shows here
+        return _Factory(functools.partial(cls, **arguments))
+
+    def start(self) -> None:
+        self._guarded(self._sandbox.start)
+
+    def execute(self, code: str, variables: Mapping[str, Any] | None = None) -> Any:
+        """Return a FinalOutput after SUBMIT, or else the last expression, or else the output."""
+        result: StepResult = self._guarded(lambda: self._run(code, variables))
+        if result.answer:
+            return for_dspy(FinalOutput)(self._outputs(result.answer))
+        if result.error and result.error.type in _SYNTAX_ERRORS:
+            raise SyntaxError(f"Invalid Python syntax.\n{prompts.observation(result)}")
+        if result.error:
+            raise for_dspy(CodeExecutionError)(prompts.observation(result))
+        if result.notes:
+            return prompts.observation(result)
+        return _as_json_can_hold(result) if result.text else result.stdout
+
+    def __call__(self, code: str, variables: Mapping[str, Any] | None = None) -> Any:
+        return self.execute(code, variables)
+
+    def shutdown(self) -> None:
+        self._sandbox.close()
+
+    def provide_dspy(self) -> None:
+        """DSPy asks this before it tells the model that its code may import dspy."""
+        self.start()
+        if not any(name.startswith("dspy==") for name in self._sandbox.environment.packages):
+            raise for_dspy(CodeExecutionError)(
+                'the sandbox has no dspy. To add it: executor=Container(packages=["dspy"]).'
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+    def _run(self, code: str, variables: Mapping[str, Any] | None) -> StepResult:
+        if self.tools != self._granted:
+            self._sandbox.set_tools(tools := dict(self.tools))
+            self._granted = tools
+        if not self._is_set_up and self._sandbox.run(_SET_UP).error:
+            self._sandbox.run(_SET_UP)  # the first only found that the guest had died
+        self._is_set_up = False
+        result = self._sandbox.run(code, variables)
+        self._is_set_up = result.state != "lost"
+        return result
+
+    def _guarded(self, work: Callable[[], Any]) -> Any:
+        try:
+            return work()
+        except CodeActError as error:
+            raise for_dspy(CodeInterpreterError)(str(error)) from error
+
+    def _outputs(self, answer: Answer) -> dict[str, Any]:
+        fields = [{"name": "output"}] if self.output_fields is None else self.output_fields
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature([inspect.Parameter(field["name"], kind) for field in fields])
+        try:
+            return dict(signature.bind(*answer.args, **answer.kwargs).arguments)
+        except TypeError as error:
+            raise for_dspy(CodeExecutionError)(f"TypeError: SUBMIT{signature}: {error}") from None
+
+
+class _Factory:
+    def __init__(self, make: Callable[[], PythonInterpreter]) -> None:
+        self._make = make
+
+    def __call__(self) -> PythonInterpreter:
+        return self._make()
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # optimisers copy whole programs
+
+    @functools.cached_property
+    def execution_instructions(self) -> str:
+        with self._make() as sample:
+            return f"{_STATE} {prompts.sandbox_summary(sample._sandbox)}"
+
+
+def _as_json_can_hold(result: StepResult) -> Any:
+    """DSPy's modules put it through json.dumps, and a failure there would end their run."""
+    try:
+        json.dumps(result.value)
+    except (TransferError, TypeError, ValueError):
+        return result.text
+    return result.value
+
+
+def _with_deno(executor: object, command: Sequence[str]) -> Pyodide:
+    if not isinstance(command, list | tuple):
+        raise ConfigError('deno_command must be a list, such as ["/usr/local/bin/deno"].')
+    if not isinstance(executor, Auto | Pyodide):
+        raise ConfigError('deno_command is for executor="pyodide". Drop one of the two.')
+    if list(command[1:]) not in ([], ["run"]):
+        warnings.warn(
+            "Only the program in deno_command is used. Grant access with the enable_... arguments.",
+            stacklevel=3,
+        )
+    base = executor if isinstance(executor, Pyodide) else Pyodide()
+    return dataclasses.replace(base, deno=os.fspath(command[0]))

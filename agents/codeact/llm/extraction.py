@@ -1,0 +1,71 @@
+"""Reads the answer from a reply that was asked for it as JSON."""
+
+import ast
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from codeact.llm.base import Reply
+from codeact.llm.parsing import parse_reply, without_reasoning
+from codeact.signatures.validation import Fields
+
+_UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+
+
+def extract_outputs(reply: Reply, fields: Fields) -> dict[str, Any]:
+    """Return the first reading that fits the signature, or raise ValueError. Nothing is run."""
+    if reply.cut_off:
+        raise ValueError("its last reply was cut off by the token limit")
+    problem = None
+    for args, kwargs in _readings(reply.text, fields):
+        try:
+            return fields.check_outputs(args, kwargs)
+        except ValueError as error:
+            problem = problem or error
+    raise problem or ValueError("its last reply held no answer")
+
+
+def _readings(text: str, fields: Fields) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+    names = [field.name for field in fields.outputs]
+    needed = [field.name for field in fields.outputs if field.info.is_required()]
+    prose = without_reasoning(text)
+    if not prose.startswith(("{", "```json")):  # inside JSON, a fence is only text
+        reply = parse_reply(text)
+        if reply.code:
+            yield from _literal_answer(reply.code)
+            return
+        prose = reply.thought
+    found = [value for value in json_objects(prose) if value.keys() & names]
+    for value in reversed(found):
+        yield [], {name: value[name] for name in names if name in value}
+    if len(needed) == 1 and prose and not found:
+        bare = re.sub(r"\A```\w*\n(.*)\n```\Z", r"\1", prose, flags=re.DOTALL)
+        try:
+            value = json.loads(bare)
+        except _UNREADABLE:
+            pass
+        else:
+            yield [], {needed[0]: value}
+        yield [], {needed[0]: bare}
+
+
+def _literal_answer(code: str) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+    try:
+        match ast.parse(code).body:
+            case [ast.Expr(value=ast.Call(func=ast.Name(id="final_answer")) as call)]:
+                args = [ast.literal_eval(arg) for arg in call.args]
+                yield args, {str(item.arg): ast.literal_eval(item.value) for item in call.keywords}
+    except _UNREADABLE:
+        return
+
+
+def json_objects(text: str) -> Iterator[dict[str, Any]]:
+    position = 0
+    while (position := text.find("{", position)) >= 0:
+        try:
+            value, position = json.JSONDecoder().raw_decode(text, position)
+        except _UNREADABLE:
+            position += 1
+        else:
+            yield value

@@ -1,0 +1,265 @@
+"""Everything that the model is told."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pydantic_core
+
+from codeact.prediction import StopReason
+from codeact.signatures.validation import Field, Fields
+from codeact_harness.common.html import data_url
+from codeact_harness.common.units import format_size
+from codeact_harness.policy.policy import Policy
+from codeact_harness.results import Artifact, StepError, StepResult
+from codeact_harness.sandbox.sandbox import Sandbox
+from codeact_harness.session.environment import Environment
+from codeact_harness.tools import schemas
+from codeact_harness.tools.tool import Tool
+from codeact_harness.tools.toolbox import Failure
+from codeact_proto.preview import preview, shorten
+
+# Room for a real question or a short document; data beyond it is for the code to read.
+_INPUT_PREVIEW = 2000
+
+# A larger one is for a tool to page through.
+_MAX_TOOL_RESULT = 64 * 1024
+
+_MAX_IMAGES = 4
+_MAGIC = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
+
+NO_CODE = (
+    "Your reply had no Python block, so nothing ran. Put code in a ```python block. "
+    "If you have the answer, give it there with {call}."
+)
+CUT_OFF = "Your reply was cut off by the token limit, so nothing ran. Write a shorter step."
+REJECTED = "final_answer was rejected: {problem}. Fix that and call {call} again."
+INPUTS_RESET = "The input variables will be set again."
+OUT_OF_TIME = "Time is up, so nothing ran."
+INVALID = "\nYour previous attempt was rejected: {problem}."
+FINISHED = "Completed."
+CALL_TOOLS = "Call the tools that this needs."
+_TOOL_CHOICE = '{"thought": "...", "tool": "<name>", "args": {...}}'
+NO_TOOL = f"Your reply chose no tool, so nothing ran. Reply with {_TOOL_CHOICE}."
+
+
+def codeact_prompt(
+    fields: Fields,
+    tools: Iterable[Tool],
+    policy: Policy,
+    environment: Environment,
+    *,
+    keeps_state: bool,
+    max_iters: int,
+) -> str:
+    state = (
+        "Variables, imports and functions persist from step to step."
+        if keeps_state
+        else "Each step starts in a new sandbox: only the input variables exist. Variables, "
+        "imports and files of earlier steps are gone."
+    )
+    packages = ", ".join(package.replace("==", " ") for package in environment.packages)
+    facts = [
+        f"Python {environment.python}. {state}",
+        f"Installed beside the standard library: {packages or 'nothing'}.",
+        f"You have {max_iters} steps. One may take {policy.timeout:g} s, and you see at most "
+        f"{format_size(policy.max_output)} of its output.",
+        *environment.limits,
+        "Nobody answers input().",
+    ]
+    sections = [
+        "You solve a task by writing Python, one step at a time. In each reply, think briefly, "
+        "then write one ```python block and stop. It is run, and you are shown what it printed "
+        "and the value of its last expression. Never make up a result.",
+        _task(fields),
+        f"When you have the answer, call {answer_call(fields)} in a block. That ends the task.\n"
+        + _bullets(map(_field, fields.outputs)),
+        "The sandbox:\n" + _bullets(facts),
+    ]
+    if stubs := "\n\n".join(map(_stub, tools)):
+        sections.append(
+            "These functions are already defined. Call them without await, at most "
+            f"{policy.max_tool_calls} times a step:\n\n{stubs}"
+        )
+    return _sections(*sections)
+
+
+def sandbox_summary(sandbox: Sandbox) -> str:
+    """For a framework that writes its own prompt."""
+    environment = sandbox.environment
+    return " ".join(
+        [
+            f"Python {environment.python} runs in a sandbox, for at most "
+            f"{sandbox.policy.timeout:g} s at a time.",
+            environment.what_is_installed,
+            *environment.limits,
+        ]
+    )
+
+
+def react_prompt(fields: Fields, tools: Iterable[Tool], max_iters: int) -> str:
+    """`tools` are those to describe here, for a model without native tool calling."""
+    listed = _bullets(json.dumps(_as_data(tool), ensure_ascii=False) for tool in tools)
+    return _sections(
+        f"You solve a task by calling tools, in at most {max_iters} turns. You are shown each "
+        "result. Never make one up.",
+        _task(fields),
+        "Call finish once you know enough to give:\n" + _bullets(map(_field, fields.outputs)),
+        listed and f"In each turn, reply with one JSON object and stop: {_TOOL_CHOICE}",
+        listed and f"The tools:\n{listed}",
+    )
+
+
+def answer_prompt(fields: Fields) -> str:
+    return _sections("You give a task's outputs, in the form that is asked for.", _task(fields))
+
+
+def inputs_prompt(fields: Fields, inputs: Mapping[str, Any]) -> str:
+    """For an agent with no sandbox, whose model must see its inputs whole."""
+    wanted = ", ".join(field.name for field in fields.outputs)
+    shown = [f"<{name}>\n{as_text(value)}\n</{name}>" for name, value in inputs.items()]
+    return _sections(*shown, f"Produce: {wanted}.")
+
+
+def variables_prompt(fields: Fields, inputs: Mapping[str, Any]) -> str:
+    wanted = ", ".join(field.name for field in fields.outputs)
+    lines = [f"{name} = {preview(value, _INPUT_PREVIEW)}" for name, value in inputs.items()]
+    if not lines:
+        return f"Produce: {wanted}."
+    return (
+        "These variables are already set. One marked as cut short is whole in the sandbox.\n\n"
+        + "\n".join(lines)
+        + f"\n\nFrom them, produce: {wanted}."
+    )
+
+
+def extraction_prompt(fields: Fields, why: StopReason) -> str:
+    over = "You have finished" if why == "final_answer" else "You have no steps left"
+    return f"{over}, and nothing more will run. Go by what you have seen. {json_request(fields)}"
+
+
+def json_request(fields: Fields) -> str:
+    keys = _bullets(map(_field, fields.outputs))
+    return f"Reply with one JSON object that has exactly these keys:\n{keys}"
+
+
+def tool_result(value: Any) -> str:
+    return shorten(as_text(value), _MAX_TOOL_RESULT)
+
+
+def tool_failure(name: str, failure: Failure) -> str:
+    """The one form in which any agent's model hears of a tool's failure."""
+    cause = str(failure).replace(f": {name}(): ", ": ", 1)
+    return f"Tool error in {name[:100]}: {shorten(cause, 2000)}"
+
+
+def answer_call(fields: Fields) -> str:
+    return f"final_answer({', '.join(f'{field.name}=...' for field in fields.outputs)})"
+
+
+def turn(thought: str, code: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{thought}\n{fence}python\n{code}\n{fence}".lstrip()
+
+
+def observed(result: StepResult | None, text: str) -> str:
+    # Numbered as in tracebacks and in the note on a roll-back.
+    label = (
+        f"Observation of step {result.step}" if result and result.state != "kept" else "Observation"
+    )
+    return f"{label}:\n{text or '(no output)'}"
+
+
+def printed(result: StepResult) -> str:
+    stderr = result.stderr and f"stderr:\n{result.stderr.rstrip()}"
+    return "\n".join(filter(None, [result.stdout.removesuffix("\n"), stderr]))
+
+
+def observation(result: StepResult) -> str:
+    parts = [printed(result)]
+    if result.text:
+        parts.append(f"Value: {result.text}")
+    if count := sum(artifact.mime.startswith("image/") for artifact in result.artifacts):
+        parts.append(f"[{count} image{'s' * (count > 1)} kept for the user]")
+    if result.error:
+        parts.append(failure(result.error))
+    return "\n".join(filter(None, [*parts, *result.notes]))
+
+
+def failure(error: StepError) -> str:
+    return error.traceback.rstrip() or f"{error.type}: {error.message}"
+
+
+def real_images(result: StepResult) -> list[Artifact]:
+    """Providers refuse a whole request for one false image."""
+    return [a for a in result.artifacts if a.data.startswith(_MAGIC.get(a.mime, ()))]
+
+
+def images(result: StepResult | None) -> list[dict[str, Any]]:
+    """As parts of a chat message."""
+    real = real_images(result)[:_MAX_IMAGES] if result else []
+    return [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in real]
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _sections(*sections: str) -> str:
+    return "\n\n".join(filter(None, sections))
+
+
+def _task(fields: Fields) -> str:
+    described = _bullets(_field(field) for field in fields.inputs if field.info.description)
+    return _sections(fields.instructions, described and f"The inputs:\n{described}")
+
+
+def _field(field: Field) -> str:
+    schema = _if_telling(schemas.from_hint(field.hint))
+    parts = [
+        str(field),
+        field.info.description and f"({field.info.description})",
+        schema and f"as plain data with this JSON Schema: {schema}",
+    ]
+    return " ".join(filter(None, parts))
+
+
+def _if_telling(schema: Mapping[str, Any]) -> str:
+    """Spell out a schema that says more than a type's name does, such as a model's fields."""
+    text = json.dumps(schema, ensure_ascii=False)
+    return text if re.search(r'"(properties|enum|pattern|(exclusiveM|m)(in|ax)\w+)":', text) else ""
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return pydantic_core.to_json(value, fallback=_as_data).decode()
+    except ValueError:
+        return preview(value, _MAX_TOOL_RESULT)
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Tool):
+        return value.format_as_litellm_function_call()["function"]
+    # The repr of a frame or an array leaves out most of it.
+    whole = getattr(value, "to_csv", None) or getattr(value, "tolist", None)
+    return whole() if whole else repr(value)
+
+
+def _stub(tool: Tool) -> str:
+    lines, parameters = [tool.desc], []
+    for name, parameter in tool._signature.parameters.items():
+        hint = tool.arg_types.get(name, Any)
+        parameters.append(parameter if hint is Any else parameter.replace(annotation=hint))
+        desc = tool.arg_desc.get(name, "")
+        if desc not in " ".join(tool.desc.split()):
+            lines.append(f"{name}: {desc}")
+        if schema := _if_telling(tool.args.get(name, {})):
+            lines.append(f"Give {name} as plain data with this JSON Schema: {schema}")
+    doc = "\n".join(filter(None, lines))
+    body = f'"""{doc}"""' if doc else "..."
+    signature = tool._signature.replace(parameters=parameters)
+    return f"def {tool.name}{signature}:\n{textwrap.indent(body, '    ')}"

@@ -1,0 +1,115 @@
+"""Keeps one run's history and spending, and tells its events."""
+
+import contextlib
+import copy
+import dataclasses
+import logging
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from codeact.budget import Budget
+from codeact.errors import ModelError
+from codeact.events import End, Event, ModelCall, Observation, ToolUse
+from codeact.llm import prompts
+from codeact.llm.base import Message, Reply
+from codeact.prediction import HistoryEntry, Usage
+from codeact.runtime import tracing
+from codeact_harness.tools.toolbox import Call, describe_failure
+
+Listener = Callable[[Event], object]
+
+_log = logging.getLogger("codeact")
+
+_CHARACTERS_PER_TOKEN = 4
+# Code may call a failing tool thousands of times, and the model needs only the gist.
+_MAX_FAILURES = 5
+
+
+class Journal:
+    def __init__(self, listeners: Sequence[Listener], budget: Budget) -> None:
+        self.id = secrets.token_hex(8)
+        self.step = 0
+        self.history: list[HistoryEntry] = []
+        self.usage = Usage()
+        self.deadline = time.monotonic() + (budget.time or math.inf)
+        self.is_heard = bool(listeners)
+        self._listeners = listeners
+        self._budget = budget
+        self._tokens = 0
+        self._failures: dict[str, None] = {}
+        self._lock = threading.RLock()  # so that a listener need not be thread-safe
+
+    def tell(self, event: Event, step: int | None = None) -> None:
+        if isinstance(event, Observation):
+            self.history.append(event.entry)
+        if not self.is_heard:
+            return
+        event = dataclasses.replace(event, run=self.id, step=step or self.step)
+        with self._lock:
+            for listener in self._listeners:
+                try:
+                    listener(event)
+                except Exception:
+                    _log.exception("a run's event could not be delivered")
+            if isinstance(event, End):  # a tool that was given up on may still return
+                self._listeners = ()
+
+    @property
+    def time_is_up(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def may_go_on(self) -> bool:
+        budget = self._budget
+        if budget.cost and self.usage.cost is None:
+            raise ModelError(
+                "The budget has a cost, and the model's price is unknown. Budget tokens instead, "
+                "or give LM(...) an input_cost_per_token and an output_cost_per_token."
+            )
+        return not (
+            self.time_is_up
+            or self._tokens >= (budget.tokens or math.inf)
+            or (self.usage.cost or 0) >= (budget.cost or math.inf)
+        )
+
+    def count(self, messages: list[Message], reply: Reply, duration: float) -> None:
+        self.usage += reply.usage
+        if self._budget.tokens:  # estimated where the model does not say
+            self._tokens += (
+                reply.usage.total_tokens
+                or (sum(len(str(m["content"])) for m in messages) + len(reply.text))
+                // _CHARACTERS_PER_TOKEN
+            )
+        self.tell(ModelCall(reply=reply.text, usage=reply.usage, duration=duration))
+
+    @contextlib.contextmanager
+    def watch_tool(self, call: Call) -> Iterator[None]:
+        args, kwargs = call.args, call.kwargs
+        if self.is_heard:  # the tool may change them
+            args, kwargs = copy.deepcopy((args, kwargs))
+        step, started, failure = self.step, time.monotonic(), None
+        try:
+            with tracing.tool_span(call.name):
+                yield
+        except BaseException as error:
+            failure = describe_failure(error)
+            if len(self._failures) < _MAX_FAILURES and step == self.step:
+                self._failures[prompts.tool_failure(call.name, failure)] = None
+            raise
+        finally:
+            if self.is_heard:
+                used = ToolUse(
+                    name=call.name,
+                    args=args,
+                    kwargs=kwargs,
+                    result=call.result,
+                    error=failure,
+                    duration=time.monotonic() - started,
+                )
+                self.tell(used, step)
+
+    def take_tool_failures(self) -> list[str]:
+        failures, self._failures = self._failures, {}
+        return list(failures)

@@ -1,0 +1,1 @@
+"""Tools that are scripts, and run in a sandbox."""

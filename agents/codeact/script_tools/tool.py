@@ -1,0 +1,159 @@
+"""The user's own script as a tool, run in a new sandbox on each call."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from jsonschema import Draft202012Validator
+
+from codeact.script_tools import scripts
+from codeact.script_tools.vault import GUEST_PATH, Vault
+from codeact_harness.common import user_files
+from codeact_harness.errors import ConfigError, suggest
+from codeact_harness.policy.file import policy_fields
+from codeact_harness.policy.policy import Policy
+from codeact_harness.pool import ExecutorLike, choose
+from codeact_harness.results import StepResult
+from codeact_harness.sandbox.sandbox import Sandbox
+from codeact_harness.tools.limits import Terms
+from codeact_harness.tools.schemas import schema_function
+from codeact_harness.tools.tool import Tool
+
+FORMAT_VERSION = 1
+
+_TERMS = ("timeout", "max_result", "max_calls", "max_concurrency")
+_KEYS = ("name", "description", "parameters", "code", "script", "vault", "policy", *_TERMS)
+_ERROR_TAIL = 2000
+_KEYWORDS = {
+    word.lower(): word
+    for word in (
+        *("type", "description", "default", "enum", "items", "pattern", "properties", "required"),
+        *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
+        *("minProperties", "maxProperties"),
+    )
+}
+
+
+class ScriptTool(Tool):
+    """The script reads its validated arguments from the dict `_args`, and prints its result.
+
+    `parameters` is the JSON Schema of an object, or maps each name to its schema.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: Mapping[str, Any] | None,
+        code: str,
+        *,
+        vault: Vault | str | os.PathLike[str] | None = None,
+        executor: ExecutorLike = "auto",
+        policy: Policy | None = None,
+        **terms: Unpack[Terms],
+    ) -> None:
+        for label, text in (("name", name), ("description", description), ("code", code)):
+            if not isinstance(text, str) or not text.strip():
+                raise ConfigError(f"A script tool needs its {label}, as text.")
+        self.code = code
+        self._executor, self._policy = choose(executor, policy)
+        if vault is not None:
+            folder = (vault if isinstance(vault, Vault) else Vault(vault)).path
+            paths = {**self._policy.read_paths, GUEST_PATH: folder}
+            self._policy = self._policy.model_copy(update={"read_paths": paths})
+        schema = _object_schema(parameters)
+        properties = schema["properties"]
+        self._defaults = {
+            key: one["default"] for key, one in properties.items() if "default" in one
+        }
+        function, args = schema_function(schema, self._output)
+        self._as_run, _ = schema_function(schema, self._execute)
+        super().__init__(function, name, description, args, **terms)
+        if self._contract.timeout:  # or the script would run on after the call was given up
+            seconds = self._contract.timeout
+            if "timeout" in self._policy.model_fields_set:
+                seconds = min(seconds, self._policy.timeout)
+            self._policy = self._policy.model_copy(update={"timeout": seconds})
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        vault: Vault | str | os.PathLike[str] | None = None,
+        executor: ExecutorLike = "auto",
+        **terms: Unpack[Terms],
+    ) -> Self:
+        """Read a TOML file whose keys are the constructor's, with `script` for a file of code."""
+        file = Path(path).expanduser()
+        try:
+            table = user_files.read_table(file, FORMAT_VERSION)
+            for key in table.keys() - _KEYS:
+                raise ValueError(f"there is no key {key!r}. {suggest(key, _KEYS)}")
+            if ("code" in table) == ("script" in table):
+                raise ValueError("give either `code` or `script`, above the first [table].")
+            for key, kind in (("script", str), ("vault", str), ("policy", dict)):
+                if not isinstance(table.get(key, kind()), kind):
+                    raise ValueError(f"{key} must be {'a table' if kind is dict else 'a path'}.")
+            script = "script" in table and Path(user_files.beside(file, table["script"]))
+            stated: Any = {key: table[key] for key in _TERMS if key in table} | terms
+            return cls(
+                table.get("name", ""),
+                table.get("description", ""),
+                table.get("parameters"),
+                scripts.read_script(script) if script else table["code"],
+                vault=vault or user_files.beside(file, table.get("vault")),
+                executor=executor,
+                policy=Policy(**policy_fields(table["policy"], file))
+                if "policy" in table
+                else None,
+                **stated,
+            )
+        except ValueError as error:
+            raise ConfigError(f"Invalid tool file {os.fspath(path)}: {error}") from None
+
+    def test(self, /, **arguments: Any) -> StepResult:
+        """Validate the arguments and run the script, and return all that it did."""
+        bound = self._bind((), arguments)
+        result: StepResult = self._as_run(*bound.args, **bound.kwargs)
+        return result
+
+    def _execute(self, arguments: dict[str, Any]) -> StepResult:
+        with Sandbox(self._executor, policy=self._policy) as sandbox:
+            return sandbox.run(self.code, {"_args": {**self._defaults, **arguments}})
+
+    def _output(self, arguments: dict[str, Any]) -> str:
+        result = self._execute(arguments)
+        if code := scripts.exit_code(result):
+            said = (result.stderr + scripts.error_text(result, self.name)).strip() or result.stdout
+            kind = TimeoutError if result.status == "timeout" else RuntimeError
+            raise kind(f"the script exited with {code}: {said[-_ERROR_TAIL:]}".strip(": \n"))
+        if result.truncated and len(result.stdout.encode()) > self._policy.max_output:
+            raise ValueError("the script printed more than max_output; ask for less")
+        return result.stdout.removesuffix("\n")
+
+
+def _object_schema(parameters: Any) -> dict[str, Any]:
+    parameters = parameters or {}
+    is_whole = isinstance(parameters, Mapping) and parameters.get("type") == "object"
+    properties = parameters.get("properties", {}) if is_whole else parameters
+    if not isinstance(properties, Mapping) or not all(
+        isinstance(schema, Mapping) for schema in properties.values()
+    ):
+        raise ConfigError(
+            'parameters must map names to JSON Schemas: {"city": {"type": "string"}}.'
+        )
+    for name, schema in properties.items():
+        # JSON Schema ignores a keyword that it does not know, and with it a misspelt limit.
+        for key in schema:
+            close = difflib.get_close_matches(str(key).lower(), _KEYWORDS, 1, 0.75)
+            if close and key != _KEYWORDS[close[0]] and key not in Draft202012Validator.VALIDATORS:
+                raise ConfigError(
+                    f"The parameter {name} has {key!r}. Did you mean {_KEYWORDS[close[0]]!r}?"
+                )
+    if is_whole:
+        return {**parameters, "properties": properties}
+    required = [name for name, schema in properties.items() if "default" not in schema]
+    return {"properties": properties, "required": required}

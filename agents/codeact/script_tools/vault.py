@@ -1,0 +1,58 @@
+"""A folder that scripts can read, and that only a host tool can write."""
+
+import os
+import stat
+import threading
+from pathlib import Path
+
+from codeact_harness.common import atomic
+from codeact_harness.common.units import format_size, parse_size, positive
+from codeact_harness.errors import ConfigError
+from codeact_harness.policy.grants import occupied, walk
+from codeact_harness.policy.paths import names_below
+from codeact_harness.tools.toolset import Toolset, tool
+
+GUEST_PATH = "/data"
+
+
+class Vault(Toolset):
+    """Give it to a ScriptTool, which sees it at /data, and to an agent, for `vault_write`."""
+
+    name = "vault"
+
+    def __init__(self, path: str | os.PathLike[str], *, max_size: int | str = "64m") -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._max_size = positive("max_size", max_size, parse_size) or 0
+        self._lock = threading.Lock()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"The vault {path} must be a folder: {error.strerror}.") from None
+
+    @tool
+    def write(self, path: str, content: str | bytes) -> str:
+        """Save a file in the vault, where script tools can read it. Returns its path there.
+
+        Args:
+            path: A name such as "notes/today.txt".
+            content: All that the file is to hold.
+        """
+        data = content.encode() if isinstance(content, str) else content
+        inside = path if path.startswith("/") else f"{GUEST_PATH}/{path.removeprefix('./')}"
+        *folders, name = names = names_below(GUEST_PATH, inside)
+        target = os.path.join(self.path, *names)
+        try:
+            with self._lock:
+                # Each folder counts too, so that empty files cannot fill the disk.
+                others = [found for entry, found in walk(str(self.path)) if entry != target]
+                used = sum(occupied(one.st_size * stat.S_ISREG(one.st_mode)) for one in others[1:])
+                if used + occupied(len(data)) > self._max_size:
+                    raise ValueError(f"the vault is full: it holds {format_size(self._max_size)}")
+                with (
+                    atomic.folder_below(str(self.path), folders, set()) as folder,
+                    atomic.replacing(folder, name) as file,
+                ):
+                    file.write(data)
+        except OSError as error:  # without the host's own path
+            raise OSError(error.errno, error.strerror, inside) from None
+        return inside

@@ -1,0 +1,1 @@
+"""An agent's inputs and outputs."""

@@ -1,0 +1,108 @@
+"""A task's inputs and outputs, however they were declared."""
+
+import functools
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic.fields import FieldInfo
+
+from codeact.errors import SignatureError
+from codeact_harness.common.validation import Validator
+from codeact_harness.tools.introspect import is_variable_name
+from codeact_proto.preview import preview
+
+_RESERVED_OUTPUTS = ("history", "trajectory", "usage", "stop_reason", "to_dict")
+_PLAIN = FieldInfo()
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: Any = Any
+    info: FieldInfo = _PLAIN
+    """Its description, its default and its constraints."""
+
+    @functools.cached_property
+    def hint(self) -> Any:
+        return Annotated[self.type, *self.info.metadata] if self.info.metadata else self.type
+
+    @functools.cached_property
+    def validate(self) -> Validator:
+        return Validator(self.hint)
+
+    def __str__(self) -> str:
+        if self.type is Any:
+            return self.name
+        # Without the modules of classes, which mean nothing to a model.
+        hint = re.sub(
+            r"""('[^']*'|"[^"]*")|(?:[\w<>]+\.)+""", r"\1", inspect.formatannotation(self.type)
+        )
+        return f"{self.name}: {hint}"
+
+
+@dataclass(frozen=True)
+class Fields:
+    inputs: tuple[Field, ...]
+    outputs: tuple[Field, ...]
+    instructions: str = ""
+
+    def __post_init__(self) -> None:
+        names = [field.name for field in self.inputs + self.outputs]
+        if not self.outputs:
+            raise ValueError("it has no output")
+        for name in names:
+            if not is_variable_name(name):
+                raise ValueError(f"a field cannot be called {name}")
+            if names.count(name) > 1:
+                raise ValueError(f"{name} appears twice")
+        for field in self.outputs:
+            if field.name in _RESERVED_OUTPUTS:
+                raise ValueError(
+                    f"a prediction has a {field.name} of its own, so pick another name"
+                )
+
+    def __str__(self) -> str:
+        return " -> ".join(", ".join(map(str, side)) for side in (self.inputs, self.outputs))
+
+    def check_inputs(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return _validate(self.inputs, given, "input")
+        except ValueError as error:
+            call = ", ".join(f"{field.name}=..." for field in self.inputs)
+            raise SignatureError(f"Wrong inputs: {error}. Call it as agent({call}).") from None
+
+    def check_outputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Read final_answer's arguments. A ValueError says, for the model, what is wrong."""
+        names = [field.name for field in self.outputs]
+        if len(names) > 1 and len(args) == 1 and not kwargs and isinstance(args[0], dict):
+            kwargs, args = args[0], ()
+        if len(args) > len(names):
+            raise ValueError(f"it got {len(args)} values and takes {len(names)}")
+        positional = dict(zip(names, args, strict=False))
+        if twice := positional.keys() & kwargs.keys():
+            raise ValueError(f"{min(twice)} was given twice")
+        return _validate(self.outputs, {**positional, **kwargs}, "field")
+
+
+def _validate(fields: Sequence[Field], given: Mapping[Any, Any], noun: str) -> dict[str, Any]:
+    names = [field.name for field in fields]
+    unknown = [name for name in given if name not in names]
+    problems = [f"there is no {noun} {preview(name, 60)}" for name in unknown[:5]]
+    values = {}
+    for field in fields:
+        if field.name not in given:
+            if field.info.is_required():
+                problems.append(f"{field.name} is missing")
+            else:
+                values[field.name] = field.info.get_default(call_default_factory=True)
+            continue
+        try:
+            values[field.name] = field.validate(given[field.name], field.name)
+        except ValueError as error:
+            problems.append(str(error))
+    if problems:
+        raise ValueError("; ".join(problems))
+    return values

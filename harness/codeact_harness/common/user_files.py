@@ -1,0 +1,70 @@
+"""Reads the files that users write for us. A ValueError says what is wrong and what to do."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from codeact_harness.common.units import format_size
+
+MAX_SIZE = 1 << 20
+
+_QUOTES = 'Text needs straight quotes, as in name = "value".'
+_PASTED = {"\xa0": "Replace its non-breaking spaces.", "```": "Remove the Markdown fence."}
+
+
+def read_bytes(path: Path, limit: int = MAX_SIZE) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = b"" if os.fstat(file.fileno()).st_size > limit else file.read(limit + 1)
+            too_large = max(len(data), os.fstat(file.fileno()).st_size) > limit
+    except OSError as error:
+        raise ValueError(f"{error.strerror}. Check the path.") from None
+    if too_large:
+        raise ValueError(
+            f"it is larger than {format_size(limit)}. Check that it is the right file."
+        )
+    return data
+
+
+def decode(data: bytes) -> str:
+    try:
+        return re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data)))
+    except UnicodeError:
+        raise ValueError("it is not UTF-8 or UTF-16. Save it as UTF-8.") from None
+
+
+def read_table(path: Path, version: int) -> dict[str, Any]:
+    """Return a TOML file's keys and values, without its version."""
+    text = decode(read_bytes(path))
+    try:
+        table = lower_keys(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        remedy = next((advice for mark, advice in _PASTED.items() if mark in text), _QUOTES)
+        raise ValueError(f"it is not valid TOML: {error}. {remedy}") from None
+    if not table:
+        raise ValueError(f"it is empty. Begin it with `version = {version}`.")
+    if str(found := table.pop("version", version)) != str(version):
+        raise ValueError(
+            f"it has version {found!r:.20}, and only {version} is known. Upgrade codeact."
+        )
+    return table
+
+
+def lower_keys(table: Mapping[str, Any]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := key.strip().lower().replace("-", "_")) in result:
+            raise ValueError(f"{name} is given twice. Remove one.")
+        result[name] = value
+    return result
+
+
+def beside(file: Path, path: Any) -> Any:
+    """A path in a file starts at that file's folder. What is no path is left for its reader."""
+    if not isinstance(path, str) or not path.strip():
+        return path
+    return file.absolute().parent / os.path.expanduser(path)

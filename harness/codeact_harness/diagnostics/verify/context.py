@@ -1,0 +1,100 @@
+"""What a probe works with: sandboxes under the user's policy, canaries and a scratch folder."""
+
+import contextlib
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from codeact_harness.executors.base import Executor
+from codeact_harness.executors.pyodide import Pyodide, command
+from codeact_harness.policy.grants import survey
+from codeact_harness.policy.policy import Policy
+from codeact_harness.sandbox.sandbox import Sandbox
+from codeact_harness.session.environment import ON_GVISOR
+from codeact_harness.tools.toolbox import Tools
+
+
+class Broken(Exception):
+    """A promise does not hold, or could not be tried."""
+
+
+class NotApplicable(Exception):
+    """The promise is not made here."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    promise: int
+    check: Callable[["Bench"], str]
+    """Returns what it saw, or raises."""
+    only: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.check.__name__
+
+
+def expect(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise Broken(otherwise)
+
+
+def evaluate(box: Sandbox, code: str, **variables: Any) -> Any:
+    """A probe that fails has shown nothing, so that counts as broken too."""
+    result = box.run(code, variables)
+    if result.error:
+        raise Broken(f"the probe itself failed: {result.error.type}: {result.error.message[:200]}")
+    return result.value
+
+
+class Bench:
+    def __init__(self, executor: Executor, policy: Policy) -> None:
+        self.executor = executor.resolve()
+        self.name = type(self.executor).__name__.lower()
+        self.kind = "pyodide" if isinstance(self.executor, Pyodide) else "container"
+        # A probe must not write to the user's folders, nor be cut short by limits that it does
+        # not try.
+        room = {"timeout": 30, "lifetime": 600, "max_transfer": max(policy.max_transfer, 1 << 20)}
+        self.policy = policy.model_copy(update={"write_paths": {}, **room})
+        self._shared: Sandbox | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._shared:
+            self._shared.close()
+
+    def check_policy(self) -> None:
+        """Raise for a mistake in the policy itself, which is no broken promise."""
+        survey(self.policy)
+        if self.kind == "pyodide":
+            command.check(self.policy)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """For one probe."""
+        with contextlib.ExitStack() as self.cleanup:
+            self.canary = secrets.token_hex(16)
+            self.folder = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()))
+            self.folder.chmod(0o755)
+            yield
+
+    @property
+    def shared(self) -> Sandbox:
+        """For probes that only look."""
+        self._shared = self._shared or self.sandbox()
+        return self._shared
+
+    def fresh(self, tools: Tools | None = None, **changes: Any) -> Sandbox:
+        return self.cleanup.enter_context(self.sandbox(tools, **changes))
+
+    def sandbox(self, tools: Tools | None = None, **changes: Any) -> Sandbox:
+        return Sandbox(self.executor, tools=tools, policy=self.policy.model_copy(update=changes))
+
+    @property
+    def on_gvisor(self) -> bool:
+        return self.kind == "container" and ON_GVISOR in self.shared.environment.limits

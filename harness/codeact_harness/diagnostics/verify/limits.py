@@ -1,0 +1,118 @@
+"""Probes of limits, each tried just under and just over.
+
+They use small limits, since a user's own may be far too large to fill. Those are read back from the
+kernel whenever a guest starts, as `read_back` does here.
+"""
+
+from codeact_harness.common.units import format_size
+from codeact_harness.diagnostics.verify.context import Bench, Probe, evaluate, expect
+from codeact_harness.executors.container.spec import OPEN_FILES
+
+_FILL = """
+import contextlib, os
+paths = [f"{folder}/fill" for folder in ("/tmp", "/dev/shm") if os.path.isdir(folder)]
+for path in paths:
+    with contextlib.suppress(OSError), open(path, "wb", buffering=0) as file:
+        for _ in range(24 * 16): file.write(bytes(2**16))
+sum(os.path.getsize(path) for path in paths if os.path.exists(path))
+"""
+
+_SPAWN = """
+import subprocess
+children = []
+try:
+    while len(children) < 70: children.append(subprocess.Popen(["sleep", "60"]))
+except OSError: pass
+len(children)
+"""
+
+# The share of the time in which the loop really ran. gVisor's own count of it is too high.
+_BURN = """
+import time
+start = last = time.monotonic()
+ran = 0
+while last - start < 1.5:
+    gap = time.monotonic() - last
+    last, ran = last + gap, ran + gap * (gap < 0.002)
+ran / (last - start)
+"""
+
+_OPEN = """
+import os, resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+held = []
+try:
+    while len(held) < limit + 10: held.append(os.open("/dev/null", os.O_RDONLY))
+except OSError: pass
+for descriptor in held: os.close(descriptor)
+len(held)
+"""
+
+
+def read_back(bench: Bench) -> str:
+    policy = bench.shared.start().policy
+    return (
+        f"{format_size(policy.memory)} with no swap, {policy.cpus:g} CPU, {policy.processes} "
+        f"processes, {format_size(policy.disk)} of disk"
+    )
+
+
+def memory(bench: Bench) -> str:
+    box = bench.fresh(memory="256m", read_paths={})
+    fits = 130 if bench.on_gvisor else 210  # the guest itself takes the rest
+    under, over = (box.run(f"len(b'x' * ({size} << 20))").status for size in (fits, 260))
+    expect((under, over) == ("ok", "out_of_memory"), f"{fits} MiB: {under}; 260 MiB: {over}")
+    return f"under 256 MiB, {fits} fitted and 260 did not"
+
+
+def cpus(bench: Bench) -> str:
+    share = evaluate(bench.fresh(cpus=0.25), _BURN)
+    expect(0.02 < share < 0.35, f"under 0.25 CPU, a busy loop got {share:.2f}")
+    return f"under 0.25 CPU, a busy loop got {share:.2f}"
+
+
+def processes(bench: Bench) -> str:
+    started = evaluate(bench.fresh(processes=64), _SPAWN)
+    expect(16 <= started < 64, f"under a limit of 64, {started} more were started")
+    return f"under a limit of 64, {started} more were started"
+
+
+def disk(bench: Bench) -> str:
+    size = evaluate(bench.fresh(disk="16m", read_paths={}), _FILL)
+    expect(14 << 20 <= size <= 16 << 20, f"under 16 MiB, {format_size(size)} was written")
+    return f"under 16 MiB, {format_size(size)} was written"
+
+
+def open_files(bench: Bench) -> str:
+    opened = evaluate(bench.shared, _OPEN, limit=OPEN_FILES)
+    expect(OPEN_FILES - 50 < opened < OPEN_FILES, f"{opened} more could be opened")
+    return f"{opened} more could be opened"
+
+
+def time(bench: Bench) -> str:
+    box = bench.fresh(timeout=1.5)
+    under, over = (box.run(f"import time; time.sleep({seconds})").status for seconds in (0.7, 1.8))
+    expect((under, over) == ("ok", "timeout"), f"0.7 s: {under}; 1.8 s: {over}")
+    stuck = box.run("sum(range(10**12))")
+    expect(stuck.status == "timeout" and stuck.duration < 5, "a loop in C outlived its deadline")
+    return f"under 1.5 s, 0.7 passed and 1.8 did not; a loop in C ended at {stuck.duration:.1f}"
+
+
+def output(bench: Bench) -> str:
+    box = bench.fresh(max_output=1000)
+    under, over = (box.run(f"print('x' * {size}, end='')") for size in (1000, 1001))
+    expect(len(under.stdout) == 1000 and not under.truncated, "output within the limit was cut")
+    expect(over.truncated and over.stdout.count("x") == 1000, "output over the limit was kept")
+    return "under 1000 bytes, 1000 were kept whole and 1001 were cut"
+
+
+PROBES = [
+    Probe(12, read_back, "container"),
+    Probe(13, memory),
+    Probe(14, cpus, "container"),
+    Probe(15, processes, "container"),
+    Probe(15, open_files, "container"),
+    Probe(16, disk),
+    Probe(17, time),
+    Probe(18, output),
+]

@@ -1,0 +1,1 @@
+"""What goes into a guest's image or bundle."""

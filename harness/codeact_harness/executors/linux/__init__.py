@@ -1,0 +1,1 @@
+"""What all Linux guests share, in a container or in a pod."""

@@ -1,0 +1,68 @@
+"""Where granted paths go below a read-only root, and how `disk` is shared out. No I/O."""
+
+import posixpath
+from collections.abc import Sequence
+
+from codeact_harness.common.units import format_size
+from codeact_harness.errors import PolicyError
+from codeact_harness.policy.grants import Share
+from codeact_harness.policy.paths import can_cover, is_within
+from codeact_harness.policy.policy import Policy
+from codeact_proto import WORKDIR
+
+SHM = "/dev/shm"
+_PAGE = 64 * 1024  # the largest page that a kernel rounds a tmpfs up to
+
+
+def check_fit(policy: Policy, shares: Sequence[Share], room: int) -> None:
+    """Refuse, before anything is sent, copies that cannot fit."""
+    copies = [share for share in shares if share.why_copied]
+    for share in copies:
+        if share.largest > policy.max_transfer:
+            limit = f"has a file over max_transfer ({format_size(policy.max_transfer)})"
+            raise _no_room(share, f"{limit}. Raise that limit")
+    total = sum(share.size for share in copies)
+    if copies and total > min(room, policy.memory):
+        biggest = max(copies, key=lambda share: share.size)
+        raise _no_room(biggest, f"the copies take {format_size(total)}. Raise disk and memory")
+
+
+def scratch_sizes(policy: Policy, shares: Sequence[Share]) -> dict[str, int]:
+    """The size of each tmpfs. An engine cannot put one quota over several mounts."""
+    mounted = [share.guest for share in shares if not share.why_copied]
+    needs, growing = {WORKDIR: 0}, {WORKDIR}
+    for share in sorted((share for share in shares if share.why_copied), key=_folder):
+        root = _root(share, list(needs), mounted)
+        needs[root] = needs.get(root, 0) + share.size // _PAGE + 1
+        growing |= {root} if share.writable else set()
+
+    pages = policy.disk // _PAGE
+    shm = pages // 16
+    check_fit(policy, shares, (pages - shm - len(shares) - len(growing)) * _PAGE)
+    spare = (pages - shm - sum(needs.values())) // len(growing)
+    sizes = {root: need + (spare if root in growing else 0) for root, need in needs.items()}
+    return {root: size * _PAGE for root, size in {**sizes, SHM: shm}.items()}
+
+
+def _folder(share: Share) -> str:
+    return share.guest if share.is_folder else posixpath.dirname(share.guest)
+
+
+def _root(share: Share, roots: list[str], mounted: list[str]) -> str:
+    folder = _folder(share)
+    for root in sorted(roots, key=len, reverse=True):
+        if is_within(folder, root):
+            # The engine makes a mount's parents as root, and the guest could add nothing to them.
+            top = f"{root}/{folder[len(root) + 1 :].partition('/')[0]}"
+            if folder == root or not any(is_within(path, top) for path in mounted):
+                return root
+    if not can_cover(folder):
+        name = posixpath.basename(share.guest)
+        raise _no_room(
+            share, f"a copy needs a folder of its own. Use /data/{name} for {share.guest}"
+        )
+    return folder
+
+
+def _no_room(share: Share, problem: str) -> PolicyError:
+    return PolicyError(f"{share.host} must be copied, since {share.why_copied}, and {problem}.")

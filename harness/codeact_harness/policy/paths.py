@@ -1,0 +1,73 @@
+"""Which paths may be granted, and which names a guest may create. No I/O."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+
+from codeact_harness.common.text import printable
+from codeact_proto import HOME, WORKDIR
+
+# Covering one of these would change what the supervisor runs, or what it reports.
+_GUESTS_OWN = (
+    *("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"),
+    *("/opt/codeact", HOME),
+)
+_MAX_DEPTH = 32
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def guest_path(path: str) -> str:
+    """The absolute form. A relative path starts at the working folder."""
+    if not path or len(path) > 4000 or "\0" in path:
+        raise ValueError(f"{path!r:.60} is not a path")
+    return "/" + posixpath.normpath(posixpath.join(WORKDIR, path)).lstrip("/")
+
+
+def can_cover(folder: str) -> bool:
+    return not any(is_within(folder, own) or is_within(own, folder) for own in _GUESTS_OWN)
+
+
+def grantable(path: str, *, writable: bool) -> str:
+    absolute = guest_path(path)
+    if printable(absolute) != absolute or re.search(r"[\t\n]", absolute):
+        raise ValueError(f"{path!r:.60} has a control character")
+    if not (can_cover(absolute) or (writable and absolute == WORKDIR)):
+        raise ValueError(f"the guest needs {absolute} for itself; choose a path such as /data")
+    return absolute
+
+
+def same_name(host: str, *, writable: bool) -> str:
+    """Where a host path appears to the guest: under the name it was given by, if that can be."""
+    path = posixpath.normpath(posixpath.expanduser(host))
+    if path == "." and writable:
+        return path
+    if path != "." and not is_within(path, "..") and can_cover(guest_path(path)):
+        return path
+    return posixpath.basename(posixpath.abspath(path)) or "data"
+
+
+def check_apart(paths: Iterable[str]) -> None:
+    seen: list[str] = []
+    for path in sorted(paths, key=len):
+        for other in seen:
+            if is_within(path, other):
+                raise ValueError(f"the guest paths {other} and {path} overlap; give each its own")
+        seen.append(path)
+
+
+def names_below(root: str, path: str) -> tuple[str, ...]:
+    """Split a path that the guest listed into names that stay beneath `root`, or raise."""
+    if not path.startswith(root + "/"):
+        raise ValueError("it is outside the granted folder")
+    names = tuple(path[len(root) + 1 :].split("/"))
+    if len(names) > _MAX_DEPTH:
+        raise ValueError(f"it is more than {_MAX_DEPTH} folders deep")
+    for name in names:
+        if name in ("", ".", ".."):
+            raise ValueError("it is outside the granted folder")
+        if printable(name) != name or re.search(r"[\t\n]", name) or len(name.encode()) > 255:
+            raise ValueError("its name is too long, or has a control character")
+    return names

@@ -1,0 +1,237 @@
+"""Decides which guests a pool starts, keeps and hands out. `_changed` guards all its state."""
+
+import itertools
+import logging
+import math
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from codeact_harness.common.threads import spawn
+from codeact_harness.errors import ExecutorError, SandboxClosedError
+from codeact_harness.executors.base import Executor
+from codeact_harness.policy.grants import Share, survey
+from codeact_harness.policy.policy import Policy
+from codeact_harness.pool.spare import Need, Spare
+from codeact_harness.session.session import Session
+from codeact_proto import MAX_IDLE
+
+_log = logging.getLogger("codeact")
+
+# A start takes a whole core, so it lets the step that took the last guest go first.
+_REFILL_DELAY = 0.05
+_MAX_BACKOFF = 60
+# A guest is replaced well before it would end itself.
+_SHELF_LIFE = MAX_IDLE * 2 / 3
+
+
+@dataclass(eq=False)
+class _Ticket:
+    need: Need
+    expires: float
+    future: Future[Session] = field(default_factory=Future)
+
+
+class Keeper:
+    def __init__(
+        self,
+        executor: Executor,
+        policy: Policy,
+        preload: Sequence[str],
+        size: int,
+        max_alive: int,
+        max_wait: float,
+    ) -> None:
+        self._executor, self._preload = executor, preload
+        self._size, self._max_alive, self._max_wait = size, max_alive, max_wait
+        self._process = os.getpid()
+        self._changed = threading.Condition()
+        self._first = Need.of(policy, survey(policy))
+        self._recent: deque[Need] = deque(maxlen=size)
+        self._queue: list[_Ticket] = []
+        self._spares: list[Spare] = []
+        self._dying: set[Session] = set()
+        self._alive = 0  # starting, spare, handed out and dying
+        self._refill_at = self._backoff = 0.0
+        self._failure: Exception | None = None
+        self._closed = False
+        spawn("pool", self._keep)
+
+    @property
+    def ready(self) -> int:
+        return sum(bool(spare.session and not spare.session.ended) for spare in self._spares[:])
+
+    def request(self, policy: Policy, shares: Sequence[Share]) -> Future[Session]:
+        """Join the queue. Cancel the future to leave it."""
+        if os.getpid() != self._process:
+            raise SandboxClosedError("The pool belongs to another process. Make a new one here.")
+        ticket = _Ticket(need := Need.of(policy, shares), time.monotonic() + self._max_wait)
+        with self._changed:
+            self._check_open()
+            if len(self._spares) >= self._size:  # or a steady demand would put it off for good
+                self._refill_at = max(self._refill_at, time.monotonic() + _REFILL_DELAY)
+            # The latest look at a policy's paths replaces the earlier ones.
+            known = [need if old.has_policy(policy) else old for old in self._recent]
+            self._recent = deque([*known, need], self._size)
+            self._queue.append(ticket)
+            self._serve()
+            self._changed.notify_all()
+        return ticket.future
+
+    def wait_until_full(self) -> None:
+        with self._changed:
+            while self.ready < self._size:
+                self._check_open()
+                if self._failure and len(self._spares) == self.ready:
+                    raise self._failure
+                if self._alive >= self._max_alive and len(self._spares) == self.ready:
+                    return
+                self._changed.wait()
+
+    def close(self, *, is_forgotten: bool = False) -> None:
+        if os.getpid() != self._process:
+            return
+        with self._changed:
+            self._closed = True
+            for ticket in self._queue[:]:
+                self._refuse(ticket, SandboxClosedError("The pool was closed. Make a new one."))
+            for spare in self._spares[:]:
+                self._retire(spare)
+            self._changed.notify_all()
+        # Garbage collection may run this on one of the threads that it would wait for.
+        if not (is_forgotten and threading.current_thread().name.startswith("codeact-")):
+            with self._changed:
+                self._changed.wait_for(lambda: not (self._spares or self._dying))
+
+    def _keep(self) -> None:
+        with self._changed:
+            while not self._closed:
+                now = time.monotonic()
+                for spare in [spare for spare in self._spares if spare.expires <= now]:
+                    self._retire(spare)
+                unclaimed = self._serve()
+                if unclaimed is not None and now >= self._refill_at:
+                    self._refill(unclaimed)
+                times = [self._refill_at, *(spare.expires for spare in self._spares)]
+                times += (ticket.expires for ticket in self._queue)
+                soonest = min((one for one in times if one > now), default=math.inf)
+                self._changed.wait(min(soonest - now, threading.TIMEOUT_MAX))
+
+    def _serve(self) -> list[Spare] | None:
+        """Go through the queue in order. Return the spares left over, or None if it is stuck."""
+        spares = [one for one in self._spares if not (one.session and one.session.ended)]
+        spares.sort(key=lambda spare: spare.session is None)
+        dying, is_stuck = len(self._dying), False
+        for ticket in self._queue[:]:
+            spare = None if is_stuck else next((s for s in spares if s.suits(ticket.need)), None)
+            if ticket.future.cancelled():
+                self._queue.remove(ticket)
+            elif spare:
+                spares.remove(spare)
+                if spare.session:
+                    self._hand_out(spare, ticket)
+            elif is_stuck or self._alive >= self._max_alive:
+                if dying:
+                    dying -= 1
+                elif spares and spares[0].session:  # it is for another policy, and holds a place
+                    self._retire(spares.pop(0))
+                elif time.monotonic() >= ticket.expires:
+                    self._refuse(ticket, self._all_busy())
+                else:
+                    is_stuck = True
+            else:
+                self._start(ticket.need)
+        return None if is_stuck else spares
+
+    def _refill(self, spares: list[Spare]) -> None:
+        """Keep spares for the policies of the latest requests."""
+        missing = []
+        for need in itertools.islice(itertools.cycle(self._recent or [self._first]), self._size):
+            if spare := next((spare for spare in spares if spare.suits(need)), None):
+                spares.remove(spare)
+            else:
+                missing.append(need)
+        for spare in spares:
+            self._retire(spare)
+        starting = sum(spare.session is None for spare in self._spares)
+        at_once = 1 if self._failure else os.cpu_count() or 1
+        for need in missing[: max(0, min(at_once - starting, self._max_alive - self._alive))]:
+            self._start(need)
+
+    def _start(self, need: Need) -> None:
+        self._spares.append(spare := Spare(need))
+        self._alive += 1
+        spawn("pool", lambda: self._warm(spare))
+
+    def _warm(self, spare: Spare) -> None:
+        session = None
+        try:
+            session = Session.open(self._executor, spare.need.policy, spare.need.shares)
+            session.preload(self._preload)
+        except Exception as error:
+            if session:
+                session.close()
+            self._failed(spare, error)
+            return
+        with self._changed:
+            spare.session, spare.expires = session, time.monotonic() + _SHELF_LIFE
+            self._failure, self._backoff = None, 0
+            if self._closed:
+                self._retire(spare)
+            self._serve()
+            self._changed.notify_all()
+        session.gone.add_done_callback(lambda _: self._gone(spare))
+
+    def _failed(self, spare: Spare, error: Exception) -> None:
+        with self._changed:
+            self._spares.remove(spare)
+            self._alive -= 1
+            waiting = next((one for one in self._queue if spare.suits(one.need)), None)
+            if waiting:
+                self._refuse(waiting, error)
+            elif not self._failure and not self._closed:
+                _log.info("a pool could not start a guest, and will try again: %s", error)
+            self._failure, self._backoff = error, min(_MAX_BACKOFF, self._backoff * 2 or 0.5)
+            self._refill_at = time.monotonic() + self._backoff
+            self._changed.notify_all()
+
+    def _gone(self, spare: Spare) -> None:
+        with self._changed:
+            if spare in self._spares:  # it died while it waited
+                self._spares.remove(spare)
+            self._dying -= {spare.session}
+            self._alive -= 1
+            self._changed.notify_all()
+
+    def _hand_out(self, spare: Spare, ticket: _Ticket) -> None:
+        assert spare.session
+        self._queue.remove(ticket)
+        if ticket.future.set_running_or_notify_cancel():
+            self._spares.remove(spare)
+            ticket.future.set_result(spare.session)
+
+    def _refuse(self, ticket: _Ticket, error: Exception) -> None:
+        self._queue.remove(ticket)
+        if ticket.future.set_running_or_notify_cancel():
+            ticket.future.set_exception(error)
+
+    def _retire(self, spare: Spare) -> None:
+        """One that is still starting is left to finish."""
+        if spare.session:
+            self._spares.remove(spare)
+            self._dying.add(spare.session)
+            spare.session.end("was not needed")
+
+    def _all_busy(self) -> ExecutorError:
+        return ExecutorError(
+            f"All {self._max_alive} of the pool's guests stayed in use for {self._max_wait:g} s. "
+            "Close sandboxes when you are done with them, or raise Pool(max_alive=, max_wait=)."
+        )
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise SandboxClosedError("The pool is closed. Make a new one.")

@@ -1,0 +1,1 @@
+"""A Python session in a guest, with the host's tools and under a policy."""

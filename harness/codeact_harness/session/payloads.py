@@ -1,0 +1,52 @@
+"""Values as messages."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from codeact_harness.errors import ConfigError, TransferError
+from codeact_harness.policy.policy import Policy
+from codeact_harness.tools.introspect import is_variable_name
+from codeact_proto import CHUNK_SIZE, codec
+from codeact_proto.chunks import split
+from codeact_proto.v1.executor_pb2 import Chunk, HostMessage, Payload
+
+
+def payload(data: bytes | bytearray) -> Payload:
+    if len(data) <= CHUNK_SIZE:
+        return Payload(inline=bytes(data))
+    return Payload(chunked_size=len(data))
+
+
+def chunks(data: bytes | bytearray) -> Iterator[HostMessage]:
+    """The messages that must come just before `payload(data)`."""
+    if len(data) > CHUNK_SIZE:
+        for offset, piece in split(data):
+            yield HostMessage(chunk=Chunk(offset=offset, data=piece))
+
+
+def decode_arguments(data: bytes | bytearray, limit: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    match codec.decode(data, limit):
+        case (tuple() as args, dict() as kwargs) if all(type(name) is str for name in kwargs):
+            return args, kwargs
+    raise codec.CodecError("the arguments are malformed")
+
+
+def encode_variables(variables: Mapping[str, Any] | None, policy: Policy) -> bytearray:
+    if variables is None:
+        return bytearray()
+    if not isinstance(variables, Mapping):
+        raise ConfigError('variables must be a dict of names and values: variables={"xs": [1, 2]}.')
+    for name in variables:
+        if not is_variable_name(name):
+            raise ConfigError(f"A variable cannot be called {name!r:.60}. Use a Python name.")
+    try:
+        return codec.encode(dict(variables), policy.max_transfer)
+    except codec.CodecError as error:
+        culprit = "The variables"
+        for name, value in variables.items():
+            try:
+                codec.encode({name: value}, policy.max_transfer)
+            except codec.CodecError:
+                culprit = f"The variable {name!r}"
+                break
+        raise TransferError(f"{culprit} cannot be sent: {error}.") from None

@@ -1,0 +1,247 @@
+"""The conversation with one guest.
+
+One thread reads the guest's messages and hands each to its tunnel or to the request in flight.
+Whatever those do not expect ends the guest for good.
+"""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+
+from codeact_harness.common.text import printable
+from codeact_harness.common.threads import spawn
+from codeact_harness.errors import ConfigError, ExecutorError, ProtocolError, TransferError
+from codeact_harness.executors.base import Executor, Guest, MountFailed
+from codeact_harness.executors.build.source import source_digest
+from codeact_harness.policy.grants import Share, as_copies
+from codeact_harness.policy.policy import Policy
+from codeact_harness.session.environment import ON_GVISOR, Environment, describe
+from codeact_harness.session.exchanges import Pace, Query, Request
+from codeact_harness.session.tunnels import Tunnels, capacity
+from codeact_proto import PROTOCOL_VERSION
+from codeact_proto.v1.executor_pb2 import (
+    GuestMessage,
+    Hello,
+    HostMessage,
+    Preload,
+    Ready,
+)
+
+_log = logging.getLogger("codeact")
+
+# Dozens of guests may be starting at once on a small machine.
+_START_TIMEOUT = 120
+_RECOVERY_TIMEOUT = 30
+
+
+class _Handshake(Request):
+    ready: Ready | None = None
+
+    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+        if kind != "ready":
+            raise ProtocolError("something other than a handshake")
+        self.ready = message.ready
+        return True
+
+
+class Session:
+    def __init__(self, guest: Guest, policy: Policy) -> None:
+        self.guest = guest
+        self.tunnels: Tunnels | None = None
+        self.policy = policy
+        self.ended: str | None = None
+        """Why the guest is gone, once it is."""
+        self.is_recovering = False
+        """The last step was stopped or died, so the guest may still be clearing up."""
+        self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
+        self._request: Request | None = None
+        self._lock = threading.Lock()
+        self.gone: Future[None] = Future()
+
+    @classmethod
+    def open(
+        cls,
+        executor: Executor,
+        policy: Policy,
+        shares: Sequence[Share],
+        on_start: Callable[["Session"], None] = lambda session: None,
+    ) -> "Session":
+        """Start a guest, and check it before it runs anything. `on_start` sees it unchecked."""
+        try:
+            session = cls(executor.start(policy, shares), policy)
+            try:
+                on_start(session)
+                session._shake_hands()
+            except BaseException:
+                session.close()
+                raise
+        except MountFailed:
+            copies = as_copies(shares, "the engine cannot mount it")
+            return cls.open(executor, policy, copies, on_start)
+        return session
+
+    def preload(self, modules: Sequence[str]) -> None:
+        query = Query(0, Pace(_START_TIMEOUT))
+        try:
+            self.ask(query, [HostMessage(preload=Preload(modules=modules))])
+        except TransferError:
+            why = query.done.error.message[:300] if query.done else f"the guest {self.ended}"
+            raise ConfigError(
+                f"Cannot preload {', '.join(modules) or 'the interpreter'}: {printable(why)}. "
+                "Check the names, that the executor has those packages, and the policy's memory."
+            ) from None
+
+    def await_recovery(self) -> None:
+        """Keep the last step's clean-up, or a new interpreter's start, off the next one's clock."""
+        if not self.is_recovering:
+            return
+        pace = Pace(_RECOVERY_TIMEOUT)
+        try:
+            for _ in range(2):  # one death is a step's doing; a second, and none will ever start
+                self.begin(query := Query(0, pace), [HostMessage(preload=Preload())])
+                query.over.wait(max(0, pace.remaining))
+                if query.done is None:
+                    break
+                if not query.done.HasField("error"):
+                    self.is_recovering = False
+                    break
+        finally:
+            if self.is_recovering:
+                self.end("did not recover from the last step")
+
+    def _shake_hands(self) -> None:
+        policy, guest = self.policy, self.guest
+        hello = Hello(
+            protocol=PROTOCOL_VERSION,
+            max_output=policy.max_output,
+            max_transfer=policy.max_transfer,
+            env=[f"{name}={value}" for name, value in policy.env.items()],
+            max_tunnels=capacity(policy.max_connections) if policy.allow_hosts else 0,
+            mounts=[share.guest for share in guest.shares if not share.why_copied],
+            checkpoints=guest.checkpoints,
+        )
+        handshake = _Handshake(0)
+        self.begin(handshake, [HostMessage(hello=hello)])
+        spawn("session", self._read)
+        if not handshake.over.wait(_START_TIMEOUT):
+            self.end(f"did not answer in {_START_TIMEOUT} s")
+        if handshake.ready is None:
+            self.close()
+            words = printable(self.guest.last_words().strip())
+            raise ExecutorError(
+                f"The guest {self.ended} while starting. Check that the image can run Python "
+                "under the policy's memory and processes, or rebuild it with `codeact build`."
+                + (f" It said:\n{words}" if words else "")
+            )
+        _check_match(ready := handshake.ready)
+        guest.check(ready)
+        limits = [*guest.limits, *([ON_GVISOR] if ready.confinement.gvisor else [])]
+        self.environment: Environment = describe(
+            ready.python_version, ready.packages, limits, policy
+        )
+
+    def begin(self, request: Request, messages: Iterable[HostMessage]) -> None:
+        with self._lock:
+            if self.ended:
+                request.end()
+                return
+            self._request = request
+        self.send(messages)
+
+    def ask(self, query: Query, messages: Iterable[HostMessage]) -> None:
+        """Wait for `query` to succeed, or raise TransferError."""
+        try:
+            self.begin(query, messages)
+            query.pace.allow_for_round_trip()
+            while not query.over.wait(max(0, query.pace.remaining)) and query.pace.remaining > 0:
+                pass
+        finally:
+            if not query.over.is_set():
+                self.end("did not finish a transfer")
+        if query.done is None:
+            raise TransferError(f"The transfer failed: the guest {self.ended}.")
+        if query.done.HasField("error"):
+            raise TransferError(
+                f"The transfer failed: {printable(query.done.error.message[:1000])}."
+            )
+
+    def send(self, messages: Iterable[HostMessage]) -> None:
+        """Queue messages. They are produced as the guest takes them, with nothing in between."""
+        self._outbox.put(messages)
+
+    def end(self, reason: str) -> None:
+        """Give up on the guest, and destroy it without waiting."""
+        if self._give_up(reason):
+            spawn("close", self._destroy)
+
+    def close(self) -> None:
+        """Return when the guest is gone."""
+        if self._give_up("was closed"):
+            self._destroy()
+        self.gone.result()
+
+    def _give_up(self, reason: str) -> bool:
+        with self._lock:
+            if self.ended:
+                return False
+            self.ended = reason
+            request, self._request = self._request, None
+        if request:
+            request.end()
+        return True
+
+    def _destroy(self) -> None:
+        try:
+            self._outbox.put(None)
+            self.guest.close()
+        finally:
+            self.gone.set_result(None)
+
+    def _outgoing(self) -> Iterator[HostMessage]:
+        while (messages := self._outbox.get()) is not None:
+            yield from messages
+            del messages  # or a large value would stay in memory until the next one
+
+    def _read(self) -> None:
+        reason = "stopped"
+        try:
+            for message in self.guest.converse(self._outgoing()):
+                self._dispatch(message)
+            reason = self.guest.fate
+        except ProtocolError as error:
+            reason = f"broke the protocol by sending {error}"
+        except Exception:
+            _log.exception("could not handle a guest's message")
+            reason = "sent a message that could not be handled"
+        finally:
+            self.end(reason)
+            if self.tunnels:
+                self.tunnels.close()
+
+    def _dispatch(self, message: GuestMessage) -> None:
+        kind, request = message.WhichOneof("body"), self._request
+        if kind == "tunnel":
+            if self.tunnels is None:
+                raise ProtocolError("network traffic, when none is allowed")
+            self.tunnels.deliver(message.tunnel, self.send)
+            return
+        if request is None:
+            raise ProtocolError(f"a message outside a step ({kind or 'output'})")
+        if request.handle(kind, message):
+            self._request = None
+            request.end()
+
+
+def _check_match(ready: Ready) -> None:
+    if ready.protocol != PROTOCOL_VERSION:
+        difference = f"protocol {ready.protocol}, and this host speaks {PROTOCOL_VERSION}"
+    elif ready.source_digest != source_digest():
+        difference = f"guest code {printable(ready.source_digest[:40])}, not {source_digest()}"
+    else:
+        return
+    raise ExecutorError(
+        f"The image does not match this version of codeact: it has {difference}. "
+        "Rebuild it with `codeact build`, or leave `image` unset so that the right one is built."
+    )
