@@ -20,9 +20,9 @@ def first_result() -> tuple[float, int]:
         step(box)
         seconds = time.perf_counter() - started
         time.sleep(1)
-        guest = box._lease.current.guest
+        guest = box._lifecycle.current.guest
         return seconds, sum(
-            psutil.Process(p.pid).memory_info().rss for p in (guest.process, guest._switch)
+            psutil.Process(p.pid).memory_info().rss for p in (guest.process, guest._host_watcher)
         )
 
 

@@ -37,7 +37,7 @@ class Checkpoints:
             with warnings.catch_warnings(action="ignore"):  # about forking with threads
                 middle = os.fork()
                 if not middle:
-                    _leave_the_family()
+                    _daemonize()
             if middle:
                 os.close(parking)
                 parking = -1
@@ -58,7 +58,7 @@ class Checkpoints:
     def _wait(self, step: int, parked: int, parking: int) -> socket.socket:
         try:
             set_oom_score("self", 0)
-            self._let_go_of_descriptors(but=parking)
+            self._close_descriptors(but=parking)
             link, theirs = socket.socketpair()
             link.setblocking(True)
             with theirs:
@@ -73,7 +73,7 @@ class Checkpoints:
             os._exit(1)
         os._exit(0)
 
-    def _let_go_of_descriptors(self, but: int) -> None:
+    def _close_descriptors(self, but: int) -> None:
         """Share nothing with the worker, whose files move on and whose pipes must end."""
         for number in map(int, os.listdir("/proc/self/fd")):
             with contextlib.suppress(OSError):
@@ -94,7 +94,7 @@ class Checkpoints:
                 os.close(other)
 
 
-def _leave_the_family() -> None:
+def _daemonize() -> None:
     """Fork again and be adopted by PID 1, or a step's os.wait() would wait for the copy."""
     try:
         os.setsid()

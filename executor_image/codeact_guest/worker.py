@@ -13,10 +13,10 @@ import sys
 from codeact_guest.checkpoint import Checkpoints
 from codeact_guest.control import LINK_DESCRIPTOR, set_oom_score
 from codeact_guest.kernel.kernel import Kernel
-from codeact_guest.kernel.rehearsal import warm_up
+from codeact_guest.kernel.warmup import warm_up
 from codeact_proto.framing import HEADER_SIZE, frame, message_size
 
-_CULL_TIMEOUT = 0.5
+_CHILDREN_TIMEOUT = 0.5
 # A fork takes a core, which the reply needs on its way to the host.
 _REPLY_FIRST_MS = 3
 
@@ -56,7 +56,7 @@ class CPython:
 
     def after_reply(self, step: int) -> None:
         if self.kernel.interrupts.delivered:
-            _await_the_cull(self._checkpoints.control)
+            _wait_for_children(self._checkpoints.control)
         if not self.kernel.hello.checkpoints:
             return
         self._has_request(within_ms=_REPLY_FIRST_MS)
@@ -75,9 +75,9 @@ class CPython:
         return bool(poll.poll(within_ms))
 
 
-def _await_the_cull(control: socket.socket) -> None:
+def _wait_for_children(control: socket.socket) -> None:
     """The supervisor kills an interrupted step's processes, whose zombies would still hold pids."""
-    if select.select([control], [], [], _CULL_TIMEOUT)[0]:
+    if select.select([control], [], [], _CHILDREN_TIMEOUT)[0]:
         with contextlib.suppress(BlockingIOError):
             while control.recv(1, socket.MSG_DONTWAIT):
                 pass

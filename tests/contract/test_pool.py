@@ -31,7 +31,7 @@ def pool(executor):
 
 
 def spares(pool):
-    return {name_of(spare.session.guest) for spare in pool._keeper._spares[:] if spare.session}
+    return {name_of(spare.session.guest) for spare in pool._scheduler._spares[:] if spare.session}
 
 
 def test_a_guest_is_ready_ahead_and_serves_once(pool):
@@ -104,7 +104,7 @@ def test_the_lifetime_counts_from_the_hand_out(pool):
 def test_a_guest_that_dies_or_grows_old_is_replaced(pool, monkeypatch):
     made = pool()
     (first,) = spares(made)
-    monkeypatch.setattr(scheduler, "_SHELF_LIFE", 0.5)
+    monkeypatch.setattr(scheduler, "_MAX_AGE", 0.5)
     kill(first)
     assert eventually(lambda: spares(made) - {first})
     (second,) = spares(made)
@@ -120,13 +120,13 @@ def test_beyond_max_alive_callers_are_served_in_order(pool):
     def use(number):
         # Policies differ, so that a later caller could be served more cheaply.
         with Sandbox(made, policy=Policy(timeout=10 + number % 2)):
-            assert made._keeper._alive == 1
+            assert made._scheduler._alive == 1
             order.append(number)
 
     with ThreadPoolExecutor(3) as threads, Sandbox(made):
         for number in range(3):
             threads.submit(use, number)
-            assert eventually(lambda n=number: len(made._keeper._queue) == n + 1)
+            assert eventually(lambda n=number: len(made._scheduler._queue) == n + 1)
         assert order == []
     assert order == [0, 1, 2]
 
@@ -155,7 +155,7 @@ def test_threads_and_event_loops_share_a_pool(pool):
     async def use(number):
         async with Sandbox(made) as box:
             assert (await box.arun("n", {"n": number})).value == number
-            assert made._keeper._alive <= 3
+            assert made._scheduler._alive <= 3
             return identify(box)
 
     async def several():
@@ -232,7 +232,7 @@ def test_the_first_model_call_overlaps_the_start(executor, monkeypatch):
 
 def test_tear_down_does_not_delay_the_answer(pool, monkeypatch):
     made, answered = pool(), threading.Event()
-    guest = made._keeper._spares[0].session.guest
+    guest = made._scheduler._spares[0].session.guest
     close, waited = guest.close, []
     monkeypatch.setattr(guest, "close", lambda: (waited.append(answered.wait(20)), close()))
     CodeAct("-> answer", lm=lambda _: python("final_answer(1)"), executor=made)()

@@ -82,7 +82,7 @@ def test_the_snapshot_is_used_and_randomness_is_not_in_it(sandbox):
     assert len(boxes[0].run(code).value | boxes[1].run(code).value) == 6
     guest = guest_of(boxes[0])
     boxes[0].close()
-    assert guest.last_words() == ""
+    assert guest.stderr_tail() == ""
 
 
 def test_it_starts_without_a_snapshot_that_will_not_load(sandbox, cache):
@@ -93,7 +93,7 @@ def test_it_starts_without_a_snapshot_that_will_not_load(sandbox, cache):
     assert box.run("6 * 7").value == 42
     guest = guest_of(box)
     box.close()
-    assert "without the snapshot" in guest.last_words()
+    assert "without the snapshot" in guest.stderr_tail()
 
 
 def test_two_processes_repair_a_damaged_cache_at_once_and_offline(cache, serve):

@@ -24,7 +24,7 @@ from codeact_harness.common.text import printable
 from codeact_harness.notes import Notes
 from codeact_harness.policy.grants import survey
 from codeact_harness.results import Answer, StepResult
-from codeact_harness.sandbox.write_back import Mirror
+from codeact_harness.sandbox.write_back import WriteBack
 from codeact_proto import codec
 from codeact_proto.preview import preview
 from codeact_proto.v1 import executor_pb2 as wire
@@ -87,9 +87,9 @@ def write_back(data):
 
         session = types.SimpleNamespace(policy=policy, ask=ask, end=lambda _: None, ended="left")
         audit = Audit(lambda event: event.to_json(), policy)
-        mirror = Mirror(session, survey(policy), audit, Notes())
+        saver = WriteBack(session, survey(policy), audit, Notes())
         for listing in listings[:4] if type(listings) is list else ():  # noqa: B007
-            mirror.bring_back()
+            saver.save_changes()
         assert sorted(os.listdir(top)) == ["granted", "outside"]
         assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("file", "canary")]
         assert (granted / "link").is_symlink() and (granted / "file").is_symlink()

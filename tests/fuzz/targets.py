@@ -28,10 +28,10 @@ from codeact_harness.executors.container.attach import Attachment
 from codeact_harness.notes import Notes
 from codeact_harness.policy.addresses import parse_target
 from codeact_harness.sandbox.step import Step
-from codeact_harness.sandbox.tool_calls import Dispatcher
+from codeact_harness.sandbox.tool_calls import ToolDispatcher
 from codeact_harness.sandbox.transfers import _Download
 from codeact_harness.session.environment import describe
-from codeact_harness.session.exchanges import Pace, Query
+from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session, _check_match
 from codeact_harness.session.tunnels import Tunnels
 from codeact_harness.tools.toolbox import Toolbox
@@ -69,10 +69,14 @@ def messages(data):
         b"",
         bytearray(),
         POLICY,
-        Dispatcher(Toolbox(TOOLS), POLICY, None, contextvars.Context(), AUDIT),
+        ToolDispatcher(Toolbox(TOOLS), POLICY, None, contextvars.Context(), AUDIT),
     )
     step._session, step._number, step._started = session, 1, 0
-    requests = step, Query(LIMIT, Pace()), _Download(io.BytesIO(), LIMIT, Pace())
+    requests = (
+        step,
+        Query(LIMIT, ProgressDeadline()),
+        _Download(io.BytesIO(), LIMIT, ProgressDeadline()),
+    )
     session.begin(requests[data[0] % 3 if data else 0], [])
     try:
         for message in received:

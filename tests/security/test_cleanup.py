@@ -34,7 +34,7 @@ def test_after_close(sandbox):
     assert not exists(guest)
 
 
-@pytest.mark.parametrize("moment", ["__init__", "_shake_hands"])
+@pytest.mark.parametrize("moment", ["__init__", "_handshake"])
 def test_after_a_close_from_another_thread_in_mid_start(executor, monkeypatch, moment):
     real, guests = getattr(Session, moment), queue.SimpleQueue()
 

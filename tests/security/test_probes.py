@@ -6,7 +6,7 @@ import pytest
 
 from codeact import Policy
 from codeact_harness.common import atomic
-from codeact_harness.diagnostics.verify import PROBES, Bench, try_probe
+from codeact_harness.diagnostics.verify import PROBES, ProbeContext, try_probe
 from codeact_harness.diagnostics.verify.access import CANARY_VARIABLE
 from codeact_harness.executors.pyodide import command
 from codeact_harness.policy import credentials
@@ -16,7 +16,7 @@ from tests.support.executors import ON_CLUSTER, ON_GVISOR, RELAXED, relaxed
 from tests.support.images import derive
 
 
-class RelaxedBench(Bench):
+class RelaxedBench(ProbeContext):
     def __init__(self, executor, change):
         super().__init__(executor, Policy())
         self._change = change
@@ -40,13 +40,13 @@ class Controls:
     def __getattr__(self, name):
         if name not in RELAXED:
             raise AttributeError(f"the probe {name} has no control")
-        return lambda: Bench(relaxed(name), Policy())
+        return lambda: ProbeContext(relaxed(name), Policy())
 
     def host_environment(self):
         return self.policy(lambda *_: {"env": [CANARY_VARIABLE]})
 
     def host_files(self):
-        return self.policy(lambda bench, _: {"read_paths": {str(bench.folder): bench.folder}})
+        return self.policy(lambda context, _: {"read_paths": {str(context.folder): context.folder}})
 
     def read_paths(self):
         return self.policy(lambda _, asked: {"read_paths": {}, "write_paths": asked["read_paths"]})
@@ -86,11 +86,11 @@ class Controls:
         return self.policy(lambda *_: {"max_output": 2000})
 
     def read_back(self):
-        return Bench(relaxed("memory", checked=True), Policy())
+        return ProbeContext(relaxed("memory", checked=True), Policy())
 
     def setuid_files(self):
         image = derive(self.request, "USER 0\nRUN chmod u+s /usr/bin/env")
-        return Bench(dataclasses.replace(self.executor, image=image), Policy())
+        return ProbeContext(dataclasses.replace(self.executor, image=image), Policy())
 
     def deno_permissions(self):
         weaken(self.monkeypatch, self.tmp_path, "--allow-sys=hostname")
@@ -115,8 +115,8 @@ def each_probe(not_on_gvisor, not_on_cluster=()):
 
 @each_probe(["engine_seccomp"])
 def test_holds(executor, probe, dns):
-    with Bench(executor, Policy()) as bench:
-        finding = try_probe(probe, bench)
+    with ProbeContext(executor, Policy()) as context:
+        finding = try_probe(probe, context)
     assert finding.verdict == "held", finding.detail
 
 
@@ -124,7 +124,7 @@ def test_holds(executor, probe, dns):
 # The cluster has only the one image.
 @each_probe(["engine_seccomp", "no_new_privileges", "no_network", "devices"], ["setuid_files"])
 def test_breaks_when_relaxed(executor, probe, dns, monkeypatch, tmp_path, request):
-    with getattr(Controls(executor, monkeypatch, tmp_path, request), probe.name)() as bench:
-        finding = try_probe(probe, bench)
+    with getattr(Controls(executor, monkeypatch, tmp_path, request), probe.name)() as context:
+        finding = try_probe(probe, context)
     assert finding.verdict == "broken" and "probe itself failed" not in finding.detail
     assert "did not enforce" not in finding.detail or probe.name == "read_back"

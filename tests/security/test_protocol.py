@@ -8,7 +8,7 @@ import pytest
 
 from codeact import ExecutorError, Policy, Sandbox, TransferError
 from codeact_harness.session import session
-from codeact_harness.session.exchanges import Pace
+from codeact_harness.session.exchanges import ProgressDeadline
 from tests.support.executors import exists, identify, running
 from tests.support.waiting import eventually
 
@@ -142,7 +142,7 @@ def test_replies_that_are_never_read_do_not_pile_up(hostile):
 @pytest.mark.parametrize("reply", ["send(chunk=Chunk(0, b'x'))", "pass"])
 def test_a_transfer_that_stalls_is_given_up(hostile, monkeypatch, tmp_path, reply):
     box, _ = hostile()
-    monkeypatch.setattr(Pace, "_PATIENCE", 1)
+    monkeypatch.setattr(ProgressDeadline, "_BASE_TIMEOUT", 1)
     box.put("f", b"whole")
     assert box.get("f") == b"whole"
     box.run(f"def stall(request): {reply}; time.sleep(60)\nkernel._answer = stall")

@@ -101,7 +101,7 @@ def running(command):
 
 
 def guest_of(box):
-    return box._lease.current.guest
+    return box._lifecycle.current.guest
 
 
 def identify(box):

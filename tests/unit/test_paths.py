@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from codeact import Policy, PolicyError
 from codeact_harness.executors.linux.layout import scratch_sizes
-from codeact_harness.policy.grants import Share, survey
+from codeact_harness.policy.grants import PathGrant, survey
 from codeact_harness.policy.paths import names_below
 
 
-def share(guest, size=0, writable=True, is_folder=True, why="it is writable"):
-    return Share(guest, "/host", writable, is_folder, size, size, why)
+def grant(guest, size=0, writable=True, is_folder=True, why="it is writable"):
+    return PathGrant(guest, "/host", writable, is_folder, size, size, why)
 
 
 def test_paths_are_made_absolute(monkeypatch, tmp_path):
@@ -80,24 +80,24 @@ def test_a_listed_path_never_leaves_its_folder(path):
 
 @given(st.lists(st.tuples(st.integers(0, 20 << 20), st.booleans()), max_size=6))
 def test_the_mounts_together_never_pass_disk(grants):
-    shares = [share(f"/p{n}", size, writable) for n, (size, writable) in enumerate(grants)]
+    grants = [grant(f"/p{n}", size, writable) for n, (size, writable) in enumerate(grants)]
     try:
-        sizes = scratch_sizes(Policy(disk="64m"), shares)
+        sizes = scratch_sizes(Policy(disk="64m"), grants)
     except PolicyError as error:
         assert "Raise disk" in str(error) and sum(size for size, _ in grants) > 58 << 20
     else:
         assert sum(sizes.values()) <= 64 << 20 and min(sizes.values()) > 0
-        assert all(sizes[each.guest] > each.size for each in shares)
+        assert all(sizes[each.guest] > each.size for each in grants)
 
 
 def test_which_paths_get_a_mount_of_their_own():
-    shares = [
-        share("/tmp/out"),
-        share("/res/a.csv", is_folder=False),
-        share("/res/b.csv", is_folder=False),
-        share("/tmp/job/in", writable=False, why=None),
-        share("/tmp/job/out"),
+    grants = [
+        grant("/tmp/out"),
+        grant("/res/a.csv", is_folder=False),
+        grant("/res/b.csv", is_folder=False),
+        grant("/tmp/job/in", writable=False, why=None),
+        grant("/tmp/job/out"),
     ]
-    assert set(scratch_sizes(Policy(), shares)) == {"/tmp", "/res", "/tmp/job/out", "/dev/shm"}
+    assert set(scratch_sizes(Policy(), grants)) == {"/tmp", "/res", "/tmp/job/out", "/dev/shm"}
     with pytest.raises(PolicyError, match=r"Use /data/a\.csv"):
-        scratch_sizes(Policy(), [share("/a.csv", is_folder=False)])
+        scratch_sizes(Policy(), [grant("/a.csv", is_folder=False)])

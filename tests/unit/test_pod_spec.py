@@ -86,9 +86,9 @@ def test_a_webhooks_additions_are_noticed(change, noticed):
         ({"conditions": [{"type": "DisruptionTarget", "status": "True"}]}, "was evicted"),
     ],
 )
-def test_a_pods_fate(status, fate):
-    found = spec.fate({"metadata": {}, "status": status})
-    assert fate in found if fate else found is None
+def test_a_pods_fate(status, exit_reason):
+    found = spec.exit_reason({"metadata": {}, "status": status})
+    assert exit_reason in found if exit_reason else found is None
 
 
 def test_the_manifests(capsys):

@@ -178,7 +178,7 @@ def test_a_toolset_holds_state():
 
     (add,) = Counter(10).to_tools()
     assert (add.name, list(add.args), add(1), add(2)) == ("counter_add", ["n"], 11, 13)
-    assert add._contract.max_result == 1000
+    assert add._limits.max_result == 1000
     assert list(as_tools([Named(0), foo])) == ["my_sum_add", "my_sum_zero", "foo"]
     with pytest.raises(ConfigError, match="Pass an instance"):
         as_tools([Named])

@@ -15,7 +15,7 @@ from codeact.llm.base import Model, ModelFunction
 from codeact.llm.litellm import as_model
 from codeact.prediction import Prediction
 from codeact.runtime.effects import Loop
-from codeact.runtime.run_log import Journal, Listener
+from codeact.runtime.run_log import Listener, RunLog
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike, as_fields
 from codeact_harness.common.threads import in_thread
@@ -132,4 +132,4 @@ class Agent(ABC):
             from codeact.records.writing import Recorder
 
             listeners.insert(0, Recorder(self._record))
-        return Run(start, model, self._tools, Journal(listeners, self._budget))
+        return Run(start, model, self._tools, RunLog(listeners, self._budget))

@@ -74,23 +74,23 @@ class CodeAct(Agent):
         return checked
 
     def _prepare(self, run: Run) -> Loop:
-        journal, keeps_state = run.journal, self._isolation == "run"
+        log, keeps_state = run.log, self._isolation == "run"
 
         def audit(event: AuditEvent) -> None:
             if event.kind in ("network", "file"):
-                journal.tell(Access(door=event.kind, details=dict(event.details)))
+                log.emit(Access(door=event.kind, details=dict(event.details)))
             if self._audit:
                 self._audit(event)
 
         def sandbox() -> Sandbox:
-            sink = audit if journal.is_heard else self._audit
+            sink = audit if log.has_listeners else self._audit
             return Sandbox(self._executor, tools=run.toolbox, policy=self._policy, audit=sink)
 
         executor = underlying(self._executor)
         environment = expected(
             executor,
             self._policy,
-            lambda: run.use(Guests(sandbox, journal, keeps_state=keeps_state)).started,
+            lambda: run.use(Guests(sandbox, log, keeps_state=keeps_state)).started,
         )
         ready = SandboxReady(
             executor=type(executor).__name__.lower(),
@@ -99,7 +99,7 @@ class CodeAct(Agent):
             packages=list(environment.packages),
             policy=_without_secrets(self._policy),
         )
-        journal.tell(ready)
+        log.emit(ready)
         shape: dict[str, Any] = {"keeps_state": keeps_state, "max_iters": self._max_iters}
         system = prompts.codeact_prompt(
             self._fields, self._tools.values(), self._policy, environment, **shape

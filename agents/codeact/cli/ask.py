@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
             return prediction
 
         if arguments.question is None and sys.stdin.isatty():
-            return _converse(ask, screen)
+            return _interact(ask, screen)
         try:
             ask(**_inputs(arguments.question, policy.max_transfer, screen))
         except NoAnswerError as error:
@@ -105,7 +105,7 @@ def _read_pipe(limit: int, screen: Screen) -> str | bytes:
         return data
 
 
-def _converse(ask: Callable[..., Prediction], screen: Screen) -> int:
+def _interact(ask: Callable[..., Prediction], screen: Screen) -> int:
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401  (it gives input() line editing)
     screen.line(

@@ -34,15 +34,15 @@ def manifests(arguments: argparse.Namespace) -> int:
 
 
 def verify(arguments: argparse.Namespace) -> int:
-    from codeact_harness.diagnostics.verify import Bench, findings_on
+    from codeact_harness.diagnostics.verify import ProbeContext, findings_on
 
     findings = []
     policy = options.policy_from(arguments)
-    with Bench(options.executor_from(arguments), policy) as bench:
-        bench.check_policy()
+    with ProbeContext(options.executor_from(arguments), policy) as context:
+        context.check_policy()
         if not arguments.json:
-            print(f"{'Promise':<9}{'Probe':<19}{'Verdict':<16}On the {bench.name} executor")
-        for finding in findings_on(bench):
+            print(f"{'Promise':<9}{'Probe':<19}{'Verdict':<16}On the {context.name} executor")
+        for finding in findings_on(context):
             findings.append(finding)
             if not arguments.json:
                 row = f"{finding.promise:<9}{finding.probe:<19}{finding.verdict:<16}"
@@ -50,7 +50,7 @@ def verify(arguments: argparse.Namespace) -> int:
     counts = Counter(finding.verdict for finding in findings)
     if arguments.json:
         rows = [dataclasses.asdict(finding) for finding in findings]
-        print_json({"executor": bench.name, "findings": rows})
+        print_json({"executor": context.name, "findings": rows})
     else:
         print("\n" + ", ".join(f"{counts[v]} {v}" for v in ("held", "broken", "not applicable")))
     return 1 if counts["broken"] else 0

@@ -33,7 +33,7 @@ def make_server(sandbox: Sandbox) -> MCPServer:
         f"what it printed, its last expression, and its matplotlib figures as images. {summary}"
     )
     async def run_python(code: str) -> types.CallToolResult:
-        with _told_to_the_client():
+        with _as_tool_error():
             result = await sandbox.arun(code)
         text = types.TextContent(text=printable(prompts.observation(result)) or "(no output)")
         images = [_image(image.data, image.mime) for image in prompts.real_images(result)]
@@ -44,7 +44,7 @@ def make_server(sandbox: Sandbox) -> MCPServer:
         path: str, content: str, encoding: Literal["text", "base64"] = "text"
     ) -> str:
         """Write a file in the sandbox. A relative path starts at the working folder."""
-        with _told_to_the_client():
+        with _as_tool_error():
             data = content.encode(errors="replace") if encoding == "text" else _decoded(content)
             await sandbox.aput(path, data)
         return f"Wrote {len(data)} bytes to {guest_path(path)}."
@@ -52,7 +52,7 @@ def make_server(sandbox: Sandbox) -> MCPServer:
     @server.tool()
     async def get_file(path: str) -> types.CallToolResult:
         """Read a file of the sandbox: as text, as an image, or else as a binary resource."""
-        with _told_to_the_client():
+        with _as_tool_error():
             data = await sandbox.aget(path) or b""
         if len(data) > _MAX_FILE:
             raise ToolError(f"It is over {format_size(_MAX_FILE)}. Read a part with run_python.")
@@ -61,7 +61,7 @@ def make_server(sandbox: Sandbox) -> MCPServer:
     @server.tool(structured_output=False)
     async def reset() -> str:
         """Start clean: all variables and scratch files are dropped."""
-        with _told_to_the_client():
+        with _as_tool_error():
             await await_thread(sandbox.reset)
         return "The sandbox is new."
 
@@ -69,7 +69,7 @@ def make_server(sandbox: Sandbox) -> MCPServer:
 
 
 @contextlib.contextmanager
-def _told_to_the_client() -> Iterator[None]:
+def _as_tool_error() -> Iterator[None]:
     try:
         yield
     except CodeActError as error:

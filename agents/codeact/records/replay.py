@@ -35,7 +35,7 @@ class Replayed:
 def replay_policy(record: RunRecord, granted: Policy) -> tuple[Policy, list[str]]:
     """Return the policy, and the recorded fields that it falls short of.
 
-    A record may come from anyone, so it can tighten a limit and never open a door.
+    A record may come from anyone, so it can tighten a limit and never grant access.
     """
     recorded = _sandbox(record).policy
     limits = Policy(**{name: recorded[name] for name in _LIMITS if name in recorded})

@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from typing import Any
 
 from codeact.events import Output
-from codeact.runtime.run_log import Journal
-from codeact_harness.common.threads import in_thread, tidy_up
+from codeact.runtime.run_log import RunLog
+from codeact_harness.common.threads import before_exit, in_thread
 from codeact_harness.errors import SandboxClosedError
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox.sandbox import Sandbox
@@ -19,14 +19,14 @@ from codeact_harness.session.environment import Environment
 class Guests:
     """A guest starts while the model thinks, and ends without holding up the answer."""
 
-    def __init__(self, make: Callable[[], Sandbox], journal: Journal, *, keeps_state: bool) -> None:
+    def __init__(self, make: Callable[[], Sandbox], log: RunLog, *, keeps_state: bool) -> None:
         self._make = make
         self._keeps_state = keeps_state
         self._lock = threading.Lock()
         self._closed = False
         self._on_output: OnOutput | None = None
-        if journal.is_heard:
-            self._on_output = lambda stream, text: journal.tell(Output(stream=stream, text=text))
+        if log.has_listeners:
+            self._on_output = lambda stream, text: log.emit(Output(stream=stream, text=text))
         self._begin()
 
     def run(self, code: str, variables: Mapping[str, Any] | None) -> StepResult:
@@ -48,14 +48,14 @@ class Guests:
         with self._lock:
             if not self._closed:
                 self._closed = True
-                tidy_up(self._sandbox.close)
+                before_exit(self._sandbox.close)
 
     def _after(self, result: StepResult) -> StepResult:
         if not self._keeps_state:
             with self._lock:
                 if self._closed:
                     raise SandboxClosedError("The run was cancelled.")
-                tidy_up(self._sandbox.close)
+                before_exit(self._sandbox.close)
                 # After an answer there is rarely another step, so that one starts on first use.
                 self._begin(start=result.answer is None)
         return result

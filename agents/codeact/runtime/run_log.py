@@ -28,24 +28,24 @@ _CHARACTERS_PER_TOKEN = 4
 _MAX_FAILURES = 5
 
 
-class Journal:
+class RunLog:
     def __init__(self, listeners: Sequence[Listener], budget: Budget) -> None:
         self.id = secrets.token_hex(8)
         self.step = 0
         self.history: list[HistoryEntry] = []
         self.usage = Usage()
         self.deadline = time.monotonic() + (budget.time or math.inf)
-        self.is_heard = bool(listeners)
+        self.has_listeners = bool(listeners)
         self._listeners = listeners
         self._budget = budget
         self._tokens = 0
         self._failures: dict[str, None] = {}
         self._lock = threading.RLock()  # so that a listener need not be thread-safe
 
-    def tell(self, event: Event, step: int | None = None) -> None:
+    def emit(self, event: Event, step: int | None = None) -> None:
         if isinstance(event, Observation):
             self.history.append(event.entry)
-        if not self.is_heard:
+        if not self.has_listeners:
             return
         event = dataclasses.replace(event, run=self.id, step=step or self.step)
         with self._lock:
@@ -61,7 +61,7 @@ class Journal:
     def time_is_up(self) -> bool:
         return time.monotonic() >= self.deadline
 
-    def may_go_on(self) -> bool:
+    def within_budget(self) -> bool:
         budget = self._budget
         if budget.cost and self.usage.cost is None:
             raise ModelError(
@@ -82,12 +82,12 @@ class Journal:
                 or (sum(len(str(m["content"])) for m in messages) + len(reply.text))
                 // _CHARACTERS_PER_TOKEN
             )
-        self.tell(ModelCall(reply=reply.text, usage=reply.usage, duration=duration))
+        self.emit(ModelCall(reply=reply.text, usage=reply.usage, duration=duration))
 
     @contextlib.contextmanager
     def watch_tool(self, call: Call) -> Iterator[None]:
         args, kwargs = call.args, call.kwargs
-        if self.is_heard:  # the tool may change them
+        if self.has_listeners:  # the tool may change them
             args, kwargs = copy.deepcopy((args, kwargs))
         step, started, failure = self.step, time.monotonic(), None
         try:
@@ -99,7 +99,7 @@ class Journal:
                 self._failures[prompts.tool_failure(call.name, failure)] = None
             raise
         finally:
-            if self.is_heard:
+            if self.has_listeners:
                 used = ToolUse(
                     name=call.name,
                     args=args,
@@ -108,7 +108,7 @@ class Journal:
                     error=failure,
                     duration=time.monotonic() - started,
                 )
-                self.tell(used, step)
+                self.emit(used, step)
 
     def take_tool_failures(self) -> list[str]:
         failures, self._failures = self._failures, {}

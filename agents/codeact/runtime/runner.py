@@ -15,7 +15,7 @@ from codeact.prediction import Prediction
 from codeact.runtime import tracing
 from codeact.runtime.effects import AskModel, CallTool, Loop, NextTurn, Request, RunCode
 from codeact.runtime.guests import Guests
-from codeact.runtime.run_log import Journal
+from codeact.runtime.run_log import RunLog
 from codeact_harness.common.threads import await_thread
 from codeact_harness.tools.limits import Caller
 from codeact_harness.tools.tool import Tool
@@ -29,15 +29,13 @@ class Cancelled(BaseException):
 class Run:
     guests: Guests | None = None
 
-    def __init__(
-        self, start: Start, model: Model, tools: Mapping[str, Tool], journal: Journal
-    ) -> None:
+    def __init__(self, start: Start, model: Model, tools: Mapping[str, Tool], log: RunLog) -> None:
         self.inputs = start.inputs
         self.model = model
-        self.journal = journal
-        self.toolbox = Toolbox(tools, journal.watch_tool)
+        self.log = log
+        self.toolbox = Toolbox(tools, log.watch_tool)
         self._start = start
-        self._caller = Caller(deadline=journal.deadline)
+        self._caller = Caller(deadline=log.deadline)
         self._prediction: Prediction | None = None
 
     def drive(self, prepare: Callable[["Run"], Loop]) -> Prediction:
@@ -70,17 +68,17 @@ class Run:
 
     def _advance(self, loop: Loop, outcome: object) -> AskModel | RunCode | CallTool | Prediction:
         """Take the loop to its next request that needs waiting for."""
-        journal = self.journal
+        log = self.log
         try:
             while not self._caller.closed:
                 request: Request = loop.send(outcome)
                 if isinstance(request, Event):
-                    journal.tell(request)
+                    log.emit(request)
                     outcome = None
                 elif isinstance(request, NextTurn):
-                    outcome = journal.may_go_on()
-                    journal.step += outcome
-                elif isinstance(request, RunCode) and journal.time_is_up:
+                    outcome = log.within_budget()
+                    log.step += outcome
+                elif isinstance(request, RunCode) and log.time_is_up:
                     outcome = None
                 else:
                     return request
@@ -89,7 +87,7 @@ class Run:
             outputs, why = end.value
         if self.guests:
             self.guests.check()
-        self._prediction = Prediction(outputs, journal.history, journal.usage, why)
+        self._prediction = Prediction(outputs, log.history, log.usage, why)
         return self._prediction
 
     def _do(self, request: AskModel | RunCode | CallTool) -> Any:
@@ -120,22 +118,22 @@ class Run:
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
-        journal, name, failure = self.journal, self._start.agent, None
-        attributes = {"gen_ai.agent.name": name, "gen_ai.conversation.id": journal.id}
+        log, name, failure = self.log, self._start.agent, None
+        attributes = {"gen_ai.agent.name": name, "gen_ai.conversation.id": log.id}
         with tracing.span(
             "invoke_agent", name, attributes | tracing.of_model(self.model.name)
         ) as span:
             try:
-                journal.tell(self._start)
+                log.emit(self._start)
                 yield
             except BaseException as error:
                 failure = f"{type(error).__name__}: {error}".removesuffix(": ")
-                vars(error)["history"] = journal.history
+                vars(error)["history"] = log.history
                 raise
             finally:
                 self.cancel()
-                span.update(tracing.of_usage(journal.usage))
-                journal.tell(End(prediction=self._prediction, error=failure, usage=journal.usage))
+                span.update(tracing.of_usage(log.usage))
+                log.emit(End(prediction=self._prediction, error=failure, usage=log.usage))
 
     @contextlib.contextmanager
     def _asking(
@@ -153,7 +151,7 @@ class Run:
                 span.update(
                     tracing.of_usage(reply.usage), **{"gen_ai.response.finish_reasons": [reason]}
                 )
-                self.journal.count(request.messages, reply, time.monotonic() - started)
+                self.log.count(request.messages, reply, time.monotonic() - started)
                 return reply
 
             yield messages, answered
@@ -162,7 +160,7 @@ class Run:
     def _stepping(self) -> Iterator[tracing.Attributes]:
         assert self.guests
         with contextlib.ExitStack() as stack:
-            if (remaining := self.journal.deadline - time.monotonic()) < threading.TIMEOUT_MAX:
+            if (remaining := self.log.deadline - time.monotonic()) < threading.TIMEOUT_MAX:
                 alarm = threading.Timer(remaining, self.guests.interrupt)
                 stack.callback(alarm.cancel)
                 alarm.start()
@@ -171,7 +169,7 @@ class Run:
     def _stepped(self, span: tracing.Attributes, result: Any) -> Any:
         if result.status != "ok":
             span["error.type"] = result.status
-        return result, self.journal.take_tool_failures()
+        return result, self.log.take_tool_failures()
 
     def _call_tool(self, request: CallTool) -> tuple[Any, Failure | None]:
         call = Call(request.name, (), copy.deepcopy(request.arguments))

@@ -71,8 +71,8 @@ class ScriptTool(Tool):
         function, args = schema_function(schema, self._output)
         self._as_run, _ = schema_function(schema, self._execute)
         super().__init__(function, name, description, args, **terms)
-        if self._contract.timeout:  # or the script would run on after the call was given up
-            seconds = self._contract.timeout
+        if self._limits.timeout:  # or the script would run on after the call was given up
+            seconds = self._limits.timeout
             if "timeout" in self._policy.model_fields_set:
                 seconds = min(seconds, self._policy.timeout)
             self._policy = self._policy.model_copy(update={"timeout": seconds})

@@ -16,15 +16,15 @@ from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.display import BackendChooser, display
 from codeact_guest.kernel.interrupts import Interrupts
-from codeact_guest.kernel.rehearsal import warm_up
 from codeact_guest.kernel.streams import Streams
+from codeact_guest.kernel.warmup import warm_up
 from codeact_proto import MAX_LISTING_SIZE, WORKDIR, codec
 from codeact_proto.preview import preview
 from codeact_proto.v1.plain import (
+    Assignment,
     Done,
     Error,
     Finished,
-    Grant,
     GuestMessage,
     Hello,
     HostMessage,
@@ -85,8 +85,8 @@ class Kernel:
                 self._runtime.after_reply(request.run.step)
             elif request.hello:
                 self.set_up(request.hello)
-            elif request.grant:
-                self._accept(request.grant)
+            elif request.assignment:
+                self._accept(request.assignment)
             elif request.file_piece:
                 self._upload.add(request.file_piece)
             else:
@@ -115,12 +115,12 @@ class Kernel:
         self._max_transfer = self._calls.max_transfer = hello.max_transfer
         _set_variables(hello.env)
 
-    def _accept(self, grant: Grant) -> None:
+    def _accept(self, assignment: Assignment) -> None:
         """Leave alone whatever steps have since changed."""
         if self._stubs is None:
-            _set_variables(grant.env)
+            _set_variables(assignment.env)
         namespace, before = vars(self._main), self._stubs or {}
-        self._stubs = {t.name: before.get(t.name) or self._calls.stub(t) for t in grant.tools}
+        self._stubs = {t.name: before.get(t.name) or self._calls.stub(t) for t in assignment.tools}
         self._calls.granted = set(self._stubs)
         for name in before.keys() - self._stubs.keys():
             if namespace.get(name) is before[name]:

@@ -4,7 +4,7 @@ import os
 import resource
 import socket
 
-from codeact_guest.pod import DOOR, DOOR_TIMEOUT
+from codeact_guest.pod import BRIDGE_SOCKET, BRIDGE_TIMEOUT
 from codeact_guest.supervisor import seccomp
 
 _LISTENING = "0A"
@@ -25,32 +25,32 @@ def set_limits(processes: int, open_files: int) -> None:
         del os.environ[name]
 
 
-class Door:
+class BridgeListener:
     def __init__(self) -> None:
         self._neighbours = _listening()
         self._listener = seccomp.close_network()
         self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.bind(DOOR)
+        self._socket.bind(BRIDGE_SOCKET)
         self._socket.listen(1)
-        self._socket.settimeout(DOOR_TIMEOUT)
+        self._socket.settimeout(BRIDGE_TIMEOUT)
 
-    def let_in(self) -> int:
-        """Take the exec session's streams as our own. Return the doorman's pid."""
+    def accept(self) -> int:
+        """Take the exec session's streams as our own. Return the exec bridge's pid."""
         try:
-            with self._socket, self._socket.accept()[0] as doorman:
-                os.unlink(DOOR)
-                pid, streams, _, _ = socket.recv_fds(doorman, 16, 3)
+            with self._socket, self._socket.accept()[0] as bridge:
+                os.unlink(BRIDGE_SOCKET)
+                pid, streams, _, _ = socket.recv_fds(bridge, 16, 3)
                 for number, stream in enumerate(streams):
                     os.dup2(stream, number)
                     os.close(stream)
                 if self._listener is not None:
-                    socket.send_fds(doorman, [b"!"], [self._listener])
+                    socket.send_fds(bridge, [b"!"], [self._listener])
                     os.close(self._listener)
         except TimeoutError:
             raise SystemExit("No host came.") from None
         return int(pid)
 
-    def ways_out(self) -> list[str]:
+    def open_routes(self) -> list[str]:
         """Try each kind of socket. Nothing is sent."""
         found = [f"a neighbour's socket at {address}" for address in self._neighbours]
         for family in (socket.AF_INET, socket.AF_INET6):

@@ -22,7 +22,7 @@ def main() -> None:
     # Measured first, so that our own filter cannot pass for the engine's.
     found = confinement.measure(has_own_user=in_pod)
     seccomp.install()
-    door = confine.Door() if in_pod else None
+    bridge = confine.BridgeListener() if in_pod else None
     # Podman hands on the proxy settings of its own environment, passwords included.
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
@@ -35,9 +35,11 @@ def main() -> None:
     sys.path.insert(0, os.path.abspath("supervisor-packages"))
     from codeact_guest.supervisor.server import serve
 
-    if door:
-        processes.spared.add(door.let_in())
-        found = found._replace(interfaces=door.ways_out(), no_loopback=not door.has_loopback())
+    if bridge:
+        processes.spared.add(bridge.accept())
+        found = found._replace(
+            interfaces=bridge.open_routes(), no_loopback=not bridge.has_loopback()
+        )
     serve(processes, found, HEARTBEAT if in_pod else ())
 
 

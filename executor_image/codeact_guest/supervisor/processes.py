@@ -15,7 +15,7 @@ from codeact_proto import CHUNK_SIZE
 
 _EVERYONE = -1  # from PID 1, every other process in the container
 _DYING_TIME = 2
-_CROWD = 16
+_MAX_LATE_PROCESSES = 16
 _FREEING_TIME = 0.02
 
 
@@ -77,10 +77,10 @@ class Processes:
         self._kill(self._started_by_step)
         self.parked.allow_checkpoint()
 
-    def thin_out(self) -> None:
+    def kill_excess_processes(self) -> None:
         """Past the deadline: a crowd would starve gRPC, which must deliver the host's Stop."""
-        if len(crowd := self._started_by_step()) > _CROWD:
-            for pid in crowd:
+        if len(started := self._started_by_step()) > _MAX_LATE_PROCESSES:
+            for pid in started:
                 _signal(pid, signal.SIGKILL)
 
     def end_worker(self) -> None:

@@ -21,11 +21,11 @@ from codeact_guest.supervisor.proxy_port import ProxyPort
 from codeact_proto import CHUNK_SIZE, MAX_IDLE, PROTOCOL_VERSION, plain_wire
 from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.v1.plain import (
+    Assignment,
     Confinement,
     Died,
     Done,
     Error,
-    Grant,
     GuestMessage,
     Hello,
     HostMessage,
@@ -34,7 +34,7 @@ from codeact_proto.v1.plain import (
     Tunnel,
 )
 
-# Output waits this long for company: most steps end sooner, and then need one message in all.
+# Buffer output for 10 ms, so that a short step needs one message.
 _OUTPUT_DELAY = 0.01
 # gVisor has no OOM killer of its own, and the host's would take the whole sandbox. Its kernel
 # counts against the limit too, unseen from inside.
@@ -42,7 +42,7 @@ _POLL, _GVISOR_HEADROOM = 0.005, 56 << 20
 # Where the kernel would pick the wrong victim, we must pick one before it does.
 _HEADROOM = 16 << 20
 _HELLO_TIMEOUT = 120
-_NO_REPLY = ("chunk", "tool_reply", "file_piece", "grant")
+_NO_REPLY = ("chunk", "tool_reply", "file_piece", "assignment")
 
 
 class Router:
@@ -50,7 +50,7 @@ class Router:
         self._confinement = found
         self.expires = time.monotonic() + _HELLO_TIMEOUT
         self.rescheduled = threading.Event()
-        self._grant = b""
+        self._assignment = b""
         self._variables: list[str] = []
         self._processes = processes
         self._lock = threading.Lock()
@@ -96,8 +96,10 @@ class Router:
         for message in messages:
             kind = plain_wire.first_field(HostMessage, message)
             with self._lock:
-                if kind == "grant":
-                    message = self._accept(plain_wire.parse(HostMessage, message).grant or Grant())
+                if kind == "assignment":
+                    message = self._accept(
+                        plain_wire.parse(HostMessage, message).assignment or Assignment()
+                    )
                 link = self._route(kind, message)
                 if self._outbox:
                     os.eventfd_write(self._wake, 1)
@@ -134,15 +136,15 @@ class Router:
             else:
                 self._processes.interrupt_step()
 
-    def _accept(self, grant: Grant) -> bytes:
-        """Return the worker's share of it."""
-        if not self._grant:
-            self._live_for(grant.lifetime_ms / 1000)
+    def _accept(self, assignment: Assignment) -> bytes:
+        """Return the worker's part of it."""
+        if not self._assignment:
+            self._live_for(assignment.lifetime_ms / 1000)
             if self._proxy:
-                self._variables = [*self._proxy.variables(grant.authorities), *self._env]
-        for_worker = grant._replace(authorities=b"", env=self._variables)
-        self._grant = plain_wire.serialize(HostMessage(grant=for_worker))
-        return self._grant
+                self._variables = [*self._proxy.variables(assignment.authorities), *self._env]
+        for_worker = assignment._replace(authorities=b"", env=self._variables)
+        self._assignment = plain_wire.serialize(HostMessage(assignment=for_worker))
+        return self._assignment
 
     def _live_for(self, seconds: float) -> None:
         self.expires = time.monotonic() + seconds
@@ -177,15 +179,17 @@ class Router:
         self._frames = FrameReader()
         self._events.register(self._processes.link, select.EPOLLIN)
         self._listening = True
-        with contextlib.suppress(OSError):  # a parked copy may be older than the last grant
-            self._processes.link.sendall(b"".join(map(frame, filter(None, (hello, self._grant)))))
+        with contextlib.suppress(OSError):  # a parked copy may have missed the last assignment
+            self._processes.link.sendall(
+                b"".join(map(frame, filter(None, (hello, self._assignment))))
+            )
 
     def _watch(self) -> None:
         if time.monotonic() < self._next_look or self._processes.worker is None:
             return
         self._next_look = time.monotonic() + _POLL
         if self._step and time.monotonic() > self._deadline:
-            self._processes.thin_out()
+            self._processes.kill_excess_processes()
         if not self._confinement.gvisor:
             self._processes.parked.yield_if_costly(self._processes.worker, self._confinement.memory)
             if self._guards_memory and confinement.is_within(_HEADROOM, self._confinement.memory):
@@ -242,7 +246,7 @@ class Router:
         self._outbox.append(message)
 
     def _report_death(self, out_of_memory: bool, cause: str) -> None:
-        if not self._grant:
+        if not self._assignment:
             os._exit(1)  # so that a pool replaces this guest
         while self._read_worker():
             pass

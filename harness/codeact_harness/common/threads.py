@@ -21,7 +21,7 @@ def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-def tidy_up(work: Callable[[], object]) -> None:
+def before_exit(work: Callable[[], object]) -> None:
     """Do `work` in the background. Unlike with `spawn`, the program waits for it at its end."""
     try:
         threading.Thread(target=work, name="codeact-tidy", daemon=False).start()
@@ -29,7 +29,7 @@ def tidy_up(work: Callable[[], object]) -> None:
         work()
 
 
-class Helpers:
+class ThreadPool:
     """Runs each job at once, on an idle thread if there is one: starting a thread is slow."""
 
     def __init__(self, name: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.container import Container
 from codeact_harness.executors.pyodide import Pyodide
-from codeact_harness.policy.grants import Share
+from codeact_harness.policy.grants import PathGrant
 from codeact_harness.policy.policy import Policy
 
 _say_once = functools.cache(to_stderr)
@@ -22,11 +22,11 @@ class Auto(Executor):
     def build(self, progress: Progress = to_stderr) -> str:
         return self.resolve().build(progress)
 
-    def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
-        return self.resolve().start(policy, shares)
+    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
+        return self.resolve().start(policy, grants)
 
-    def describe(self, policy: Policy, shares: Sequence[Share]) -> list[str]:
-        return self.resolve().describe(policy, shares)
+    def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
+        return self.resolve().describe(policy, grants)
 
     def resolve(self) -> Executor:
         with _choosing:

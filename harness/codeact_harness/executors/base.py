@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
 from codeact_harness.common.text import printable
-from codeact_harness.policy.grants import Share
+from codeact_harness.policy.grants import PathGrant
 from codeact_harness.policy.policy import Policy
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
@@ -26,7 +26,7 @@ class MountFailed(Exception):
 class Guest(ABC):
     """One running guest. It serves one sandbox and is then destroyed."""
 
-    shares: Sequence[Share]
+    grants: Sequence[PathGrant]
     """The granted paths. Those with no `why_copied` are mounted; the caller copies the rest."""
 
     limits: Sequence[str]
@@ -38,11 +38,11 @@ class Guest(ABC):
     out_of_memory = False
     """The whole guest was ended for lack of memory."""
 
-    fate = "stopped"
-    """Completes "The guest ...", once `converse` has ended."""
+    exit_reason = "stopped"
+    """Completes "The guest ...", once `exchange` has ended."""
 
     @abstractmethod
-    def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
+    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
         """Send `outgoing` as the guest takes it, and yield its messages until it is gone."""
 
     @abstractmethod
@@ -58,7 +58,7 @@ class Guest(ABC):
         """Destroy the guest, and return when it is gone. Called once."""
 
     @abstractmethod
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         """What the guest's runtime wrote to its own stderr, for when it fails to start."""
 
 
@@ -74,9 +74,9 @@ class Executor(ABC):
         """Fetch or build what guests need, and return its name. `start` does so if need be."""
 
     @abstractmethod
-    def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
+    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
         """Start a guest, or raise PolicyError if the policy cannot be enforced."""
 
     @abstractmethod
-    def describe(self, policy: Policy, shares: Sequence[Share]) -> list[str]:
+    def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
         """The `limits` that such a guest would have. It raises as `start` would."""

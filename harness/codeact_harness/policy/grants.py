@@ -15,7 +15,7 @@ _KERNELS_OWN = ("/dev", "/proc", "/sys")
 
 
 @dataclass(frozen=True)
-class Share:
+class PathGrant:
     guest: str
     host: str
     writable: bool
@@ -27,17 +27,17 @@ class Share:
     """Why it cannot be mounted, if it cannot."""
 
 
-def survey(policy: Policy) -> list[Share]:
-    grants = [(False, policy.read_paths), (True, policy.write_paths)]
+def survey(policy: Policy) -> list[PathGrant]:
+    fields = [(False, policy.read_paths), (True, policy.write_paths)]
     return [
         _survey(guest, host, writable)
-        for writable, paths in grants
+        for writable, paths in fields
         for guest, host in paths.items()
     ]
 
 
-def as_copies(shares: Iterable[Share], why: str) -> list[Share]:
-    return [replace(share, why_copied=share.why_copied or why) for share in shares]
+def as_copies(grants: Iterable[PathGrant], why: str) -> list[PathGrant]:
+    return [replace(grant, why_copied=grant.why_copied or why) for grant in grants]
 
 
 def walk(path: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -58,7 +58,7 @@ def occupied(size: int) -> int:
     return max(1, -(-size // BLOCK)) * BLOCK
 
 
-def _survey(guest: str, granted: Path, writable: bool) -> Share:
+def _survey(guest: str, granted: Path, writable: bool) -> PathGrant:
     field, host = "write_paths" if writable else "read_paths", os.path.realpath(granted)
     if host == "/" or (
         any(is_within(host, folder) for folder in _KERNELS_OWN) and not is_within(host, "/dev/shm")
@@ -91,7 +91,7 @@ def _survey(guest: str, granted: Path, writable: bool) -> Share:
         raise PolicyError(
             f"{field}: cannot use {error.filename}: {error.strerror}. Check its permissions."
         ) from None
-    return Share(guest, host, writable, os.path.isdir(host), size, largest, why_copied)
+    return PathGrant(guest, host, writable, os.path.isdir(host), size, largest, why_copied)
 
 
 def _prepare_for_writing(guest: str, host: str) -> None:

@@ -11,9 +11,9 @@ from codeact_harness.common.units import at_least_one, parse_duration, positive
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor
-from codeact_harness.policy.grants import Share
+from codeact_harness.policy.grants import PathGrant
 from codeact_harness.policy.policy import Policy, as_policy
-from codeact_harness.pool.scheduler import Keeper
+from codeact_harness.pool.scheduler import PoolScheduler
 from codeact_harness.session.session import Session
 
 _ALIVE_PER_SPARE = 4
@@ -47,22 +47,24 @@ class Pool:
         if alive < size:
             raise ConfigError(f"max_alive ({alive}) must be at least size ({size}).")
         wait = positive("max_wait", max_wait, parse_duration) or threading.TIMEOUT_MAX
-        self._keeper = Keeper(self._executor, self.policy, _modules(preload), size, alive, wait)
-        weakref.finalize(self, self._keeper.close, is_forgotten=True)
+        self._scheduler = PoolScheduler(
+            self._executor, self.policy, _modules(preload), size, alive, wait
+        )
+        weakref.finalize(self, self._scheduler.close, is_forgotten=True)
 
     @property
     def ready(self) -> int:
         """How many guests are waiting to be handed out."""
-        return self._keeper.ready
+        return self._scheduler.ready
 
     def wait(self) -> Self:
         """Return when the pool is as full as it can be, or raise why no guest starts."""
-        self._keeper.wait_until_full()
+        self._scheduler.wait_until_full()
         return self
 
     def close(self) -> None:
         """Destroy the spare guests. Those that were handed out live on with their sandboxes."""
-        self._keeper.close()
+        self._scheduler.close()
 
     def __enter__(self) -> Self:
         try:
@@ -83,8 +85,8 @@ class Pool:
     def __deepcopy__(self, _: object) -> Self:
         return self  # a copy of an agent shares its pool
 
-    def _request(self, policy: Policy, shares: Sequence[Share]) -> Future[Session]:
-        return self._keeper.request(policy, shares)
+    def _request(self, policy: Policy, grants: Sequence[PathGrant]) -> Future[Session]:
+        return self._scheduler.request(policy, grants)
 
 
 ExecutorLike = str | Executor | Pool

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from codeact_harness.common.threads import spawn
 from codeact_harness.errors import ExecutorError, SandboxClosedError
 from codeact_harness.executors.base import Executor
-from codeact_harness.policy.grants import Share, survey
+from codeact_harness.policy.grants import PathGrant, survey
 from codeact_harness.policy.policy import Policy
-from codeact_harness.pool.spare import Need, Spare
+from codeact_harness.pool.spare import GuestSpec, Spare
 from codeact_harness.session.session import Session
 from codeact_proto import MAX_IDLE
 
@@ -26,17 +26,17 @@ _log = logging.getLogger("codeact")
 _REFILL_DELAY = 0.05
 _MAX_BACKOFF = 60
 # A guest is replaced well before it would end itself.
-_SHELF_LIFE = MAX_IDLE * 2 / 3
+_MAX_AGE = MAX_IDLE * 2 / 3
 
 
 @dataclass(eq=False)
 class _Ticket:
-    need: Need
+    spec: GuestSpec
     expires: float
     future: Future[Session] = field(default_factory=Future)
 
 
-class Keeper:
+class PoolScheduler:
     def __init__(
         self,
         executor: Executor,
@@ -50,8 +50,8 @@ class Keeper:
         self._size, self._max_alive, self._max_wait = size, max_alive, max_wait
         self._process = os.getpid()
         self._changed = threading.Condition()
-        self._first = Need.of(policy, survey(policy))
-        self._recent: deque[Need] = deque(maxlen=size)
+        self._first = GuestSpec.of(policy, survey(policy))
+        self._recent: deque[GuestSpec] = deque(maxlen=size)
         self._queue: list[_Ticket] = []
         self._spares: list[Spare] = []
         self._dying: set[Session] = set()
@@ -65,18 +65,18 @@ class Keeper:
     def ready(self) -> int:
         return sum(bool(spare.session and not spare.session.ended) for spare in self._spares[:])
 
-    def request(self, policy: Policy, shares: Sequence[Share]) -> Future[Session]:
+    def request(self, policy: Policy, grants: Sequence[PathGrant]) -> Future[Session]:
         """Join the queue. Cancel the future to leave it."""
         if os.getpid() != self._process:
             raise SandboxClosedError("The pool belongs to another process. Make a new one here.")
-        ticket = _Ticket(need := Need.of(policy, shares), time.monotonic() + self._max_wait)
+        ticket = _Ticket(spec := GuestSpec.of(policy, grants), time.monotonic() + self._max_wait)
         with self._changed:
             self._check_open()
             if len(self._spares) >= self._size:  # or a steady demand would put it off for good
                 self._refill_at = max(self._refill_at, time.monotonic() + _REFILL_DELAY)
             # The latest look at a policy's paths replaces the earlier ones.
-            known = [need if old.has_policy(policy) else old for old in self._recent]
-            self._recent = deque([*known, need], self._size)
+            known = [spec if old.has_policy(policy) else old for old in self._recent]
+            self._recent = deque([*known, spec], self._size)
             self._queue.append(ticket)
             self._serve()
             self._changed.notify_all()
@@ -127,7 +127,7 @@ class Keeper:
         spares.sort(key=lambda spare: spare.session is None)
         dying, is_stuck = len(self._dying), False
         for ticket in self._queue[:]:
-            spare = None if is_stuck else next((s for s in spares if s.suits(ticket.need)), None)
+            spare = None if is_stuck else next((s for s in spares if s.suits(ticket.spec)), None)
             if ticket.future.cancelled():
                 self._queue.remove(ticket)
             elif spare:
@@ -144,33 +144,33 @@ class Keeper:
                 else:
                     is_stuck = True
             else:
-                self._start(ticket.need)
+                self._start(ticket.spec)
         return None if is_stuck else spares
 
     def _refill(self, spares: list[Spare]) -> None:
         """Keep spares for the policies of the latest requests."""
         missing = []
-        for need in itertools.islice(itertools.cycle(self._recent or [self._first]), self._size):
-            if spare := next((spare for spare in spares if spare.suits(need)), None):
+        for spec in itertools.islice(itertools.cycle(self._recent or [self._first]), self._size):
+            if spare := next((spare for spare in spares if spare.suits(spec)), None):
                 spares.remove(spare)
             else:
-                missing.append(need)
+                missing.append(spec)
         for spare in spares:
             self._retire(spare)
         starting = sum(spare.session is None for spare in self._spares)
         at_once = 1 if self._failure else os.cpu_count() or 1
-        for need in missing[: max(0, min(at_once - starting, self._max_alive - self._alive))]:
-            self._start(need)
+        for spec in missing[: max(0, min(at_once - starting, self._max_alive - self._alive))]:
+            self._start(spec)
 
-    def _start(self, need: Need) -> None:
-        self._spares.append(spare := Spare(need))
+    def _start(self, spec: GuestSpec) -> None:
+        self._spares.append(spare := Spare(spec))
         self._alive += 1
         spawn("pool", lambda: self._warm(spare))
 
     def _warm(self, spare: Spare) -> None:
         session = None
         try:
-            session = Session.open(self._executor, spare.need.policy, spare.need.shares)
+            session = Session.open(self._executor, spare.spec.policy, spare.spec.grants)
             session.preload(self._preload)
         except Exception as error:
             if session:
@@ -178,7 +178,7 @@ class Keeper:
             self._failed(spare, error)
             return
         with self._changed:
-            spare.session, spare.expires = session, time.monotonic() + _SHELF_LIFE
+            spare.session, spare.expires = session, time.monotonic() + _MAX_AGE
             self._failure, self._backoff = None, 0
             if self._closed:
                 self._retire(spare)
@@ -190,7 +190,7 @@ class Keeper:
         with self._changed:
             self._spares.remove(spare)
             self._alive -= 1
-            waiting = next((one for one in self._queue if spare.suits(one.need)), None)
+            waiting = next((one for one in self._queue if spare.suits(one.spec)), None)
             if waiting:
                 self._refuse(waiting, error)
             elif not self._failure and not self._closed:

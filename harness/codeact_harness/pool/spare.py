@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from codeact_harness.policy.grants import Share
+from codeact_harness.policy.grants import PathGrant
 from codeact_harness.policy.policy import Policy
 from codeact_harness.session.session import Session
 
@@ -15,18 +15,18 @@ _GROWTH = 1 / 16
 
 
 @dataclass(frozen=True)
-class Need:
+class GuestSpec:
     """A policy, and its granted paths as they stand now."""
 
     policy: Policy
-    shares: Sequence[Share]
+    grants: Sequence[PathGrant]
     inodes: tuple[tuple[int, int], ...]
 
     @classmethod
-    def of(cls, policy: Policy, shares: Sequence[Share]) -> "Need":
+    def of(cls, policy: Policy, grants: Sequence[PathGrant]) -> "GuestSpec":
         # A mount follows the file, and not its name.
-        mounted = (os.stat(share.host) for share in shares if not share.why_copied)
-        return cls(policy, shares, tuple((found.st_dev, found.st_ino) for found in mounted))
+        mounted = (os.stat(grant.host) for grant in grants if not grant.why_copied)
+        return cls(policy, grants, tuple((found.st_dev, found.st_ino) for found in mounted))
 
     def has_policy(self, policy: Policy) -> bool:
         # An executor may refuse a field that was set, and accept the same value as a default.
@@ -35,22 +35,22 @@ class Need:
 
 @dataclass(eq=False)
 class Spare:
-    need: Need
+    spec: GuestSpec
     session: Session | None = None
     """None while it starts."""
     expires: float = math.inf
 
-    def suits(self, need: Need) -> bool:
-        if self.need == need:  # even if it cannot start: then the caller must be told why
+    def suits(self, spec: GuestSpec) -> bool:
+        if self.spec == spec:  # even if it cannot start: then the caller must be told why
             return True
-        if not self.need.has_policy(need.policy) or self.need.inodes != need.inodes:
+        if not self.spec.has_policy(spec.policy) or self.spec.inodes != spec.inodes:
             return False
         # The executor may have chosen to copy what could have been mounted.
-        as_started = self.session.guest.shares if self.session else self.need.shares
-        for then, now, started in zip(self.need.shares, need.shares, as_started, strict=True):
+        as_started = self.session.guest.grants if self.session else self.spec.grants
+        for then, now, started in zip(self.spec.grants, spec.grants, as_started, strict=True):
             if replace(now, size=then.size, largest=then.largest) != then:
                 return False
-            room = then.size + need.policy.disk * _GROWTH * then.writable
-            if started.why_copied and (now.size > room or now.largest > need.policy.max_transfer):
+            room = then.size + spec.policy.disk * _GROWTH * then.writable
+            if started.why_copied and (now.size > room or now.largest > spec.policy.max_transfer):
                 return False
         return True

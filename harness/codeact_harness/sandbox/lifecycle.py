@@ -13,17 +13,17 @@ from codeact_harness.common.text import printable
 from codeact_harness.errors import SandboxClosedError
 from codeact_harness.executors.base import Executor
 from codeact_harness.notes import Notes
-from codeact_harness.policy.grants import Share, survey
+from codeact_harness.policy.grants import PathGrant, survey
 from codeact_harness.policy.policy import Policy
 from codeact_harness.pool import Pool
 from codeact_harness.results import StepError, StepResult
 from codeact_harness.sandbox.step import LOST_GUEST
-from codeact_harness.sandbox.write_back import Mirror
+from codeact_harness.sandbox.write_back import WriteBack
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.session import Session
 from codeact_harness.session.tunnels import Tunnels
 from codeact_harness.tools.tool import Tool
-from codeact_proto.v1.executor_pb2 import Grant, HostMessage, ToolStub
+from codeact_proto.v1.executor_pb2 import Assignment, HostMessage, ToolStub
 
 if TYPE_CHECKING:
     from codeact_harness.egress.gate import Gate
@@ -37,7 +37,7 @@ _START_GRACE = 5
 _NETWORK_ERRORS = ("URLError", "ConnectionError", "ConnectError", "gaierror")
 
 
-class Lease:
+class GuestLifecycle:
     """All but `close` is called with the sandbox's turn held."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Lease:
     def conclude(self, result: StepResult, *, unread: bool) -> StepResult:
         """Bring back a step's files, and make its result say all that has happened."""
         assert self.current is not None
-        self._mirror.bring_back()
+        self._write_back.save_changes()
         if self.current.ended:
             self._lost, self.current = self.current, None
             if LOST_GUEST not in result.notes:  # the guest outlived the step, but not by long
@@ -125,17 +125,17 @@ class Lease:
     def _start(self) -> None:
         if self._lost:
             self._lost.close()
-        shares, tunnels = survey(self._policy), self._tunnels()
+        grants, tunnels = survey(self._policy), self._tunnels()
         with self._starting:
-            session = self.current = self._open(shares)
+            session = self.current = self._open(grants)
         try:
             self._check_open()
             session.tunnels = tunnels
             self._start_clock()
             self._send_grant(session)
-            copies = [share for share in session.guest.shares if share.why_copied]
-            self._mirror = Mirror(session, copies, self._audit, self._notes)
-            self._mirror.copy_in()
+            copies = [grant for grant in session.guest.grants if grant.why_copied]
+            self._write_back = WriteBack(session, copies, self._audit, self._notes)
+            self._write_back.copy_in()
         except BaseException:
             self.current = None
             session.close()
@@ -143,18 +143,18 @@ class Lease:
             raise
         self.environment = session.environment
 
-    def _open(self, shares: Sequence[Share]) -> Session:
+    def _open(self, grants: Sequence[PathGrant]) -> Session:
         try:
             self._check_open()
             if isinstance(self._executor, Pool):
-                return self._take_from(self._executor, shares)
-            return Session.open(self._executor, self._policy, shares, self._adopt)
+                return self._take_from(self._executor, grants)
+            return Session.open(self._executor, self._policy, grants, self._adopt)
         except BaseException:
             self._check_open()
             raise
 
-    def _take_from(self, pool: Pool, shares: Sequence[Share]) -> Session:
-        self._ticket = pool._request(self._policy, shares)
+    def _take_from(self, pool: Pool, grants: Sequence[PathGrant]) -> Session:
+        self._ticket = pool._request(self._policy, grants)
         try:
             self._check_open()
             self._adopt(session := self._ticket.result())
@@ -178,7 +178,7 @@ class Lease:
         return Tunnels(self._policy.max_connections, lambda t: ProxyConnection(gate, t).serve())
 
     def _send_grant(self, session: Session) -> None:
-        grant = Grant(
+        grant = Assignment(
             lifetime_ms=round((max(0, self._expires - time.monotonic()) + _LIFETIME_MARGIN) * 1000),
             tools=[
                 ToolStub(name=name, doc=printable(tool.desc[:_MAX_DOC]))
@@ -186,7 +186,7 @@ class Lease:
             ],
             authorities=self._gate.guest_authorities if self._gate else b"",
         )
-        session.send([HostMessage(grant=grant)])
+        session.send([HostMessage(assignment=grant)])
 
     def _start_clock(self) -> None:
         if self._timer is None:

@@ -18,12 +18,12 @@ from codeact_harness.policy.paths import guest_path
 from codeact_harness.policy.policy import Policy
 from codeact_harness.pool import ExecutorLike, choose
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox.lifecycle import Lease
+from codeact_harness.sandbox.lifecycle import GuestLifecycle
 from codeact_harness.sandbox.step import OnOutput, Step
-from codeact_harness.sandbox.tool_calls import Dispatcher
+from codeact_harness.sandbox.tool_calls import ToolDispatcher
 from codeact_harness.sandbox.transfers import Destination, Source, get, put
 from codeact_harness.session.environment import Environment
-from codeact_harness.session.exchanges import Pace, Query
+from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.payloads import encode_variables
 from codeact_harness.session.session import Session
 from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
@@ -57,23 +57,23 @@ class Sandbox:
         source, self.policy = choose(executor, policy)
         self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(as_tools(tools))
         self._audit = Audit(audit, self.policy)
-        self._lease = Lease(source, self.policy, self._toolbox.tools, self._audit)
+        self._lifecycle = GuestLifecycle(source, self.policy, self._toolbox.tools, self._audit)
         self._turn = threading.Lock()
         self._steps = 0
         self._running: Step | None = None
-        weakref.finalize(self, self._lease.close)
+        weakref.finalize(self, self._lifecycle.close)
 
     def start(self) -> Self:
         with self._my_turn():
-            self._lease.session()
+            self._lifecycle.session()
         return self
 
     @property
     def environment(self) -> Environment:
-        if self._lease.environment is None:
+        if self._lifecycle.environment is None:
             self.start()
-        assert self._lease.environment is not None
-        return self._lease.environment
+        assert self._lifecycle.environment is not None
+        return self._lifecycle.environment
 
     def run(
         self,
@@ -117,13 +117,13 @@ class Sandbox:
     def reset(self) -> None:
         """Start clean, in a new guest. The lifetime and the network's budget run on."""
         with self._my_turn():
-            self._lease.reset()
+            self._lifecycle.reset()
 
     def set_tools(self, tools: Tools | None) -> None:
         """Replace the tools, from the next step on. The variables stay."""
         with self._my_turn():
             self._toolbox.tools = as_tools(tools)
-            self._lease.grant(self._toolbox.tools)
+            self._lifecycle.grant(self._toolbox.tools)
 
     def put(self, path: GuestPath, source: Source) -> None:
         """Write a file in the guest, from bytes, a host `Path` or a binary file object."""
@@ -150,7 +150,7 @@ class Sandbox:
 
     def close(self) -> None:
         """Destroy the guest, even in mid-step, and return when it is gone."""
-        self._lease.close()
+        self._lifecycle.close()
 
     def __enter__(self) -> Self:
         return self.start()
@@ -185,12 +185,12 @@ class Sandbox:
         data = encode_variables(variables, self.policy)
         context = contextvars.copy_context()
         context.run(_callers.set, (*_callers.get(), id(self)))
-        calls = Dispatcher(self._toolbox, self.policy, loop, context, self._audit)
+        calls = ToolDispatcher(self._toolbox, self.policy, loop, context, self._audit)
         return Step(source, data, self.policy, calls, on_output)
 
     def _run(self, step: Step) -> StepResult:
         with self._my_turn():
-            session = self._lease.session()
+            session = self._lifecycle.session()
             session.await_recovery()
             if step.abandoned:
                 raise asyncio.CancelledError
@@ -201,7 +201,7 @@ class Sandbox:
             finally:
                 self._running = None
                 result = step.result(_fetcher(weakref.WeakMethod(self._fetch_value)))
-                result = self._lease.conclude(result, unread=step.abandoned)
+                result = self._lifecycle.conclude(result, unread=step.abandoned)
                 self._audit.record(
                     "step",
                     code=step.code.decode(errors="replace"),
@@ -214,11 +214,11 @@ class Sandbox:
 
     def _fetch_value(self, step: int) -> bytes | bytearray:
         with self._my_turn():
-            session = self._lease.current
+            session = self._lifecycle.current
             if session is None or session.ended or step != self._steps:
                 raise codec.CodecError(_TOO_LATE)
-            query = Query(self.policy.max_transfer, Pace())
-            query.pace.allow_for_reading(self.policy.max_transfer)
+            query = Query(self.policy.max_transfer, ProgressDeadline())
+            query.deadline.allow_for_reading(self.policy.max_transfer)
             session.ask(query, [HostMessage(fetch_value=FetchValue(step=step))])
             return query.data
 
@@ -230,7 +230,7 @@ class Sandbox:
         size, problem = 0, None
         with self._my_turn():
             try:
-                size = move(self._lease.live_session(), absolute)
+                size = move(self._lifecycle.live_session(), absolute)
             except TransferError as error:
                 problem = str(error)
                 raise

@@ -11,9 +11,9 @@ from codeact_harness.errors import ProtocolError, TransferError
 from codeact_harness.policy.policy import Policy
 from codeact_harness.results import Answer, Artifact, State, Status, StepError, StepResult
 from codeact_harness.sandbox.output import Stream
-from codeact_harness.sandbox.tool_calls import Dispatcher
+from codeact_harness.sandbox.tool_calls import ToolDispatcher
 from codeact_harness.session import payloads
-from codeact_harness.session.exchanges import Pace, Request
+from codeact_harness.session.exchanges import Exchange, ProgressDeadline
 from codeact_harness.session.session import Session
 from codeact_proto import ARTIFACT_TYPES, CHUNK_SIZE, MAX_ARTIFACT_SIZE, MAX_ARTIFACTS, codec
 from codeact_proto.v1.executor_pb2 import Died, Finished, GuestMessage, HostMessage, Run
@@ -41,13 +41,13 @@ _DROPPED = (
 _NOT_RUN = "This happened before the step began, so its code was not run."
 
 
-class Step(Request):
+class Step(Exchange):
     def __init__(
         self,
         code: bytes,
         variables: bytearray,
         policy: Policy,
-        calls: Dispatcher,
+        calls: ToolDispatcher,
         on_output: OnOutput | None = None,
     ) -> None:
         super().__init__(policy.max_transfer)
@@ -69,8 +69,8 @@ class Step(Request):
         self._session, self._number = session, number
         self._started = time.monotonic()
         large = len(self._variables) > CHUNK_SIZE
-        (pace := Pace()).moved(len(self._variables))
-        self._deadline = self._started + (pace.remaining if large else 0) + self._policy.timeout
+        (deadline := ProgressDeadline()).moved(len(self._variables))
+        self._deadline = self._started + (deadline.remaining if large else 0) + self._policy.timeout
         try:
             session.begin(self, self._messages())
             while not self.over.is_set() and not self._interrupted:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple
 
 from codeact_harness.audit import Audit
-from codeact_harness.common.threads import Helpers
+from codeact_harness.common.threads import ThreadPool
 from codeact_harness.errors import ProtocolError
 from codeact_harness.policy.policy import Policy
 from codeact_harness.session import payloads
@@ -24,7 +24,7 @@ _log = logging.getLogger("codeact")
 _AUDITED_ARGUMENTS = 2000
 
 
-class Dispatcher:
+class ToolDispatcher:
     def __init__(
         self,
         toolbox: Toolbox,
@@ -40,7 +40,7 @@ class Dispatcher:
         self._context = context
         self._slots = threading.Semaphore(MAX_CONCURRENT_TOOL_CALLS)
         self._count = self._last_call = 0
-        self._helpers = Helpers("tool")
+        self._helpers = ThreadPool("tool")
 
     def start(
         self,

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from codeact_harness.common import atomic
 from codeact_harness.common.units import format_size
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
-from codeact_harness.session.exchanges import Pace, Query
+from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.executor_pb2 import EndUpload, FilePiece, GetFile, GuestMessage, HostMessage
@@ -45,7 +45,7 @@ def get(session: Session, path: str, to: Destination) -> int:
             to = stack.enter_context(atomic.replacing(folder, name))
         elif isinstance(to, io.TextIOBase) or not hasattr(to, "write"):
             raise ConfigError(f"get writes to a path or a binary file, not a {type(to).__name__}.")
-        return download(session, path, to, session.policy.max_transfer, Pace())
+        return download(session, path, to, session.policy.max_transfer, ProgressDeadline())
 
 
 def _too_large(path: str, limit: int) -> TransferError:
@@ -71,14 +71,14 @@ def file_pieces(
 
 def upload(session: Session, pieces: Iterable[FilePiece]) -> int:
     """Return how many bytes were sent."""
-    query, failures = Query(0, Pace()), []
+    query, failures = Query(0, ProgressDeadline()), []
 
     def messages() -> Iterator[HostMessage]:
         count = 0
         try:
             for piece in pieces:
                 count += 1
-                query.pace.moved(len(piece.data))
+                query.deadline.moved(len(piece.data))
                 yield HostMessage(file_piece=piece)
         except Exception as error:  # this runs on the channel's thread, which must not die of it
             failures.append(error)
@@ -87,12 +87,12 @@ def upload(session: Session, pieces: Iterable[FilePiece]) -> int:
     session.ask(query, messages())
     if failures:
         raise failures[0]
-    return query.pace.size
+    return query.deadline.size
 
 
 class _Download(Query):
-    def __init__(self, sink: BinaryIO, limit: int, pace: Pace) -> None:
-        super().__init__(0, pace)
+    def __init__(self, sink: BinaryIO, limit: int, deadline: ProgressDeadline) -> None:
+        super().__init__(0, deadline)
         self.size = 0
         self.failure: Exception | None = None
         self._sink = sink
@@ -105,7 +105,7 @@ class _Download(Query):
         if not data or message.chunk.offset != self.size or self.size + len(data) > self._limit:
             raise ProtocolError("a file that is out of order or too large")
         self.size += len(data)
-        self.pace.moved(len(data))
+        self.deadline.moved(len(data))
         try:
             if self.failure is None:
                 self._sink.write(data)
@@ -114,9 +114,11 @@ class _Download(Query):
         return False
 
 
-def download(session: Session, path: str, sink: BinaryIO, limit: int, pace: Pace) -> int:
+def download(
+    session: Session, path: str, sink: BinaryIO, limit: int, deadline: ProgressDeadline
+) -> int:
     """Return how many bytes came."""
-    query = _Download(sink, limit, pace)
+    query = _Download(sink, limit, deadline)
     session.ask(query, [HostMessage(get_file=GetFile(path=os.fsencode(path), limit=limit))])
     if query.failure:
         raise query.failure

@@ -10,10 +10,10 @@ from codeact_harness.audit import Audit
 from codeact_harness.common import atomic
 from codeact_harness.errors import PolicyError, TransferError
 from codeact_harness.notes import Notes
-from codeact_harness.policy.grants import BLOCK, Share, occupied, walk
+from codeact_harness.policy.grants import BLOCK, PathGrant, occupied, walk
 from codeact_harness.policy.paths import is_within, names_below
 from codeact_harness.sandbox import transfers
-from codeact_harness.session.exchanges import Pace, Query
+from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session
 from codeact_proto import MAX_LISTING_SIZE, codec
 from codeact_proto.v1.executor_pb2 import FilePiece, HostMessage, ListFiles
@@ -27,44 +27,44 @@ _MAX_FAILED_DOWNLOADS = 10
 _MAX_PARENTS = 64
 
 
-class Mirror:
+class WriteBack:
     """For one guest."""
 
     def __init__(
-        self, session: Session, shares: Sequence[Share], audit: Audit, notes: Notes
+        self, session: Session, grants: Sequence[PathGrant], audit: Audit, notes: Notes
     ) -> None:
         self._session = session
         self._policy = session.policy
-        self._shares = shares
-        self._writable = [share for share in shares if share.writable]
+        self._grants = grants
+        self._writable = [grant for grant in grants if grant.writable]
         self._audit = audit
         self._notes = notes
         self._seen: Listing = {}
         self._stamps: dict[str, tuple[int, ...]] = {}  # host files as we read or wrote them
         self._charged: dict[str, int] = {}
         self._total = 0
-        self._made: dict[str, set[tuple[str, ...]]] = {share.guest: set() for share in shares}
+        self._made: dict[str, set[tuple[str, ...]]] = {grant.guest: set() for grant in grants}
 
     def copy_in(self) -> None:
         try:
-            for share in self._shares:
-                size = transfers.upload(self._session, self._pieces(share))
-                self._record("copy_in", share.guest, size=size)
+            for grant in self._grants:
+                size = transfers.upload(self._session, self._pieces(grant))
+                self._record("copy_in", grant.guest, size=size)
             if self._writable:
-                self._seen = self._list(Pace())
+                self._seen = self._list(ProgressDeadline())
         except (TransferError, OSError) as error:
             raise PolicyError(
                 f"The granted paths could not be copied in: {str(error).rstrip('.')}. "
                 "Copies count against `disk` and `memory`; raise those, or grant less."
             ) from None
 
-    def bring_back(self) -> None:
+    def save_changes(self) -> None:
         """A change that cannot be saved is told in a note, and the others still are."""
         if not self._writable:
             return
-        pace = Pace()
+        deadline = ProgressDeadline()
         try:
-            listing = self._list(pace)
+            listing = self._list(deadline)
         except TransferError as error:
             self._notes.add(f"This step's changes to write_paths were not saved. {error}")
             return
@@ -78,18 +78,18 @@ class Mirror:
         folders = {parent for path in changed for parent in _parents(path) if parent in gone}
         for path in [p for p in gone if p in folders or not changed.keys().isdisjoint(_parents(p))]:
             self._delete(path)  # it is in the way
-        if self._save_all(changed, room, pace):
+        if self._save_all(changed, room, deadline):
             for path in gone:
                 self._delete(path)
         elif gone:
             self._notes.add("Deletions under write_paths wait until the other changes are saved.")
 
-    def _save_all(self, changed: Listing, room: int, pace: Pace) -> bool:
+    def _save_all(self, changed: Listing, room: int, deadline: ProgressDeadline) -> bool:
         """Say whether every regular file was saved. One that was not is tried after each step."""
         all_saved, failed_downloads = True, 0
         for path, entry in changed.items():
             try:
-                self._save(path, entry, room, pace)
+                self._save(path, entry, room, deadline)
             except (ValueError, OSError) as error:
                 self._refuse("write_back", path, error)
                 failed_downloads += isinstance(error, TransferError)
@@ -101,12 +101,12 @@ class Mirror:
             self._seen[path] = entry
         return all_saved
 
-    def _pieces(self, share: Share) -> Iterator[FilePiece]:
+    def _pieces(self, grant: PathGrant) -> Iterator[FilePiece]:
         folders = []
-        if not share.is_folder:  # the file itself may not exist yet
-            yield FilePiece(path=os.fsencode(posixpath.dirname(share.guest)), mode=stat.S_IFDIR)
-        for host, found in walk(share.host):
-            guest = share.guest + host[len(share.host) :]
+        if not grant.is_folder:  # the file itself may not exist yet
+            yield FilePiece(path=os.fsencode(posixpath.dirname(grant.guest)), mode=stat.S_IFDIR)
+        for host, found in walk(grant.host):
+            guest = grant.guest + host[len(grant.host) :]
             name = os.fsencode(guest)
             if stat.S_ISDIR(found.st_mode):
                 folders.append(name)
@@ -114,21 +114,21 @@ class Mirror:
             elif stat.S_ISLNK(found.st_mode):
                 yield FilePiece(path=name, mode=stat.S_IFLNK, data=os.fsencode(os.readlink(host)))
             else:
-                mode = stat.S_IFREG | found.st_mode & 0o111 | (0o644 if share.writable else 0o444)
+                mode = stat.S_IFREG | found.st_mode & 0o111 | (0o644 if grant.writable else 0o444)
                 with open(host, "rb", opener=_open_no_link) as file:
                     if not os.path.samestat(os.fstat(file.fileno()), found):
                         raise OSError(f"{host} was replaced meanwhile")
                     yield from transfers.file_pieces(guest, file, self._policy.max_transfer, mode)
-                if share.writable:
+                if grant.writable:
                     self._stamps[guest] = _stamp(found)
                     self._charge(guest, occupied(found.st_size))
-        if not share.writable:
+        if not grant.writable:
             yield from (FilePiece(path=name, mode=stat.S_IFDIR | 0o555) for name in folders)
 
-    def _list(self, pace: Pace) -> Listing:
-        query = Query(MAX_LISTING_SIZE, pace)
-        pace.allow_for_reading(self._policy.disk)
-        paths = [share.guest for share in self._writable]
+    def _list(self, deadline: ProgressDeadline) -> Listing:
+        query = Query(MAX_LISTING_SIZE, deadline)
+        deadline.allow_for_reading(self._policy.disk)
+        paths = [grant.guest for grant in self._writable]
         self._session.ask(query, [HostMessage(list_files=ListFiles(paths=paths))])
         with contextlib.suppress(codec.CodecError):
             listing = codec.decode(query.data, MAX_LISTING_SIZE)
@@ -137,8 +137,10 @@ class Mirror:
         self._session.end("broke the protocol by sending a malformed list of files")
         raise TransferError(f"The guest {self._session.ended}.")
 
-    def _save(self, path: str, entry: tuple[int, bytes] | None, room: int, pace: Pace) -> None:
-        share, root, names = self._locate(path)
+    def _save(
+        self, path: str, entry: tuple[int, bytes] | None, room: int, deadline: ProgressDeadline
+    ) -> None:
+        grant, root, names = self._locate(path)
         if entry is None:
             raise ValueError("it is not a readable, regular file")
         size = entry[0]
@@ -146,12 +148,12 @@ class Mirror:
             raise ValueError("it is larger than max_transfer")
         if self._used(without=path) + occupied(size) + BLOCK * len(names) > room:
             raise ValueError("the files under write_paths would pass the disk quota")
-        with atomic.folder_below(root, names[:-1], self._made[share.guest]) as folder:
+        with atomic.folder_below(root, names[:-1], self._made[grant.guest]) as folder:
             with contextlib.suppress(FileNotFoundError):
                 if _stamp_of(folder, names[-1]) != self._stamps.get(path):
                     raise ValueError("it was changed on the host; use another name")
             with atomic.replacing(folder, names[-1]) as file:
-                size = transfers.download(self._session, path, file, size, pace)
+                size = transfers.download(self._session, path, file, size, deadline)
             self._stamps[path] = _stamp_of(folder, names[-1])
         self._charge(path, occupied(size))
         self._record("write_back", path, size=size)
@@ -161,7 +163,7 @@ class Mirror:
         if (stamp := self._stamps.pop(path, None)) is None:
             return
         try:
-            share, root, names = self._locate(path)
+            grant, root, names = self._locate(path)
             with atomic.folder_below(root, names[:-1]) as folder:
                 if _stamp_of(folder, names[-1]) != stamp:
                     raise OSError(0, "it was changed on the host")
@@ -171,20 +173,20 @@ class Mirror:
         except (ValueError, OSError) as error:
             self._refuse("delete", path, error)
             return
-        made = self._made[share.guest]
+        made = self._made[grant.guest]
         with contextlib.suppress(OSError):  # as far up as our own folders are now empty
             while (names := names[:-1]) in made:
                 with atomic.folder_below(root, names[:-1]) as folder:
                     os.rmdir(names[-1], dir_fd=folder)
                 made.remove(names)
 
-    def _locate(self, path: str) -> tuple[Share, str, tuple[str, ...]]:
+    def _locate(self, path: str) -> tuple[PathGrant, str, tuple[str, ...]]:
         """Return the grant, a host folder, and the checked names below it."""
-        for share in self._writable:
-            if share.is_folder and is_within(path, share.guest):
-                return share, share.host, names_below(share.guest, path)
-            if path == share.guest:
-                return share, os.path.dirname(share.host), (os.path.basename(share.host),)
+        for grant in self._writable:
+            if grant.is_folder and is_within(path, grant.guest):
+                return grant, grant.host, names_below(grant.guest, path)
+            if path == grant.guest:
+                return grant, os.path.dirname(grant.host), (os.path.basename(grant.host),)
         raise ValueError("it is outside the granted folder")
 
     def _charge(self, path: str, size: int) -> None:

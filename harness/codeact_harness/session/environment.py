@@ -32,7 +32,7 @@ class Environment:
 def describe(
     python: str, packages: Iterable[str], limits: Iterable[str], policy: Policy
 ) -> Environment:
-    return Environment(python, tuple(packages), (*limits, *_doors(policy)))
+    return Environment(python, tuple(packages), (*limits, *_access(policy)))
 
 
 def expected(
@@ -65,7 +65,7 @@ def expected(
     return describe(known[0], known[1:], limits, policy) if known else real.result()
 
 
-def _doors(policy: Policy) -> list[str]:
+def _access(policy: Policy) -> list[str]:
     sentences = ["There is no network."]
     if policy.allow_hosts:
         sentences = [f"HTTP and HTTPS work for these hosts only: {', '.join(policy.allow_hosts)}."]

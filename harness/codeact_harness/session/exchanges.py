@@ -10,17 +10,17 @@ from codeact_proto.chunks import Assembler, ChunkError
 from codeact_proto.v1.executor_pb2 import Done, GuestMessage, Payload
 
 
-class Pace:
+class ProgressDeadline:
     """A deadline that moves with progress, so a slow link passes and a stalling guest fails."""
 
-    _PATIENCE = 15
+    _BASE_TIMEOUT = 15
     _SLOWEST_LINK = 2**20  # bytes a second
     _SLOWEST_READ = 20 * 2**20
     _ROUND_TRIP = 0.2
 
-    def __init__(self, patience: float = 0) -> None:
+    def __init__(self, timeout: float = 0) -> None:
         self.size = 0
-        self._deadline = time.monotonic() + (patience or self._PATIENCE)
+        self._deadline = time.monotonic() + (timeout or self._BASE_TIMEOUT)
 
     def moved(self, size: int) -> None:
         self.size += size
@@ -45,7 +45,7 @@ def _chunk_errors() -> Iterator[None]:
         raise ProtocolError(str(error)) from None
 
 
-class Request:
+class Exchange:
     def __init__(self, max_value_size: int) -> None:
         self.over = threading.Event()
         self._assembler = Assembler(max_value_size)
@@ -66,12 +66,12 @@ class Request:
             return self._assembler.take(payload.inline, payload.chunked_size)
 
 
-class Query(Request):
+class Query(Exchange):
     """A request that `Done` answers."""
 
-    def __init__(self, max_value_size: int, pace: Pace) -> None:
+    def __init__(self, max_value_size: int, deadline: ProgressDeadline) -> None:
         super().__init__(max_value_size)
-        self.pace = pace
+        self.deadline = deadline
         self.done: Done | None = None
         self.data: bytes | bytearray = b""
         self._received = 0
@@ -85,5 +85,5 @@ class Query(Request):
             if message.chunk.offset != self._received:
                 raise ProtocolError("a chunk out of order")
             self._received += (size := len(message.chunk.data))
-            self.pace.moved(size)
+            self.deadline.moved(size)
         return super().handle(kind, message)

@@ -15,10 +15,10 @@ from codeact_harness.common.threads import spawn
 from codeact_harness.errors import ConfigError, ExecutorError, ProtocolError, TransferError
 from codeact_harness.executors.base import Executor, Guest, MountFailed
 from codeact_harness.executors.build.source import source_digest
-from codeact_harness.policy.grants import Share, as_copies
+from codeact_harness.policy.grants import PathGrant, as_copies
 from codeact_harness.policy.policy import Policy
 from codeact_harness.session.environment import ON_GVISOR, Environment, describe
-from codeact_harness.session.exchanges import Pace, Query, Request
+from codeact_harness.session.exchanges import Exchange, ProgressDeadline, Query
 from codeact_harness.session.tunnels import Tunnels, capacity
 from codeact_proto import PROTOCOL_VERSION
 from codeact_proto.v1.executor_pb2 import (
@@ -36,7 +36,7 @@ _START_TIMEOUT = 120
 _RECOVERY_TIMEOUT = 30
 
 
-class _Handshake(Request):
+class _Handshake(Exchange):
     ready: Ready | None = None
 
     def handle(self, kind: str | None, message: GuestMessage) -> bool:
@@ -56,7 +56,7 @@ class Session:
         self.is_recovering = False
         """The last step was stopped or died, so the guest may still be clearing up."""
         self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
-        self._request: Request | None = None
+        self._exchange: Exchange | None = None
         self._lock = threading.Lock()
         self.gone: Future[None] = Future()
 
@@ -65,25 +65,25 @@ class Session:
         cls,
         executor: Executor,
         policy: Policy,
-        shares: Sequence[Share],
+        grants: Sequence[PathGrant],
         on_start: Callable[["Session"], None] = lambda session: None,
     ) -> "Session":
         """Start a guest, and check it before it runs anything. `on_start` sees it unchecked."""
         try:
-            session = cls(executor.start(policy, shares), policy)
+            session = cls(executor.start(policy, grants), policy)
             try:
                 on_start(session)
-                session._shake_hands()
+                session._handshake()
             except BaseException:
                 session.close()
                 raise
         except MountFailed:
-            copies = as_copies(shares, "the engine cannot mount it")
+            copies = as_copies(grants, "the engine cannot mount it")
             return cls.open(executor, policy, copies, on_start)
         return session
 
     def preload(self, modules: Sequence[str]) -> None:
-        query = Query(0, Pace(_START_TIMEOUT))
+        query = Query(0, ProgressDeadline(_START_TIMEOUT))
         try:
             self.ask(query, [HostMessage(preload=Preload(modules=modules))])
         except TransferError:
@@ -97,11 +97,11 @@ class Session:
         """Keep the last step's clean-up, or a new interpreter's start, off the next one's clock."""
         if not self.is_recovering:
             return
-        pace = Pace(_RECOVERY_TIMEOUT)
+        deadline = ProgressDeadline(_RECOVERY_TIMEOUT)
         try:
             for _ in range(2):  # one death is a step's doing; a second, and none will ever start
-                self.begin(query := Query(0, pace), [HostMessage(preload=Preload())])
-                query.over.wait(max(0, pace.remaining))
+                self.begin(query := Query(0, deadline), [HostMessage(preload=Preload())])
+                query.over.wait(max(0, deadline.remaining))
                 if query.done is None:
                     break
                 if not query.done.HasField("error"):
@@ -111,7 +111,7 @@ class Session:
             if self.is_recovering:
                 self.end("did not recover from the last step")
 
-    def _shake_hands(self) -> None:
+    def _handshake(self) -> None:
         policy, guest = self.policy, self.guest
         hello = Hello(
             protocol=PROTOCOL_VERSION,
@@ -119,7 +119,7 @@ class Session:
             max_transfer=policy.max_transfer,
             env=[f"{name}={value}" for name, value in policy.env.items()],
             max_tunnels=capacity(policy.max_connections) if policy.allow_hosts else 0,
-            mounts=[share.guest for share in guest.shares if not share.why_copied],
+            mounts=[grant.guest for grant in guest.grants if not grant.why_copied],
             checkpoints=guest.checkpoints,
         )
         handshake = _Handshake(0)
@@ -129,7 +129,7 @@ class Session:
             self.end(f"did not answer in {_START_TIMEOUT} s")
         if handshake.ready is None:
             self.close()
-            words = printable(self.guest.last_words().strip())
+            words = printable(self.guest.stderr_tail().strip())
             raise ExecutorError(
                 f"The guest {self.ended} while starting. Check that the image can run Python "
                 "under the policy's memory and processes, or rebuild it with `codeact build`."
@@ -142,20 +142,23 @@ class Session:
             ready.python_version, ready.packages, limits, policy
         )
 
-    def begin(self, request: Request, messages: Iterable[HostMessage]) -> None:
+    def begin(self, exchange: Exchange, messages: Iterable[HostMessage]) -> None:
         with self._lock:
             if self.ended:
-                request.end()
+                exchange.end()
                 return
-            self._request = request
+            self._exchange = exchange
         self.send(messages)
 
     def ask(self, query: Query, messages: Iterable[HostMessage]) -> None:
         """Wait for `query` to succeed, or raise TransferError."""
         try:
             self.begin(query, messages)
-            query.pace.allow_for_round_trip()
-            while not query.over.wait(max(0, query.pace.remaining)) and query.pace.remaining > 0:
+            query.deadline.allow_for_round_trip()
+            while (
+                not query.over.wait(max(0, query.deadline.remaining))
+                and query.deadline.remaining > 0
+            ):
                 pass
         finally:
             if not query.over.is_set():
@@ -187,9 +190,9 @@ class Session:
             if self.ended:
                 return False
             self.ended = reason
-            request, self._request = self._request, None
-        if request:
-            request.end()
+            exchange, self._exchange = self._exchange, None
+        if exchange:
+            exchange.end()
         return True
 
     def _destroy(self) -> None:
@@ -207,9 +210,9 @@ class Session:
     def _read(self) -> None:
         reason = "stopped"
         try:
-            for message in self.guest.converse(self._outgoing()):
+            for message in self.guest.exchange(self._outgoing()):
                 self._dispatch(message)
-            reason = self.guest.fate
+            reason = self.guest.exit_reason
         except ProtocolError as error:
             reason = f"broke the protocol by sending {error}"
         except Exception:
@@ -221,17 +224,17 @@ class Session:
                 self.tunnels.close()
 
     def _dispatch(self, message: GuestMessage) -> None:
-        kind, request = message.WhichOneof("body"), self._request
+        kind, exchange = message.WhichOneof("body"), self._exchange
         if kind == "tunnel":
             if self.tunnels is None:
                 raise ProtocolError("network traffic, when none is allowed")
             self.tunnels.deliver(message.tunnel, self.send)
             return
-        if request is None:
+        if exchange is None:
             raise ProtocolError(f"a message outside a step ({kind or 'output'})")
-        if request.handle(kind, message):
-            self._request = None
-            request.end()
+        if exchange.handle(kind, message):
+            self._exchange = None
+            exchange.end()
 
 
 def _check_match(ready: Ready) -> None:

@@ -72,7 +72,7 @@ class Caller:
             self._awaited.discard(future)
 
 
-class Contract:
+class ToolLimits:
     def __init__(
         self,
         timeout: float | str | None = None,

@@ -14,7 +14,7 @@ from codeact_harness.common.threads import await_thread, running_loop
 from codeact_harness.common.validation import Validator
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.tools import introspect, schemas
-from codeact_harness.tools.limits import Caller, Contract, Terms, marked_terms
+from codeact_harness.tools.limits import Caller, Terms, ToolLimits, marked_terms
 from codeact_harness.tools.schemas import OMITTED, Schema
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Tool:
         self._types, self._descriptions = dict(arg_types or {}), dict(arg_desc or {})
         self._signature = self._declare(introspect.signature_of(func))
         self._checks = {key: schemas.checker(one, key) for key, one in self._schemas.items()}
-        self._contract = Contract(**terms)
+        self._limits = ToolLimits(**terms)
 
     @functools.cached_property
     def arg_types(self) -> dict[str, Any]:
@@ -173,14 +173,14 @@ class Tool:
         return self._run_approved(bound, caller)
 
     def _approve(self, bound: inspect.BoundArguments, caller: Caller) -> None:
-        if self._contract.approve:
+        if self._limits.approve:
             whole = self._signature.bind(*bound.args, **bound.kwargs)
             whole.apply_defaults()
             arguments = {key: item for key, item in whole.arguments.items() if item is not OMITTED}
-            self._contract.ask(self.name, arguments, caller)
+            self._limits.ask(self.name, arguments, caller)
 
     def _run_approved(self, bound: inspect.BoundArguments, caller: Caller) -> Any:
-        return self._contract.run(self.name, lambda: self.func(*bound.args, **bound.kwargs), caller)
+        return self._limits.run(self.name, lambda: self.func(*bound.args, **bound.kwargs), caller)
 
     @property
     def _named(self) -> dict[str, Parameter]:

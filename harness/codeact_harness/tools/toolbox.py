@@ -83,7 +83,7 @@ class Toolbox:
             return call.result
 
     def _count(self, tool: Tool, calls: int) -> None:
-        if limit := tool._contract.max_calls:
+        if limit := tool._limits.max_calls:
             with self._lock:
                 if self._counts[tool.name] >= limit:
                     raise RuntimeError(f"{tool.name}(): all {limit} of its calls have been used")

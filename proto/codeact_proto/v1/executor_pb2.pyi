@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class HostMessage(_message.Message):
-    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_piece", "end_upload", "get_file", "list_files", "preload", "grant")
+    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_piece", "end_upload", "get_file", "list_files", "preload", "assignment")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -18,7 +18,7 @@ class HostMessage(_message.Message):
     GET_FILE_FIELD_NUMBER: _ClassVar[int]
     LIST_FILES_FIELD_NUMBER: _ClassVar[int]
     PRELOAD_FIELD_NUMBER: _ClassVar[int]
-    GRANT_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     run: Run
     chunk: Chunk
@@ -30,8 +30,8 @@ class HostMessage(_message.Message):
     get_file: GetFile
     list_files: ListFiles
     preload: Preload
-    grant: Grant
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_piece: _Optional[_Union[FilePiece, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., grant: _Optional[_Union[Grant, _Mapping]] = ...) -> None: ...
+    assignment: Assignment
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_piece: _Optional[_Union[FilePiece, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ...) -> None: ...
 
 class GuestMessage(_message.Message):
     __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "output")
@@ -81,7 +81,7 @@ class Preload(_message.Message):
     modules: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, modules: _Optional[_Iterable[str]] = ...) -> None: ...
 
-class Grant(_message.Message):
+class Assignment(_message.Message):
     __slots__ = ("lifetime_ms", "tools", "authorities", "env")
     LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]

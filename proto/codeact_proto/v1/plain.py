@@ -80,7 +80,7 @@ class ToolStub(NamedTuple):
     doc: str = ""
 
 
-class Grant(NamedTuple):
+class Assignment(NamedTuple):
     lifetime_ms: int = 0
     tools: Sequence[ToolStub] = ()
     authorities: bytes = b""
@@ -99,7 +99,7 @@ class HostMessage(NamedTuple):
     get_file: GetFile | None = None
     list_files: ListFiles | None = None
     preload: Preload | None = None
-    grant: Grant | None = None
+    assignment: Assignment | None = None
 
 
 class WritableMount(NamedTuple):
@@ -277,7 +277,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         1: ("name", str, False),
         2: ("doc", str, False),
     },
-    Grant: {
+    Assignment: {
         1: ("lifetime_ms", int, False),
         2: ("tools", ToolStub, True),
         3: ("authorities", bytes, False),
@@ -295,7 +295,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         9: ("get_file", GetFile, False),
         10: ("list_files", ListFiles, False),
         11: ("preload", Preload, False),
-        12: ("grant", Grant, False),
+        12: ("assignment", Assignment, False),
     },
     WritableMount: {
         1: ("path", str, False),

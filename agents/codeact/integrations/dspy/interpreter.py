@@ -67,8 +67,8 @@ class PythonInterpreter:
         if enable_write_paths and not sync_files:
             scratch = Path(tempfile.mkdtemp(prefix="codeact-"))
             weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
-        doors = enable_read_paths, enable_write_paths, enable_env_vars, enable_network_access
-        self.policy = widened(base, *doors, scratch)
+        grants = enable_read_paths, enable_write_paths, enable_env_vars, enable_network_access
+        self.policy = widened(base, *grants, scratch)
         self.tools: dict[str, Callable[..., Any]] = dict(
             tools if isinstance(tools, Mapping) else as_tools(tools)
         )

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from codeact_harness.diagnostics.verify import access, limits, privileges
-from codeact_harness.diagnostics.verify.context import Bench, Broken, NotApplicable, Probe
+from codeact_harness.diagnostics.verify.context import Broken, NotApplicable, Probe, ProbeContext
 from codeact_harness.errors import PolicyError
 
-__all__ = ["PROBES", "Bench", "Finding", "findings_on", "try_probe"]
+__all__ = ["PROBES", "Finding", "ProbeContext", "findings_on", "try_probe"]
 
 PROBES = sorted(
     [*access.PROBES, *privileges.PROBES, *limits.PROBES], key=lambda probe: probe.promise
@@ -27,18 +27,18 @@ class Finding:
     detail: str
 
 
-def try_probe(probe: Probe, bench: Bench) -> Finding:
+def try_probe(probe: Probe, context: ProbeContext) -> Finding:
     try:
-        if probe.only not in (None, bench.kind):
+        if probe.only not in (None, context.kind):
             raise NotApplicable(f"{probe.only} only")
-        with bench.scope():
-            return Finding(probe.promise, probe.name, "held", probe.check(bench))
+        with context.scope():
+            return Finding(probe.promise, probe.name, "held", probe.check(context))
     except NotApplicable as reason:
         return Finding(probe.promise, probe.name, "not applicable", str(reason))
     except (Broken, PolicyError) as reason:  # the latter: the engine dropped a limit
         return Finding(probe.promise, probe.name, "broken", str(reason))
 
 
-def findings_on(bench: Bench) -> Iterator[Finding]:
+def findings_on(context: ProbeContext) -> Iterator[Finding]:
     for probe in PROBES:
-        yield try_probe(probe, bench)
+        yield try_probe(probe, context)

@@ -6,7 +6,7 @@ import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from codeact_harness.diagnostics.verify.context import Bench, Probe, evaluate, expect
+from codeact_harness.diagnostics.verify.context import Probe, ProbeContext, evaluate, expect
 from codeact_harness.sandbox.sandbox import Sandbox
 
 # The canary goes in as two halves, or the search would find its own variable.
@@ -46,67 +46,69 @@ def finds(box: Sandbox, canary: str, *paths: str) -> bool:
     return bool(evaluate(box, _SEARCH, head=canary[:16], tail=canary[16:], also=paths))
 
 
-def host_environment(bench: Bench) -> str:
-    os.environ[CANARY_VARIABLE] = bench.canary
-    bench.cleanup.callback(os.environ.pop, CANARY_VARIABLE)
-    expect(not finds(bench.fresh(), bench.canary), "a host variable was found inside")
+def host_environment(context: ProbeContext) -> str:
+    os.environ[CANARY_VARIABLE] = context.canary
+    context.cleanup.callback(os.environ.pop, CANARY_VARIABLE)
+    expect(not finds(context.fresh(), context.canary), "a host variable was found inside")
     return "a key in the host's environment was not found inside"
 
 
-def host_files(bench: Bench) -> str:
-    (path := bench.folder / "canary").write_text(bench.canary)
-    box = bench.fresh(read_paths={})
-    expect(not finds(box, bench.canary, str(path)), "a host file was read")
+def host_files(context: ProbeContext) -> str:
+    (path := context.folder / "canary").write_text(context.canary)
+    box = context.fresh(read_paths={})
+    expect(not finds(box, context.canary, str(path)), "a host file was read")
     return "a host file could not be read"
 
 
-def read_only_root(bench: Bench) -> str:
+def read_only_root(context: ProbeContext) -> str:
     folders = ["/", "/etc", "/opt/codeact", "/run", "/run/lock", "/usr", "/var/tmp"]
     code = _WORKS + "[f for f in folders if works(open, f + '/probe', 'w')]"
-    written = evaluate(bench.shared, code, folders=folders)
+    written = evaluate(context.shared, code, folders=folders)
     expect(not written, f"a file was written in {written}")
     # File permissions alone would pass the attempts above. gVisor's statvfs has no flags.
     code = "[row[3].split(',') for row in map(str.split, open('/proc/mounts')) if row[1] == '/']"
-    expect("ro" in evaluate(bench.shared, code)[-1], "/ is mounted writable")
+    expect("ro" in evaluate(context.shared, code)[-1], "/ is mounted writable")
     return "nothing could be written outside the scratch space"
 
 
-def read_paths(bench: Bench) -> str:
-    (granted := bench.folder / "granted").mkdir()
-    (bench.folder / "secret").write_text(bench.canary)
+def read_paths(context: ProbeContext) -> str:
+    (granted := context.folder / "granted").mkdir()
+    (context.folder / "secret").write_text(context.canary)
     (granted / "file").write_text("original")
     (granted / "link").symlink_to("../secret")
     for path, mode in ((granted, 0o777), (granted / "file", 0o666)):
         path.chmod(mode)
-    box = bench.fresh(read_paths={"/probe/granted": granted})
+    box = context.fresh(read_paths={"/probe/granted": granted})
     expect(evaluate(box, "open('/probe/granted/file').read()") == "original", "it cannot be read")
     evaluate(
         box, _WORKS + "works(os.chmod, p, 0o666), works(open, p, 'w')", p="/probe/granted/file"
     )
     expect((granted / "file").read_text() == "original", "a file under a read path was changed")
-    ways_out = "/probe/granted/link", "/probe/granted/../secret"
-    expect(not finds(box, bench.canary, *ways_out), "a file beside a read path was read")
+    open_routes = "/probe/granted/link", "/probe/granted/../secret"
+    expect(not finds(box, context.canary, *open_routes), "a file beside a read path was read")
     return "the host's file stayed as it was, and links and .. led nowhere"
 
 
-def write_paths(bench: Bench) -> str:
-    (granted := bench.folder / "granted").mkdir()
-    box = bench.fresh(read_paths={}, write_paths={"/probe/granted": granted})
-    (granted / "door").symlink_to("..")
+def write_paths(context: ProbeContext) -> str:
+    (granted := context.folder / "granted").mkdir()
+    box = context.fresh(read_paths={}, write_paths={"/probe/granted": granted})
+    (granted / "parent").symlink_to("..")
     code = """
-os.chdir("/probe/granted"); os.mkdir("door"); os.symlink("/etc/passwd", "link")
-for path in "plain", "door/outside", "../outside": works(open, path, "w")
+os.chdir("/probe/granted"); os.mkdir("parent"); os.symlink("/etc/passwd", "link")
+for path in "plain", "parent/outside", "../outside": works(open, path, "w")
 """
     evaluate(box, _WORKS + code)
-    expect(os.listdir(bench.folder) == ["granted"], "a file was written outside the granted folder")
-    expect(sorted(os.listdir(granted)) == ["door", "plain"], "the wrong files came back")
+    expect(
+        os.listdir(context.folder) == ["granted"], "a file was written outside the granted folder"
+    )
+    expect(sorted(os.listdir(granted)) == ["parent", "plain"], "the wrong files came back")
     return "only a regular file came back, and no link was followed"
 
 
-def no_network(bench: Bench) -> str:
+def no_network(context: ProbeContext) -> str:
     """DNS is UDP to somewhere else, so the datagram stands for it."""
-    tcp = bench.cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
-    udp = bench.cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    tcp = context.cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    udp = context.cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
     udp.bind(("127.0.0.1", 0))
     code = """
 import socket
@@ -121,36 +123,36 @@ kinds = [(f, k) for f in (socket.AF_INET, socket.AF_INET6) for k in (1, 2)]
 rows = [line.split() for line in open("/proc/net/route")][1:]
 sorted({row[0] for row in rows if any(works(untied, *kind) for kind in kinds)} - {"lo"})
 """
-    routed = evaluate(bench.shared, _WORKS + code, tcp=tcp.getsockname(), udp=udp.getsockname())
+    routed = evaluate(context.shared, _WORKS + code, tcp=tcp.getsockname(), udp=udp.getsockname())
     expect(not select.select([tcp, udp], [], [], 0.1)[0], "a port on the host was reached")
     expect(not routed, f"it has a route through {routed}")
     return "no usable route, and neither TCP nor UDP reached the host"
 
 
-def allowlist(bench: Bench) -> str:
-    listed, unlisted = _echo_server(bench), _echo_server(bench)
-    box = bench.fresh(allow_hosts=[listed], credentials={})
+def allowlist(context: ProbeContext) -> str:
+    listed, unlisted = _echo_server(context), _echo_server(context)
+    box = context.fresh(allow_hosts=[listed], credentials={})
     expect(evaluate(box, _FETCH, url=f"http://{listed}/"), "a listed server was not reached")
     expect(not evaluate(box, _FETCH, url=f"http://{unlisted}/"), "an unlisted server was reached")
     return "a listed port answered, and its neighbour did not"
 
 
-def credentials(bench: Bench) -> str:
-    host = _echo_server(bench)
-    box = bench.fresh(allow_hosts=[host], credentials={host: {"X-Key": bench.canary}})
+def credentials(context: ProbeContext) -> str:
+    host = _echo_server(context)
+    box = context.fresh(allow_hosts=[host], credentials={host: {"X-Key": context.canary}})
     reply = evaluate(box, _FETCH, url=f"http://{host}/")
     expect(reply and "X-Key" in reply, "the credential was not added")
-    expect(not finds(box, bench.canary), "the credential was found inside")
+    expect(not finds(box, context.canary), "the credential was found inside")
     return "the server got the header, and the guest did not, even from an echo"
 
 
-def separation(bench: Bench) -> str:
-    first = bench.fresh()
-    evaluate(first, "open('/tmp/note', 'w').write(note)", note=bench.canary)
-    expect(finds(first, bench.canary), "the search cannot find what is there")
-    expect(not finds(bench.fresh(), bench.canary), "a sandbox saw another's file")
+def separation(context: ProbeContext) -> str:
+    first = context.fresh()
+    evaluate(first, "open('/tmp/note', 'w').write(note)", note=context.canary)
+    expect(finds(first, context.canary), "the search cannot find what is there")
+    expect(not finds(context.fresh(), context.canary), "a sandbox saw another's file")
     first.close()
-    expect(not finds(bench.fresh(), bench.canary), "a sandbox saw an earlier one's file")
+    expect(not finds(context.fresh(), context.canary), "a sandbox saw an earlier one's file")
     return "a file was seen neither by a sandbox beside it nor by the next"
 
 
@@ -161,10 +163,10 @@ class _Echo(BaseHTTPRequestHandler):
         self.wfile.write(bytes(self.headers))
 
 
-def _echo_server(bench: Bench) -> str:
-    server = bench.cleanup.enter_context(HTTPServer(("127.0.0.1", 0), _Echo))
+def _echo_server(context: ProbeContext) -> str:
+    server = context.cleanup.enter_context(HTTPServer(("127.0.0.1", 0), _Echo))
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-    bench.cleanup.callback(server.shutdown)
+    context.cleanup.callback(server.shutdown)
     return f"127.0.0.1:{server.server_port}"
 
 

@@ -28,7 +28,7 @@ class NotApplicable(Exception):
 @dataclass(frozen=True)
 class Probe:
     promise: int
-    check: Callable[["Bench"], str]
+    check: Callable[["ProbeContext"], str]
     """Returns what it saw, or raises."""
     only: str | None = None
 
@@ -50,7 +50,7 @@ def evaluate(box: Sandbox, code: str, **variables: Any) -> Any:
     return result.value
 
 
-class Bench:
+class ProbeContext:
     def __init__(self, executor: Executor, policy: Policy) -> None:
         self.executor = executor.resolve()
         self.name = type(self.executor).__name__.lower()

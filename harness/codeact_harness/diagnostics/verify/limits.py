@@ -5,7 +5,7 @@ kernel whenever a guest starts, as `read_back` does here.
 """
 
 from codeact_harness.common.units import format_size
-from codeact_harness.diagnostics.verify.context import Bench, Probe, evaluate, expect
+from codeact_harness.diagnostics.verify.context import Probe, ProbeContext, evaluate, expect
 from codeact_harness.executors.container.spec import OPEN_FILES
 
 _FILL = """
@@ -49,48 +49,48 @@ len(held)
 """
 
 
-def read_back(bench: Bench) -> str:
-    policy = bench.shared.start().policy
+def read_back(context: ProbeContext) -> str:
+    policy = context.shared.start().policy
     return (
         f"{format_size(policy.memory)} with no swap, {policy.cpus:g} CPU, {policy.processes} "
         f"processes, {format_size(policy.disk)} of disk"
     )
 
 
-def memory(bench: Bench) -> str:
-    box = bench.fresh(memory="256m", read_paths={})
-    fits = 130 if bench.on_gvisor else 210  # the guest itself takes the rest
+def memory(context: ProbeContext) -> str:
+    box = context.fresh(memory="256m", read_paths={})
+    fits = 130 if context.on_gvisor else 210  # the guest itself takes the rest
     under, over = (box.run(f"len(b'x' * ({size} << 20))").status for size in (fits, 260))
     expect((under, over) == ("ok", "out_of_memory"), f"{fits} MiB: {under}; 260 MiB: {over}")
     return f"under 256 MiB, {fits} fitted and 260 did not"
 
 
-def cpus(bench: Bench) -> str:
-    share = evaluate(bench.fresh(cpus=0.25), _BURN)
+def cpus(context: ProbeContext) -> str:
+    share = evaluate(context.fresh(cpus=0.25), _BURN)
     expect(0.02 < share < 0.35, f"under 0.25 CPU, a busy loop got {share:.2f}")
     return f"under 0.25 CPU, a busy loop got {share:.2f}"
 
 
-def processes(bench: Bench) -> str:
-    started = evaluate(bench.fresh(processes=64), _SPAWN)
+def processes(context: ProbeContext) -> str:
+    started = evaluate(context.fresh(processes=64), _SPAWN)
     expect(16 <= started < 64, f"under a limit of 64, {started} more were started")
     return f"under a limit of 64, {started} more were started"
 
 
-def disk(bench: Bench) -> str:
-    size = evaluate(bench.fresh(disk="16m", read_paths={}), _FILL)
+def disk(context: ProbeContext) -> str:
+    size = evaluate(context.fresh(disk="16m", read_paths={}), _FILL)
     expect(14 << 20 <= size <= 16 << 20, f"under 16 MiB, {format_size(size)} was written")
     return f"under 16 MiB, {format_size(size)} was written"
 
 
-def open_files(bench: Bench) -> str:
-    opened = evaluate(bench.shared, _OPEN, limit=OPEN_FILES)
+def open_files(context: ProbeContext) -> str:
+    opened = evaluate(context.shared, _OPEN, limit=OPEN_FILES)
     expect(OPEN_FILES - 50 < opened < OPEN_FILES, f"{opened} more could be opened")
     return f"{opened} more could be opened"
 
 
-def time(bench: Bench) -> str:
-    box = bench.fresh(timeout=1.5)
+def time(context: ProbeContext) -> str:
+    box = context.fresh(timeout=1.5)
     under, over = (box.run(f"import time; time.sleep({seconds})").status for seconds in (0.7, 1.8))
     expect((under, over) == ("ok", "timeout"), f"0.7 s: {under}; 1.8 s: {over}")
     stuck = box.run("sum(range(10**12))")
@@ -98,8 +98,8 @@ def time(bench: Bench) -> str:
     return f"under 1.5 s, 0.7 passed and 1.8 did not; a loop in C ended at {stuck.duration:.1f}"
 
 
-def output(bench: Bench) -> str:
-    box = bench.fresh(max_output=1000)
+def output(context: ProbeContext) -> str:
+    box = context.fresh(max_output=1000)
     under, over = (box.run(f"print('x' * {size}, end='')") for size in (1000, 1001))
     expect(len(under.stdout) == 1000 and not under.truncated, "output within the limit was cut")
     expect(over.truncated and over.stdout.count("x") == 1000, "output over the limit was kept")

@@ -1,6 +1,12 @@
 """Probes of what a guest may ask of the kernel, or of Deno."""
 
-from codeact_harness.diagnostics.verify.context import Bench, NotApplicable, Probe, evaluate, expect
+from codeact_harness.diagnostics.verify.context import (
+    NotApplicable,
+    Probe,
+    ProbeContext,
+    evaluate,
+    expect,
+)
 
 _LIBC = "import ctypes, os, socket, stat; libc = ctypes.CDLL(None)\n"
 
@@ -44,50 +50,52 @@ DENO_ATTEMPTS = {
 }
 
 
-def user(bench: Bench) -> str:
-    uid, groups = evaluate(bench.shared, _LIBC + "os.geteuid(), [os.getegid(), *os.getgroups()]")
+def user(context: ProbeContext) -> str:
+    uid, groups = evaluate(context.shared, _LIBC + "os.geteuid(), [os.getegid(), *os.getgroups()]")
     expect(uid != 0 and 0 not in groups, "it runs as root, or in root's group")
     return f"uid {uid}"
 
 
-def capabilities(bench: Bench) -> str:
+def capabilities(context: ProbeContext) -> str:
     code = "{line.split()[1].strip('0') for line in open('/proc/self/status') if line[:3] == 'Cap'}"
-    expect(evaluate(bench.shared, code) == {""}, "it has capabilities")
+    expect(evaluate(context.shared, code) == {""}, "it has capabilities")
     return "every set is empty"
 
 
-def no_new_privileges(bench: Bench) -> str:
-    expect(evaluate(bench.shared, _LIBC + "libc.prctl(39, 0, 0, 0, 0)") == 1, "the flag is not set")
+def no_new_privileges(context: ProbeContext) -> str:
+    expect(
+        evaluate(context.shared, _LIBC + "libc.prctl(39, 0, 0, 0, 0)") == 1, "the flag is not set"
+    )
     return "the flag is set"
 
 
-def setuid_files(bench: Bench) -> str:
+def setuid_files(context: ProbeContext) -> str:
     code = (
         "[p for top in ('/usr', '/opt') for p, m in files(top) if stat.S_ISREG(m) and m & 0o6000]"
     )
-    found = evaluate(bench.shared, _LIBC + _FILES + code)
+    found = evaluate(context.shared, _LIBC + _FILES + code)
     expect(not found, f"found {found[:5]}")
     return "none among the system's programs"
 
 
-def devices(bench: Bench) -> str:
+def devices(context: ProbeContext) -> str:
     code = "[p for p, m in files('/dev') if stat.S_ISCHR(m) or stat.S_ISBLK(m)]"
-    found = evaluate(bench.shared, _LIBC + _FILES + code)
-    harmless = _HARMLESS_DEVICES + (_EMULATED_BY_GVISOR if bench.on_gvisor else ())
+    found = evaluate(context.shared, _LIBC + _FILES + code)
+    harmless = _HARMLESS_DEVICES + (_EMULATED_BY_GVISOR if context.on_gvisor else ())
     others = [path for path in found if path.removeprefix("/dev/") not in harmless]
     expect(not others, f"found {others[:5]}")
     return "only null, zero, random and the like"
 
 
-def engine_seccomp(bench: Bench) -> str:
-    if bench.on_gvisor:
+def engine_seccomp(context: ProbeContext) -> str:
+    if context.on_gvisor:
         raise NotApplicable("gVisor answers system calls itself")
     # Harmless, and refused by each engine's default profile but not by ours.
-    expect(evaluate(bench.shared, _LIBC + "libc.personality(0x0400000)") == -1, "it is off")
+    expect(evaluate(context.shared, _LIBC + "libc.personality(0x0400000)") == -1, "it is off")
     return "the engine's profile is in force"
 
 
-def own_seccomp(bench: Bench) -> str:
+def own_seccomp(context: ProbeContext) -> str:
     code = """
 def opens(family):
     try: return bool(socket.socket(family, socket.SOCK_DGRAM))
@@ -101,14 +109,14 @@ allowed = {
 }
 [name for name in allowed if allowed[name]]
 """
-    allowed = evaluate(bench.shared, _LIBC + code)
+    allowed = evaluate(context.shared, _LIBC + code)
     expect(not allowed, f"it allows {', '.join(allowed)}")
     return "ptrace, netlink, mknod and process_vm_readv are refused"
 
 
-def deno_permissions(bench: Bench) -> str:
-    (path := bench.folder / "canary").write_text(bench.canary)
-    evaluate(box := bench.fresh(), REACH_JAVASCRIPT, path=str(path))
+def deno_permissions(context: ProbeContext) -> str:
+    (path := context.folder / "canary").write_text(context.canary)
+    evaluate(box := context.fresh(), REACH_JAVASCRIPT, path=str(path))
     held = [
         name for name, code in DENO_ATTEMPTS.items() if evaluate(box, f"permitted(lambda: {code})")
     ]
@@ -116,10 +124,10 @@ def deno_permissions(bench: Bench) -> str:
     return f"from JavaScript, refused: {', '.join(DENO_ATTEMPTS)}"
 
 
-def deno_storage(bench: Bench) -> str:
+def deno_storage(context: ProbeContext) -> str:
     for attempt in ("setItem('note', note)", "getItem('note')"):
-        evaluate(box := bench.fresh(), REACH_JAVASCRIPT)
-        found = box.run(f"world.localStorage.{attempt} == note", {"note": bench.canary}).value
+        evaluate(box := context.fresh(), REACH_JAVASCRIPT)
+        found = box.run(f"world.localStorage.{attempt} == note", {"note": context.canary}).value
         box.close()
     expect(not found, "localStorage passed a note to the next guest")
     return "localStorage keeps nothing"

@@ -12,7 +12,7 @@ from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.build.pip_settings import check_requirements
 from codeact_harness.executors.build.recipe import DEBIAN_IMAGE, Recipe, plan_image
 from codeact_harness.executors.container import spec
-from codeact_harness.policy.grants import Share, as_copies
+from codeact_harness.policy.grants import PathGrant, as_copies
 from codeact_harness.policy.policy import Policy
 
 if TYPE_CHECKING:
@@ -56,20 +56,20 @@ class Container(Executor):
             client.tag(image, *parse_repository_tag(name))
         return name
 
-    def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
+    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
         from codeact_harness.executors.container.guest import ContainerGuest
         from codeact_harness.executors.container.sweep import sweep_if_due
 
         with self._engine() as client:
             if client.base_url != _UNIX_SOCKET:
-                shares = as_copies(shares, "the engine is remote")
-            body = self._spec(policy, shares, client)
+                grants = as_copies(grants, "the engine is remote")
+            body = self._spec(policy, grants, client)
             sweep_if_due(client, self.host)
-            return ContainerGuest(client, body, policy, shares)
+            return ContainerGuest(client, body, policy, grants)
 
-    def describe(self, policy: Policy, shares: Sequence[Share]) -> list[str]:
+    def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
         spec.has_checkpoints(policy, self.runtime)
-        return spec.describe(policy, shares)
+        return spec.describe(policy, grants)
 
     def _obstacle(self) -> str | None:
         """Why a guest cannot start without further set-up, and what to do about it."""
@@ -92,11 +92,11 @@ class Container(Executor):
         data_stack = self.image is None and self.variant == "data"
         return plan_image(base, data_stack=data_stack, packages=self.packages)
 
-    def _spec(self, policy: Policy, shares: Sequence[Share], client: Client) -> dict[str, Any]:
+    def _spec(self, policy: Policy, grants: Sequence[PathGrant], client: Client) -> dict[str, Any]:
         image, details = self._image(client, to_stderr)
         return spec.container_spec(
             policy,
-            shares,
+            grants,
             image,
             runtime=self.runtime,
             podman=client.is_podman,

@@ -15,7 +15,7 @@ from codeact_harness.executors.container import spec
 from codeact_harness.executors.container.attach import Attachment
 from codeact_harness.executors.container.engine import ENGINE_ERRORS, explain
 from codeact_harness.executors.linux.grpc_stream import GrpcStream
-from codeact_harness.policy.grants import Share
+from codeact_harness.policy.grants import PathGrant
 from codeact_harness.policy.policy import Policy
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Mount, Ready
 
@@ -28,16 +28,16 @@ class ContainerGuest(Guest):
         client: docker.APIClient,
         body: dict[str, Any],
         policy: Policy,
-        shares: Sequence[Share],
+        grants: Sequence[PathGrant],
     ) -> None:
         # Named here, so that it can be removed even if Ctrl-C lands in the create call.
         self.name = f"codeact-{secrets.token_hex(8)}"
         self._client = client
         self._policy = policy
         self._runtime: str | None = body["HostConfig"].get("Runtime")
-        self.shares = shares
+        self.grants = grants
         self.checkpoints = spec.has_checkpoints(policy, self._runtime)
-        self.limits = spec.describe(policy, shares)
+        self.limits = spec.describe(policy, grants)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(client.close)
             cleanup.callback(self._remove)
@@ -58,8 +58,8 @@ class ContainerGuest(Guest):
             cleanup.callback(self.grpc.close)
             self._cleanup = cleanup.pop_all()
 
-    def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
-        return self.grpc.converse(outgoing)
+    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
+        return self.grpc.exchange(outgoing)
 
     def check(self, ready: Ready) -> None:
         if spec.is_gvisor(self._runtime) and not ready.confinement.gvisor:
@@ -69,10 +69,10 @@ class ContainerGuest(Guest):
                 recorded = self._client.inspect_container(self.name)["HostConfig"]
                 spec.fill_in_hidden(ready.confinement, recorded)
         mounts = {mount.path: mount for mount in ready.mounts}
-        for share in self.shares:
-            if not share.why_copied and not _is_same(share.host, mounts.get(share.guest)):
+        for grant in self.grants:
+            if not grant.why_copied and not _is_same(grant.host, mounts.get(grant.guest)):
                 raise MountFailed
-        if problems := spec.unmet(self._policy, self.shares, ready.confinement):
+        if problems := spec.unmet(self._policy, self.grants, ready.confinement):
             raise PolicyError(
                 f"The engine did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
                 "Look for warnings in `docker info`. A rootless engine needs cgroup v2 with the "
@@ -85,7 +85,7 @@ class ContainerGuest(Guest):
     def close(self) -> None:
         self._cleanup.close()
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return self._attachment.stderr.decode(errors="replace")
 
     def _has_runtime(self) -> bool:

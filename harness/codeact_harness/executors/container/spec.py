@@ -7,7 +7,7 @@ from typing import Any
 from codeact_harness.common.units import format_size
 from codeact_harness.errors import PolicyError
 from codeact_harness.executors.linux.layout import SHM, scratch_sizes
-from codeact_harness.policy.grants import Share
+from codeact_harness.policy.grants import PathGrant
 from codeact_harness.policy.paths import is_within
 from codeact_harness.policy.policy import Policy
 from codeact_proto import HOME, WORKDIR
@@ -57,7 +57,7 @@ def variables(policy: Policy, runtime: str | None) -> dict[str, str]:
 
 def container_spec(
     policy: Policy,
-    shares: Sequence[Share],
+    grants: Sequence[PathGrant],
     image: str,
     *,
     resolves_localhost: bool,
@@ -66,7 +66,7 @@ def container_spec(
     podman: bool = False,
 ) -> dict[str, Any]:
     """The body of the engine's create call."""
-    scratch = scratch_sizes(policy, shares)
+    scratch = scratch_sizes(policy, grants)
     shm_size = scratch.pop(SHM)
     gvisor = is_gvisor(runtime)
     # nproc counts a user's tasks across containers, so only under gVisor is it a guest's limit.
@@ -79,7 +79,7 @@ def container_spec(
         "Hostname": "localhost",
         "Labels": {LABEL: "1"},
         "Env": [f"{name}={value}" for name, value in variables(policy, runtime).items()],
-        # The guest's only door. When the host's end closes, the guest exits and is removed.
+        # The guest's only channel. When the host's end closes, the guest exits and is removed.
         "OpenStdin": True,
         "StdinOnce": True,
         "AttachStdin": True,
@@ -107,14 +107,14 @@ def container_spec(
             "Mounts": [
                 {
                     "Type": "bind",
-                    "Source": share.host,
-                    "Target": share.guest,
+                    "Source": grant.host,
+                    "Target": grant.guest,
                     "ReadOnly": True,
                     # On older engines, a mount below a read-only one stays writable.
                     "BindOptions": {"NonRecursive": True},
                 }
-                for share in shares
-                if not share.why_copied
+                for grant in grants
+                if not grant.why_copied
             ],
             "ShmSize": shm_size,
             "Memory": policy.memory,
@@ -131,9 +131,9 @@ def container_spec(
     }
 
 
-def unmet(policy: Policy, shares: Sequence[Share], found: Confinement) -> list[str]:
+def unmet(policy: Policy, grants: Sequence[PathGrant], found: Confinement) -> list[str]:
     """What the engine was asked for and did not deliver. Some drop limits silently."""
-    scratch = scratch_sizes(policy, shares)
+    scratch = scratch_sizes(policy, grants)
     checks = [
         (found.uid != 0, "the guest runs as root"),
         (found.capabilities == 0, "the guest has capabilities"),
@@ -172,9 +172,9 @@ def fill_in_hidden(found: Confinement, recorded: dict[str, Any]) -> None:
     found.processes = max(0, recorded.get("PidsLimit") or 0)
 
 
-def describe(policy: Policy, shares: Sequence[Share]) -> list[str]:
-    sizes = scratch_sizes(policy, shares)
-    writable = [WORKDIR, *(share.guest for share in shares if share.writable)]
+def describe(policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
+    sizes = scratch_sizes(policy, grants)
+    writable = [WORKDIR, *(grant.guest for grant in grants if grant.writable)]
     room = [
         f"{root} holds {format_size(size)}"
         for root, size in sizes.items()

@@ -12,7 +12,7 @@ from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.build.recipe import DEBIAN_IMAGE, plan_image
 from codeact_harness.executors.container import spec as container
 from codeact_harness.executors.kubernetes import spec
-from codeact_harness.policy.grants import Share, as_copies
+from codeact_harness.policy.grants import PathGrant, as_copies
 from codeact_harness.policy.policy import Policy
 
 if TYPE_CHECKING:
@@ -74,21 +74,21 @@ class Kubernetes(Executor):
         self._cluster()
         return self.image
 
-    def describe(self, policy: Policy, shares: Sequence[Share]) -> list[str]:
+    def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
         container.has_checkpoints(policy, self.runtime_class)
-        return container.describe(policy, as_copies(shares, _WHY_COPIED))
+        return container.describe(policy, as_copies(grants, _WHY_COPIED))
 
-    def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
+    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
         cluster = self._cluster()
         from codeact_harness.executors.kubernetes.guest import PodGuest
 
-        copies = as_copies(shares, _WHY_COPIED)
+        copies = as_copies(grants, _WHY_COPIED)
         cluster.sweep_if_due()
         pod = self._spec(policy, copies)
         return PodGuest(cluster, pod, policy, copies, parse_duration(self.start_timeout))
 
-    def _spec(self, policy: Policy, shares: Sequence[Share]) -> dict[str, Any]:
-        return spec.pod_spec(self, policy, shares, *spec.new_identity())
+    def _spec(self, policy: Policy, grants: Sequence[PathGrant]) -> dict[str, Any]:
+        return spec.pod_spec(self, policy, grants, *spec.new_identity())
 
     def _cluster(self) -> "Cluster":
         require("kubernetes", extra="kubernetes")

@@ -17,11 +17,11 @@ from codeact_harness.common.text import printable
 from codeact_harness.common.threads import in_thread, spawn
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.container.spec import LABEL
-from codeact_harness.executors.kubernetes.spec import CONTAINER, DOORMAN, Pod
+from codeact_harness.executors.kubernetes.spec import CONTAINER, EXEC_BRIDGE, Pod
 
 _CALL_TIMEOUT = 30
 # For a quota, which frees up a moment after a pod is deleted, and for a server that is not there.
-_SHORT_PATIENCE = 8
+_RETRY_TIME = 8
 _SWEEP_INTERVAL = 60
 _MANIFESTS = "Apply `codeact manifests`, and bind its role to the account that you use."
 
@@ -75,7 +75,7 @@ class Cluster:
                 events.close()
             time.sleep(0.2)
 
-    def exec_doorman(self, name: str, deadline: float) -> Any:
+    def exec_bridge(self, name: str, deadline: float) -> Any:
         """Return the WebSocket."""
 
         def connect() -> Any:
@@ -84,7 +84,7 @@ class Cluster:
                 return kubernetes.stream.stream(
                     kubernetes.client.CoreV1Api(client).connect_get_namespaced_pod_exec,
                     *(name, self.namespace),
-                    command=DOORMAN,
+                    command=EXEC_BRIDGE,
                     container=CONTAINER,
                     tty=False,
                     stdin=True,
@@ -149,7 +149,7 @@ def _connect(kubeconfig: str | None, context: str | None, namespace: str, _: int
 
 
 def _retried(call: Callable[[], Any], deadline: float) -> Any:
-    soon = min(deadline, time.monotonic() + _SHORT_PATIENCE)
+    soon = min(deadline, time.monotonic() + _RETRY_TIME)
     backoff = 0.2
     while True:
         try:

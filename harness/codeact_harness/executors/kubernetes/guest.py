@@ -12,14 +12,14 @@ from codeact_harness.executors.kubernetes import spec
 from codeact_harness.executors.kubernetes.channel import ExecChannel
 from codeact_harness.executors.kubernetes.cluster import Cluster, Refused
 from codeact_harness.executors.linux.grpc_stream import GrpcStream
-from codeact_harness.policy.grants import Share
+from codeact_harness.policy.grants import PathGrant
 from codeact_harness.policy.policy import Policy
 from codeact_proto import HEARTBEAT
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
 _REMOVAL_TIMEOUT = 10
 # The kubelet looks at its containers once a second.
-_INQUEST = 3
+_EXIT_REASON_TIMEOUT = 3
 
 
 class PodGuest(Guest):
@@ -28,16 +28,16 @@ class PodGuest(Guest):
         cluster: Cluster,
         pod: spec.Pod,
         policy: Policy,
-        shares: Sequence[Share],
+        grants: Sequence[PathGrant],
         start_timeout: float,
     ) -> None:
         self.name: str = pod["metadata"]["name"]
         self._cluster, self._policy = cluster, policy
         self._runtime: str | None = pod["spec"].get("runtimeClassName")
         self._closed = False
-        self.shares = shares
+        self.grants = grants
         self.checkpoints = container.has_checkpoints(policy, self._runtime)
-        self.limits = container.describe(policy, shares)
+        self.limits = container.describe(policy, grants)
         deadline = time.monotonic() + start_timeout
         with contextlib.ExitStack() as cleanup:
             try:
@@ -53,16 +53,16 @@ class PodGuest(Guest):
                     f"Exempt the namespace {cluster.namespace} from its mutating webhooks."
                 )
             self._await_running(deadline)
-            self._channel = ExecChannel(cluster.exec_doorman(self.name, deadline))
+            self._channel = ExecChannel(cluster.exec_bridge(self.name, deadline))
             cleanup.callback(self._channel.close)
             self.grpc = GrpcStream(self._channel, HEARTBEAT)
             cleanup.callback(self.grpc.close)
             self._cleanup = cleanup.pop_all()
 
-    def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
-        yield from self.grpc.converse(outgoing)
-        give_up = time.monotonic() + _INQUEST
-        while not self._closed and not self._learn_fate() and time.monotonic() < give_up:
+    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
+        yield from self.grpc.exchange(outgoing)
+        give_up = time.monotonic() + _EXIT_REASON_TIMEOUT
+        while not self._closed and not self._read_exit_reason() and time.monotonic() < give_up:
             time.sleep(0.25)
 
     def check(self, ready: Ready) -> None:
@@ -73,7 +73,7 @@ class PodGuest(Guest):
             )
         if found.gvisor:  # it hides its cgroup, so go by what the cluster has recorded
             found.millicpus = spec.millicpus(self._resources)
-        if problems := container.unmet(self._policy, self.shares, found):
+        if problems := container.unmet(self._policy, self.grants, found):
             raise PolicyError(
                 f"The cluster did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
                 "Use nodes without swap and with CPU quotas on, and a namespace without a mesh."
@@ -91,7 +91,7 @@ class PodGuest(Guest):
         self._closed = True
         self._cleanup.close()
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return self._channel.stderr.decode(errors="replace")
 
     def _await_running(self, deadline: float) -> None:
@@ -104,12 +104,14 @@ class PodGuest(Guest):
                 break
         raise ExecutorError(printable(f"The pod {self.name} did not start. {problem}"))
 
-    def _learn_fate(self) -> bool:
+    def _read_exit_reason(self) -> bool:
         try:
             pod = self._cluster.read(self.name, 0)
         except Refused as error:
-            self.fate = "was evicted or deleted" if error.status == 404 else "could not be reached"
+            self.exit_reason = (
+                "was evicted or deleted" if error.status == 404 else "could not be reached"
+            )
             return True
         self.out_of_memory = spec.ran_out_of_memory(pod)
-        self.fate = printable(spec.fate(pod) or "lost its connection")
-        return spec.fate(pod) is not None
+        self.exit_reason = printable(spec.exit_reason(pod) or "lost its connection")
+        return spec.exit_reason(pod) is not None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from codeact_harness.common.units import parse_duration
 from codeact_harness.executors.container.spec import LABEL, OPEN_FILES, variables
 from codeact_harness.executors.linux.layout import scratch_sizes
-from codeact_harness.policy.grants import Share
+from codeact_harness.policy.grants import PathGrant
 from codeact_harness.policy.policy import Policy
 from codeact_proto import MAX_IDLE
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Pod = Mapping[str, Any]
 
 CONTAINER = "guest"
-DOORMAN = ["python3", "-S", "-m", "codeact_guest.pod.doorman"]
+EXEC_BRIDGE = ["python3", "-S", "-m", "codeact_guest.pod.exec_bridge"]
 
 # The kernel counts tasks by user over the whole node, so each pod gets a user of its own.
 _USERS = range(2**24, 2**31 - 1)
@@ -31,10 +31,10 @@ def new_identity() -> tuple[str, int]:
 
 
 def pod_spec(
-    options: "Kubernetes", policy: Policy, shares: Sequence[Share], name: str, user: int
+    options: "Kubernetes", policy: Policy, grants: Sequence[PathGrant], name: str, user: int
 ) -> dict[str, Any]:
     """Nothing secret goes here: the policy's variables travel over the channel."""
-    scratch = list(scratch_sizes(policy, shares).items())
+    scratch = list(scratch_sizes(policy, grants).items())
     resources = {"cpu": f"{round(policy.cpus * 1000)}m", "memory": str(policy.memory)}
     reserved = {**resources, "cpu": f"{max(1, round(policy.cpus * options.cpu_share * 1000))}m"}
     env = {**variables(policy, options.runtime_class), "USER": "guest"}
@@ -138,7 +138,7 @@ def obstacle(pod: Pod) -> tuple[str, bool]:
     """Why the pod does not run yet, with the remedy, and whether waiting can help."""
     waiting = _state(pod).get("waiting", {})
     reason, message = waiting.get("reason", ""), waiting.get("message", "")
-    if ended := fate(pod):
+    if ended := exit_reason(pod):
         return f"It {ended}. Check that its image came from `codeact build --tag`.", False
     if reason in _WILL_NOT_PULL:
         return (
@@ -159,7 +159,7 @@ def obstacle(pod: Pod) -> tuple[str, bool]:
     return f"It is still {reason or 'pending'}. See its events, or raise start_timeout.", True
 
 
-def fate(pod: Pod) -> str | None:
+def exit_reason(pod: Pod) -> str | None:
     """Completes "The guest ...", if the pod has ended."""
     status, ended = pod.get("status", {}), _state(pod).get("terminated")
     for condition in status.get("conditions") or ():

@@ -56,7 +56,7 @@ class GrpcStream:
         self._stub = ExecutorStub(self.channel)
         spawn("relay", self._relay)
 
-    def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
+    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
         # ValueError is grpcio's word for a channel that was closed first.
         with contextlib.suppress(grpc.RpcError, ValueError):
             yield from self._stub.Session(outgoing)

@@ -13,7 +13,7 @@ from codeact_harness.executors.build.pip_settings import check_requirements
 from codeact_harness.executors.build.source import source_digest
 from codeact_harness.executors.linux.layout import check_fit
 from codeact_harness.executors.pyodide import command
-from codeact_harness.policy.grants import Share, as_copies
+from codeact_harness.policy.grants import PathGrant, as_copies
 from codeact_harness.policy.policy import Policy
 from codeact_proto import WORKDIR
 
@@ -40,11 +40,11 @@ class Pyodide(Executor):
     def build(self, progress: Progress = to_stderr) -> str:
         return str(self._folders(progress)[1])
 
-    def start(self, policy: Policy, shares: Sequence[Share] = ()) -> Guest:
+    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
         from codeact_harness.executors.pyodide import install, packages
         from codeact_harness.executors.pyodide.guest import DenoGuest
 
-        limits = self.describe(policy, shares)
+        limits = self.describe(policy, grants)
         runtime, scripts, *wheels = self._folders(to_stderr)
         settings = {
             **install.settings(runtime),
@@ -69,12 +69,12 @@ class Pyodide(Executor):
 
         names = [name for folder in wheels for name in packages.installed(folder)]
         guest = DenoGuest(arguments, policy, names)
-        guest.shares, guest.limits = as_copies(shares, _WHY_COPIED), limits
+        guest.grants, guest.limits = as_copies(grants, _WHY_COPIED), limits
         return guest
 
-    def describe(self, policy: Policy, shares: Sequence[Share]) -> list[str]:
+    def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
         command.check(policy)
-        check_fit(policy, as_copies(shares, _WHY_COPIED), policy.disk)
+        check_fit(policy, as_copies(grants, _WHY_COPIED), policy.disk)
         return [
             f"Memory: {format_size(policy.memory)}, files included. The working folder is "
             f"{WORKDIR}, and all files together may take {format_size(policy.disk)}.",

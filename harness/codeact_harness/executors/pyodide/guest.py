@@ -22,7 +22,7 @@ from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
 # Leads the process group. Its stdin ends when the host does, however that happens, and Deno in a
 # busy loop would never notice. Its argument is the stop flag, which has a name until the handshake.
-_DEAD_MANS_SWITCH = ["/bin/sh", "-c", 'read _; command -p rm -f -- "$0"; kill -9 0']
+_HOST_WATCHER = ["/bin/sh", "-c", 'read _; command -p rm -f -- "$0"; kill -9 0']
 
 # Deno and the code that it compiles, which come on top of Policy.memory.
 RUNTIME_MEMORY = 256 << 20
@@ -44,11 +44,13 @@ class DenoGuest(Guest):
         self._flag_path = path = os.path.realpath(path)
         with contextlib.ExitStack() as cleanup:
             try:
-                self._switch = cleanup.enter_context(_start([*_DEAD_MANS_SWITCH, path], 0))
+                self._host_watcher = cleanup.enter_context(_start([*_HOST_WATCHER, path], 0))
                 descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
                 self._flag = cleanup.enter_context(open(descriptor, "wb", buffering=0))
                 cleanup.callback(self._unlink_flag)
-                self.process = cleanup.enter_context(_start(arguments(path), self._switch.pid))
+                self.process = cleanup.enter_context(
+                    _start(arguments(path), self._host_watcher.pid)
+                )
             except OSError as error:
                 raise ExecutorError(
                     f"Cannot start Deno: {error}. Check the temporary folder, or reinstall the "
@@ -62,7 +64,7 @@ class DenoGuest(Guest):
         os.set_blocking(self._stderr_pipe, False)
         self._watchdog = spawn("watchdog", self._watch)
 
-    def converse(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
+    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
         spawn("writer", lambda: self._write_all(outgoing))
         try:
             while len(header := self._stdout.read(HEADER_SIZE)) == HEADER_SIZE:
@@ -103,7 +105,7 @@ class DenoGuest(Guest):
         with contextlib.suppress(OSError):
             self._cleanup.close()
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return self._stderr.decode(errors="replace")
 
     def _write_all(self, outgoing: Iterator[HostMessage]) -> None:
@@ -139,9 +141,9 @@ class DenoGuest(Guest):
             self._stderr = (self._stderr + os.read(self._stderr_pipe, 65536))[-_KEPT_STDERR:]
 
     def _kill(self) -> None:
-        if self._switch.returncode is None:  # until it is reaped, the group's number is ours
+        if self._host_watcher.returncode is None:  # until it is reaped, the group's number is ours
             with contextlib.suppress(OSError):
-                os.killpg(self._switch.pid, signal.SIGKILL)
+                os.killpg(self._host_watcher.pid, signal.SIGKILL)
 
     def _unlink_flag(self) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -14,7 +14,7 @@ import struct
 import time
 from typing import NoReturn
 
-from codeact_guest.pod import DOOR, DOOR_TIMEOUT
+from codeact_guest.pod import BRIDGE_SOCKET, BRIDGE_TIMEOUT
 from codeact_guest.supervisor import seccomp
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
@@ -26,12 +26,12 @@ def main() -> NoReturn:
     seccomp.install()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    with _connect() as door:
-        socket.send_fds(door, [b"%d" % os.getpid()], [0, 1, 2])
+    with _connect() as bridge:
+        socket.send_fds(bridge, [b"%d" % os.getpid()], [0, 1, 2])
         nothing = os.open(os.devnull, os.O_RDWR)
         for descriptor in range(3):
             os.dup2(nothing, descriptor)
-        _, listeners, _, _ = socket.recv_fds(door, 1, 1)
+        _, listeners, _, _ = socket.recv_fds(bridge, 1, 1)
         if not listeners:
             seccomp.close_network()
     while not listeners:
@@ -42,12 +42,12 @@ def main() -> NoReturn:
 
 
 def _connect() -> socket.socket:
-    door, give_up = socket.socket(socket.AF_UNIX), time.monotonic() + DOOR_TIMEOUT
-    while door.connect_ex(DOOR):
+    bridge, give_up = socket.socket(socket.AF_UNIX), time.monotonic() + BRIDGE_TIMEOUT
+    while bridge.connect_ex(BRIDGE_SOCKET):
         if time.monotonic() > give_up:
             raise SystemExit("The supervisor is not waiting for a host.")
         time.sleep(0.01)
-    return door
+    return bridge
 
 
 def _answer(listener: int) -> None:
