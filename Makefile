@@ -18,13 +18,16 @@ FUZZ_SECONDS ?= 600
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test test-podman test-gvisor test-cluster bench-cluster test-browser test-installs trial fuzz chaos soak lint security bench executor available pyodide engine engine-stop proto
+.PHONY: demo test test-fast test-podman test-gvisor test-cluster bench-cluster test-browser test-installs trial fuzz chaos soak lint security bench executor available pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
 
 test: lint available pyodide $(OLD_DSPY)
 	$(BIN)/pytest -n 2
+
+test-fast: $(INSTALLED)
+	$(BIN)/pytest -n 2 tests/unit tests/logic
 
 security: available pyodide
 	$(BIN)/pytest -n 2 tests/security

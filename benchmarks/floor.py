@@ -38,7 +38,7 @@ class Floor:
     def __enter__(self) -> Self:
         self._guest = _EchoContainer().start(Policy())
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        call = self._guest.grpc.channel.stream_stream("/floor/Echo")
+        call = self._guest.channel.stream_stream("/floor/Echo")
         self._replies = call(iter(self._outbox.get, None))
         return self
 

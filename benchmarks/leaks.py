@@ -11,7 +11,7 @@ import psutil
 
 from codeact import ExecutorError
 from codeact_harness.executors.container.engine import connect
-from codeact_harness.executors.container.spec import LABEL
+from codeact_harness.executors.linux.rules import LABEL
 
 MEMORY_SLACK = 24 << 20
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from codeact_harness.common.units import parse_duration, positive, whole_number
+from codeact_harness.common import parse_duration, positive, whole_number
 
 
 @dataclass(frozen=True, init=False)
@@ -11,7 +11,7 @@ class Budget:
     """Once any is spent, no further turn starts, and one last call extracts the answer."""
 
     time: float | None
-    """Seconds, or text such as "5m". A step or a tool that is running then is stopped."""
+    """Seconds, or text such as "5m". Whatever is under way then is stopped."""
     tokens: int | None
     cost: float | None
     """US dollars."""

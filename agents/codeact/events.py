@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from codeact.prediction import HistoryEntry, Prediction, Usage
-from codeact_harness.tools.toolbox import Failure
+from codeact_harness.tools import Failure
 from codeact_proto.preview import preview
 
 __all__ = [

@@ -8,6 +8,8 @@ from codeact_proto.v1.plain import GuestMessage, Output
 
 
 class Capture:
+    """Passes on the head as it comes, and holds at most half the limit of the tail."""
+
     def __init__(self, limit: int, *, is_stderr: bool) -> None:
         self._limit = limit
         self._is_stderr = is_stderr

@@ -22,6 +22,8 @@ _FORK_TIMEOUT_MS = 2000
 
 
 class Checkpoints:
+    """The worker's side. A copy that fails to park leaves the older one standing."""
+
     def __init__(self) -> None:
         self.control = socket.socket(fileno=CONTROL_DESCRIPTOR)
         self.control.set_inheritable(False)

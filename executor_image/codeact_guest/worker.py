@@ -22,6 +22,8 @@ _REPLY_FIRST_MS = 3
 
 
 class CPython:
+    """The kernel's runtime in a process. It forks a checkpoint only after a reply has gone."""
+
     def __init__(self) -> None:
         self._link = socket.socket(fileno=LINK_DESCRIPTOR)
         self._link.set_inheritable(False)

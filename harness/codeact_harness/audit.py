@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from codeact_harness.errors import ConfigError
+from codeact_harness.policy import Policy
 from codeact_harness.policy.credentials import Credentials
-from codeact_harness.policy.policy import Policy
 
 FORMAT_VERSION = 1
 
@@ -42,6 +42,8 @@ AuditTarget = Callable[[AuditEvent], object] | str | os.PathLike[str]
 
 
 class Audit:
+    """Masks credentials in each event, and delivers one at a time. A sink that fails is logged."""
+
     def __init__(self, target: AuditTarget | None, policy: Policy) -> None:
         self.sandbox = secrets.token_hex(8)
         self.step = 0

@@ -2,7 +2,7 @@
 
 import threading
 
-from codeact_harness.common.text import printable
+from codeact_harness.common import printable
 
 # A step may be refused thousands of times, and the model needs to hear only the gist.
 _MAX_NOTES = 10

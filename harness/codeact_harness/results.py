@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
-from codeact_harness.common.html import result_html
+from codeact_harness.common import await_thread
+from codeact_harness.common.html import media_html, text_html
 
 Status = Literal["ok", "error", "timeout", "out_of_memory", "crashed"]
 State = Literal["kept", "rolled_back", "lost"]
@@ -36,11 +36,17 @@ class Artifact:
 
 @dataclass(frozen=True, kw_only=True)
 class StepResult:
+    """How a step ended, what it left of the state, and all that it showed."""
+
     step: int
     status: Status
     state: State
     restored_step: int | None = None
     """When `state` is "rolled_back": the step at whose end the variables now stand."""
+    ran: bool = True
+    """False if the step ended before its code began."""
+    exit_code: int | None = None
+    """What the code passed to `sys.exit` or `os._exit`, as a shell would see it."""
     stdout: str = ""
     stderr: str = ""
     truncated: bool = False
@@ -54,14 +60,26 @@ class StepResult:
     duration: float = 0.0
     _load_value: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
 
-    @cached_property
+    @property
     def value(self) -> Any:
         """The last expression.
 
         One over 1 MiB is fetched on first use, which must come before the next step. Raises
         TransferError, naming the type, for a value that cannot travel.
         """
-        return self._load_value() if self._load_value else None
+        if "_value" not in vars(self):  # cached_property would hold one lock for all results
+            vars(self).setdefault("_value", self._load_value() if self._load_value else None)
+        return vars(self)["_value"]
+
+    async def avalue(self) -> Any:
+        """Like `value`, but fetched and decoded off the event loop."""
+        return await await_thread(lambda: self.value)
 
     def _repr_html_(self) -> str:
-        return result_html(self)
+        error = self.error and (self.error.traceback or f"{self.error.type}: {self.error.message}")
+        is_shown = any(artifact.mime == "text/html" for artifact in self.artifacts)
+        texts = [self.stdout, self.stderr, "" if is_shown else self.text, error, *self.notes]
+        parts = [text_html(text) for text in texts if text]
+        parts += [media_html(artifact.mime, artifact.data) for artifact in self.artifacts]
+        head = f"<small>Step {self.step}: {self.status}, state {self.state}</small>"
+        return f"<div>{head}{''.join(parts)}</div>"

@@ -46,6 +46,16 @@ def test_exec(execute, code, status, out, err):
     assert execute(code, "a", "--", "-b") == (status, out, err)
 
 
+@pytest.mark.parametrize("verbose", [False, True])
+def test_verbose_tells_the_guests_story(executor, verbose):
+    command = [CODEACT, "exec", "-", "--executor", executor.name, "--timeout", "0.3"]
+    done = subprocess.run(
+        [*command, *["-v"] * verbose], input=b"while 1: pass", capture_output=True
+    )
+    parts = b"starting a guest", b"handshake passed", b"stopping step 2 (timeout)", b"was closed"
+    assert [part in done.stderr for part in parts] == [verbose] * 4 and done.returncode == 124
+
+
 def test_exec_names_the_file_and_reads_its_encoding(execute):
     status, out, err = execute("# coding: latin-1\nprint('é')\n1/0", encoding="latin-1")
     assert (status, out) == (1, "é\n") and 'script.py", line 3' in err

@@ -1,16 +1,21 @@
 """The whole path: real litellm, a server on loopback, a real guest."""
 
 import asyncio
+import contextlib
 import os
 import socket
+import socketserver
 import subprocess
 import sys
+import threading
 import traceback
 
 import pytest
 
-from codeact import LM, CodeAct, ModelError
+from codeact import LM, Budget, CodeAct, ModelError, NoAnswerError, Predict
+from codeact_harness.common import CancelScope
 from tests.support.model_server import KEY, ModelServer, python
+from tests.support.web import Site
 
 HELLO = [{"role": "user", "content": "hello"}]
 
@@ -39,7 +44,10 @@ def test_a_run_survives_a_429_a_500_and_a_reply_cut_short(executor, asynchronous
 
 def test_an_unknown_price_is_none():
     with ModelServer(["hi"]) as server:
-        assert LM("openai/home-made", **server.options)._complete(HELLO).usage.cost is None
+        assert (
+            LM("openai/home-made", **server.options)._complete(HELLO, (), CancelScope()).usage.cost
+            is None
+        )
 
 
 def test_a_wrong_key_is_not_retried_and_not_shown():
@@ -48,7 +56,7 @@ def test_a_wrong_key_is_not_retried_and_not_shown():
         ModelServer([]) as server,
         pytest.raises(ModelError, match="key is missing or was") as raised,
     ):
-        LM("openai/x", **{**server.options, "api_key": key})._complete(HELLO)
+        LM("openai/x", **{**server.options, "api_key": key})._complete(HELLO, (), CancelScope())
     assert len(server.requests) == 1
     assert key not in "".join(traceback.format_exception(raised.value))
 
@@ -56,7 +64,7 @@ def test_a_wrong_key_is_not_retried_and_not_shown():
 def test_no_key(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with ModelServer([]) as server, pytest.raises(ModelError, match="OPENAI_API_KEY"):
-        LM("openai/x", api_base=server.options["api_base"])._complete(HELLO)
+        LM("openai/x", api_base=server.options["api_base"])._complete(HELLO, (), CancelScope())
 
 
 @pytest.mark.parametrize(
@@ -64,13 +72,54 @@ def test_no_key(monkeypatch):
     [
         ([429, 429], "after 2 tries. It is rate-limited"),
         ([404], "Check the model's name"),
-        ([{"content": "late", "delay": 2}] * 2, "did not answer in time"),
+        ([{"content": "late", "delay": 2}], "did not answer in time"),
     ],
 )
 def test_retries_are_bounded(script, message):
     with ModelServer(script) as server, pytest.raises(ModelError, match=message):
-        LM("openai/x", max_retries=1, timeout=1, **server.options)._complete(HELLO)
+        LM("openai/x", max_retries=1, timeout=1, **server.options)._complete(
+            HELLO, (), CancelScope()
+        )
     assert len(server.requests) == len(script)
+
+
+class Dripping(socketserver.StreamRequestHandler):
+    """Answers each read in time, and never finishes. It gives up after 10 s."""
+
+    def handle(self):
+        with contextlib.suppress(OSError):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n")
+            for _ in range(100):
+                if self.server.is_over.wait(0.1):
+                    return
+                self.wfile.write(b" ")
+            self.server.is_over.set()
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize(("timeout", "seconds"), [(0.5, None), (120, 0.5)])
+def test_a_server_that_drips(asynchronous, timeout, seconds):
+    LM("openai/x")._sees()  # litellm's import is not what is timed
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Dripping) as server:
+        server.is_over = threading.Event()
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        base = f"http://127.0.0.1:{server.server_address[1]}"
+        lm = LM("openai/x", timeout=timeout, api_base=base, api_key=KEY)
+        agent = Predict("-> a", lm=lm, budget=Budget(time=seconds))
+        with pytest.raises(NoAnswerError if seconds else ModelError, match="did not"):
+            asyncio.run(agent.acall()) if asynchronous else agent()
+        assert not server.is_over.is_set()
+        server.is_over.set()
+
+
+@pytest.mark.parametrize(("timeout", "seconds"), [(20, None), (120, 1)])
+def test_a_retry_after_that_is_longer_than_the_time_left(timeout, seconds):
+    LM("openai/x")._sees()
+    with Site(lambda _: (429, {"Retry-After": 30}, b"{}")) as server:
+        lm = LM("openai/x", timeout=timeout, api_base=server.url, api_key=KEY)
+        with pytest.raises(NoAnswerError if seconds else ModelError, match=r"budget|rate-limited"):
+            Predict("-> a", lm=lm, budget=Budget(time=seconds))()
+    assert len(server.requests) <= 1
 
 
 def test_a_server_that_is_down():
@@ -78,7 +127,9 @@ def test_a_server_that_is_down():
         unused.bind(("127.0.0.1", 0))
         base = f"http://127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(ModelError, match="server is up"):
-            LM("openai/x", api_base=base, api_key=KEY, max_retries=0)._complete(HELLO)
+            LM("openai/x", api_base=base, api_key=KEY, max_retries=0)._complete(
+                HELLO, (), CancelScope()
+            )
 
 
 @pytest.mark.parametrize("scripted", [True, False])

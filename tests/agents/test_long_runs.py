@@ -20,6 +20,7 @@ from codeact import (
     ContextWindowError,
     ModelError,
     Policy,
+    Pool,
     ReAct,
     Tool,
 )
@@ -73,13 +74,12 @@ def test_zero_is_not_unlimited(field):
 
 
 def test_time_stops_a_step(executor):
-    lm = ScriptedLM([python("import time; time.sleep(100)"), ANSWER])
-    agent = CodeAct(
-        "-> answer", lm=lm, executor=executor, policy=Policy(timeout=150), budget=Budget(time=3)
-    )
-    prediction = agent()
-    assert prediction.stop_reason == "budget"
-    assert all(not entry.result or entry.result.duration < 50 for entry in prediction.history)
+    lm = ScriptedLM([python("import time; print('began'); time.sleep(100)"), ANSWER])
+    with Pool(executor, 1, policy=Policy(timeout=150)) as pool:
+        prediction = CodeAct("-> answer", lm=lm, executor=pool, budget=Budget(time=2))()
+    (entry,) = prediction.history
+    assert prediction.stop_reason == "budget" and entry.result.duration < 50
+    assert (entry.result.status, entry.result.stdout) == ("timeout", "began\n")
 
 
 def test_time_stops_a_tool():

@@ -19,6 +19,7 @@ from codeact import (
     SandboxClosedError,
 )
 from codeact_harness.pool import scheduler
+from codeact_harness.session import source
 from tests.support.executors import exists, identify, kill, name_of
 from tests.support.model_server import python
 from tests.support.waiting import eventually
@@ -210,7 +211,7 @@ def test_wrong_arguments(arguments):
         Pool("pyodide", **arguments)
 
 
-def test_the_first_model_call_overlaps_the_start(executor, monkeypatch):
+def test_the_first_model_call_overlaps_the_start(executor, monkeypatch, tmp_path):
     def model(messages):
         prompts.append(messages[0]["content"])
         asked.set()
@@ -221,13 +222,14 @@ def test_the_first_model_call_overlaps_the_start(executor, monkeypatch):
         return start(*arguments)
 
     prompts, asked, start = [], threading.Event(), type(executor).start
+    monkeypatch.setattr(source, "cache_folder", lambda: tmp_path)
     agent = CodeAct("-> answer", lm=model, executor=executor)
-    agent()
-    time.sleep(0.2)
+    agent()  # with nothing cached, its prompt describes the real guest
+    assert eventually(lambda: list(tmp_path.glob("contents-*")))
     asked.clear()
     monkeypatch.setattr(type(executor), "start", slow_start)
     assert agent().answer == 1 and "Python 3." in prompts[1]
-    assert prompts[0].replace("- The kernel is gVisor's.\n", "") in prompts
+    assert prompts[1] == prompts[0]
 
 
 def test_tear_down_does_not_delay_the_answer(pool, monkeypatch):

@@ -85,9 +85,15 @@ def write_back(data):
             elif messages[0].get_file.limit:
                 query.handle("chunk", wire.GuestMessage(chunk=wire.Chunk(data=b"x")))
 
-        session = types.SimpleNamespace(policy=policy, ask=ask, end=lambda _: None, ended="left")
+        session = types.SimpleNamespace(
+            policy=policy,
+            guest=types.SimpleNamespace(grants=survey(policy)),
+            ask=ask,
+            end=lambda _: None,
+            ended="left",
+        )
         audit = Audit(lambda event: event.to_json(), policy)
-        saver = WriteBack(session, survey(policy), audit, Notes())
+        saver = WriteBack(session, audit, Notes())
         for listing in listings[:4] if type(listings) is list else ():  # noqa: B007
             saver.save_changes()
         assert sorted(os.listdir(top)) == ["granted", "outside"]

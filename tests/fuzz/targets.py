@@ -1,7 +1,6 @@
 """Everything on the host that reads a guest's bytes, each with the one exception it may raise."""
 
 import contextlib
-import contextvars
 import io
 import socket
 import ssl
@@ -19,14 +18,17 @@ from google.protobuf.message import DecodeError
 from codeact import Policy, Tool
 from codeact.llm.parsing import parse_reply
 from codeact_harness.audit import Audit
+from codeact_harness.common import CancelScope
 from codeact_harness.egress import forward
 from codeact_harness.egress.gate import Gate
 from codeact_harness.egress.proxy import ProxyConnection
 from codeact_harness.errors import ExecutorError, ProtocolError, TransferError
-from codeact_harness.executors.container import spec
+from codeact_harness.executors.build.source import source_digest
 from codeact_harness.executors.container.attach import Attachment
+from codeact_harness.executors.linux import rules
 from codeact_harness.notes import Notes
 from codeact_harness.policy.addresses import parse_target
+from codeact_harness.sandbox.outcome import Loss, outcome
 from codeact_harness.sandbox.step import Step
 from codeact_harness.sandbox.tool_calls import ToolDispatcher
 from codeact_harness.sandbox.transfers import _Download
@@ -63,15 +65,11 @@ def messages(data):
         received = [wire.GuestMessage.FromString(part) for part in FrameReader().feed(data[1:])]
     except (FrameError, DecodeError):
         return
-    session = Session(types.SimpleNamespace(out_of_memory=False), POLICY)
+    session = Session(types.SimpleNamespace(name="fuzzed"), POLICY)
     session.tunnels = Tunnels(1, lambda _: None)
-    step = Step(
-        b"",
-        bytearray(),
-        POLICY,
-        ToolDispatcher(Toolbox(TOOLS), POLICY, None, contextvars.Context(), AUDIT),
-    )
-    step._session, step._number, step._started = session, 1, 0
+    step = Step("", POLICY, CancelScope())
+    step._session, step.facts.number = session, 1
+    step._calls = ToolDispatcher(Toolbox(TOOLS), POLICY, step.scope, AUDIT)
     requests = (
         step,
         Query(LIMIT, ProgressDeadline()),
@@ -82,8 +80,10 @@ def messages(data):
         for message in received:
             session._dispatch(message)
     finally:
-        step.end()
-        show_and_record(result := step.result(lambda _: b""))
+        step.scope.cancel()
+        step._calls.close()
+        step.facts.loss = None if step.over.done() else Loss("stopped")
+        show_and_record(result := outcome(step.facts, POLICY, lambda _: b""))
         with contextlib.suppress(TransferError):
             _ = result.value
 
@@ -93,8 +93,8 @@ def handshake(data):
         ready = wire.Ready.FromString(data)
     except DecodeError:
         return
-    spec.unmet(POLICY, [], ready.confinement)
-    describe(ready.python_version, ready.packages, [], POLICY).what_is_installed.encode()
+    rules.unmet(POLICY, [], ready.confinement)
+    describe(POLICY, [], ready.python_version, ready.packages, False).what_is_installed.encode()
     _check_match(ready)
 
 
@@ -154,8 +154,9 @@ def replies(data):
     parse_reply(data.decode(errors="replace"))
 
 
-def _session(*sent):
-    return b"\0" + b"".join(frame(wire.GuestMessage(**one).SerializeToString()) for one in sent)
+def _session(*sent, exchange=0):
+    frames = (frame(wire.GuestMessage(**one).SerializeToString()) for one in sent)
+    return bytes([exchange]) + b"".join(frames)
 
 
 def _client_hello():
@@ -191,6 +192,7 @@ _LISTINGS = [
 ]
 _READY = wire.Ready(
     protocol=PROTOCOL_VERSION,
+    source_digest=source_digest(),
     packages=["a==1"],
     confinement=wire.Confinement(interfaces=["a"], writable_mounts=[wire.WritableMount(size=1)]),
 )
@@ -206,7 +208,9 @@ TARGETS = {
         [
             _session(
                 {"tool_call": wire.ToolCall(call=1, name="echo", arguments=_ARGUMENTS)},
-                {"output": [wire.Output(data=b"x")], "chunk": wire.Chunk(data=b"N")},
+                {"output": [wire.Output(data=b"x")]},
+                {"chunk": wire.Chunk(data=b"N")},
+                {"died": wire.Died(step=1, exit=wire.Exit(code=1))},
             ),
             _session(
                 {"tunnel": wire.Tunnel(id=1, data=b"x")},
@@ -214,8 +218,9 @@ TARGETS = {
                 {"answer": wire.Answer(arguments=_ARGUMENTS)},
                 {"finished": wire.Finished(step=1, value=_ARGUMENTS, error=wire.Error(type="E"))},
             ),
-            _session(
-                {"chunk": wire.Chunk(data=b"N")}, {"done": wire.Done()}, {"died": wire.Died(step=1)}
+            *(
+                _session({"chunk": wire.Chunk(data=b"N")}, {"done": wire.Done()}, exchange=number)
+                for number in (1, 2)
             ),
         ],
     ),

@@ -9,6 +9,15 @@ from hypothesis import strategies as st
 from tests.fuzz.targets import TARGETS
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", TARGETS)
+def test_every_seed_is_accepted(name):
+    """Or its mutations would never get past the first check."""
+    target, _, seeds = TARGETS[name]
+    for seed in seeds:
+        target(seed)
+
+
 @pytest.mark.filterwarnings("ignore")  # pandas and numpy remark on odd comparisons
 @pytest.mark.parametrize("name", TARGETS)
 @given(data=st.data())

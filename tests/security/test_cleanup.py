@@ -34,12 +34,12 @@ def test_after_close(sandbox):
     assert not exists(guest)
 
 
-@pytest.mark.parametrize("moment", ["__init__", "_handshake"])
+@pytest.mark.parametrize("moment", ["__init__", "handshake"])
 def test_after_a_close_from_another_thread_in_mid_start(executor, monkeypatch, moment):
     real, guests = getattr(Session, moment), queue.SimpleQueue()
 
     def slowly(session, *arguments):
-        guests.put(name_of(arguments[0] if arguments else session.guest))
+        guests.put(name_of(arguments[0] if moment == "__init__" else session.guest))
         time.sleep(0.5)
         real(session, *arguments)
 

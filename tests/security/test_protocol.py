@@ -1,5 +1,6 @@
 """A guest that breaks protocol is ended. The host stays up, with bounded memory."""
 
+import logging
 import threading
 import tracemalloc
 
@@ -179,19 +180,22 @@ import codeact_guest.supervisor.__main__
         ("pass", "ok"),
         ("result = b'\\xff' * 9", "crashed"),
         ("result = bytes(50 << 20)", "crashed"),
-        ("os.write(1, os.urandom(4096))", "crashed"),
+        ("os.write(1, b'\\0\\0\\1\\4' + bytes(4092))", "crashed"),
         ("self._outbox.append(b'')", "crashed"),
         ("time.sleep(60)", "timeout"),
     ],
     ids=["honest", "malformed", "oversized", "not HTTP/2", "empty", "silent"],
 )
-def test_a_hostile_supervisor(sandbox, misdeed, status):
+def test_a_hostile_supervisor(sandbox, caplog, misdeed, status):
+    caplog.set_level(logging.DEBUG, "codeact")
     box = sandbox(running(["python3", "-c", SUPERVISOR.format(misdeed)]), timeout=2)
     guest, before = identify(box), psutil.Process().memory_info().rss
     result = box.run("1")
-    assert result.status == status or (status, result.status) == ("crashed", "timeout")
+    assert result.status == status
     assert psutil.Process().memory_info().rss - before < 30 << 20
     assert eventually(lambda: exists(guest) == (status == "ok"))
+    if "50 << 20" in misdeed:
+        assert "gRPC ended with RESOURCE_EXHAUSTED" in caplog.text
 
 
 @pytest.mark.container

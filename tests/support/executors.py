@@ -7,8 +7,8 @@ from collections.abc import Callable
 import psutil
 
 from codeact import Container, Kubernetes, Pyodide
-from codeact_harness.executors.container import spec
 from codeact_harness.executors.container.engine import connect
+from codeact_harness.executors.linux.rules import LABEL
 from tests.support import cluster
 
 # `make test-podman` and `make test-gvisor` set these.
@@ -84,7 +84,7 @@ def altered(*, checked=False, host_config=(), ulimits=(), **top_level):
 
 def labelled(label):
     """Its containers can be found before the host knows their names."""
-    return altered(checked=True, Labels={spec.LABEL: "1", label: "1"})
+    return altered(checked=True, Labels={LABEL: "1", label: "1"})
 
 
 def relaxed(protection, *, checked=False):
@@ -110,7 +110,7 @@ def identify(box):
 
 def name_of(guest):
     """A container's name, or Deno's pid."""
-    return getattr(guest, "name", None) or str(guest.process.pid)
+    return guest.name
 
 
 def exists(guest):

@@ -3,6 +3,7 @@ import pytest
 from codeact import Policy
 from codeact_harness.executors.build import recipe
 from codeact_harness.executors.container import spec
+from codeact_harness.executors.linux import rules
 from codeact_proto.v1.executor_pb2 import Confinement, WritableMount
 
 CONFINED = {
@@ -28,7 +29,7 @@ def test_limits_follow_the_policy():
 
 
 def test_a_confined_guest_passes():
-    assert spec.unmet(Policy(), [], Confinement(**CONFINED)) == []
+    assert rules.unmet(Policy(), [], Confinement(**CONFINED)) == []
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_a_confined_guest_passes():
     ],
 )
 def test_each_dropped_protection_is_noticed(change, problem):
-    (found,) = spec.unmet(Policy(), [], Confinement(**{**CONFINED, **change}))
+    (found,) = rules.unmet(Policy(), [], Confinement(**{**CONFINED, **change}))
     assert problem in found
 
 

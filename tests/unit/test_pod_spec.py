@@ -54,7 +54,7 @@ def test_options_cannot_take_away_the_label_that_the_network_policy_selects():
     assert made["spec"]["imagePullSecrets"] == [{"name": "key"}]
     assert pod(runtime_class="gvisor")["spec"]["runtimeClassName"] == "gvisor"
     with pytest.raises(PolicyError, match="no checkpoints"):
-        pod(Policy(checkpoints=True), runtime_class="gvisor")
+        Kubernetes(runtime_class="gvisor").accept(Policy(checkpoints=True), [])
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_webhooks_additions_are_noticed(change, noticed):
 
 
 @pytest.mark.parametrize(
-    ("status", "fate"),
+    ("status", "exit_reason"),
     [
         ({"phase": "Running"}, None),
         ({"phase": "Succeeded"}, "stopped"),
@@ -86,7 +86,7 @@ def test_a_webhooks_additions_are_noticed(change, noticed):
         ({"conditions": [{"type": "DisruptionTarget", "status": "True"}]}, "was evicted"),
     ],
 )
-def test_a_pods_fate(status, exit_reason):
+def test_a_pods_exit_reason(status, exit_reason):
     found = spec.exit_reason({"metadata": {}, "status": status})
     assert exit_reason in found if exit_reason else found is None
 

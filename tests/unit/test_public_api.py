@@ -18,13 +18,14 @@ from codeact import events, testing
 from codeact.agents.base import Options
 from codeact.cli.parser import make_parser
 from codeact_harness.executors.base import Executor
+from codeact_harness.session.source import GuestSource
 from codeact_harness.tools.limits import Terms
 from tests.support.compatibility import breaks
 
 PIN = Path(__file__).with_name("public_api.txt")
 PROTOCOLS = {"__call__", "__enter__", "__aenter__", "__getitem__", "__iter__", "__contains__"}
-# What the harness asks of an executor. Users only construct one, and may build it.
-BETWEEN_OURSELVES = set(vars(Executor)) - {"build"}
+# What the harness asks of an executor or a pool. Users only construct one, and may build it.
+BETWEEN_OURSELVES = {*vars(Executor), *vars(GuestSource)} - {"build", "policy"}
 
 
 def call(function):
@@ -44,7 +45,7 @@ def members(kind):
         is_hidden = name.startswith(("_", "model_config")) and name not in PROTOCOLS
         if is_hidden or not owner.__module__.startswith("codeact"):
             continue
-        if not (issubclass(kind, Executor) and name in BETWEEN_OURSELVES):
+        if not (issubclass(kind, Executor | GuestSource) and name in BETWEEN_OURSELVES):
             is_method = inspect.isroutine(getattr(kind, name)) and not hasattr(member, "attrname")
             yield f"{name}{call(getattr(kind, name))}" if is_method else name
 

@@ -1,13 +1,15 @@
 """What all agents share: their configuration, and the ways to call them."""
 
 import asyncio
+import contextlib
+import functools
 import os
 import queue
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any, TypedDict
 
-from codeact.agents.batch import Batch
+from codeact.agents.batch import run_batch
 from codeact.budget import Budget
 from codeact.errors import SignatureError
 from codeact.events import Event, Start
@@ -15,13 +17,16 @@ from codeact.llm.base import Model, ModelFunction
 from codeact.llm.litellm import as_model
 from codeact.prediction import Prediction
 from codeact.runtime.effects import Loop
-from codeact.runtime.run_log import Listener, RunLog
+from codeact.runtime.run_log import Listener, RunLog, deliver
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike, as_fields
-from codeact_harness.common.threads import in_thread
+from codeact_harness.common import CancelScope, in_thread
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.tools.foreign import comes_from
-from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
+from codeact_harness.sandbox import Inputs
+from codeact_harness.tools import Toolbox, Tools, as_tools, comes_from
+
+# How long a cancelled `acall` waits for its run's last event.
+_WIND_DOWN = 1
 
 
 class Options(TypedDict, total=False):
@@ -57,33 +62,28 @@ class Agent(ABC):
             raise ConfigError("on_event must be a function that takes an event.")
 
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
-        return self._new_run(unnamed, inputs).drive(self._prepare)
+        return self._call(unnamed, inputs)
 
     async def acall(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
-        return await self._new_run(unnamed, inputs).adrive(self._prepare)
+        return await self._acall(unnamed, inputs)
 
     def stream(self, /, *unnamed: Any, **inputs: Any) -> Iterator[Event]:
         """Yield a run's events. The last has its `prediction`. Leaving early ends the run."""
+        Toolbox(self._tools).check_not_blocked()
         events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        run = self._new_run(unnamed, inputs, events.put)
-        run.toolbox.check_not_blocked()
-        done = in_thread(lambda: run.drive(self._prepare))
-        done.add_done_callback(lambda _: events.put(None))
+        scope = CancelScope()
         try:
+            done = in_thread(lambda: self._call(unnamed, inputs, scope, events.put))
+            done.add_done_callback(lambda _: events.put(None))
             yield from iter(events.get, None)
             done.result()
         finally:
-            run.cancel()
+            scope.cancel()
 
     async def astream(self, /, *unnamed: Any, **inputs: Any) -> AsyncIterator[Event]:
-        loop = asyncio.get_running_loop()
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-
-        def put(event: Event | None) -> None:
-            loop.call_soon_threadsafe(events.put_nowait, event)
-
-        task = loop.create_task(self._new_run(unnamed, inputs, put).adrive(self._prepare))
-        task.add_done_callback(lambda _: put(None))
+        task = asyncio.create_task(self._acall(unnamed, inputs, events.put_nowait))
+        task.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
                 yield event
@@ -104,32 +104,60 @@ class Agent(ABC):
         The progress bar goes to stderr: by default, only if that is a terminal or a notebook.
         """
         Toolbox(self._tools).check_not_blocked()
-        batch = Batch(inputs, concurrency, lambda one: self._new_run((), one), self._prepare)
-        return batch.run(progress)
+        return run_batch(functools.partial(self._call, ()), inputs, concurrency, progress)
 
     @abstractmethod
-    def _prepare(self, run: Run) -> Loop:
-        """Return the run's loop. This may block, and the loop may not."""
+    def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
+        """Return the run's loop, and lend the run what `owned` will close. This may block."""
 
-    def _check_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        return self._fields.check_inputs(inputs)
+    def _check_inputs(self, inputs: Mapping[str, Any]) -> Inputs:
+        return Inputs(self._fields.check_inputs(inputs))
 
-    def _new_run(self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any], *more: Listener) -> Run:
-        """Find what is wrong with the call before a guest or a token is spent on it."""
+    def _call(
+        self,
+        unnamed: tuple[Any, ...],
+        given: Mapping[str, Any],
+        scope: CancelScope | None = None,
+        *more: Listener,
+    ) -> Prediction:
+        """Find what is wrong with the call before a guest or a token is spent on it, then run."""
         if unnamed:
             call = ", ".join(f"{field.name}=..." for field in self._fields.inputs)
             raise SignatureError(f"Pass the inputs by name: agent({call}).")
-        model = as_model(self._lm)
+        model, inputs = as_model(self._lm), self._check_inputs(given)
+        listeners = [*([self._on_event] if self._on_event else []), *more]
+        if scope and scope.loop:
+            listeners = [functools.partial(_deliver_on, scope.loop, one) for one in listeners]
+        if self._record is not None:
+            from codeact.records.writing import Recorder
+
+            listeners.insert(0, Recorder(self._record))
+        run = Run(model, self._tools, inputs, RunLog(listeners, self._budget), scope)
         start = Start(
             agent=type(self).__name__,
             signature=str(self._fields),
             model=model.name,
             tools=list(self._tools),
-            inputs=self._check_inputs(inputs),
+            inputs=inputs.values,
         )
-        listeners = [*([self._on_event] if self._on_event else []), *more]
-        if self._record is not None:
-            from codeact.records.writing import Recorder
+        with run.reporting(start), contextlib.ExitStack() as owned:
+            return run.drive(self._prepare(run, owned))
 
-            listeners.insert(0, Recorder(self._record))
-        return Run(start, model, self._tools, RunLog(listeners, self._budget))
+    async def _acall(
+        self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any], *more: Listener
+    ) -> Prediction:
+        scope = CancelScope(loop=asyncio.get_running_loop())
+        run = asyncio.wrap_future(in_thread(lambda: self._call(unnamed, inputs, scope, *more)))
+        try:
+            return await asyncio.shield(run)
+        except asyncio.CancelledError as error:
+            scope.cancel()
+            await asyncio.wait([run], timeout=_WIND_DOWN)
+            if not run.cancel():
+                vars(error)["history"] = getattr(run.exception(), "history", ())
+            raise
+
+
+def _deliver_on(loop: asyncio.AbstractEventLoop, listener: Listener, event: Event) -> None:
+    with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody listens
+        loop.call_soon_threadsafe(deliver, listener, event)

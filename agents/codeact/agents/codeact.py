@@ -1,29 +1,32 @@
 """CodeAct: the model writes Python, and a sandbox runs it."""
 
+import contextlib
 from collections.abc import Mapping
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Protocol, Unpack
 
 from codeact.agents.base import Agent, Options
-from codeact.agents.code_loop import code_loop
 from codeact.errors import SignatureError
-from codeact.events import Access, SandboxReady
-from codeact.integrations.dspy.interpreter import PythonInterpreter
+from codeact.events import Access, Action, Observation, SandboxReady
 from codeact.llm import prompts
-from codeact.runtime.effects import Loop
-from codeact.runtime.guests import Guests
+from codeact.llm.parsing import parse_reply
+from codeact.llm.transcript import Transcript
+from codeact.prediction import HistoryEntry
+from codeact.runtime.effects import Loop, RunCode, ask, last_pass
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact_harness.audit import AuditEvent, AuditTarget, as_sink
-from codeact_harness.common.units import at_least_one
+from codeact_harness.common import DeadlineExceeded, at_least_one, before_exit
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.policy.policy import Policy
-from codeact_harness.pool import ExecutorLike, choose, underlying
-from codeact_harness.sandbox.sandbox import Sandbox
-from codeact_harness.session.environment import expected
-from codeact_harness.session.payloads import encode_variables
-from codeact_harness.tools.toolbox import Tools, as_tools
+from codeact_harness.policy import Policy
+from codeact_harness.results import StepResult
+from codeact_harness.sandbox import ExecutorLike, Inputs, Sandbox, choose
+from codeact_harness.tools import Tools, as_tools
 
 _ISOLATIONS = ("run", "step")
+
+
+class Interpreter(Protocol):
+    def _settings(self) -> tuple[ExecutorLike, Policy, Tools]: ...
 
 
 class CodeAct(Agent):
@@ -42,24 +45,24 @@ class CodeAct(Agent):
         policy: Policy | None = None,
         isolation: Literal["run", "step"] = "run",
         audit: AuditTarget | None = None,
-        interpreter: PythonInterpreter | None = None,
+        interpreter: Interpreter | None = None,
         **options: Unpack[Options],
     ) -> None:
         # Kept, since it may own the folders that its policy grants.
         self._interpreter = interpreter
         if interpreter is not None:
-            if not isinstance(interpreter, PythonInterpreter):
+            if not hasattr(interpreter, "_settings"):
                 raise ConfigError("interpreter must be a codeact.PythonInterpreter, and no other.")
             if executor != "auto" or policy is not None:
                 raise ConfigError("Give the executor and the policy to the interpreter instead.")
-            executor, policy = interpreter._executor, interpreter.policy
-            tools = as_tools(interpreter.tools) | as_tools(tools)
+            executor, policy, own = interpreter._settings()
+            tools = as_tools(own) | as_tools(tools)
         super().__init__(signature, tools, options)
         if isolation not in _ISOLATIONS:
             hint = suggest(str(isolation), _ISOLATIONS)
             raise ConfigError(f"There is no isolation {isolation!r}. {hint}")
         self._max_iters = at_least_one("max_iters", max_iters)
-        self._executor, self._policy = choose(executor, policy)
+        self._source, self._policy = choose(executor, policy)
         self._audit = as_sink(audit)
         self._isolation = isolation
         for field in self._fields.inputs:
@@ -68,43 +71,88 @@ class CodeAct(Agent):
                     f"An input and a tool are both called {field.name}. Rename one."
                 )
 
-    def _check_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        checked = super()._check_inputs(inputs)
-        encode_variables(checked, self._policy)
+    def _check_inputs(self, inputs: Mapping[str, Any]) -> Inputs:
+        (checked := super()._check_inputs(inputs)).encode(self._policy)
         return checked
 
-    def _prepare(self, run: Run) -> Loop:
-        log, keeps_state = run.log, self._isolation == "run"
+    def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
+        """A guest starts while the model thinks, and ends without holding up the answer."""
 
         def audit(event: AuditEvent) -> None:
             if event.kind in ("network", "file"):
-                log.emit(Access(door=event.kind, details=dict(event.details)))
+                run.log.emit(Access(door=event.kind, details=dict(event.details)))
             if self._audit:
                 self._audit(event)
 
-        def sandbox() -> Sandbox:
-            sink = audit if log.has_listeners else self._audit
-            return Sandbox(self._executor, tools=run.toolbox, policy=self._policy, audit=sink)
+        def lend() -> None:
+            sink = audit if run.log.has_listeners else self._audit
+            run.sandbox = Sandbox(self._source, tools=run.toolbox, policy=self._policy, audit=sink)
+            run.sandbox._keep(run.inputs)
+            owned.callback(before_exit, run.sandbox.close)
 
-        executor = underlying(self._executor)
-        environment = expected(
-            executor,
-            self._policy,
-            lambda: run.use(Guests(sandbox, log, keeps_state=keeps_state)).started,
-        )
+        def replace(result: StepResult) -> None:
+            owned.close()
+            lend()
+            if not result.answer:  # after one there is rarely another step
+                run.started = run.sandbox._begin()
+
+        lend()
+        keeps_state = self._isolation == "run"
+        run.after_step = None if keeps_state else replace
+        task = prompts.variables_prompt(self._fields, run.inputs.values)
+        try:
+            environment, run.started = run.scope.call(run.sandbox._expect)
+        except DeadlineExceeded:
+            transcript = Transcript(prompts.answer_prompt(self._fields), task)
+            return last_pass(transcript, self._fields, "budget")
         ready = SandboxReady(
-            executor=type(executor).__name__.lower(),
+            executor=self._source.executor.resolve().name,
             isolation=self._isolation,
             python=environment.python,
             packages=list(environment.packages),
             policy=_without_secrets(self._policy),
         )
-        log.emit(ready)
+        run.log.emit(ready)
         shape: dict[str, Any] = {"keeps_state": keeps_state, "max_iters": self._max_iters}
         system = prompts.codeact_prompt(
             self._fields, self._tools.values(), self._policy, environment, **shape
         )
-        return code_loop(system, self._fields, run.inputs, **shape)
+        return self._loop(Transcript(system, task), run.inputs)
+
+    def _loop(self, transcript: Transcript, inputs: Inputs) -> Loop:
+        """Think, write code, observe."""
+        fields, call = self._fields, prompts.answer_call(self._fields)
+        for step in range(1, self._max_iters + 1):
+            if not (reply := (yield from ask(transcript))):
+                return (yield from last_pass(transcript, fields, "budget"))
+            parsed = parse_reply(reply.text)
+            thought, code = parsed.thought or reply.reasoning, "" if reply.cut_off else parsed.code
+            yield Action(thought=thought, code=code, sets_inputs=bool(code and inputs.missing))
+            result = outputs = None
+            if not code:
+                told = [prompts.CUT_OFF if reply.cut_off else prompts.NO_CODE.format(call=call)]
+            elif not (ran := (yield RunCode(code))):
+                told = [prompts.OUT_OF_TIME]
+            else:
+                result, tool_failures = ran
+                told = [prompts.observation(result), *tool_failures]
+                if inputs.missing and self._isolation == "run":
+                    told.append(prompts.INPUTS_RESET)
+                if result.answer:
+                    try:
+                        outputs = fields.check_outputs(result.answer.args, result.answer.kwargs)
+                    except ValueError as problem:
+                        told.append(prompts.REJECTED.format(problem=problem, call=call))
+            observation = "\n".join(filter(None, told))
+
+            yield Observation(entry=HistoryEntry(step, thought, code, observation, result))
+            if outputs is not None:
+                return outputs, "final_answer"
+            # What ran, and not the raw reply, which may go on to a made-up result.
+            said = prompts.turn(parsed.thought, code) if code else reply.text.strip()
+            transcript.add(said, prompts.observed(result, observation))
+            transcript.images = prompts.images(result)
+        return (yield from last_pass(transcript, fields, "max_iters"))
 
 
 def _without_secrets(policy: Policy) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Predict: one call to the model, and no loop."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -8,11 +9,11 @@ from codeact.errors import NoAnswerError
 from codeact.llm import prompts
 from codeact.llm.extraction import extract_outputs
 from codeact.llm.transcript import Transcript
-from codeact.runtime.effects import Loop, NextTurn, ask
+from codeact.runtime.effects import Loop, ask
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact.signatures.tool_calls import ToolCalls
-from codeact_harness.tools.tool import Tool
+from codeact_harness.tools import Tool
 
 
 class Predict(Agent):
@@ -21,21 +22,21 @@ class Predict(Agent):
     def __init__(self, signature: SignatureLike, **options: Unpack[Options]) -> None:
         super().__init__(signature, None, options)
 
-    def _prepare(self, run: Run) -> Loop:
-        lists = [value for value in run.inputs.values() if _is_tools(value)]
+    def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
+        lists = [value for value in run.inputs.values.values() if _is_tools(value)]
         # A reply that calls tools natively has no room for other outputs.
         wants_calls = [field.type for field in self._fields.outputs] == [ToolCalls]
-        native = bool(lists) and wants_calls and run.model._calls_tools()
-        return self._loop(run.inputs, [tool for tools in lists for tool in tools if native])
+        native = bool(lists) and wants_calls and run.calls_tools()
+        return self._loop(run.inputs.values, [tool for tools in lists for tool in tools if native])
 
     def _loop(self, inputs: Mapping[str, Any], tools: list[Tool]) -> Loop:
         fields = self._fields
         shown = {name: value for name, value in inputs.items() if not (tools and _is_tools(value))}
         transcript = Transcript(prompts.answer_prompt(fields), prompts.inputs_prompt(fields, shown))
-        yield NextTurn()
         closing = prompts.CALL_TOOLS if tools else prompts.json_request(fields)
         schemas = [tool.format_as_litellm_function_call() for tool in tools]
-        reply = yield from ask(transcript, closing, schemas)
+        if not (reply := (yield from ask(transcript, closing, schemas))):
+            raise NoAnswerError("Time was up before the model was asked. Raise the budget.")
         try:
             if tools and not reply.cut_off:
                 calls = [{"name": call.name, "arguments": call.arguments} for call in reply.calls]

@@ -1,8 +1,8 @@
 """ReAct: the model chooses among narrow tools, and writes no code."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Mapping
 from typing import Any, Unpack
 
 from pydantic.fields import FieldInfo
@@ -15,14 +15,13 @@ from codeact.llm.extraction import json_objects
 from codeact.llm.parsing import without_reasoning
 from codeact.llm.transcript import Transcript
 from codeact.prediction import HistoryEntry, StopReason
-from codeact.runtime.effects import CallTool, Loop, NextTurn, Steps, ask, last_pass
+from codeact.runtime.effects import CallTool, Loop, Steps, ask, last_pass
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact.signatures.validation import Field
-from codeact_harness.common.units import at_least_one
+from codeact_harness.common import at_least_one
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.tools.tool import Tool
-from codeact_harness.tools.toolbox import Failure, Tools
+from codeact_harness.tools import Failure, Tool, Tools
 
 _FINISH = Tool(lambda: None, "finish", "End the task, once you have all that the outputs need.")
 _REASONING = Field(
@@ -58,24 +57,26 @@ class ReAct(Agent):
         if all(field.name != _REASONING.name for field in fields.inputs + fields.outputs):
             self._results = dataclasses.replace(fields, outputs=(_REASONING, *fields.outputs))
 
-    def _prepare(self, run: Run) -> Loop:
-        return self._loop(run.inputs, run.model._calls_tools())
+    def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
+        native = run.calls_tools()
+        described = [] if native else self._offered.values()
+        system = prompts.react_prompt(self._fields, described, self._max_iters)
+        task = prompts.inputs_prompt(self._fields, run.inputs.values)
+        return self._loop(Transcript(system, task), native)
 
-    def _loop(self, inputs: Mapping[str, Any], native: bool) -> Loop:
-        tools = list(self._offered.values())
-        system = prompts.react_prompt(self._fields, [] if native else tools, self._max_iters)
-        transcript = Transcript(system, prompts.inputs_prompt(self._fields, inputs))
-        schemas = [tool.format_as_litellm_function_call() for tool in tools if native]
+    def _loop(self, transcript: Transcript, native: bool) -> Loop:
+        schemas = [
+            one.format_as_litellm_function_call() for one in self._offered.values() if native
+        ]
         why: StopReason = "max_iters"
         for step in range(1, self._max_iters + 1):
-            if not (yield NextTurn()):
+            if not (reply := (yield from ask(transcript, tools=schemas))):
                 why = "budget"
                 break
-            reply = yield from ask(transcript, tools=schemas)
             if (yield from self._turn(step, reply, transcript, native)):
                 why = "final_answer"
                 break
-        transcript.system = prompts.answer_prompt(self._fields)
+        transcript = dataclasses.replace(transcript, system=prompts.answer_prompt(self._fields))
         attempts = 1 if why == "budget" else _LAST_PASS_ATTEMPTS
         return (yield from last_pass(transcript, self._results, why, attempts))
 

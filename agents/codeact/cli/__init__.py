@@ -6,12 +6,15 @@ import sys
 from collections.abc import Sequence
 
 from codeact.cli.parser import parse
-from codeact_harness.common.text import printable
 from codeact_harness.errors import CodeActError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    from codeact_harness.common import log_to_stderr, printable
+
+    if arguments.verbose:
+        log_to_stderr()
     module, function = arguments.command.split(".")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # the terminal may not know a guest's alphabet

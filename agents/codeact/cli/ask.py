@@ -23,11 +23,9 @@ from codeact.llm.litellm import as_model
 from codeact.prediction import Prediction
 from codeact.script_tools.tool import ScriptTool
 from codeact.signatures.classes import Signature
-from codeact_harness.common import user_files
-from codeact_harness.common.text import printable
-from codeact_harness.common.units import format_size
+from codeact_harness.common import decode_text, format_size, printable
 from codeact_harness.errors import CodeActError, ConfigError
-from codeact_harness.tools.tool import Tool
+from codeact_harness.tools import Tool
 
 _INSTRUCTIONS = {
     "stdin": "stdin holds the data that the user piped in.",
@@ -100,7 +98,7 @@ def _read_pipe(limit: int, screen: Screen) -> str | bytes:
     if len(data := sys.stdin.buffer.read(limit + 1)) > limit:
         raise ConfigError(f"Standard input is over {format_size(limit)}. Use --read for it.")
     try:
-        return user_files.decode(data)
+        return decode_text(data)
     except ValueError:
         return data
 

@@ -14,8 +14,8 @@ from pygments.lexers import PythonLexer
 
 from codeact import events
 from codeact.llm import prompts
-from codeact_harness.common.text import printable
-from codeact_harness.policy.paths import is_within
+from codeact_harness.common import printable
+from codeact_harness.policy import is_within
 from codeact_proto.preview import preview
 
 _JSON_VERSION = 1
@@ -27,6 +27,8 @@ def print_json(fields: Mapping[str, Any]) -> None:
 
 
 class Screen:
+    """Writes whole lines, or output behind a margin, and only ever printable text."""
+
     def __init__(self, stream: TextIO, write_paths: Mapping[str, Path] | None = None) -> None:
         self._write_paths = write_paths or {}
         self._stream = stream

@@ -4,10 +4,8 @@ import argparse
 import os
 
 from codeact_harness.errors import ConfigError
-from codeact_harness.executors import BY_NAME, as_executor
-from codeact_harness.executors.base import Executor, to_stderr
-from codeact_harness.policy.paths import guest_path, same_name
-from codeact_harness.policy.policy import Policy
+from codeact_harness.executors import BY_NAME, Executor, as_executor, to_stderr
+from codeact_harness.policy import Policy, guest_path, same_name
 
 _FLAGS = {
     "container": {"variant", "image", "runtime", "package"},

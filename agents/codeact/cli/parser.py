@@ -94,6 +94,7 @@ def _command(commands: Any, name: str, function: str, summary: str) -> argparse.
         name, help=summary, description=summary, allow_abbrev=False
     )
     parser.set_defaults(command=function)
+    parser.add_argument("-v", "--verbose", action="store_true", help="log each guest's life")
     return parser
 
 

@@ -13,10 +13,9 @@ from codeact.events import SandboxReady
 from codeact.records import replay as replaying
 from codeact.records.loading import RunRecord, load_run
 from codeact.records.report import report as make_page
-from codeact_harness.common import atomic
-from codeact_harness.common.text import printable
+from codeact_harness.common import folder_below, printable, replacing
 from codeact_harness.errors import ConfigError
-from codeact_harness.executors.base import to_stderr
+from codeact_harness.executors import to_stderr
 
 _MAX_LINES = 40
 
@@ -32,7 +31,7 @@ def report(arguments: argparse.Namespace) -> int:
         raise ConfigError("The page would replace the record. Choose another --output.")
     parent, name = os.path.split(os.path.realpath(path))
     try:
-        with atomic.folder_below(parent, ()) as folder, atomic.replacing(folder, name) as file:
+        with folder_below(parent, ()) as folder, replacing(folder, name) as file:
             file.write(page.encode())
     except OSError as error:
         raise ConfigError(

@@ -9,11 +9,11 @@ from codeact.cli import options
 from codeact.cli.display import Screen, print_json
 from codeact.script_tools import scripts
 from codeact.script_tools.tool import ScriptTool
-from codeact_harness.common.text import printable
+from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError
-from codeact_harness.executors.base import to_stderr
+from codeact_harness.executors import to_stderr
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox.sandbox import MAX_CODE_SIZE, Sandbox
+from codeact_harness.sandbox import MAX_CODE_SIZE, Sandbox
 
 # No model has to read it, so the usual cap would only get in the way.
 _MAX_OUTPUT = "64m"

@@ -4,7 +4,7 @@ import argparse
 
 from codeact.cli import options
 from codeact_harness.errors import require
-from codeact_harness.sandbox.sandbox import Sandbox
+from codeact_harness.sandbox import Sandbox
 
 # A desktop client stays open for days, and the guest ends with this process anyway.
 _LIFETIME = 30 * 24 * 3600

@@ -7,24 +7,15 @@ from collections import Counter
 
 from codeact.cli import options
 from codeact.cli.display import print_json
-from codeact_harness.common.text import printable
-from codeact_harness.diagnostics.doctor import examine
-from codeact_harness.errors import ConfigError
-from codeact_harness.executors.auto import Auto
-from codeact_harness.executors.container import Container
-from codeact_harness.executors.kubernetes import Kubernetes
-from codeact_harness.executors.kubernetes.manifests import manifests as render
-from codeact_harness.executors.pyodide import Pyodide
+from codeact_harness.common import printable
+from codeact_harness.diagnostics import ProbeContext, examine, findings_on
+from codeact_harness.executors import Kubernetes
+from codeact_harness.executors import manifests as render
 
 
 def build(arguments: argparse.Namespace) -> int:
     executor = options.executor_from(arguments)
-    if not arguments.tag:
-        print(executor.build())
-    elif isinstance(executor, Container):
-        print(executor._tag(arguments.tag))
-    else:
-        raise ConfigError("--tag names a container's image. Drop it, or --executor pyodide.")
+    print(executor.tag(arguments.tag) if arguments.tag else executor.build())
     return 0
 
 
@@ -34,8 +25,6 @@ def manifests(arguments: argparse.Namespace) -> int:
 
 
 def verify(arguments: argparse.Namespace) -> int:
-    from codeact_harness.diagnostics.verify import ProbeContext, findings_on
-
     findings = []
     policy = options.policy_from(arguments)
     with ProbeContext(options.executor_from(arguments), policy) as context:
@@ -58,10 +47,9 @@ def verify(arguments: argparse.Namespace) -> int:
 
 def doctor(arguments: argparse.Namespace) -> int:
     chosen, policy = options.executor_from(arguments), options.policy_from(arguments)
-    executors = [Container(), Pyodide()] if isinstance(chosen, Auto) else [chosen]
     healthy = True
-    for executor in executors:
-        print(type(executor).__name__)
+    for executor in chosen.candidates():
+        print(executor.name.capitalize())
         for check in examine(executor, policy):
             healthy &= check.ok
             verdict = "ok" if check.ok else "BROKEN"

@@ -12,12 +12,10 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from codeact.llm import prompts
-from codeact_harness.common.text import printable
-from codeact_harness.common.threads import await_thread
-from codeact_harness.common.units import format_size
+from codeact_harness.common import await_thread, format_size, printable
 from codeact_harness.errors import CodeActError
-from codeact_harness.policy.paths import guest_path
-from codeact_harness.sandbox.sandbox import Sandbox
+from codeact_harness.policy import guest_path
+from codeact_harness.sandbox import Sandbox
 
 # A file travels inside one JSON message, and then into a model's context.
 _MAX_FILE = 8 << 20

@@ -7,16 +7,12 @@ from typing import Any
 
 from codeact.llm import prompts
 from codeact_harness.audit import AuditTarget
-from codeact_harness.common.text import printable
+from codeact_harness.common import printable
 from codeact_harness.errors import SandboxClosedError, TransferError, require
-from codeact_harness.policy.policy import Policy
-from codeact_harness.pool import ExecutorLike, choose
+from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox.sandbox import Sandbox
-from codeact_harness.sandbox.step import LOST_GUEST
-from codeact_harness.session.payloads import encode_variables
-from codeact_harness.tools.foreign import comes_from
-from codeact_harness.tools.tool import Tool
+from codeact_harness.sandbox import LOST_GUEST, ExecutorLike, Inputs, Sandbox, choose
+from codeact_harness.tools import Tool, comes_from
 
 
 class SmolagentsExecutor:
@@ -37,14 +33,10 @@ class SmolagentsExecutor:
         self._sandbox: Sandbox | None = None
         self._tools: list[Tool] = []
         self._final_answer: Callable[..., Any] = lambda answer: answer
-        self._variables: dict[str, Any] = {}
-        self._unsent: dict[str, Any] = {}
+        self._inputs = Inputs({})
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
-        plain = {name: _plain(value) for name, value in variables.items()}
-        encode_variables(plain, self._policy)
-        self._variables |= plain
-        self._unsent |= plain
+        self._inputs.update({name: _plain(one) for name, one in variables.items()}, self._policy)
 
     def send_tools(self, tools: Mapping[str, Any]) -> None:
         """A run begins with this. An error here reaches the user; in a step, only the model."""
@@ -80,22 +72,21 @@ class SmolagentsExecutor:
         """Destroy the guest. The next run starts a new one."""
         if self._sandbox:
             self._sandbox.close()
-        self._sandbox, self._unsent = None, dict(self._variables)
+        self._sandbox = None
 
     def _step(self, code: str) -> StepResult:
         try:
-            result = self._current().run(code, self._unsent)
+            return self._current().run(code)
         except SandboxClosedError:  # it has outlived its lifetime
             self.cleanup()
             raise self._theirs.InterpreterError(f"{LOST_GUEST} This code was not run.") from None
-        if result.state != "rolled_back":
-            self._unsent = dict(self._variables) if result.state == "lost" else {}
-        return result
 
     def _current(self) -> Sandbox:
-        self._sandbox = self._sandbox or Sandbox(
-            self._executor, tools=self._tools, policy=self._policy, audit=self._audit
-        )
+        if self._sandbox is None:
+            self._sandbox = Sandbox(
+                self._executor, tools=self._tools, policy=self._policy, audit=self._audit
+            )
+            self._sandbox._keep(self._inputs)
         return self._sandbox
 
 

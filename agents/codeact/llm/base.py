@@ -1,6 +1,5 @@
 """What the agents need from a model, and how a plain function becomes one."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from typing import Any
 
 from codeact.errors import ModelError
 from codeact.prediction import Usage
-from codeact_harness.common.threads import await_thread, on_loop
+from codeact_harness.common import CancelScope
 
 Message = dict[str, Any]
 ModelFunction = Callable[[list[Message]], str | Awaitable[str | None] | None]
@@ -47,10 +46,8 @@ class Model(ABC):
         """Whether it can be shown images."""
 
     @abstractmethod
-    def _complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply: ...
-
-    @abstractmethod
-    async def _acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply: ...
+    def _complete(self, messages: list[Message], tools: Sequence[Any], scope: CancelScope) -> Reply:
+        """It may block. What it awaits runs on the scope's loop, and is cancelled with it."""
 
 
 class FunctionModel(Model):
@@ -61,16 +58,9 @@ class FunctionModel(Model):
     def _sees(self) -> bool:
         return getattr(self._function, "vision", False) is True
 
-    def _complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
-        text = self._function(messages)
-        return _as_reply(on_loop(text, None).result() if inspect.isawaitable(text) else text)
-
-    async def _acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
-        text = await await_thread(lambda: self._function(messages))
-        return _as_reply(await text if inspect.isawaitable(text) else text)
-
-
-def _as_reply(text: object) -> Reply:
-    if text is not None and not isinstance(text, str):
-        raise ModelError(f"lm returned a {type(text).__name__}. It must return the reply as a str.")
-    return Reply(text or "")
+    def _complete(self, messages: list[Message], tools: Sequence[Any], scope: CancelScope) -> Reply:
+        text = scope.settle(self._function(messages))
+        if text is not None and not isinstance(text, str):
+            kind = type(text).__name__
+            raise ModelError(f"lm returned a {kind}. It must return the reply as a str.")
+        return Reply(text or "")

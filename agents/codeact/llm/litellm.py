@@ -1,6 +1,5 @@
 """Models behind litellm. This is the only module that imports it, and it does so on first use."""
 
-import asyncio
 import contextlib
 import copy
 import functools
@@ -10,15 +9,20 @@ import os
 import random
 import re
 import threading
-import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from codeact.errors import ContextWindowError, ModelError
 from codeact.llm.base import FunctionModel, Message, Model, ModelFunction, NativeCall, Reply
 from codeact.prediction import Usage
-from codeact_harness.common.text import printable
-from codeact_harness.common.threads import await_thread
+from codeact_harness.common import (
+    CancelScope,
+    DeadlineExceeded,
+    in_thread,
+    logged,
+    printable,
+)
 
 # Without these, importing litellm loads .env into the environment and downloads a price list.
 _QUIET_IMPORT = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
@@ -30,7 +34,10 @@ _EXAMPLE = '"openai/gpt-4o-mini"'
 
 
 class LM(Model):
-    """A model by its litellm name. Other options, such as api_key, go to litellm as they are."""
+    """A model by its litellm name. Other options, such as api_key, go to litellm as they are.
+
+    `timeout` bounds a whole call, with its retries and the waits between them.
+    """
 
     def __init__(
         self,
@@ -64,24 +71,20 @@ class LM(Model):
             return self._native_tools
         return bool(_litellm().supports_function_calling(self.name))
 
-    def _complete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
-        litellm = _litellm()
+    def _complete(self, messages: list[Message], tools: Sequence[Any], scope: CancelScope) -> Reply:
+        litellm, timeout = _litellm(), self._options["timeout"]
+        # litellm's own timeout is for each read, so a server that drips would never reach it.
+        seconds = timeout if isinstance(timeout, int | float) else None
+        call, own = CancelScope(scope, seconds), CancelScope(timeout=seconds)
+        complete = litellm.acompletion if scope.loop else litellm.completion
         for attempt in itertools.count():
             try:
-                response = litellm.completion(**self._request(messages, tools))
+                request = functools.partial(complete, **self._request(messages, tools))
+                response = call.settle(call.call(request))
                 break
             except Exception as error:
-                time.sleep(self._wait_or_raise(error, attempt))
-        return self._reply(response)
-
-    async def _acomplete(self, messages: list[Message], tools: Sequence[Any] = ()) -> Reply:
-        litellm = await await_thread(_litellm)
-        for attempt in itertools.count():
-            try:
-                response = await litellm.acompletion(**self._request(messages, tools))
-                break
-            except Exception as error:
-                await asyncio.sleep(self._wait_or_raise(error, attempt))
+                scope.check()
+                CancelScope(scope, self._wait_or_raise(error, attempt, own.remaining)).wait()
         return self._reply(response)
 
     def _request(self, messages: list[Message], tools: Sequence[Any]) -> dict[str, Any]:
@@ -99,7 +102,7 @@ class LM(Model):
         if None not in prices:
             cost = sum(map(operator.mul, prices, counts))
         else:
-            with contextlib.suppress(Exception):  # litellm has no price for this model
+            with logged(f"find the price of {self.name}", Exception):
                 cost = _litellm().completion_cost(completion_response=response)
         return Reply(
             choice.message.content or "",
@@ -113,13 +116,14 @@ class LM(Model):
             echo={key: kept for key in _ECHOED if (kept := getattr(choice.message, key, None))},
         )
 
-    def _wait_or_raise(self, error: Exception, attempt: int) -> float:
+    def _wait_or_raise(self, error: Exception, attempt: int, remaining: float) -> float:
         remedy, transient = _diagnose(error)
-        if transient and attempt < self._retries:
-            headers = getattr(error, "litellm_response_headers", None) or {}
-            with contextlib.suppress(TypeError, ValueError):
-                return min(_MAX_WAIT, max(0.0, float(headers.get("retry-after", ""))))
-            return float(min(_MAX_WAIT, 2**attempt) * random.uniform(0.5, 1))
+        wait = min(_MAX_WAIT, 2**attempt) * random.uniform(0.5, 1)
+        headers = getattr(error, "litellm_response_headers", None) or {}
+        with contextlib.suppress(TypeError, ValueError):
+            wait = min(_MAX_WAIT, max(0.0, float(headers.get("retry-after", ""))))
+        if transient and attempt < self._retries and wait < remaining:
+            return float(wait)
         detail = str(error).partition("\nTraceback")[0].strip()
         for name, secret in [*os.environ.items(), *self._options.items()]:
             if name.lower().endswith("api_key") and isinstance(secret, str) and len(secret) > 3:
@@ -127,7 +131,8 @@ class LM(Model):
         tries = f" after {attempt + 1} tries" if attempt else ""
         # Not chained: the provider's error may quote the key.
         raise (ContextWindowError if _overflowed(error) else ModelError)(
-            f"The call to {self.name} failed{tries}. {remedy} Details: {printable(detail[:600])}"
+            f"The call to {self.name} failed{tries}. {remedy}"
+            + (f" Details: {printable(detail[:600])}" if detail else "")
         ) from None
 
 
@@ -156,23 +161,33 @@ def _diagnose(error: Exception) -> tuple[str, bool]:
         return f"Check the model's name, which begins with its provider, as in {_EXAMPLE}.", False
     if status == 429:
         return "It is rate-limited or out of quota: wait, or raise LM(max_retries=...).", True
-    if status == 408:
+    if status == 408 or isinstance(error, DeadlineExceeded):
         return "It did not answer in time: raise LM(timeout=...).", True
     if isinstance(status, int) and status >= 500:
         return "Check that the server is up and that api_base is right.", True
     return "Check the options given to LM(...).", False
 
 
-@functools.cache
 def _litellm() -> Any:
+    """It is imported on a thread, where Ctrl-C cannot leave it half imported."""
     with _import_lock:
-        added = {name: value for name, value in _QUIET_IMPORT.items() if name not in os.environ}
-        os.environ.update(added)
-        try:
-            import litellm
-        finally:
-            for name in added:
-                del os.environ[name]
+        importing = _importing()
+    return importing.result()
+
+
+@functools.cache
+def _importing() -> Future[Any]:
+    return in_thread(_import)
+
+
+def _import() -> Any:
+    added = {name: value for name, value in _QUIET_IMPORT.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        import litellm
+    finally:
+        for name in added:
+            del os.environ[name]
     litellm.suppress_debug_info = True  # or it prints a banner to stdout with each error
     return litellm
 

@@ -10,15 +10,11 @@ import pydantic_core
 
 from codeact.prediction import StopReason
 from codeact.signatures.validation import Field, Fields
-from codeact_harness.common.html import data_url
-from codeact_harness.common.units import format_size
-from codeact_harness.policy.policy import Policy
+from codeact_harness.common import data_url, format_size
+from codeact_harness.policy import Policy
 from codeact_harness.results import Artifact, StepError, StepResult
-from codeact_harness.sandbox.sandbox import Sandbox
-from codeact_harness.session.environment import Environment
-from codeact_harness.tools import schemas
-from codeact_harness.tools.tool import Tool
-from codeact_harness.tools.toolbox import Failure
+from codeact_harness.sandbox import Environment, Sandbox
+from codeact_harness.tools import Failure, Tool, from_hint
 from codeact_proto.preview import preview, shorten
 
 # Room for a real question or a short document; data beyond it is for the code to read.
@@ -200,7 +196,10 @@ def real_images(result: StepResult) -> list[Artifact]:
 def images(result: StepResult | None) -> list[dict[str, Any]]:
     """As parts of a chat message."""
     real = real_images(result)[:_MAX_IMAGES] if result else []
-    return [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in real]
+    return [
+        {"type": "image_url", "image_url": {"url": data_url(image.mime, image.data)}}
+        for image in real
+    ]
 
 
 def _bullets(lines: Iterable[str]) -> str:
@@ -217,7 +216,7 @@ def _task(fields: Fields) -> str:
 
 
 def _field(field: Field) -> str:
-    schema = _if_telling(schemas.from_hint(field.hint))
+    schema = _if_telling(from_hint(field.hint))
     parts = [
         str(field),
         field.info.description and f"({field.info.description})",

@@ -1,5 +1,6 @@
 """The conversation with the model, which can be shortened when it no longer fits."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from codeact.llm.base import Message, Reply
@@ -9,17 +10,19 @@ _STUB = 300
 _DROPPED = "\n\n(The first {} turns are left out, for lack of room.)"
 
 
+@dataclass
 class Transcript:
-    def __init__(self, system: str, task: str) -> None:
-        self.system = system
-        self.images: list[dict[str, Any]] = []
-        """Of the last turn, for a model that can see."""
-        self._task = task
-        self._turns: list[list[Message]] = []
-        self._dropped = 0
+    """All that a loop remembers, as plain data. It is shortened in whole turns, oldest first."""
+
+    system: str
+    task: str
+    turns: list[list[Message]] = field(default_factory=list)
+    dropped: int = 0
+    images: list[dict[str, Any]] = field(default_factory=list)
+    """Of the last turn, for a model that can see."""
 
     def add(self, said: str, observed: str) -> None:
-        self._turns.append([_say("assistant", said or "(empty)"), _say("user", observed)])
+        self.turns.append([_say("assistant", said or "(empty)"), _say("user", observed)])
 
     def add_calls(self, reply: Reply, results: list[str]) -> None:
         calls = [
@@ -28,13 +31,13 @@ class Transcript:
         ]
         said = {**_say("assistant", reply.text), **(reply.echo or {}), "tool_calls": calls}
         answers = zip(reply.calls, results, strict=True)
-        self._turns.append([said, *({**_say("tool", r), "tool_call_id": c.id} for c, r in answers)])
+        self.turns.append([said, *({**_say("tool", r), "tool_call_id": c.id} for c, r in answers)])
 
     def messages(self, closing: str = "") -> list[Message]:
         """With `closing`, for a last call that offers no tools, calls are put into words."""
-        task = self._task + (_DROPPED.format(self._dropped) if self._dropped else "")
+        task = self.task + (_DROPPED.format(self.dropped) if self.dropped else "")
         messages = [_say("system", self.system), _say("user", task)]
-        for turn in self._turns:
+        for turn in self.turns:
             messages += _in_words(turn) if closing and "tool_calls" in turn[0] else turn
         if closing:  # one message, since some providers refuse two in a row from the user
             messages[-1] = _say("user", f"{messages[-1]['content']}\n\n{closing}")
@@ -44,21 +47,21 @@ class Transcript:
         """Give up a good part, the oldest observations first. Return whether there was any."""
         before, had_images = self._size(), bool(self.images)
         self.images, goal = [], before * 0.6
-        for turn in self._turns[:-1]:
+        for turn in self.turns[:-1]:
             if self._size() > goal:
                 _cut(turn, _STUB)
-        if self._turns and self._size() > goal:
+        if self.turns and self._size() > goal:
             _cut(
-                self._turns[-1],
-                max(_STUB, _size(self._turns[-1][1:]) // 2 // len(self._turns[-1][1:])),
+                self.turns[-1],
+                max(_STUB, _size(self.turns[-1][1:]) // 2 // len(self.turns[-1][1:])),
             )
         if self._size() > before * 0.9 and not had_images:  # what is left is the model's own words
-            count = len(self._turns) // 2
-            self._turns, self._dropped = self._turns[count:], self._dropped + count
+            count = len(self.turns) // 2
+            self.turns, self.dropped = self.turns[count:], self.dropped + count
         return had_images or self._size() < before
 
     def _size(self) -> int:
-        return sum(map(_size, self._turns))
+        return sum(map(_size, self.turns))
 
 
 def _size(messages: list[Message]) -> int:

@@ -16,7 +16,7 @@ from codeact.events import End, Event, Observation
 from codeact.prediction import HistoryEntry, Prediction, StopReason
 from codeact_harness.errors import TransferError
 from codeact_harness.results import Answer, Artifact, StepResult
-from codeact_harness.tools.toolbox import Failure
+from codeact_harness.tools import Failure
 from codeact_proto import ARTIFACT_TYPES, codec
 from codeact_proto.preview import preview
 
@@ -54,7 +54,9 @@ def to_line(event: Event) -> bytes:
     elif isinstance(event, events.ToolUse):
         fields["result"] = _pack(event.result)
         fields["error"] = event.error and _convert(_fields(event.error), _pack)
-    return json.dumps(_convert(fields, _pack), default=_fields).encode() + b"\n"
+    # In pieces, since `dumps` would keep an event loop from running until it had done.
+    pieces = json.JSONEncoder(default=_fields).iterencode(_convert(fields, _pack))
+    return "".join(pieces).encode() + b"\n"
 
 
 def from_fields(fields: dict[str, Any], history: list[HistoryEntry]) -> Event | None:

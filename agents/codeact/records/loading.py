@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from codeact.events import End, Event, ModelCall, Observation, Start
 from codeact.prediction import HistoryEntry, Prediction, Usage
 from codeact.records.format import FORMAT_VERSION, from_fields
-from codeact_harness.common import user_files
+from codeact_harness.common import decode_text, read_file
 from codeact_harness.errors import ConfigError
 
 Kind = TypeVar("Kind", bound=Event)
@@ -21,6 +21,8 @@ _MAX_SIZE = 4 << 30
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class RunRecord:
+    """One run's events in order, beginning with `Start`. The rest is derived from them."""
+
     id: str
     events: list[Event]
 
@@ -55,8 +57,8 @@ class RunRecord:
 def load_run(path: str | os.PathLike[str], id: str | None = None) -> RunRecord:
     """Load the run with this id, or the one that began last."""
     try:
-        data = user_files.read_bytes(Path(path).expanduser(), _MAX_SIZE)
-        lines = list(_lines(user_files.decode(data), path))
+        data = read_file(Path(path).expanduser(), _MAX_SIZE)
+        lines = list(_lines(decode_text(data), path))
         ids = [fields["run"] for _, fields in lines if fields["kind"] == Start.kind]
         if not ids:
             raise ValueError("it holds no run. Make one with record=... or --record.")

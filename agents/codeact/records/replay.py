@@ -13,10 +13,10 @@ from codeact.events import Action, SandboxReady, Start, ToolUse
 from codeact.records.format import MAX_VALUE_SIZE, Unavailable
 from codeact.records.loading import RunRecord
 from codeact_harness.errors import ConfigError
-from codeact_harness.executors.base import Executor
-from codeact_harness.policy.policy import Policy
+from codeact_harness.executors import Executor
+from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox.sandbox import Sandbox
+from codeact_harness.sandbox import Inputs, Sandbox
 from codeact_proto import codec
 from codeact_proto.codec.classes import plain
 from codeact_proto.preview import preview
@@ -61,7 +61,7 @@ def replay(record: RunRecord, executor: Executor, policy: Policy) -> Iterator[Re
                 f"The input {name} cannot be read here. If it is an array or a frame, install "
                 "codeact-harness's data extra."
             )
-    tools = _RecordedTools()
+    tools, inputs = _RecordedTools(), Inputs(record.inputs)
     stubs = {name: tools.stub(name) for name in record._all(Start)[0].tools}
     with contextlib.ExitStack() as guests:
         sandbox = None
@@ -72,8 +72,9 @@ def replay(record: RunRecord, executor: Executor, policy: Policy) -> Iterator[Re
             if not (sandbox and keeps_state):
                 guests.close()
                 sandbox = guests.enter_context(Sandbox(executor, tools=stubs, policy=policy))
+                sandbox._keep(inputs)
             tools.expect([use for use in record._all(ToolUse) if use.step == action.step])
-            result = sandbox.run(action.code, record.inputs if action.sets_inputs else None)
+            result = sandbox.run(action.code)
             then, now = _parts(results.get(action.step)), _parts(result)
             differences = {
                 part: _diff(then.get(part, ""), text)
@@ -86,6 +87,8 @@ def replay(record: RunRecord, executor: Executor, policy: Policy) -> Iterator[Re
 
 
 class _RecordedTools:
+    """Answers each call with its recorded result, once."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
 

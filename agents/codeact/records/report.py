@@ -13,8 +13,7 @@ from pygments.lexers import PythonLexer
 
 from codeact.events import Event, SandboxReady, Start
 from codeact.records.loading import RunRecord
-from codeact_harness.common.html import artifact_html
-from codeact_harness.common.text import printable
+from codeact_harness.common import media_html, printable
 from codeact_proto.preview import preview
 
 
@@ -24,7 +23,7 @@ def report(record: RunRecord) -> str:
     )
     pages.filters.update(
         python=_python,
-        artifact=lambda artifact: markupsafe.Markup(artifact_html(artifact)),
+        artifact=lambda artifact: markupsafe.Markup(media_html(artifact.mime, artifact.data)),
         preview=preview,
         runs=_runs,
         shown=lambda value: value[:20_000] if isinstance(value, str) else preview(value, 20_000),

@@ -5,7 +5,7 @@ A loop does no I/O. It yields what it needs, and is sent the outcome. It also yi
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from codeact.errors import ContextWindowError, NoAnswerError
 from codeact.events import Event, Shortened
@@ -26,11 +26,12 @@ class NextTurn:
 
 @dataclass(frozen=True)
 class AskModel:
-    """Answered with a Reply, or with a ContextWindowError."""
+    """Answered with a Reply, a ContextWindowError, or None if time ran out."""
 
     messages: list[Message]
     images: Sequence[Any] = ()
     tools: Sequence[Any] = ()
+    is_last: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,6 @@ class RunCode:
     """Answered with a StepResult and its tools' failures, or with None if time is up."""
 
     code: str
-    variables: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,16 @@ Ending = tuple[dict[str, Any], StopReason]
 Loop = Steps[Ending]
 
 
-def ask(transcript: Transcript, closing: str = "", tools: Sequence[Any] = ()) -> Steps[Reply]:
+def ask(
+    transcript: Transcript, closing: str = "", tools: Sequence[Any] = (), *, is_last: bool = False
+) -> Steps[Reply | None]:
+    """Return None if the budget is spent, which the last call may pass."""
+    if not (is_last or (yield NextTurn())):
+        return None
     while True:
-        outcome = yield AskModel(transcript.messages(closing), transcript.images, tools)
-        if isinstance(outcome, Reply):
-            return outcome
-        assert isinstance(outcome, ContextWindowError)
+        outcome = yield AskModel(transcript.messages(closing), transcript.images, tools, is_last)
+        if not isinstance(outcome, ContextWindowError):
+            return cast(Reply | None, outcome)
         if not transcript.shorten():
             raise outcome
         yield Shortened()
@@ -70,7 +74,8 @@ def last_pass(transcript: Transcript, fields: Fields, why: StopReason, attempts:
     """Have the model state the outputs, from what it has seen."""
     request, correction = prompts.extraction_prompt(fields, why), ""
     for _ in range(attempts):
-        reply = yield from ask(transcript, request + correction)
+        reply = yield from ask(transcript, request + correction, is_last=True)
+        assert reply
         try:
             return extract_outputs(reply, fields), why
         except ValueError as error:

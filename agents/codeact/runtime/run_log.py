@@ -1,9 +1,8 @@
-"""Keeps one run's history and spending, and tells its events."""
+"""One run's history, spending and events."""
 
 import contextlib
 import copy
 import dataclasses
-import logging
 import math
 import secrets
 import threading
@@ -17,11 +16,10 @@ from codeact.llm import prompts
 from codeact.llm.base import Message, Reply
 from codeact.prediction import HistoryEntry, Usage
 from codeact.runtime import tracing
-from codeact_harness.tools.toolbox import Call, describe_failure
+from codeact_harness.common import logger
+from codeact_harness.tools import Call, describe_failure
 
 Listener = Callable[[Event], object]
-
-_log = logging.getLogger("codeact")
 
 _CHARACTERS_PER_TOKEN = 4
 # Code may call a failing tool thousands of times, and the model needs only the gist.
@@ -29,15 +27,16 @@ _MAX_FAILURES = 5
 
 
 class RunLog:
+    """Listeners get one event at a time and none after `End`. What they raise is logged."""
+
     def __init__(self, listeners: Sequence[Listener], budget: Budget) -> None:
         self.id = secrets.token_hex(8)
         self.step = 0
         self.history: list[HistoryEntry] = []
         self.usage = Usage()
-        self.deadline = time.monotonic() + (budget.time or math.inf)
         self.has_listeners = bool(listeners)
         self._listeners = listeners
-        self._budget = budget
+        self.budget = budget
         self._tokens = 0
         self._failures: dict[str, None] = {}
         self._lock = threading.RLock()  # so that a listener need not be thread-safe
@@ -50,33 +49,25 @@ class RunLog:
         event = dataclasses.replace(event, run=self.id, step=step or self.step)
         with self._lock:
             for listener in self._listeners:
-                try:
-                    listener(event)
-                except Exception:
-                    _log.exception("a run's event could not be delivered")
+                deliver(listener, event)
             if isinstance(event, End):  # a tool that was given up on may still return
                 self._listeners = ()
 
-    @property
-    def time_is_up(self) -> bool:
-        return time.monotonic() >= self.deadline
-
     def within_budget(self) -> bool:
-        budget = self._budget
+        budget = self.budget
         if budget.cost and self.usage.cost is None:
             raise ModelError(
                 "The budget has a cost, and the model's price is unknown. Budget tokens instead, "
                 "or give LM(...) an input_cost_per_token and an output_cost_per_token."
             )
         return not (
-            self.time_is_up
-            or self._tokens >= (budget.tokens or math.inf)
+            self._tokens >= (budget.tokens or math.inf)
             or (self.usage.cost or 0) >= (budget.cost or math.inf)
         )
 
     def count(self, messages: list[Message], reply: Reply, duration: float) -> None:
         self.usage += reply.usage
-        if self._budget.tokens:  # estimated where the model does not say
+        if self.budget.tokens:  # estimated where the model does not say
             self._tokens += (
                 reply.usage.total_tokens
                 or (sum(len(str(m["content"])) for m in messages) + len(reply.text))
@@ -113,3 +104,10 @@ class RunLog:
     def take_tool_failures(self) -> list[str]:
         failures, self._failures = self._failures, {}
         return list(failures)
+
+
+def deliver(listener: Listener, event: Event) -> None:
+    try:
+        listener(event)
+    except Exception:
+        logger.exception("a run's event could not be delivered")

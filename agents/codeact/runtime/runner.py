@@ -1,179 +1,163 @@
-"""One call of an agent: it does what the agent's loop asks for, with or without an event loop."""
+"""One call of an agent: it does what the agent's loop asks for."""
 
-import asyncio
 import contextlib
 import copy
-import threading
+import functools
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any
 
-from codeact.errors import ContextWindowError
-from codeact.events import End, Event, Start
-from codeact.llm.base import Message, Model, Reply
+from codeact.errors import ContextWindowError, NoAnswerError
+from codeact.events import End, Output, Start
+from codeact.llm.base import Model, Reply
 from codeact.prediction import Prediction
 from codeact.runtime import tracing
 from codeact.runtime.effects import AskModel, CallTool, Loop, NextTurn, Request, RunCode
-from codeact.runtime.guests import Guests
 from codeact.runtime.run_log import RunLog
-from codeact_harness.common.threads import await_thread
-from codeact_harness.tools.limits import Caller
-from codeact_harness.tools.tool import Tool
-from codeact_harness.tools.toolbox import Call, Failure, Toolbox, describe_failure
-
-
-class Cancelled(BaseException):
-    """Nobody waits for this run any more."""
+from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded
+from codeact_harness.results import StepResult
+from codeact_harness.sandbox import Inputs, Sandbox
+from codeact_harness.tools import Call, Failure, Tool, Toolbox, describe_failure
 
 
 class Run:
-    guests: Guests | None = None
+    """Drives one loop, on one thread, and waits for nothing except through `scope`.
 
-    def __init__(self, start: Start, model: Model, tools: Mapping[str, Tool], log: RunLog) -> None:
-        self.inputs = start.inputs
-        self.model = model
-        self.log = log
+    It borrows its sandbox, and the loop its transcript: it makes and closes neither.
+    """
+
+    sandbox: Sandbox
+    started: Future[Any] | None = None
+    """The start of the sandbox's guest."""
+    after_step: Callable[[StepResult], None] | None = None
+
+    def __init__(
+        self,
+        model: Model,
+        tools: Mapping[str, Tool],
+        inputs: Inputs,
+        log: RunLog,
+        caller: CancelScope | None,
+    ) -> None:
+        self.model, self.inputs, self.log = model, inputs, log
         self.toolbox = Toolbox(tools, log.watch_tool)
-        self._start = start
-        self._caller = Caller(deadline=log.deadline)
+        self._caller = CancelScope(caller)
+        self.scope = CancelScope(self._caller, log.budget.time)
+        # Where only Ctrl-C can stop the run, the user's functions stay on the user's thread.
+        self._is_inline = caller is None and log.budget.time is None
         self._prediction: Prediction | None = None
 
-    def drive(self, prepare: Callable[["Run"], Loop]) -> Prediction:
-        with self._running():
-            self.toolbox.check_not_blocked()
-            loop, outcome = prepare(self), None
-            while not isinstance(request := self._advance(loop, outcome), Prediction):
-                outcome = self._do(request)
-            return request
-
-    async def adrive(self, prepare: Callable[["Run"], Loop]) -> Prediction:
-        self._caller.loop = asyncio.get_running_loop()
-        with self._running():
-            loop, outcome = await await_thread(lambda: prepare(self)), None
-            while not isinstance(request := self._advance(loop, outcome), Prediction):
-                outcome = await self._ado(request)
-            return request
-
-    def use(self, guests: Guests) -> Guests:
-        self.guests = guests
-        if self._caller.closed:
-            guests.close()
-        return guests
-
-    def cancel(self) -> None:
-        """From any thread. A call to the model that is under way is not waited for."""
-        self._caller.close()
-        if self.guests:
-            self.guests.close()
-
-    def _advance(self, loop: Loop, outcome: object) -> AskModel | RunCode | CallTool | Prediction:
-        """Take the loop to its next request that needs waiting for."""
-        log = self.log
-        try:
-            while not self._caller.closed:
-                request: Request = loop.send(outcome)
-                if isinstance(request, Event):
-                    log.emit(request)
-                    outcome = None
-                elif isinstance(request, NextTurn):
-                    outcome = log.within_budget()
-                    log.step += outcome
-                elif isinstance(request, RunCode) and log.time_is_up:
-                    outcome = None
-                else:
-                    return request
-            raise Cancelled
-        except StopIteration as end:
-            outputs, why = end.value
-        if self.guests:
-            self.guests.check()
-        self._prediction = Prediction(outputs, log.history, log.usage, why)
-        return self._prediction
-
-    def _do(self, request: AskModel | RunCode | CallTool) -> Any:
-        if isinstance(request, CallTool):
-            return self._call_tool(request)
-        if isinstance(request, RunCode):
-            assert self.guests
-            with self._stepping() as span:
-                return self._stepped(span, self.guests.run(request.code, request.variables))
-        try:
-            with self._asking(request) as (messages, answered):
-                return answered(self.model._complete(messages, request.tools))
-        except ContextWindowError as error:
-            return error
-
-    async def _ado(self, request: AskModel | RunCode | CallTool) -> Any:
-        if isinstance(request, CallTool):
-            return await await_thread(lambda: self._call_tool(request))
-        if isinstance(request, RunCode):
-            assert self.guests
-            with self._stepping() as span:
-                return self._stepped(span, await self.guests.arun(request.code, request.variables))
-        try:
-            with self._asking(request) as (messages, answered):
-                return answered(await self.model._acomplete(messages, request.tools))
-        except ContextWindowError as error:
-            return error
-
     @contextlib.contextmanager
-    def _running(self) -> Iterator[None]:
-        log, name, failure = self.log, self._start.agent, None
-        attributes = {"gen_ai.agent.name": name, "gen_ai.conversation.id": log.id}
-        with tracing.span(
-            "invoke_agent", name, attributes | tracing.of_model(self.model.name)
-        ) as span:
+    def reporting(self, start: Start) -> Iterator[None]:
+        log, failure = self.log, None
+        attributes = {"gen_ai.agent.name": start.agent, "gen_ai.conversation.id": log.id}
+        attributes |= tracing.of_model(self.model.name)
+        with tracing.span("invoke_agent", start.agent, attributes) as span:
             try:
-                log.emit(self._start)
+                log.emit(start)
+                self.toolbox.check_not_blocked()
                 yield
             except BaseException as error:
                 failure = f"{type(error).__name__}: {error}".removesuffix(": ")
                 vars(error)["history"] = log.history
                 raise
             finally:
-                self.cancel()
+                self._caller.cancel()
                 span.update(tracing.of_usage(log.usage))
                 log.emit(End(prediction=self._prediction, error=failure, usage=log.usage))
 
-    @contextlib.contextmanager
-    def _asking(
-        self, request: AskModel
-    ) -> Iterator[tuple[list[Message], Callable[[Reply], Reply]]]:
-        *earlier, last = messages = request.messages
-        if request.images and self.model._sees():
-            parts = [{"type": "text", "text": last["content"]}, *request.images]
-            messages = [*earlier, {**last, "content": parts}]
+    def calls_tools(self) -> bool:
+        """Whether the model does so natively. Finding out may mean importing litellm."""
+        with contextlib.suppress(DeadlineExceeded):
+            return self.scope.call(self.model._calls_tools)
+        return False
+
+    def drive(self, loop: Loop) -> Prediction:
+        outcome = None
+        while not self.scope.cancelled:
+            try:
+                request = loop.send(outcome)
+            except StopIteration as end:
+                self._check_started()  # so that no answer hides a broken set-up
+                outputs, why = end.value
+                self._prediction = Prediction(outputs, self.log.history, self.log.usage, why)
+                return self._prediction
+            outcome = self._do(request)
+        raise Cancelled
+
+    def _do(self, request: Request) -> Any:
+        match request:
+            case NextTurn():
+                self.log.step += (may := self.log.within_budget() and not self.scope.expired)
+                return may
+            case AskModel():
+                return self._ask(request)
+            case RunCode():
+                return self._run_code(request.code)
+            case CallTool():
+                return self._call_tool(request)
+        return self.log.emit(request)
+
+    def _ask(self, request: AskModel) -> Reply | ContextWindowError | None:
+        scope = self._overtime if request.is_last else self.scope
         started, attributes = time.monotonic(), tracing.of_model(self.model.name)
-        with tracing.span("chat", attributes["gen_ai.request.model"], attributes) as span:
 
-            def answered(reply: Reply) -> Reply:
+        def complete() -> Reply:
+            *earlier, last = messages = request.messages
+            if request.images and self.model._sees():
+                parts = [{"type": "text", "text": last["content"]}, *request.images]
+                messages = [*earlier, {**last, "content": parts}]
+            return self.model._complete(messages, request.tools, scope)
+
+        try:
+            with tracing.span("chat", attributes["gen_ai.request.model"], attributes) as span:
+                reply = complete() if self._is_inline else scope.call(complete)
                 reason = "length" if reply.cut_off else "tool_calls" if reply.calls else "stop"
-                span.update(
-                    tracing.of_usage(reply.usage), **{"gen_ai.response.finish_reasons": [reason]}
-                )
-                self.log.count(request.messages, reply, time.monotonic() - started)
-                return reply
+                span.update(tracing.of_usage(reply.usage))
+                span["gen_ai.response.finish_reasons"] = [reason]
+        except ContextWindowError as error:
+            return error
+        except DeadlineExceeded:
+            if self.log.history and not request.is_last:
+                return None
+            raise NoAnswerError(
+                f"The model did not reply within the budget of {self.log.budget.time:g} s. "
+                "Raise Budget(time=...), or check that its server is up."
+            ) from None
+        self.log.count(request.messages, reply, time.monotonic() - started)
+        return reply
 
-            yield messages, answered
+    @functools.cached_property
+    def _overtime(self) -> CancelScope:
+        """The last call, which extracts the answer, gets the time budget once more."""
+        return CancelScope(self._caller, self.log.budget.time)
 
-    @contextlib.contextmanager
-    def _stepping(self) -> Iterator[tracing.Attributes]:
-        assert self.guests
-        with contextlib.ExitStack() as stack:
-            if (remaining := self.log.deadline - time.monotonic()) < threading.TIMEOUT_MAX:
-                alarm = threading.Timer(remaining, self.guests.interrupt)
-                stack.callback(alarm.cancel)
-                alarm.start()
-            yield stack.enter_context(tracing.tool_span("python"))
+    def _run_code(self, code: str) -> tuple[StepResult, list[str]] | None:
+        self._check_started()
+        if self.scope.stopped:
+            return None
 
-    def _stepped(self, span: tracing.Attributes, result: Any) -> Any:
-        if result.status != "ok":
-            span["error.type"] = result.status
+        def emit(stream: str, text: str) -> None:
+            self.log.emit(Output(stream=stream, text=text))
+
+        with tracing.tool_span("python") as span:
+            result = self.sandbox._run(
+                code, None, self.scope, emit if self.log.has_listeners else None
+            )
+            if result.status != "ok":
+                span["error.type"] = result.status
+        if self.after_step and not self.scope.cancelled:
+            self.after_step(result)
         return result, self.log.take_tool_failures()
+
+    def _check_started(self) -> None:
+        if self.started and self.scope.wait(self.started):
+            self.started.result()
 
     def _call_tool(self, request: CallTool) -> tuple[Any, Failure | None]:
         call = Call(request.name, (), copy.deepcopy(request.arguments))
         try:
-            return self.toolbox.call(call, self._caller), None
+            return self.toolbox.call(call, self.scope, detach=not self._is_inline), None
         except Exception as error:
             return None, describe_failure(error)

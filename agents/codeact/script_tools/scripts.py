@@ -1,18 +1,17 @@
 """A user's script: reading it, and how its step counts as a process."""
 
 import io
-import re
 import tokenize
 from pathlib import Path
 
-from codeact_harness.common import user_files
+from codeact_harness.common import decode_text, read_file
 from codeact_harness.errors import ConfigError
 from codeact_harness.results import StepResult
 
 
 def read_script(path: Path) -> str:
     try:
-        return decode_script(user_files.read_bytes(path))
+        return decode_script(read_file(path))
     except ValueError as error:
         raise ConfigError(f"Cannot read the script {path}: {error}") from None
 
@@ -22,7 +21,7 @@ def decode_script(data: bytes) -> str:
         encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
     except SyntaxError:
         encoding = "utf-8"
-    return user_files.decode(data) if encoding.startswith("utf-8") else data.decode(encoding)
+    return decode_text(data) if encoding.startswith("utf-8") else data.decode(encoding)
 
 
 def exit_code(result: StepResult) -> int:
@@ -31,25 +30,15 @@ def exit_code(result: StepResult) -> int:
         return 0
     if result.status in ("timeout", "out_of_memory"):
         return 124 if result.status == "timeout" else 137
-    return 1 if (stated := _stated_code(result)) is None else stated
+    return 1 if result.exit_code is None else result.exit_code
 
 
 def error_text(result: StepResult, name: str) -> str:
     """What Python would have added to stderr, and then the sandbox's own notes."""
     error, lines = result.error, []
-    if error and _stated_code(result) is None:
+    if error and result.exit_code is None:
         own = error.message if error.type == "SystemExit" else error.traceback.rstrip()
         lines.append(own.replace(f"<step {result.step}>", name) or f"{error.type}: {error.message}")
     if result.state == "kept":
         lines += result.notes
     return "".join(f"{line}\n" for line in lines)
-
-
-def _stated_code(result: StepResult) -> int | None:
-    assert result.error is not None
-    pattern = (
-        r"(-?\d{1,18})" if result.error.type == "SystemExit" else r".* exited with status (\d+)"
-    )
-    is_exit = result.error.type == "SystemExit" or result.status == "crashed"
-    match = is_exit and re.fullmatch(pattern, result.error.message)
-    return int(match[1]) % 256 if match else None

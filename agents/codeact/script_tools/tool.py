@@ -10,16 +10,12 @@ from jsonschema import Draft202012Validator
 
 from codeact.script_tools import scripts
 from codeact.script_tools.vault import GUEST_PATH, Vault
-from codeact_harness.common import user_files
+from codeact_harness.common import path_beside, read_table
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.policy.file import policy_fields
-from codeact_harness.policy.policy import Policy
-from codeact_harness.pool import ExecutorLike, choose
+from codeact_harness.policy import Policy, policy_fields
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox.sandbox import Sandbox
-from codeact_harness.tools.limits import Terms
-from codeact_harness.tools.schemas import schema_function
-from codeact_harness.tools.tool import Tool
+from codeact_harness.sandbox import ExecutorLike, Sandbox, choose
+from codeact_harness.tools import Terms, Tool, schema_function
 
 FORMAT_VERSION = 1
 
@@ -89,7 +85,7 @@ class ScriptTool(Tool):
         """Read a TOML file whose keys are the constructor's, with `script` for a file of code."""
         file = Path(path).expanduser()
         try:
-            table = user_files.read_table(file, FORMAT_VERSION)
+            table = read_table(file, FORMAT_VERSION)
             for key in table.keys() - _KEYS:
                 raise ValueError(f"there is no key {key!r}. {suggest(key, _KEYS)}")
             if ("code" in table) == ("script" in table):
@@ -97,14 +93,14 @@ class ScriptTool(Tool):
             for key, kind in (("script", str), ("vault", str), ("policy", dict)):
                 if not isinstance(table.get(key, kind()), kind):
                     raise ValueError(f"{key} must be {'a table' if kind is dict else 'a path'}.")
-            script = "script" in table and Path(user_files.beside(file, table["script"]))
+            script = "script" in table and Path(path_beside(file, table["script"]))
             stated: Any = {key: table[key] for key in _TERMS if key in table} | terms
             return cls(
                 table.get("name", ""),
                 table.get("description", ""),
                 table.get("parameters"),
                 scripts.read_script(script) if script else table["code"],
-                vault=vault or user_files.beside(file, table.get("vault")),
+                vault=vault or path_beside(file, table.get("vault")),
                 executor=executor,
                 policy=Policy(**policy_fields(table["policy"], file))
                 if "policy" in table

@@ -5,12 +5,10 @@ import stat
 import threading
 from pathlib import Path
 
-from codeact_harness.common import atomic
-from codeact_harness.common.units import format_size, parse_size, positive
+from codeact_harness.common import folder_below, format_size, parse_size, positive, replacing
 from codeact_harness.errors import ConfigError
-from codeact_harness.policy.grants import occupied, walk
-from codeact_harness.policy.paths import names_below
-from codeact_harness.tools.toolset import Toolset, tool
+from codeact_harness.policy import names_below, occupied, walk
+from codeact_harness.tools import Toolset, mark_tool
 
 GUEST_PATH = "/data"
 
@@ -29,7 +27,7 @@ class Vault(Toolset):
         except OSError as error:
             raise ConfigError(f"The vault {path} must be a folder: {error.strerror}.") from None
 
-    @tool
+    @mark_tool
     def write(self, path: str, content: str | bytes) -> str:
         """Save a file in the vault, where script tools can read it. Returns its path there.
 
@@ -49,8 +47,8 @@ class Vault(Toolset):
                 if used + occupied(len(data)) > self._max_size:
                     raise ValueError(f"the vault is full: it holds {format_size(self._max_size)}")
                 with (
-                    atomic.folder_below(str(self.path), folders, set()) as folder,
-                    atomic.replacing(folder, name) as file,
+                    folder_below(str(self.path), folders, set()) as folder,
+                    replacing(folder, name) as file,
                 ):
                     file.write(data)
         except OSError as error:  # without the host's own path

@@ -12,7 +12,7 @@ from codeact.errors import SignatureError
 from codeact.signatures.text import parse_fields
 from codeact.signatures.validation import Field, Fields
 from codeact_harness.errors import suggest
-from codeact_harness.tools.foreign import comes_from
+from codeact_harness.tools import comes_from
 
 _AS_TEXT = 'Write it like "question, rows: list[int] -> answer: float".'
 _AS_CLASS = "Write each field like `answer: float = OutputField(desc=...)`."

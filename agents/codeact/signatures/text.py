@@ -12,9 +12,9 @@ import pydantic
 
 from codeact.signatures.tool_calls import ToolCalls
 from codeact.signatures.validation import Field
-from codeact_harness.common.validation import Validator
+from codeact_harness.common import Validator
 from codeact_harness.errors import suggest
-from codeact_harness.tools.tool import Tool
+from codeact_harness.tools import Tool
 
 _TYPES: dict[str, Any] = {
     **{

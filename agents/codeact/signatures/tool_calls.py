@@ -7,7 +7,7 @@ from typing import Any, Self
 import pydantic
 
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.tools.toolbox import Tools, as_tools
+from codeact_harness.tools import Tools, as_tools
 
 
 class ToolCall(pydantic.BaseModel):

@@ -10,8 +10,7 @@ from typing import Annotated, Any
 from pydantic.fields import FieldInfo
 
 from codeact.errors import SignatureError
-from codeact_harness.common.validation import Validator
-from codeact_harness.tools.introspect import is_variable_name
+from codeact_harness.common import Validator, is_variable_name
 from codeact_proto.preview import preview
 
 _RESERVED_OUTPUTS = ("history", "trajectory", "usage", "stop_reason", "to_dict")
@@ -45,6 +44,8 @@ class Field:
 
 @dataclass(frozen=True)
 class Fields:
+    """A checked signature: at least one output, and names that are unique Python names."""
+
     inputs: tuple[Field, ...]
     outputs: tuple[Field, ...]
     instructions: str = ""

@@ -16,6 +16,8 @@ class AnswerGiven(BaseException):
 
 
 class Calls:
+    """Sends calls only in a step and before its answer, within the host's limit on them."""
+
     def __init__(self, channel: Channel, interrupts: Interrupts) -> None:
         self.max_transfer = 0
         self.granted: set[str] = set()
@@ -55,6 +57,8 @@ class Calls:
                 raise _rebuild(*value)
             return value
 
+        if tool.answers:
+            return self.final_answer
         call.__name__ = call.__qualname__ = tool.name
         call.__module__ = "__main__"
         call.__doc__ = tool.doc

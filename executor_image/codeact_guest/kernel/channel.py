@@ -28,6 +28,8 @@ class Link(Protocol):
 
 
 class Channel:
+    """At most one thread reads and one sends, and an interrupt never splits a message."""
+
     def __init__(
         self, link: Link, interrupts: Interrupts, deliver: Callable[[HostMessage], None]
     ) -> None:

@@ -9,6 +9,8 @@ Result = TypeVar("Result")
 
 
 class Interrupts:
+    """Raises at most once a step, on the main thread. One that is deferred is kept for later."""
+
     def __init__(self) -> None:
         self._main = threading.get_ident()
         self.delivered = self._raised = False

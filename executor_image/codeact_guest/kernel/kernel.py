@@ -8,6 +8,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from time import monotonic  # a step may replace the module's
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
@@ -24,6 +25,7 @@ from codeact_proto.v1.plain import (
     Assignment,
     Done,
     Error,
+    Exit,
     Finished,
     GuestMessage,
     Hello,
@@ -52,6 +54,8 @@ class Runtime(Link, Protocol):
 
 
 class Kernel:
+    """Owns the namespace. Each step ends in one `Finished`, whatever its code raises."""
+
     def __init__(self, runtime: Runtime) -> None:
         self.interrupts = Interrupts()
         self.interrupts.listen()
@@ -133,7 +137,7 @@ class Kernel:
         self._streams.restore()
         self._runtime.before_step(run.step)
         self.interrupts.listen()
-        finished, value = Finished(run.step), None
+        finished, value, started, self._began = Finished(run.step), None, monotonic(), False
         try:
             finished, value = self.interrupts.step(lambda: self._execute(run))
         except BaseException as error:
@@ -143,7 +147,12 @@ class Kernel:
                 finished = finished._replace(
                     error=cell.describe(error, self._text_limit),
                     out_of_memory=isinstance(error, MemoryError),
+                    not_run=not self._began,
                 )
+            if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+                finished = finished._replace(exit=Exit((error.code or 0) % 256))
+        if monotonic() - started > run.timeout_ms / 1000:
+            finished = finished._replace(overran=True)
         self._streams.flush()
         self._runtime.after_step()
         self._calls.switch_to(0)
@@ -162,6 +171,7 @@ class Kernel:
     def _execute(self, run: Run) -> tuple[Finished, bytearray | None]:
         namespace = vars(self._main)
         namespace.update(self._take_variables(), final_answer=self._calls.final_answer)
+        self._began = True
         source = run.code.decode("utf-8", "surrogatepass")
         try:
             value = cell.execute(source, run.step, namespace)

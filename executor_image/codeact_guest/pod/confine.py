@@ -26,6 +26,8 @@ def set_limits(processes: int, open_files: int) -> None:
 
 
 class BridgeListener:
+    """Accepts one exec bridge, and then removes its socket so that no other can come."""
+
     def __init__(self) -> None:
         self._neighbours = _listening()
         self._listener = seccomp.close_network()

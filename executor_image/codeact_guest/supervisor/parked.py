@@ -17,6 +17,8 @@ _STRIDE = 8 << 20
 
 
 class Parked:
+    """Holds at most one copy, and `step` says whose state it has."""
+
     def __init__(self) -> None:
         self.control, self.workers_end = socket.socketpair(type=socket.SOCK_DGRAM)
         self.control.setblocking(False)

@@ -12,6 +12,7 @@ from codeact_guest.control import CONTROL_DESCRIPTOR, LINK_DESCRIPTOR
 from codeact_guest.supervisor.confinement import oom_kills
 from codeact_guest.supervisor.parked import Parked
 from codeact_proto import CHUNK_SIZE
+from codeact_proto.v1.plain import Died, Exit
 
 _EVERYONE = -1  # from PID 1, every other process in the container
 _DYING_TIME = 2
@@ -20,6 +21,8 @@ _FREEING_TIME = 0.02
 
 
 class Processes:
+    """There is at most one worker. Killing a step's processes spares the parked copy."""
+
     def __init__(self) -> None:
         self.worker: int | None = None
         self.link = socket.socket(socket.AF_UNIX)
@@ -102,8 +105,8 @@ class Processes:
         else:
             self.kill_step(out_of_memory=True)
 
-    def reap(self) -> tuple[bool, str] | None:
-        """If the worker ended, end all but its copy. Return whether memory ran out, and why."""
+    def reap(self) -> Died | None:
+        """If the worker ended, end all but its copy. Return how it ended."""
         with contextlib.suppress(BlockingIOError):
             os.read(self.child_ended, 4096)
         self.parked.read_reports()
@@ -113,12 +116,11 @@ class Processes:
         self.worker = None
         self._kill(lambda: self._others(set()), reap=True)
         if code >= 0:
-            return False, f"exited with status {code}"
+            return Died(cause=f"exited with status {code}", exit=Exit(code))
         out_of_memory = code == -signal.SIGKILL and not self._killed
         name = {number.value: number.name for number in signal.Signals}.get(-code, -code)
-        return self._starved or (
-            out_of_memory and oom_kills() > self._oom_kills
-        ), f"was killed by {name}"
+        out_of_memory = self._starved or (out_of_memory and oom_kills() > self._oom_kills)
+        return Died(out_of_memory=out_of_memory, cause=f"was killed by {name}")
 
     def promote_copy(self) -> int:
         """Make the parked copy the worker. Return its step, or 0 if there is none."""

@@ -46,6 +46,8 @@ _NO_REPLY = ("chunk", "tool_reply", "file_piece", "assignment")
 
 
 class Router:
+    """Each `Run` gets exactly one `Finished` or `Died`, after all of the step's output."""
+
     def __init__(self, processes: Processes, found: Confinement) -> None:
         self._confinement = found
         self.expires = time.monotonic() + _HELLO_TIMEOUT
@@ -205,8 +207,8 @@ class Router:
         elif descriptor == self._processes.parked.control.fileno():
             self._processes.parked.read_reports()
         elif descriptor == self._processes.child_ended:
-            if death := self._processes.reap():
-                self._report_death(*death)
+            if died := self._processes.reap():
+                self._report_death(died)
         elif not (self._proxy and self._proxy.handle(descriptor)):
             self._read_worker()
 
@@ -245,7 +247,7 @@ class Router:
             self._awaiting_done = False
         self._outbox.append(message)
 
-    def _report_death(self, out_of_memory: bool, cause: str) -> None:
+    def _report_death(self, died: Died) -> None:
         if not self._assignment:
             os._exit(1)  # so that a pool replaces this guest
         while self._read_worker():
@@ -253,14 +255,14 @@ class Router:
         self._stop_listening()
         if restored := self._processes.promote_copy():
             self._adopt_worker(None)
-        died = Died(self._step, out_of_memory, cause, not self._step, restored)
+        died = died._replace(step=self._step, before_step=not self._step, restored_step=restored)
         if self._step:
             self._end_step(plain_wire.serialize(GuestMessage(died=died)))
             return
         self._unreported = died
         if self._awaiting_done:
             self._awaiting_done = False
-            reason = "ran out of memory" if out_of_memory else cause
+            reason = "ran out of memory" if died.out_of_memory else died.cause
             self._post(GuestMessage(done=Done(error=Error("Died", f"the interpreter {reason}"))))
 
     def _end_step(self, result: bytes) -> None:

@@ -11,6 +11,8 @@ _pyodide_http = importlib.import_module("pyodide.http")
 
 
 class FetchResponse:
+    """A response whose body has been read whole."""
+
     def __init__(self, url: str, reply: Any) -> None:
         self.url: str = reply.url
         self.redirected = self.url != url

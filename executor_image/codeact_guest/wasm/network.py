@@ -15,6 +15,8 @@ from codeact_proto.v1.plain import GuestMessage, Tunnel
 
 
 class _Tunnels:
+    """Never has more open than the host allows."""
+
     def __init__(self, kernel: Kernel, capacity: int) -> None:
         self.kernel = kernel
         self._capacity = capacity
@@ -44,6 +46,8 @@ class _Tunnels:
 
 
 class _Tunnel:
+    """One connection, which never sends past its window."""
+
     def __init__(self, tunnels: _Tunnels, number: int) -> None:
         self.window = TUNNEL_WINDOW
         self.inbox = bytearray()

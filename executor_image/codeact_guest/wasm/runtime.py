@@ -20,6 +20,8 @@ _PRELOADED = "codeact_proto.codec.records csv hashlib json math statistics strin
 
 
 class Pyodide:
+    """The kernel's runtime on one thread, with /dev/host as its link."""
+
     def __init__(
         self,
         begin_step: Callable[..., None],

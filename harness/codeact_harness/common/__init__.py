@@ -1,1 +1,29 @@
 """Plumbing that knows nothing of guests."""
+
+from codeact_harness.common.atomic import folder_below, replacing
+from codeact_harness.common.cache import cache_folder
+from codeact_harness.common.cancel import Cancelled, CancelScope, DeadlineExceeded, await_in_scope
+from codeact_harness.common.html import data_url, media_html
+from codeact_harness.common.logs import log_to_stderr, logged, logger
+from codeact_harness.common.text import is_variable_name, printable
+from codeact_harness.common.threads import (
+    ThreadPool,
+    await_thread,
+    before_exit,
+    fulfil,
+    in_thread,
+    on_loop,
+    running_loop,
+    shared_loop,
+    spawn,
+)
+from codeact_harness.common.units import (
+    at_least_one,
+    format_size,
+    parse_duration,
+    parse_size,
+    positive,
+    whole_number,
+)
+from codeact_harness.common.user_files import decode_text, path_beside, read_file, read_table
+from codeact_harness.common.validation import Validator

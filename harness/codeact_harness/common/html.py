@@ -1,13 +1,9 @@
-"""A result as HTML, for Jupyter. Nothing from the guest can run or fetch anything."""
+"""A guest's output as HTML, in which nothing can run or fetch anything."""
 
 import base64
 from html import escape
-from typing import TYPE_CHECKING
 
 from codeact_harness.common.text import printable
-
-if TYPE_CHECKING:
-    from codeact_harness.results import Artifact, StepResult
 
 _NOTHING_REMOTE = (
     '<meta http-equiv="Content-Security-Policy" '
@@ -15,30 +11,19 @@ _NOTHING_REMOTE = (
 )
 
 
-def result_html(result: "StepResult") -> str:
-    error = result.error and (
-        result.error.traceback or f"{result.error.type}: {result.error.message}"
-    )
-    is_shown = any(artifact.mime == "text/html" for artifact in result.artifacts)
-    texts = [result.stdout, result.stderr, "" if is_shown else result.text, error, *result.notes]
-    parts = [_text(text) for text in texts if text]
-    head = f"<small>Step {result.step}: {result.status}, state {result.state}</small>"
-    return f"<div>{head}{''.join(parts)}{''.join(map(artifact_html, result.artifacts))}</div>"
+def data_url(mime: str, data: bytes) -> str:
+    return f"data:{mime};base64,{base64.b64encode(data).decode()}"
 
 
-def data_url(artifact: "Artifact") -> str:
-    return f"data:{artifact.mime};base64,{base64.b64encode(artifact.data).decode()}"
-
-
-def artifact_html(artifact: "Artifact") -> str:
-    if artifact.mime.startswith("image/"):  # in an img, SVG is inert too
-        return f'<div><img src="{escape(data_url(artifact))}"></div>'
-    text = printable(artifact.data.decode(errors="replace"))
-    if artifact.mime != "text/html":
-        return _text(text)
+def media_html(mime: str, data: bytes) -> str:
+    if mime.startswith("image/"):  # in an img, SVG is inert too
+        return f'<div><img src="{escape(data_url(mime, data))}"></div>'
+    text = printable(data.decode(errors="replace"))
+    if mime != "text/html":
+        return text_html(text)
     style = "width:100%;height:20em;border:0;resize:vertical;background:white"
     return f'<iframe sandbox="" style="{style}" srcdoc="{escape(_NOTHING_REMOTE + text)}"></iframe>'
 
 
-def _text(text: str) -> str:
+def text_html(text: str) -> str:
     return f"<pre>{escape(printable(text))}</pre>"

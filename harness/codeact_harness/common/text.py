@@ -1,5 +1,6 @@
-"""Makes untrusted text safe to show."""
+"""Checks on text that came from outside."""
 
+import keyword
 import re
 
 # Control characters other than tab and newline, and the overrides that reorder a line.
@@ -9,3 +10,12 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 def printable(text: str) -> str:
     """Spell out whatever a terminal would obey."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def is_variable_name(name: object) -> bool:
+    return (
+        isinstance(name, str)
+        and name.isidentifier()
+        and not keyword.iskeyword(name)
+        and name != "final_answer"
+    )

@@ -1,6 +1,7 @@
 """Bridges between threads and event loops."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import os
@@ -11,6 +12,9 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 Result = TypeVar("Result")
+
+_depth = contextvars.ContextVar("depth", default=0)
+_loop_lock = threading.Lock()
 
 
 def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
@@ -23,10 +27,11 @@ def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
 
 def before_exit(work: Callable[[], object]) -> None:
     """Do `work` in the background. Unlike with `spawn`, the program waits for it at its end."""
-    try:
-        threading.Thread(target=work, name="codeact-tidy", daemon=False).start()
-    except RuntimeError:  # the program is ending already
-        work()
+    if threading.main_thread().is_alive():
+        with contextlib.suppress(RuntimeError):  # no thread can be had
+            threading.Thread(target=work, name="codeact-cleanup", daemon=False).start()
+            return
+    work()
 
 
 class ThreadPool:
@@ -60,15 +65,15 @@ def in_thread(work: Callable[[], Result]) -> Future[Result]:
     """Run blocking work. The loop's own executor is too small for many sandboxes at once."""
     future: Future[Result] = Future()
     future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    spawn("call", run)
+    spawn("call", lambda: fulfil(future, work))
     return future
+
+
+def fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
+    try:
+        future.set_result(work())
+    except BaseException as error:
+        future.set_exception(error)
 
 
 async def await_thread(work: Callable[[], Result]) -> Result:
@@ -84,20 +89,32 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 def on_loop(work: Awaitable[Result], loop: asyncio.AbstractEventLoop | None) -> Future[Result]:
     """Await `work` on `loop`, or on a shared one, so that an async client always meets the same."""
+    # A coroutine that makes a sync call blocks its loop, so what that call awaits needs another.
+    depth = _depth.get()
 
     async def wait() -> Result:
-        return await work
+        _depth.set(depth if loop else depth + 1)
+        try:
+            return await work
+        except SystemExit as error:  # asyncio would stop the whole loop
+            raise RuntimeError(f"it tried to end the program: {error!r}") from error
 
+    return asyncio.run_coroutine_threadsafe(wait(), loop or shared_loop(f"loop-{depth}"))
+
+
+def shared_loop(name: str) -> asyncio.AbstractEventLoop:
     with _loop_lock:
-        loop = loop or _shared_loop(os.getpid())
-    return asyncio.run_coroutine_threadsafe(wait(), loop)
-
-
-_loop_lock = threading.Lock()
+        return _start_loop(name, os.getpid())
 
 
 @functools.cache
-def _shared_loop(process: int) -> asyncio.AbstractEventLoop:
+def _start_loop(name: str, process: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    spawn("loop", loop.run_forever)
+
+    def serve() -> None:
+        while True:
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # its task has the exception
+                loop.run_forever()
+
+    spawn(name, serve)
     return loop

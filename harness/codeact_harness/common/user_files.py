@@ -16,7 +16,7 @@ _QUOTES = 'Text needs straight quotes, as in name = "value".'
 _PASTED = {"\xa0": "Replace its non-breaking spaces.", "```": "Remove the Markdown fence."}
 
 
-def read_bytes(path: Path, limit: int = MAX_SIZE) -> bytes:
+def read_file(path: Path, limit: int = MAX_SIZE) -> bytes:
     try:
         with path.open("rb") as file:
             data = b"" if os.fstat(file.fileno()).st_size > limit else file.read(limit + 1)
@@ -30,7 +30,7 @@ def read_bytes(path: Path, limit: int = MAX_SIZE) -> bytes:
     return data
 
 
-def decode(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     try:
         return re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data)))
     except UnicodeError:
@@ -39,7 +39,7 @@ def decode(data: bytes) -> str:
 
 def read_table(path: Path, version: int) -> dict[str, Any]:
     """Return a TOML file's keys and values, without its version."""
-    text = decode(read_bytes(path))
+    text = decode_text(read_file(path))
     try:
         table = lower_keys(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -63,7 +63,7 @@ def lower_keys(table: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
-def beside(file: Path, path: Any) -> Any:
+def path_beside(file: Path, path: Any) -> Any:
     """A path in a file starts at that file's folder. What is no path is left for its reader."""
     if not isinstance(path, str) or not path.strip():
         return path

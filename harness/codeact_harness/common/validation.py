@@ -8,6 +8,8 @@ from codeact_proto.codec.classes import plain
 
 
 class Validator:
+    """Trusts no instance: the fields of a model or a dataclass are checked again."""
+
     def __init__(self, hint: Any) -> None:
         # In a tuple, since pydantic takes no config for a bare dataclass. A guest can put anything
         # in the fields of one that it was sent, so instances are checked too.

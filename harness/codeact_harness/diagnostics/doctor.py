@@ -1,14 +1,12 @@
 """Looks over the set-up, one part at a time, and says what to do about each that is broken."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from codeact_harness.common.cache import cache_folder
 from codeact_harness.errors import CodeActError, ExecutorError
 from codeact_harness.executors.base import Executor
-from codeact_harness.executors.container import Container
-from codeact_harness.executors.pyodide import Pyodide
-from codeact_harness.policy.policy import Policy
+from codeact_harness.policy import Policy
 from codeact_harness.sandbox.sandbox import Sandbox
 
 
@@ -21,11 +19,7 @@ class Check:
 
 def examine(executor: Executor, policy: Policy) -> Iterator[Check]:
     """Stop at the first broken part, since the rest depend on it. No image is built."""
-    parts: dict[str, Callable[[], str]] = {"cache": lambda: str(cache_folder())}
-    if isinstance(executor, Container):
-        parts |= {"engine": lambda: _engine(executor), "image": lambda: _image(executor)}
-    else:
-        parts |= {"runtime" if isinstance(executor, Pyodide) else "image": executor.build}
+    parts = {"cache": lambda: str(cache_folder()), **executor.checks()}
     parts["guest"] = lambda: _guest(executor, policy)
     for part, look in parts.items():
         try:
@@ -33,22 +27,6 @@ def examine(executor: Executor, policy: Policy) -> Iterator[Check]:
         except CodeActError as error:
             yield Check(part, False, str(error))
             return
-
-
-def _engine(executor: Container) -> str:
-    with executor._engine() as client, client:
-        info = client.info()
-    warnings = "".join(f" {warning}" for warning in info.get("Warnings") or ())
-    return (
-        f"version {info.get('ServerVersion')}, cgroup v{info.get('CgroupVersion', 1)}, "
-        f"runtimes: {', '.join(info.get('Runtimes') or ())}.{warnings}"
-    )
-
-
-def _image(executor: Container) -> str:
-    if executor.image is None and (obstacle := executor._obstacle()):
-        raise ExecutorError(obstacle)
-    return executor.build()
 
 
 def _guest(executor: Executor, policy: Policy) -> str:

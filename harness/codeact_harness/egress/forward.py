@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import h11
 
-from codeact_harness.common.threads import spawn
+from codeact_harness.common import spawn
 from codeact_harness.egress.gate import Gate
 from codeact_harness.egress.http import Headers, Peer, header, passed_on
 from codeact_harness.egress.tls import Stream, TlsClient

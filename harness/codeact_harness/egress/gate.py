@@ -6,17 +6,18 @@ import threading
 from typing import Any
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import trust
-from codeact_harness.common.units import format_size
+from codeact_harness.common import format_size, trust
 from codeact_harness.egress import upstream
 from codeact_harness.notes import Notes
+from codeact_harness.policy import Policy
 from codeact_harness.policy.addresses import Target
 from codeact_harness.policy.allowlist import Allowlist, Refusal
 from codeact_harness.policy.credentials import Credentials
-from codeact_harness.policy.policy import Policy
 
 
 class Gate:
+    """Shared by all of a sandbox's connections and guests, so no new one resets the budget."""
+
     def __init__(self, policy: Policy, audit: Audit, notes: Notes) -> None:
         self.policy = policy
         self._allowlist = Allowlist(policy.allow_hosts)

@@ -13,6 +13,8 @@ Headers = list[tuple[bytes, bytes]]
 
 
 class Peer:
+    """Blocking reads and writes of h11 events, for one thread at a time."""
+
     def __init__(self, role: Any, stream: Stream) -> None:
         self.stream = stream
         self.state = h11.Connection(role)

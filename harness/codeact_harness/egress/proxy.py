@@ -38,6 +38,8 @@ class _Metered:
 
 
 class ProxyConnection:
+    """Nothing is forwarded before the gate has passed it."""
+
     def __init__(self, gate: Gate, tunnel: Tunnel) -> None:
         self._gate = gate
         self._tunnel = tunnel

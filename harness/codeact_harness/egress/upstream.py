@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import h11
 
+from codeact_harness.common import logged
 from codeact_harness.egress.http import Headers, Peer
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy.addresses import Address, Target, parse_host
@@ -77,7 +78,7 @@ def dial(route: Route, *, tunnel: bool) -> socket.socket:
     """With `tunnel`, a proxy is asked to step aside, so that the socket leads to the server."""
     if route.proxy is None:
         for address in route.addresses[:-1]:
-            with contextlib.suppress(OSError):
+            with logged(f"connect to {address}", OSError):
                 return _connect(str(address), route.target.port)
         return _connect(str(route.addresses[-1]), route.target.port)
 

@@ -2,9 +2,11 @@
 
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.executors.auto import Auto
-from codeact_harness.executors.base import Executor
+from codeact_harness.executors.base import Executor, to_stderr
+from codeact_harness.executors.build.source import digest
 from codeact_harness.executors.container import Container
 from codeact_harness.executors.kubernetes import Kubernetes
+from codeact_harness.executors.kubernetes.manifests import manifests
 from codeact_harness.executors.pyodide import Pyodide
 
 BY_NAME: dict[str, type[Executor]] = {

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.container import Container
 from codeact_harness.executors.pyodide import Pyodide
-from codeact_harness.policy.grants import PathGrant
-from codeact_harness.policy.policy import Policy
+from codeact_harness.policy import PathGrant, Policy
 
 _say_once = functools.cache(to_stderr)
 
@@ -27,6 +26,12 @@ class Auto(Executor):
 
     def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
         return self.resolve().describe(policy, grants)
+
+    def candidates(self) -> list[Executor]:
+        return [Container(), Pyodide()]
+
+    def with_deno(self, program: str) -> Executor:
+        return Pyodide(deno=program)
 
     def resolve(self) -> Executor:
         with _choosing:

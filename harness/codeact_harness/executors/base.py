@@ -6,10 +6,11 @@ Deadlines, caps and tool dispatch are not its business; they are written once, a
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
-from codeact_harness.common.text import printable
-from codeact_harness.policy.grants import PathGrant
-from codeact_harness.policy.policy import Policy
+from codeact_harness.common import printable
+from codeact_harness.errors import ConfigError, PolicyError
+from codeact_harness.policy import PathGrant, Policy, as_copies
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
 Progress = Callable[[str], None]
@@ -23,17 +24,20 @@ class MountFailed(Exception):
     """The engine cannot see a read path as the host does. Start again, with copies."""
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    linux: bool = True
+    """Guests have processes, threads and sockets, under a Linux kernel's limits."""
+    mounts: bool = True
+    checkpoints: bool = True
+
+
 class Guest(ABC):
     """One running guest. It serves one sandbox and is then destroyed."""
 
+    name: str
     grants: Sequence[PathGrant]
     """The granted paths. Those with no `why_copied` are mounted; the caller copies the rest."""
-
-    limits: Sequence[str]
-    """Sentences for the model on the limits and the gaps that are this executor's own."""
-
-    checkpoints = False
-    """It is to roll back after a hard failure."""
 
     out_of_memory = False
     """The whole guest was ended for lack of memory."""
@@ -65,9 +69,44 @@ class Guest(ABC):
 class Executor(ABC):
     """Configuration only, so threads and agents may share one."""
 
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities()
+
     def resolve(self) -> "Executor":
         """The executor that really starts the guests."""
         return self
+
+    def candidates(self) -> list["Executor"]:
+        """Those that `resolve` chooses from."""
+        return [self]
+
+    def accept(self, policy: Policy, grants: Sequence[PathGrant]) -> Sequence[PathGrant]:
+        """Refuse a policy that cannot be enforced, and mark the paths that must be copied."""
+        if policy.checkpoints and not self.capabilities.checkpoints:
+            raise PolicyError(
+                "There are no checkpoints on Pyodide or under gVisor. Leave that unset, or use "
+                'executor="container" with its default runtime.'
+            )
+        if not self.capabilities.mounts:
+            grants = as_copies(grants, f"the {self.name} executor has no mounts")
+        self.describe(policy, grants)
+        return grants
+
+    def checks(self) -> dict[str, Callable[[], str]]:
+        """For `codeact doctor`: each describes a part of the set-up, or raises."""
+        return {"image" if self.capabilities.linux else "runtime": self.build}
+
+    def tag(self, name: str) -> str:
+        """Build the image, and give it a name that a registry will take."""
+        raise ConfigError("--tag names a container's image. Drop it, or --executor pyodide.")
+
+    def with_deno(self, program: str) -> "Executor":
+        raise ConfigError('deno_command is for executor="pyodide". Drop one of the two.')
 
     @abstractmethod
     def build(self, progress: Progress = to_stderr) -> str:
@@ -75,8 +114,8 @@ class Executor(ABC):
 
     @abstractmethod
     def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
-        """Start a guest, or raise PolicyError if the policy cannot be enforced."""
+        """Start a guest, under a policy and with grants that `accept` has passed."""
 
     @abstractmethod
     def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
-        """The `limits` that such a guest would have. It raises as `start` would."""
+        """Such a guest's limits and gaps, in sentences for the model. It may raise PolicyError."""

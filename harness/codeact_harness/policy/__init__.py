@@ -1,1 +1,6 @@
 """Every rule on what a guest is allowed."""
+
+from codeact_harness.policy.file import policy_fields
+from codeact_harness.policy.grants import BLOCK, PathGrant, as_copies, occupied, survey, walk
+from codeact_harness.policy.paths import can_cover, guest_path, is_within, names_below, same_name
+from codeact_harness.policy.policy import Policy, as_policy

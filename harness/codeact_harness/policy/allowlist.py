@@ -31,6 +31,8 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Entry:
+    """One host pattern. Without a port, it covers those of HTTP and HTTPS."""
+
     hosts: str | Network
     """A name, `*.suffix`, or a block, which may hold one address."""
     port: int | None
@@ -112,6 +114,8 @@ def _parse_hosts(text: str) -> str | Network:
 
 
 class Allowlist:
+    """Refuses what no entry covers, and a private address unless an entry names it."""
+
     def __init__(self, entries: Iterable[str]) -> None:
         self.entries = tuple(map(parse_entry, entries))
 

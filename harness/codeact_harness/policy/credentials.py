@@ -47,6 +47,8 @@ def check_host(key: str, allowlist: Allowlist) -> None:
 
 
 class Credentials:
+    """A secret goes only to its own host, and is masked in each of its spellings."""
+
     def __init__(
         self, by_host: Mapping[str, Mapping[str, SecretStr]], also_masked: Iterable[str] = ()
     ) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 
-from codeact_harness.common.units import format_size, parse_duration, parse_size
+from codeact_harness.common import format_size, parse_duration, parse_size
 from codeact_harness.policy.allowlist import parse_entry
 from codeact_harness.policy.credentials import check_header
 from codeact_harness.policy.paths import grantable

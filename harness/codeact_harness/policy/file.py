@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from codeact_harness.common.user_files import beside, lower_keys
+from codeact_harness.common.user_files import lower_keys, path_beside
 
 FORMAT_VERSION = 1
 
@@ -16,7 +16,7 @@ def policy_fields(table: Mapping[str, Any], file: Path) -> dict[str, Any]:
     fields = lower_keys(table)
     for name in ("read_paths", "write_paths"):
         if isinstance(paths := fields.get(name), dict):
-            fields[name] = {guest: beside(file, host) for guest, host in paths.items()}
+            fields[name] = {guest: path_beside(file, host) for guest, host in paths.items()}
     if "credentials" in fields:
         if _depth(fields["credentials"]) > 2:
             raise ValueError(

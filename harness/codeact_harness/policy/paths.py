@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from codeact_harness.common.text import printable
+from codeact_harness.common import printable
 from codeact_proto import HOME, WORKDIR
 
 # Covering one of these would change what the supervisor runs, or what it reports.

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from codeact_harness.common.units import format_size
+from codeact_harness.common import format_size
 from codeact_harness.common.user_files import read_table
 from codeact_harness.errors import PolicyError, suggest
 from codeact_harness.policy.allowlist import Allowlist

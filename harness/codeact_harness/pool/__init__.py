@@ -2,24 +2,31 @@
 
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import Self
 
-from codeact_harness.common.threads import await_thread
-from codeact_harness.common.units import at_least_one, parse_duration, positive
+from codeact_harness.common import (
+    CancelScope,
+    at_least_one,
+    await_thread,
+    before_exit,
+    parse_duration,
+    positive,
+)
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor
-from codeact_harness.policy.grants import PathGrant
-from codeact_harness.policy.policy import Policy, as_policy
+from codeact_harness.policy import PathGrant, Policy, as_policy
 from codeact_harness.pool.scheduler import PoolScheduler
+from codeact_harness.session.environment import Environment
 from codeact_harness.session.session import Session
+from codeact_harness.session.source import GuestSource
 
 _ALIVE_PER_SPARE = 4
 
 
-class Pool:
+class Pool(GuestSource):
     """Keeps `size` never-used guests ready. Pass it wherever an executor goes.
 
     A guest is handed out once, to the policy that it was started for, and is then destroyed.
@@ -38,7 +45,7 @@ class Pool:
     ) -> None:
         if isinstance(executor, Pool):
             raise ConfigError("A pool cannot hold a pool. Pass it the executor itself.")
-        self._executor = as_executor(executor)
+        super().__init__(as_executor(executor))
         self.policy = as_policy(policy)
         self.size = at_least_one("size", size)
         alive = (
@@ -48,9 +55,10 @@ class Pool:
             raise ConfigError(f"max_alive ({alive}) must be at least size ({size}).")
         wait = positive("max_wait", max_wait, parse_duration) or threading.TIMEOUT_MAX
         self._scheduler = PoolScheduler(
-            self._executor, self.policy, _modules(preload), size, alive, wait
+            GuestSource(self.executor), self.policy, _modules(preload), size, alive, wait
         )
-        weakref.finalize(self, self._scheduler.close, is_forgotten=True)
+        # In the background: garbage collection may run on a thread that closing waits for.
+        weakref.finalize(self, before_exit, self._scheduler.close)
 
     @property
     def ready(self) -> int:
@@ -85,25 +93,20 @@ class Pool:
     def __deepcopy__(self, _: object) -> Self:
         return self  # a copy of an agent shares its pool
 
-    def _request(self, policy: Policy, grants: Sequence[PathGrant]) -> Future[Session]:
-        return self._scheduler.request(policy, grants)
+    def open_session(
+        self, policy: Policy, grants: Sequence[PathGrant], scope: CancelScope
+    ) -> Session:
+        ticket = self._scheduler.request(policy, grants)
+        if not scope.wait(ticket) and ticket.cancel():
+            scope.check()
+        return ticket.result()
 
-
-ExecutorLike = str | Executor | Pool
-
-
-def choose(
-    executor: ExecutorLike, policy: Policy | Mapping[str, Any] | None
-) -> tuple[Executor | Pool, Policy]:
-    """Read the two arguments that every sandbox takes. A pool's policy is the default for it."""
-    if isinstance(executor, Pool):
-        return executor, executor.policy if policy is None else as_policy(policy)
-    return as_executor(executor), as_policy(policy)
-
-
-def underlying(executor: Executor | Pool) -> Executor:
-    """The executor that really starts the guests."""
-    return (executor._executor if isinstance(executor, Pool) else executor).resolve()
+    def expect(
+        self, policy: Policy, grants: Sequence[PathGrant], start: Callable[[], Future[Session]]
+    ) -> tuple[Environment, Future[Session]]:
+        if spare := self._scheduler.peek(policy, grants):
+            return spare.environment, start()
+        return super().expect(policy, grants, start)
 
 
 def _modules(preload: Sequence[str]) -> tuple[str, ...]:

@@ -1,26 +1,21 @@
-"""Decides which guests a pool starts, keeps and hands out. `_changed` guards all its state."""
+"""Decides which guests a pool starts, keeps and hands out."""
 
 import itertools
-import logging
 import math
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from codeact_harness.common.threads import spawn
+from codeact_harness.common import CancelScope, clock, logger, spawn
 from codeact_harness.errors import ExecutorError, SandboxClosedError
-from codeact_harness.executors.base import Executor
-from codeact_harness.policy.grants import PathGrant, survey
-from codeact_harness.policy.policy import Policy
+from codeact_harness.policy import PathGrant, Policy, survey
 from codeact_harness.pool.spare import GuestSpec, Spare
 from codeact_harness.session.session import Session
+from codeact_harness.session.source import GuestSource
 from codeact_proto import MAX_IDLE
-
-_log = logging.getLogger("codeact")
 
 # A start takes a whole core, so it lets the step that took the last guest go first.
 _REFILL_DELAY = 0.05
@@ -37,16 +32,22 @@ class _Ticket:
 
 
 class PoolScheduler:
+    """Serves requests in order, with at most `max_alive` guests. `_changed` guards all its state.
+
+    Spares follow the policies that were last served. Only a failure of the pool's own policy is
+    the pool's: any other goes to its one caller.
+    """
+
     def __init__(
         self,
-        executor: Executor,
+        source: GuestSource,
         policy: Policy,
         preload: Sequence[str],
         size: int,
         max_alive: int,
         max_wait: float,
     ) -> None:
-        self._executor, self._preload = executor, preload
+        self._source, self._preload = source, preload
         self._size, self._max_alive, self._max_wait = size, max_alive, max_wait
         self._process = os.getpid()
         self._changed = threading.Condition()
@@ -59,7 +60,7 @@ class PoolScheduler:
         self._refill_at = self._backoff = 0.0
         self._failure: Exception | None = None
         self._closed = False
-        spawn("pool", self._keep)
+        spawn("pool", self._schedule)
 
     @property
     def ready(self) -> int:
@@ -69,18 +70,25 @@ class PoolScheduler:
         """Join the queue. Cancel the future to leave it."""
         if os.getpid() != self._process:
             raise SandboxClosedError("The pool belongs to another process. Make a new one here.")
-        ticket = _Ticket(spec := GuestSpec.of(policy, grants), time.monotonic() + self._max_wait)
+        ticket = _Ticket(spec := GuestSpec.of(policy, grants), clock.now() + self._max_wait)
         with self._changed:
             self._check_open()
             if len(self._spares) >= self._size:  # or a steady demand would put it off for good
-                self._refill_at = max(self._refill_at, time.monotonic() + _REFILL_DELAY)
+                self._refill_at = max(self._refill_at, clock.now() + _REFILL_DELAY)
             # The latest look at a policy's paths replaces the earlier ones.
             known = [spec if old.has_policy(policy) else old for old in self._recent]
-            self._recent = deque([*known, spec], self._size)
+            self._recent = deque(known, self._size)
             self._queue.append(ticket)
             self._serve()
             self._changed.notify_all()
         return ticket.future
+
+    def peek(self, policy: Policy, grants: Sequence[PathGrant]) -> Session | None:
+        """A guest like the one that this request would get."""
+        spec = GuestSpec.of(policy, grants)
+        return next(
+            (one.session for one in self._spares[:] if one.session and one.suits(spec)), None
+        )
 
     def wait_until_full(self) -> None:
         with self._changed:
@@ -92,7 +100,7 @@ class PoolScheduler:
                     return
                 self._changed.wait()
 
-    def close(self, *, is_forgotten: bool = False) -> None:
+    def close(self) -> None:
         if os.getpid() != self._process:
             return
         with self._changed:
@@ -102,15 +110,12 @@ class PoolScheduler:
             for spare in self._spares[:]:
                 self._retire(spare)
             self._changed.notify_all()
-        # Garbage collection may run this on one of the threads that it would wait for.
-        if not (is_forgotten and threading.current_thread().name.startswith("codeact-")):
-            with self._changed:
-                self._changed.wait_for(lambda: not (self._spares or self._dying))
+            self._changed.wait_for(lambda: not (self._spares or self._dying))
 
-    def _keep(self) -> None:
+    def _schedule(self) -> None:
         with self._changed:
             while not self._closed:
-                now = time.monotonic()
+                now = clock.now()
                 for spare in [spare for spare in self._spares if spare.expires <= now]:
                     self._retire(spare)
                 unclaimed = self._serve()
@@ -119,7 +124,7 @@ class PoolScheduler:
                 times = [self._refill_at, *(spare.expires for spare in self._spares)]
                 times += (ticket.expires for ticket in self._queue)
                 soonest = min((one for one in times if one > now), default=math.inf)
-                self._changed.wait(min(soonest - now, threading.TIMEOUT_MAX))
+                clock.wait(self._changed, soonest)
 
     def _serve(self) -> list[Spare] | None:
         """Go through the queue in order. Return the spares left over, or None if it is stuck."""
@@ -139,7 +144,7 @@ class PoolScheduler:
                     dying -= 1
                 elif spares and spares[0].session:  # it is for another policy, and holds a place
                     self._retire(spares.pop(0))
-                elif time.monotonic() >= ticket.expires:
+                elif clock.now() >= ticket.expires:
                     self._refuse(ticket, self._all_busy())
                 else:
                     is_stuck = True
@@ -170,7 +175,7 @@ class PoolScheduler:
     def _warm(self, spare: Spare) -> None:
         session = None
         try:
-            session = Session.open(self._executor, spare.spec.policy, spare.spec.grants)
+            session = self._source.open_session(spare.spec.policy, spare.spec.grants, CancelScope())
             session.preload(self._preload)
         except Exception as error:
             if session:
@@ -178,7 +183,7 @@ class PoolScheduler:
             self._failed(spare, error)
             return
         with self._changed:
-            spare.session, spare.expires = session, time.monotonic() + _MAX_AGE
+            spare.session, spare.expires = session, clock.now() + _MAX_AGE
             self._failure, self._backoff = None, 0
             if self._closed:
                 self._retire(spare)
@@ -194,9 +199,13 @@ class PoolScheduler:
             if waiting:
                 self._refuse(waiting, error)
             elif not self._failure and not self._closed:
-                _log.info("a pool could not start a guest, and will try again: %s", error)
-            self._failure, self._backoff = error, min(_MAX_BACKOFF, self._backoff * 2 or 0.5)
-            self._refill_at = time.monotonic() + self._backoff
+                logger.info("a pool could not start a guest: %s", error)
+            if self._first.has_policy(policy := spare.spec.policy):
+                self._failure, self._backoff = error, min(_MAX_BACKOFF, self._backoff * 2 or 0.5)
+                self._refill_at = clock.now() + self._backoff
+            else:
+                others = [spec for spec in self._recent if not spec.has_policy(policy)]
+                self._recent = deque(others, self._size)
             self._changed.notify_all()
 
     def _gone(self, spare: Spare) -> None:
@@ -212,6 +221,7 @@ class PoolScheduler:
         self._queue.remove(ticket)
         if ticket.future.set_running_or_notify_cancel():
             self._spares.remove(spare)
+            self._recent.append(ticket.spec)
             ticket.future.set_result(spare.session)
 
     def _refuse(self, ticket: _Ticket, error: Exception) -> None:

@@ -5,8 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from codeact_harness.policy.grants import PathGrant
-from codeact_harness.policy.policy import Policy
+from codeact_harness.policy import PathGrant, Policy
 from codeact_harness.session.session import Session
 
 # A write path changes with each run. While it has grown by less than this share of `disk`, the

@@ -1,28 +1,25 @@
-"""Holds a sandbox's guest for its lifetime, and starts a new one after a loss."""
+"""A sandbox's guest: its start, its recovery, its replacement and its end."""
 
-import dataclasses
+import enum
+import math
 import os
 import threading
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from codeact_harness.audit import Audit
-from codeact_harness.common.text import printable
+from codeact_harness.common import CancelScope, clock, fulfil, logger, printable, spawn
 from codeact_harness.errors import SandboxClosedError
-from codeact_harness.executors.base import Executor
 from codeact_harness.notes import Notes
-from codeact_harness.policy.grants import PathGrant, survey
-from codeact_harness.policy.policy import Policy
-from codeact_harness.pool import Pool
-from codeact_harness.results import StepError, StepResult
-from codeact_harness.sandbox.step import LOST_GUEST
+from codeact_harness.policy import PathGrant, Policy, survey
+from codeact_harness.sandbox.outcome import Loss, outlived
 from codeact_harness.sandbox.write_back import WriteBack
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.session import Session
+from codeact_harness.session.source import GuestSource
 from codeact_harness.session.tunnels import Tunnels
-from codeact_harness.tools.tool import Tool
+from codeact_harness.tools.toolbox import Toolbox
 from codeact_proto.v1.executor_pb2 import Assignment, HostMessage, ToolStub
 
 if TYPE_CHECKING:
@@ -31,142 +28,149 @@ if TYPE_CHECKING:
 # The host's clock decides. The guest's own is for when the host is frozen.
 _LIFETIME_MARGIN = 2
 _MAX_DOC = 4000
-# How long `close` waits for a start in another thread, which may be building an image.
+# How long `close` waits for a start, which may be building an image.
 _START_GRACE = 5
-# As urllib, requests, httpx and the resolver name them.
-_NETWORK_ERRORS = ("URLError", "ConnectionError", "ConnectError", "gaierror")
+
+
+class State(enum.Enum):
+    EMPTY = "has no guest"
+    STARTING = "is starting a guest"
+    READY = "is ready"
+    RECOVERING = "is recovering from a step"
+    CLOSED = "was closed"
+    EXPIRED = "reached its lifetime"
+
+
+_ENDS = State.CLOSED, State.EXPIRED
+_NEXT = {
+    State.EMPTY: (State.STARTING, *_ENDS),
+    State.STARTING: (State.READY, State.EMPTY, *_ENDS),
+    State.READY: (State.RECOVERING, State.EMPTY, *_ENDS),
+    State.RECOVERING: (State.READY, State.EMPTY, *_ENDS),
+}
 
 
 class GuestLifecycle:
-    """All but `close` is called with the sandbox's turn held."""
+    """Gives a sandbox one guest at a time, and moves only as `_NEXT` allows.
 
-    def __init__(
-        self, executor: Executor | Pool, policy: Policy, tools: Mapping[str, Tool], audit: Audit
-    ) -> None:
-        self.current: Session | None = None
+    A guest starts on a thread of its own, so a caller who stops waiting leaves nothing half done.
+    The last guest is gone before the next starts. Only `close` needs no turn of the sandbox.
+    """
+
+    def __init__(self, source: GuestSource, policy: Policy, toolbox: Toolbox, audit: Audit) -> None:
+        self.state = State.EMPTY
         self.environment: Environment | None = None
-        self._executor = executor
-        self._policy = policy
-        self._tools = tools
-        self._audit = audit
-        self._notes = Notes()
+        self.notes = Notes()
+        self._source, self._policy, self._toolbox, self._audit = source, policy, toolbox, audit
+        self._guest: Future[Session] | None = None
+        self._life = CancelScope()  # it gets its deadline with the first guest
         self._gate: Gate | None = None
         self._process = os.getpid()
-        self._lost: Session | None = None
-        self._newest: Session | None = None  # it may not have shaken hands yet
-        self._starting = threading.RLock()
-        self._timer: threading.Timer | None = None
-        self._ticket: Future[Session] | None = None
-        self._expires = 0.0
-        self._closed = self._expired = False
+        self._lock = threading.RLock()
 
-    def session(self) -> Session:
-        """The current session. It may have ended since the last step, which has yet to be told."""
+    @property
+    def current(self) -> Session | None:
+        """It may have ended since the last step, which has yet to be told."""
+        guest, state = self._guest, self.state
+        return guest.result() if guest and state in (State.READY, State.RECOVERING) else None
+
+    def start(self, grants: Sequence[PathGrant] | None = None) -> Future[Session]:
         self._check_open()
-        if self.current is None:
-            self._start()
-        assert self.current is not None
-        return self.current
+        with self._lock:
+            last = self._guest
+            if last and self.state is not State.EMPTY:
+                return last
+            guest = self._guest = Future()
+            self._move(State.STARTING)
+            try:
+                spawn("guest", lambda: self._own(guest, last, grants))
+            except RuntimeError:  # no thread can be had
+                self._guest = last
+                self._move(State.EMPTY)
+                raise
+            return guest
 
-    def live_session(self) -> Session:
-        """For a file transfer, which has no result in which to tell of a loss."""
-        if self.session().ended:
-            self._lost, self.current = self.current, None
-            self._notes.add(LOST_GUEST)
-        return self.session()
+    def expect(self) -> tuple[Environment, Future[Session]]:
+        grants = survey(self._policy)
+        return self._source.expect(self._policy, grants, lambda: self.start(grants))
 
-    def conclude(self, result: StepResult, *, unread: bool) -> StepResult:
-        """Bring back a step's files, and make its result say all that has happened."""
-        assert self.current is not None
+    def recovered(self, scope: CancelScope) -> Session:
+        session = scope.result(self.start())
+        if self.state is State.RECOVERING:
+            session.await_recovery(scope)
+            self._move(State.READY)
+        return session
+
+    def after_step(self, session: Session, *, disturbed: bool) -> Loss | None:
         self._write_back.save_changes()
-        if self.current.ended:
-            self._lost, self.current = self.current, None
-            if LOST_GUEST not in result.notes:  # the guest outlived the step, but not by long
-                result = dataclasses.replace(result, state="lost", notes=(LOST_GUEST,))
-            elif self._expired:
-                error = StepError("TimeoutError", self._outlived)
-                result = dataclasses.replace(result, status="timeout", error=error, notes=())
-        if result.error and result.error.type == "ModuleNotFoundError" and self.environment:
-            self._notes.add(self.environment.what_is_installed)
-        if result.error and result.error.type in _NETWORK_ERRORS and not self._policy.allow_hosts:
-            self._notes.add("The sandbox has no network, since allow_hosts (--allow) is empty.")
-        if unread:
-            if result.state != "kept":
-                self._notes.add(" ".join([f"Step {result.step} was interrupted.", *result.notes]))
-        elif notes := self._notes.take():
-            result = dataclasses.replace(result, notes=notes + result.notes)
-        return result
+        if session.ended:
+            self.discard()
+            return Loss(session.ended, session.guest.out_of_memory, self.state is State.EXPIRED)
+        if disturbed:
+            self._move(State.RECOVERING)
+        return None
 
-    def reset(self) -> None:
-        self._check_open()
-        self._lost, self.current = self.current or self._lost, None
-        self._start()
-        self._notes.take()
+    def discard(self) -> None:
+        if self.current:
+            self._move(State.EMPTY)
+
+    def send_tools(self) -> None:
+        if self.state not in (State.EMPTY, *_ENDS):
+            self._assign(self.start().result())
 
     def close(self) -> None:
         if os.getpid() != self._process:
             return  # a forked child must leave its parent's guest alone
-        self._closed = True
-        if self._ticket:
-            self._ticket.cancel()
-        if self._timer:
-            self._timer.cancel()
-        for session in (self._newest, self._lost):
+        self._move(State.EXPIRED if self._life.expired else State.CLOSED)
+        self._life.cancel()
+        guest = self._guest
+        if guest and CancelScope(timeout=_START_GRACE).wait(guest) and not guest.exception():
+            guest.result().close()
+
+    def _own(
+        self,
+        guest: Future[Session],
+        last: Future[Session] | None,
+        grants: Sequence[PathGrant] | None,
+    ) -> None:
+        """The first guest's thread stays, to keep the lifetime."""
+        is_first = self._life.deadline == math.inf
+        fulfil(guest, lambda: self._open(last, grants))
+        if is_first and self._life.deadline < math.inf and not self._life.wait():
+            self.close()
+
+    def _open(self, last: Future[Session] | None, grants: Sequence[PathGrant] | None) -> Session:
+        session, policy = None, self._policy
+        try:
+            if last:
+                last.result().close()
+            grants, tunnels = survey(policy) if grants is None else grants, self._tunnels()
+            session = self._source.open_session(policy, grants, self._life)
+            session.tunnels = tunnels
+            self._life.deadline = min(self._life.deadline, clock.now() + policy.lifetime)
+            self._assign(session)
+            self._write_back = WriteBack(session, self._audit, self.notes)
+            self._write_back.copy_in(self._life)
+            self.environment = session.environment
+            self._move(State.READY)
+            self._check_open()
+            return session
+        except BaseException as error:
+            logger.debug("sandbox %s got no guest: %s", self._audit.sandbox, printable(repr(error)))
             if session:
                 session.close()
-        if self._starting.acquire(timeout=_START_GRACE):
-            self._starting.release()
-
-    def grant(self, tools: Mapping[str, Tool]) -> None:
-        self._tools = tools
-        if self.current:
-            self._send_grant(self.current)
-
-    def _start(self) -> None:
-        if self._lost:
-            self._lost.close()
-        grants, tunnels = survey(self._policy), self._tunnels()
-        with self._starting:
-            session = self.current = self._open(grants)
-        try:
-            self._check_open()
-            session.tunnels = tunnels
-            self._start_clock()
-            self._send_grant(session)
-            copies = [grant for grant in session.guest.grants if grant.why_copied]
-            self._write_back = WriteBack(session, copies, self._audit, self._notes)
-            self._write_back.copy_in()
-        except BaseException:
-            self.current = None
-            session.close()
-            self._check_open()
-            raise
-        self.environment = session.environment
-
-    def _open(self, grants: Sequence[PathGrant]) -> Session:
-        try:
-            self._check_open()
-            if isinstance(self._executor, Pool):
-                return self._take_from(self._executor, grants)
-            return Session.open(self._executor, self._policy, grants, self._adopt)
-        except BaseException:
+            with self._lock:
+                self._guest = None
+                self._move(State.EMPTY)
             self._check_open()
             raise
 
-    def _take_from(self, pool: Pool, grants: Sequence[PathGrant]) -> Session:
-        self._ticket = pool._request(self._policy, grants)
-        try:
-            self._check_open()
-            self._adopt(session := self._ticket.result())
-        except BaseException:
-            if not self._ticket.cancel() and not self._ticket.exception():
-                self._ticket.result().close()
-            raise
-        return session
-
-    def _adopt(self, session: Session) -> None:
-        self._newest = session
-        self._check_open()
+    def _move(self, to: State) -> None:
+        with self._lock:
+            if self.state not in _ENDS:
+                assert to in _NEXT[self.state], (self.state, to)
+                self.state = to
+                logger.debug("sandbox %s %s", self._audit.sandbox, to.value)
 
     def _tunnels(self) -> Tunnels | None:
         if not self._policy.allow_hosts:
@@ -174,41 +178,31 @@ class GuestLifecycle:
         from codeact_harness.egress.gate import Gate
         from codeact_harness.egress.proxy import ProxyConnection
 
-        gate = self._gate = self._gate or Gate(self._policy, self._audit, self._notes)
+        gate = self._gate = self._gate or Gate(self._policy, self._audit, self.notes)
         return Tunnels(self._policy.max_connections, lambda t: ProxyConnection(gate, t).serve())
 
-    def _send_grant(self, session: Session) -> None:
-        grant = Assignment(
-            lifetime_ms=round((max(0, self._expires - time.monotonic()) + _LIFETIME_MARGIN) * 1000),
+    def _assign(self, session: Session) -> None:
+        tools, seconds = self._toolbox.tools, max(0, self._life.remaining)
+        assignment = Assignment(
+            lifetime_ms=round((seconds + _LIFETIME_MARGIN) * 1000),
             tools=[
-                ToolStub(name=name, doc=printable(tool.desc[:_MAX_DOC]))
-                for name, tool in self._tools.items()
+                *(
+                    ToolStub(name=name, doc=printable(tools[name].desc[:_MAX_DOC]))
+                    for name in tools
+                ),
+                *(ToolStub(name=name, answers=True) for name in self._toolbox.answer_names),
             ],
             authorities=self._gate.guest_authorities if self._gate else b"",
         )
-        session.send([HostMessage(assignment=grant)])
-
-    def _start_clock(self) -> None:
-        if self._timer is None:
-            self._expires = time.monotonic() + self._policy.lifetime
-            self._timer = threading.Timer(self._policy.lifetime, self._expire)
-            self._timer.daemon = True
-            self._timer.start()
-
-    def _expire(self) -> None:
-        self._expired = True
-        self.close()
-
-    @property
-    def _outlived(self) -> str:
-        return f"the sandbox reached its lifetime of {self._policy.lifetime:g} s"
+        session.send([HostMessage(assignment=assignment)])
 
     def _check_open(self) -> None:
-        if self._expired:
-            raise SandboxClosedError(
-                f"Nothing more can run: {self._outlived}. Make a new one, or raise Policy.lifetime."
-            )
-        if self._closed:
+        if self.state is State.CLOSED:
             raise SandboxClosedError("The sandbox is closed. Make a new one.")
+        if self._life.expired:
+            raise SandboxClosedError(
+                f"Nothing more can run: {outlived(self._policy)}. Make a new one, or raise "
+                "Policy.lifetime."
+            )
         if os.getpid() != self._process:
             raise SandboxClosedError("The sandbox belongs to another process. Make a new one here.")

@@ -1,13 +1,46 @@
-"""Keeps the head and the tail of one stream of one step."""
+"""What one step prints."""
 
 import codecs
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any
 
 from codeact_harness.errors import ProtocolError
+from codeact_proto.v1 import executor_pb2 as wire
+
+# Takes "stdout" or "stderr", and the text.
+OnOutput = Callable[[str, str], object]
+
+
+class Output:
+    """The reading thread adds and never waits. A slow callback just gets larger pieces."""
+
+    def __init__(self, limit: int) -> None:
+        self.streams = Stream(limit), Stream(limit)
+        self._changed = threading.Event()
+
+    def add(self, pieces: Iterable[wire.Output]) -> None:
+        for piece in pieces:
+            self.streams[piece.is_stderr].add(piece.data, piece.skipped)
+            self._changed.set()
+
+    def forward(self, on_output: OnOutput, until: Future[Any]) -> None:
+        until.add_done_callback(lambda _: self._changed.set())
+        final = False
+        while not final and self._changed.wait():
+            self._changed.clear()
+            final = until.done()
+            for name, stream in zip(("stdout", "stderr"), self.streams, strict=True):
+                if text := stream.unread(final=final):
+                    on_output(name, text)
 
 
 class Stream:
+    """Keeps the head and the tail, and never more than one and a half times the limit."""
+
     def __init__(self, limit: int) -> None:
-        self._told = 0
+        self._read = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._limit = limit
         self._data = bytearray()
@@ -26,10 +59,10 @@ class Stream:
     def truncated(self) -> bool:
         return len(self._data) > self._limit
 
-    def news(self, *, final: bool) -> str:
+    def unread(self, *, final: bool) -> str:
         """What has come since the last call: up to the limit at once, and the tail at the end."""
-        data = self._data[self._told : self._limit]
-        self._told += len(data)
+        data = self._data[self._read : self._limit]
+        self._read += len(data)
         text = self._decoder.decode(data, final)
         if final and self.truncated:
             tail = self._data[self._limit :][-(self._limit // 2) :]

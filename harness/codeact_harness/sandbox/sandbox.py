@@ -3,41 +3,55 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import io
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self, overload
+from concurrent.futures import Future
+from typing import Any, Self, TypeVar, overload
 
 from codeact_harness.audit import Audit, AuditTarget
-from codeact_harness.common.threads import await_thread, in_thread
-from codeact_harness.common.units import format_size
+from codeact_harness.common import (
+    Cancelled,
+    CancelScope,
+    DeadlineExceeded,
+    await_in_scope,
+    await_thread,
+    before_exit,
+    clock,
+    in_thread,
+)
 from codeact_harness.errors import ConfigError, TransferError
-from codeact_harness.policy.paths import guest_path
-from codeact_harness.policy.policy import Policy
-from codeact_harness.pool import ExecutorLike, choose
+from codeact_harness.policy import Policy, guest_path
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox.lifecycle import GuestLifecycle
-from codeact_harness.sandbox.step import OnOutput, Step
+from codeact_harness.sandbox import transfers
+from codeact_harness.sandbox.inputs import Inputs
+from codeact_harness.sandbox.lifecycle import GuestLifecycle, State
+from codeact_harness.sandbox.outcome import LOST_GUEST, outcome
+from codeact_harness.sandbox.output import OnOutput
+from codeact_harness.sandbox.step import Step
 from codeact_harness.sandbox.tool_calls import ToolDispatcher
-from codeact_harness.sandbox.transfers import Destination, Source, get, put
+from codeact_harness.sandbox.transfers import Destination, Source
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.exchanges import ProgressDeadline, Query
-from codeact_harness.session.payloads import encode_variables
 from codeact_harness.session.session import Session
+from codeact_harness.session.source import ExecutorLike, choose
 from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
-from codeact_proto import CHUNK_SIZE, codec
+from codeact_proto import codec
 from codeact_proto.v1.executor_pb2 import FetchValue, HostMessage
 
-MAX_CODE_SIZE = CHUNK_SIZE
-
+Result = TypeVar("Result")
 GuestPath = str | os.PathLike[str]
 
 _TOO_LATE = "it is large, so read `value` before the next step and before the sandbox closes"
 
-# The sandboxes whose steps are waiting for the current tool or callback.
-_callers: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("callers", default=())
+# Each set holds a sandbox that waits for the current tool or callback, and is emptied once it no
+# longer does: a task that a tool created has a copy of this, and may outlive the step.
+_waiting: contextvars.ContextVar[tuple[set[int], ...]] = contextvars.ContextVar(
+    "waiting", default=()
+)
 
 
 class Sandbox:
@@ -57,15 +71,15 @@ class Sandbox:
         source, self.policy = choose(executor, policy)
         self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(as_tools(tools))
         self._audit = Audit(audit, self.policy)
-        self._lifecycle = GuestLifecycle(source, self.policy, self._toolbox.tools, self._audit)
-        self._turn = threading.Lock()
+        self._lifecycle = GuestLifecycle(source, self.policy, self._toolbox, self._audit)
+        self._inputs = Inputs({})
+        self._turns: _Turns = _Turns()
         self._steps = 0
         self._running: Step | None = None
         weakref.finalize(self, self._lifecycle.close)
 
     def start(self) -> Self:
-        with self._my_turn():
-            self._lifecycle.session()
+        self._turns.take(lambda: self._lifecycle.start().result(), CancelScope())
         return self
 
     @property
@@ -87,7 +101,7 @@ class Sandbox:
         `on_output(stream, text)` is called as the step prints.
         """
         self._toolbox.check_not_blocked()
-        return self._run(self._prepare(code, variables, None, on_output))
+        return self._run(code, variables, CancelScope(), on_output)
 
     async def arun(
         self,
@@ -102,32 +116,35 @@ class Sandbox:
         on_loop = on_output and (
             lambda name, text: loop.call_soon_threadsafe(on_output, name, text, context=context)
         )
-        step = self._prepare(code, variables, loop, on_loop)
-        try:
-            return await await_thread(lambda: self._run(step))
-        except asyncio.CancelledError:
-            step.abandon()
-            raise
+        return await await_in_scope(lambda scope: self._run(code, variables, scope, on_loop))
 
     def interrupt(self) -> None:
         """Stop the running step, if there is one, as its deadline would, from any thread."""
         if step := self._running:
-            step.interrupt()
+            step.scope.cancel()
 
     def reset(self) -> None:
         """Start clean, in a new guest. The lifetime and the network's budget run on."""
-        with self._my_turn():
-            self._lifecycle.reset()
+
+        def reset() -> None:
+            self._discard_guest()
+            self._lifecycle.start().result()
+            self._lifecycle.notes.take()
+
+        self._turns.take(reset, CancelScope())
 
     def set_tools(self, tools: Tools | None) -> None:
         """Replace the tools, from the next step on. The variables stay."""
-        with self._my_turn():
+
+        def replace() -> None:
             self._toolbox.tools = as_tools(tools)
-            self._lifecycle.grant(self._toolbox.tools)
+            self._lifecycle.send_tools()
+
+        self._turns.take(replace, CancelScope())
 
     def put(self, path: GuestPath, source: Source) -> None:
         """Write a file in the guest, from bytes, a host `Path` or a binary file object."""
-        self._transfer("put", path, lambda session, absolute: put(session, absolute, source))
+        self._transfer(transfers.put, path, source, CancelScope())
 
     @overload
     def get(self, path: GuestPath) -> bytes: ...
@@ -137,20 +154,25 @@ class Sandbox:
 
     def get(self, path: GuestPath, to: Destination | None = None) -> bytes | None:
         """Return a guest's file, or stream it `to` a host path or a binary file object."""
-        buffer = io.BytesIO()
-        sink = buffer if to is None else to
-        self._transfer("get", path, lambda session, absolute: get(session, absolute, sink))
-        return buffer.getvalue() if to is None else None
+        return self._get(path, to, CancelScope())
 
     async def aput(self, path: GuestPath, source: Source) -> None:
-        await await_thread(lambda: self.put(path, source))
+        await await_in_scope(lambda scope: self._transfer(transfers.put, path, source, scope))
 
     async def aget(self, path: GuestPath, to: Destination | None = None) -> bytes | None:
-        return await await_thread(lambda: self.get(path) if to is None else self.get(path, to))
+        return await await_in_scope(lambda scope: self._get(path, to, scope))
 
     def close(self) -> None:
-        """Destroy the guest, even in mid-step, and return when it is gone."""
-        self._lifecycle.close()
+        """Destroy the guest, even in mid-step, and return when it is gone.
+
+        A step that was cancelled first gets to save its changes to `write_paths`.
+        """
+        step, may_wait = self._running, self.policy.write_paths and not self._turns.is_inside
+        try:
+            if step and may_wait and step.caller.cancelled and step.facts.sent:
+                step.concluded.result()
+        finally:
+            self._lifecycle.close()
 
     def __enter__(self) -> Self:
         return self.start()
@@ -162,58 +184,104 @@ class Sandbox:
         try:
             return await await_thread(self.start)
         except asyncio.CancelledError:
-            in_thread(self.close)
+            before_exit(self.close)
             raise
 
     async def __aexit__(self, *_: object) -> None:
         await await_thread(self.close)
 
-    def _prepare(
+    def _begin(self) -> Future[Any]:
+        return self._lifecycle.start()
+
+    def _expect(self) -> tuple[Environment, Future[Any]]:
+        """Like `_begin`, and say what the guest will offer."""
+        return self._lifecycle.expect()
+
+    def _keep(self, inputs: Inputs) -> None:
+        """Set these with the next step, and again after each loss."""
+        self._inputs = inputs
+        inputs.roll_back()
+
+    def _run(
         self,
         code: str,
         variables: Mapping[str, Any] | None,
-        loop: asyncio.AbstractEventLoop | None,
+        scope: CancelScope,
         on_output: OnOutput | None,
-    ) -> Step:
-        if not isinstance(code, str):
-            raise ConfigError(f"code must be a str, not a {type(code).__name__}.")
-        source = code[: MAX_CODE_SIZE + 1].encode("utf-8", "surrogatepass")
-        if len(source) > MAX_CODE_SIZE:
-            raise TransferError(
-                f"The code is longer than {format_size(MAX_CODE_SIZE)}. Pass data in `variables`."
+    ) -> StepResult:
+        step = Step(code, self.policy, scope)
+        # Ctrl-C is safe in the wait for a step, but would break a transfer off half-way.
+        has_transfers = variables is not None or self._inputs.missing or self.policy.write_paths
+        try:
+            return self._turns.take(
+                lambda: self._step(step, variables),
+                scope,
+                shield=bool(has_transfers) or self._lifecycle.state is State.RECOVERING,
+                watch=functools.partial(step.facts.output.forward, on_output)
+                if on_output
+                else None,
             )
-        data = encode_variables(variables, self.policy)
-        context = contextvars.copy_context()
-        context.run(_callers.set, (*_callers.get(), id(self)))
-        calls = ToolDispatcher(self._toolbox, self.policy, loop, context, self._audit)
-        return Step(source, data, self.policy, calls, on_output)
+        except BaseException:
+            if step.facts.sent and (step.facts.stopped_by or not step.over.done()):
+                step.concluded.result()  # so that the caller finds the step stopped
+            raise
 
-    def _run(self, step: Step) -> StepResult:
-        with self._my_turn():
-            session = self._lifecycle.session()
-            session.await_recovery()
-            if step.abandoned:
-                raise asyncio.CancelledError
-            self._audit.step = self._steps = self._steps + 1
-            self._running = step
+    def _step(self, step: Step, variables: Mapping[str, Any] | None) -> StepResult:
+        facts, session = step.facts, None
+        self._running = step
+        try:
+            data = self._inputs.encode(self.policy, variables)
+            with contextlib.suppress(Cancelled, DeadlineExceeded):
+                session = self._lifecycle.recovered(step.scope)
+            self._audit.step = facts.number = self._steps = self._steps + 1
+            started = clock.now()
             try:
-                step.run(session, self._steps)
-            finally:
-                self._running = None
-                result = step.result(_fetcher(weakref.WeakMethod(self._fetch_value)))
-                result = self._lifecycle.conclude(result, unread=step.abandoned)
-                self._audit.record(
-                    "step",
-                    code=step.code.decode(errors="replace"),
-                    status=result.status,
-                    state=result.state,
-                    error=result.error and result.error.type,
-                    duration=result.duration,
+                if session:
+                    step.upload(session, data)
+                del data  # it may be large, and the step long
+                step.run(
+                    session,
+                    lambda scope: ToolDispatcher(self._toolbox, self.policy, scope, self._audit),
                 )
+            except BaseException:
+                step.caller.cancel()
+                raise
+            finally:
+                facts.duration = clock.now() - started
+                result = self._conclude(step, session)
             return result
+        finally:
+            self._running = None
+            step.concluded.set_result(None)
+
+    def _conclude(self, step: Step, session: Session | None) -> StepResult:
+        facts, notes = step.facts, self._lifecycle.notes
+        if session:
+            disturbed = facts.sent and bool(facts.stopped_by or facts.died)
+            facts.loss = self._lifecycle.after_step(session, disturbed=disturbed)
+            facts.environment = session.environment
+        is_read = not step.caller.cancelled
+        facts.notes = notes.take() if is_read else ()
+        result = outcome(facts, self.policy, _fetcher(weakref.WeakMethod(self._fetch_value)))
+        if not is_read and result.state != "kept":
+            notes.add(" ".join([f"Step {result.step} was interrupted.", *result.notes]))
+        self._inputs.follow(result)
+        self._audit.record(
+            "step",
+            code=step.code.decode(errors="replace"),
+            status=result.status,
+            state=result.state,
+            error=result.error and result.error.type,
+            duration=result.duration,
+        )
+        return result
+
+    def _discard_guest(self) -> None:
+        self._lifecycle.discard()
+        self._inputs.roll_back()
 
     def _fetch_value(self, step: int) -> bytes | bytearray:
-        with self._my_turn():
+        def fetch() -> bytes | bytearray:
             session = self._lifecycle.current
             if session is None or session.ended or step != self._steps:
                 raise codec.CodecError(_TOO_LATE)
@@ -222,17 +290,30 @@ class Sandbox:
             session.ask(query, [HostMessage(fetch_value=FetchValue(step=step))])
             return query.data
 
-    def _transfer(self, action: str, path: GuestPath, move: Callable[[Session, str], int]) -> None:
+        return self._turns.take(fetch, CancelScope(), shield=True)
+
+    def _get(self, path: GuestPath, to: Destination | None, scope: CancelScope) -> bytes | None:
+        buffer = io.BytesIO()
+        self._transfer(transfers.get, path, buffer if to is None else to, scope)
+        return buffer.getvalue() if to is None else None
+
+    def _transfer(
+        self, move: Callable[..., int], path: GuestPath, file: object, scope: CancelScope
+    ) -> None:
         try:
-            absolute = guest_path(os.fspath(path))
+            absolute, action = guest_path(os.fspath(path)), move.__name__
         except (ValueError, TypeError):
             raise ConfigError(f'{path!r:.60} is not a path. Write one like "data.csv".') from None
-        size, problem = 0, None
-        with self._my_turn():
+
+        def transfer() -> None:
+            size, problem = 0, None
             try:
-                size = move(self._lifecycle.live_session(), absolute)
-            except TransferError as error:
-                problem = str(error)
+                if scope.result(self._lifecycle.start()).ended:
+                    self._discard_guest()  # there is no result here, so the next step tells of it
+                    self._lifecycle.notes.add(LOST_GUEST)
+                size = move(scope.result(self._lifecycle.start()), absolute, file, scope)
+            except (TransferError, Cancelled) as error:
+                problem = str(error) or "It was cancelled."
                 raise
             except OSError as error:
                 problem = f"Cannot {action} {absolute}: on the host, {error}."
@@ -240,18 +321,67 @@ class Sandbox:
             finally:
                 self._audit.record("file", action=action, path=absolute, size=size, error=problem)
 
-    @contextlib.contextmanager
-    def _my_turn(self) -> Iterator[None]:
-        if id(self) in _callers.get():
+        self._turns.take(transfer, scope, shield=True)
+
+
+class _Turns:
+    """Runs one piece of work at a time. A tool or callback of that work is refused a turn."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    @property
+    def is_inside(self) -> bool:
+        return any(id(self) in sandboxes for sandboxes in _waiting.get())
+
+    def take(
+        self,
+        work: Callable[[], Result],
+        scope: CancelScope,
+        *,
+        shield: bool = False,
+        watch: Callable[[Future[Any]], object] | None = None,
+    ) -> Result:
+        """With `shield`, Ctrl-C cancels `scope`, and the work winds down in the background.
+
+        `watch` runs on the caller's thread while the work has another.
+        """
+        if self.is_inside:
             raise ConfigError(
                 "A tool or a callback cannot use the sandbox that called it. Use another."
             )
-        token = _callers.set((*_callers.get(), id(self)))
+
+        def in_turn() -> Result:
+            scope.acquire(self._lock)
+            try:
+                with self._inside():
+                    return work()
+            finally:
+                self._lock.release()
+
+        if not (watch or (shield and threading.current_thread() is threading.main_thread())):
+            return in_turn()
+        job = None
         try:
-            with self._turn:
-                yield
+            job = in_thread(in_turn)
+            if watch:
+                with self._inside():
+                    watch(job)
+            return job.result()
+        except BaseException:
+            scope.cancel()
+            if job and not job.done():
+                before_exit(job.exception)
+            raise
+
+    @contextlib.contextmanager
+    def _inside(self) -> Iterator[None]:
+        token = _waiting.set((*filter(None, _waiting.get()), mine := {id(self)}))
+        try:
+            yield
         finally:
-            _callers.reset(token)
+            mine.clear()
+            _waiting.reset(token)
 
 
 def _fetcher(

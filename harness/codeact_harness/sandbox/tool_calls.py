@@ -1,46 +1,36 @@
 """Runs one step's tool calls, each on a thread, so that a stuck tool cannot hold the deadline."""
 
-import asyncio
 import contextvars
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple
 
 from codeact_harness.audit import Audit
-from codeact_harness.common.threads import ThreadPool
+from codeact_harness.common import CancelScope, ThreadPool, logger
 from codeact_harness.errors import ProtocolError
-from codeact_harness.policy.policy import Policy
+from codeact_harness.policy import Policy
 from codeact_harness.session import payloads
-from codeact_harness.tools.limits import Caller
 from codeact_harness.tools.toolbox import Call, Toolbox, describe_failure
 from codeact_proto import MAX_CONCURRENT_TOOL_CALLS, codec
 from codeact_proto.preview import preview
 from codeact_proto.v1.executor_pb2 import HostMessage, ToolCall, ToolReply
 
-_log = logging.getLogger("codeact")
-
 _AUDITED_ARGUMENTS = 2000
 
 
 class ToolDispatcher:
-    def __init__(
-        self,
-        toolbox: Toolbox,
-        policy: Policy,
-        loop: asyncio.AbstractEventLoop | None,
-        context: contextvars.Context,
-        audit: Audit,
-    ) -> None:
+    """Answers each call at most once, and none after its scope has stopped."""
+
+    def __init__(self, toolbox: Toolbox, policy: Policy, scope: CancelScope, audit: Audit) -> None:
         self._toolbox = toolbox
         self._policy = policy
-        self._caller = Caller(loop)
+        self._scope = CancelScope(scope)
         self._audit = audit
-        self._context = context
+        self._context = contextvars.copy_context()
         self._slots = threading.Semaphore(MAX_CONCURRENT_TOOL_CALLS)
         self._count = self._last_call = 0
-        self._helpers = ThreadPool("tool")
+        self._threads = ThreadPool("tool")
 
     def start(
         self,
@@ -57,7 +47,7 @@ class ToolDispatcher:
             raise ProtocolError("too many tool calls at once")
         self._last_call = call.call
         self._count += 1
-        name, number, allowed = call.name, call.call, self._count <= self._limit
+        name, number, count = call.name, call.call, self._count
 
         def reply(raised: bool, data: bytearray) -> Iterator[HostMessage]:
             yield from payloads.chunks(data)
@@ -69,37 +59,33 @@ class ToolDispatcher:
             )
 
         def answer() -> None:
-            outcome = self._outcome(step, name, arguments, allowed)
-            if not self._caller.closed:
+            outcome = self._outcome(step, name, arguments, count)
+            if not self._scope.stopped:
                 send(reply(*outcome))
 
-        if not self._caller.closed:
-            self._helpers.run(lambda: self._context.copy().run(answer))
+        if not self._scope.stopped:
+            self._threads.run(lambda: self._context.copy().run(answer))
 
     def close(self) -> None:
         """Start no more tools, and cancel the coroutines. A thread cannot be stopped."""
-        self._caller.close()
-        self._helpers.dismiss()
-
-    @property
-    def _limit(self) -> int:
-        return self._policy.max_tool_calls
+        self._scope.cancel()
+        self._threads.dismiss()
 
     def _outcome(
-        self, step: int, name: str, arguments: bytes | bytearray, allowed: bool
+        self, step: int, name: str, arguments: bytes | bytearray, count: int
     ) -> tuple[bool, bytearray]:
         limit, started = self._policy.max_transfer, time.monotonic()
         shown, failure = "", None
         try:
-            if not allowed:
-                raise RuntimeError(f"a step may call tools {self._limit} times (max_tool_calls)")
-            args, kwargs = payloads.decode_arguments(arguments, limit)
+            if count > (most := self._policy.max_tool_calls):
+                raise RuntimeError(f"a step may call tools {most} times (max_tool_calls)")
+            args, kwargs = payloads.decode_arguments(arguments, self._policy)
             if self._audit.wanted:
                 shown = preview((args, kwargs), _AUDITED_ARGUMENTS)
-            result = self._toolbox.call(Call(name, args, kwargs), self._caller)
+            result = self._toolbox.call(Call(name, args, kwargs), self._scope)
             data = codec.encode(result, limit)
         except BaseException as error:
-            _log.debug("tool %s raised", name, exc_info=True)
+            logger.debug("tool %s raised", name, exc_info=True)
             told = TypeError(f"{name}(): {error}") if isinstance(error, codec.CodecError) else error
             failure = type(told).__name__
             data = codec.encode(astuple(describe_failure(told, min(10_000, limit // 16))), 2**63)

@@ -7,8 +7,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from codeact_harness.common import atomic
-from codeact_harness.common.units import format_size
+from codeact_harness.common import CancelScope, atomic, format_size
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session
@@ -19,7 +18,7 @@ Source = bytes | bytearray | memoryview | os.PathLike[str] | BinaryIO
 Destination = str | os.PathLike[str] | BinaryIO
 
 
-def put(session: Session, path: str, source: Source) -> int:
+def put(session: Session, path: str, source: Source, scope: CancelScope) -> int:
     limit = session.policy.max_transfer
     with contextlib.ExitStack() as stack:
         size = 0  # of a file object, unknown until it ends
@@ -34,10 +33,10 @@ def put(session: Session, path: str, source: Source) -> int:
             )
         if size > limit:
             raise _too_large(path, limit)
-        return upload(session, file_pieces(path, source, limit))
+        return upload(session, file_pieces(path, source, limit), scope)
 
 
-def get(session: Session, path: str, to: Destination) -> int:
+def get(session: Session, path: str, to: Destination, scope: CancelScope) -> int:
     with contextlib.ExitStack() as stack:
         if isinstance(to, str | os.PathLike):
             parent, name = os.path.split(os.path.realpath(os.path.expanduser(to)))
@@ -45,7 +44,7 @@ def get(session: Session, path: str, to: Destination) -> int:
             to = stack.enter_context(atomic.replacing(folder, name))
         elif isinstance(to, io.TextIOBase) or not hasattr(to, "write"):
             raise ConfigError(f"get writes to a path or a binary file, not a {type(to).__name__}.")
-        return download(session, path, to, session.policy.max_transfer, ProgressDeadline())
+        return download(session, path, to, session.policy.max_transfer, ProgressDeadline(), scope)
 
 
 def _too_large(path: str, limit: int) -> TransferError:
@@ -69,18 +68,19 @@ def file_pieces(
         offset, data = offset + len(data), following
 
 
-def upload(session: Session, pieces: Iterable[FilePiece]) -> int:
+def upload(session: Session, pieces: Iterable[FilePiece], scope: CancelScope) -> int:
     """Return how many bytes were sent."""
-    query, failures = Query(0, ProgressDeadline()), []
+    query, failures = Query(0, ProgressDeadline(scope=scope)), []
 
     def messages() -> Iterator[HostMessage]:
         count = 0
         try:
             for piece in pieces:
+                scope.check()
                 count += 1
                 query.deadline.moved(len(piece.data))
                 yield HostMessage(file_piece=piece)
-        except Exception as error:  # this runs on the channel's thread, which must not die of it
+        except BaseException as error:  # the channel's thread must not die of it
             failures.append(error)
         yield HostMessage(end_upload=EndUpload(pieces=count))
 
@@ -91,6 +91,8 @@ def upload(session: Session, pieces: Iterable[FilePiece]) -> int:
 
 
 class _Download(Query):
+    """Writes each chunk as it comes, and no more than `limit` bytes."""
+
     def __init__(self, sink: BinaryIO, limit: int, deadline: ProgressDeadline) -> None:
         super().__init__(0, deadline)
         self.size = 0
@@ -115,11 +117,18 @@ class _Download(Query):
 
 
 def download(
-    session: Session, path: str, sink: BinaryIO, limit: int, deadline: ProgressDeadline
+    session: Session,
+    path: str,
+    sink: BinaryIO,
+    limit: int,
+    deadline: ProgressDeadline,
+    scope: CancelScope | None = None,
 ) -> int:
     """Return how many bytes came."""
     query = _Download(sink, limit, deadline)
     session.ask(query, [HostMessage(get_file=GetFile(path=os.fsencode(path), limit=limit))])
+    if scope:
+        scope.check()  # so that the file does not take its name
     if query.failure:
         raise query.failure
     return query.size

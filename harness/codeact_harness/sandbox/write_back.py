@@ -4,14 +4,13 @@ import contextlib
 import os
 import posixpath
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import atomic
+from codeact_harness.common import CancelScope, atomic
 from codeact_harness.errors import PolicyError, TransferError
 from codeact_harness.notes import Notes
-from codeact_harness.policy.grants import BLOCK, PathGrant, occupied, walk
-from codeact_harness.policy.paths import is_within, names_below
+from codeact_harness.policy import BLOCK, PathGrant, is_within, names_below, occupied, walk
 from codeact_harness.sandbox import transfers
 from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session
@@ -28,11 +27,14 @@ _MAX_PARENTS = 64
 
 
 class WriteBack:
-    """For one guest."""
+    """Keeps one guest's writable copies and the host's files in step.
 
-    def __init__(
-        self, session: Session, grants: Sequence[PathGrant], audit: Audit, notes: Notes
-    ) -> None:
+    It writes only below a grant and never through a link, and leaves alone a file that changed on
+    the host. Saving is not cancelled: a stopped step's files are the user's too.
+    """
+
+    def __init__(self, session: Session, audit: Audit, notes: Notes) -> None:
+        grants = [grant for grant in session.guest.grants if grant.why_copied]
         self._session = session
         self._policy = session.policy
         self._grants = grants
@@ -45,13 +47,13 @@ class WriteBack:
         self._total = 0
         self._made: dict[str, set[tuple[str, ...]]] = {grant.guest: set() for grant in grants}
 
-    def copy_in(self) -> None:
+    def copy_in(self, scope: CancelScope) -> None:
         try:
             for grant in self._grants:
-                size = transfers.upload(self._session, self._pieces(grant))
+                size = transfers.upload(self._session, self._pieces(grant), scope)
                 self._record("copy_in", grant.guest, size=size)
             if self._writable:
-                self._seen = self._list(ProgressDeadline())
+                self._seen = self._list(ProgressDeadline(scope=scope))
         except (TransferError, OSError) as error:
             raise PolicyError(
                 f"The granted paths could not be copied in: {str(error).rstrip('.')}. "

@@ -1,18 +1,9 @@
 """What a guest offers, in words that a model can be given."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from collections.abc import Iterable
 
-from codeact_harness.common import atomic
-from codeact_harness.common.cache import cache_folder
-from codeact_harness.executors.base import Executor
-from codeact_harness.executors.build.source import digest
-from codeact_harness.policy.grants import survey
-from codeact_harness.policy.policy import Policy
-
-ON_GVISOR = "The kernel is gVisor's."
+from codeact_harness.policy import Policy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +13,7 @@ class Environment:
     python: str
     packages: tuple[str, ...]
     limits: tuple[str, ...]
+    gvisor: bool = False
 
     @property
     def what_is_installed(self) -> str:
@@ -30,39 +22,10 @@ class Environment:
 
 
 def describe(
-    python: str, packages: Iterable[str], limits: Iterable[str], policy: Policy
+    policy: Policy, limits: Iterable[str], python: str, packages: Iterable[str], gvisor: bool
 ) -> Environment:
-    return Environment(python, tuple(packages), (*limits, *_access(policy)))
-
-
-def expected(
-    executor: Executor, policy: Policy, start: Callable[[], Future[Environment]]
-) -> Environment:
-    """Start a guest, and say what it will offer, going by the last one of its image.
-
-    This lets the first call to the model overlap the start. Only an image's first guest is waited
-    for. A broken set-up or a policy that cannot be met still raises here, before a token is spent.
-    """
-    limits = executor.describe(policy, survey(policy))
-    name = digest({repr(executor): executor.build().encode()})
-    real = start()
-    path = cache_folder() / f"contents-{name}.txt"
-    try:
-        known = path.read_text("utf-8").split()
-    except (OSError, ValueError):
-        known = []
-
-    def remember(_: object) -> None:
-        with contextlib.suppress(Exception):  # it did not start, or the cache is read-only
-            if (found := [real.result().python, *real.result().packages]) != known:
-                with (
-                    atomic.folder_below(str(path.parent), ()) as folder,
-                    atomic.replacing(folder, path.name) as file,
-                ):
-                    file.write("\n".join(found).encode())
-
-    real.add_done_callback(remember)
-    return describe(known[0], known[1:], limits, policy) if known else real.result()
+    kernel = ["The kernel is gVisor's."] if gvisor else []
+    return Environment(python, tuple(packages), (*limits, *kernel, *_access(policy)), gvisor)
 
 
 def _access(policy: Policy) -> list[str]:

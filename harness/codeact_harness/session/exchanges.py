@@ -1,40 +1,49 @@
 """What the host may be waiting for. `handle` runs on the session's reading thread."""
 
 import contextlib
-import threading
-import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 
+from codeact_harness.common import CancelScope, clock
 from codeact_harness.errors import ProtocolError
 from codeact_proto.chunks import Assembler, ChunkError
 from codeact_proto.v1.executor_pb2 import Done, GuestMessage, Payload
 
 
 class ProgressDeadline:
-    """A deadline that moves with progress, so a slow link passes and a stalling guest fails."""
+    """A deadline that moves with progress, so a slow link passes and a stalling guest fails.
+
+    Only time spent waiting for the guest counts, and not that in which the host was frozen. Once
+    `scope` has stopped, the guest has a few more seconds to finish in good order.
+    """
 
     _BASE_TIMEOUT = 15
     _SLOWEST_LINK = 2**20  # bytes a second
     _SLOWEST_READ = 20 * 2**20
     _ROUND_TRIP = 0.2
+    _AFTER_STOP = 4
 
-    def __init__(self, timeout: float = 0) -> None:
+    def __init__(self, timeout: float = 0, scope: CancelScope | None = None) -> None:
         self.size = 0
-        self._deadline = time.monotonic() + (timeout or self._BASE_TIMEOUT)
+        self._scope = scope
+        self._allowed = timeout or self._BASE_TIMEOUT
+        self._spent = self._spent_after_stop = 0.0
 
     def moved(self, size: int) -> None:
         self.size += size
-        self._deadline += size / self._SLOWEST_LINK
 
     def allow_for_reading(self, size: int) -> None:
-        self._deadline += size / self._SLOWEST_READ
+        self._allowed += size / self._SLOWEST_READ
 
-    def allow_for_round_trip(self) -> None:
-        self._deadline += self._ROUND_TRIP
-
-    @property
-    def remaining(self) -> float:
-        return self._deadline - time.monotonic()
+    def wait(self, reply: Future[None]) -> None:
+        self._allowed += self._ROUND_TRIP
+        while not reply.done() and self._spent_after_stop < self._AFTER_STOP:
+            if self._spent >= self._allowed + self.size / self._SLOWEST_LINK:
+                return
+            started, is_stopped = clock.now(), bool(self._scope and self._scope.stopped)
+            CancelScope(timeout=0.5).wait(reply)
+            self._spent += (waited := min(clock.now() - started, 1))
+            self._spent_after_stop += waited * is_stopped
 
 
 @contextlib.contextmanager
@@ -46,8 +55,10 @@ def _chunk_errors() -> Iterator[None]:
 
 
 class Exchange:
+    """One request and its replies. `end` is called once: after the last, or when the guest goes."""
+
     def __init__(self, max_value_size: int) -> None:
-        self.over = threading.Event()
+        self.over: Future[None] = Future()
         self._assembler = Assembler(max_value_size)
 
     def handle(self, kind: str | None, message: GuestMessage) -> bool:
@@ -59,7 +70,7 @@ class Exchange:
         return False
 
     def end(self) -> None:
-        self.over.set()
+        self.over.set_result(None)
 
     def take(self, payload: Payload) -> bytes | bytearray:
         with _chunk_errors():
@@ -67,7 +78,7 @@ class Exchange:
 
 
 class Query(Exchange):
-    """A request that `Done` answers."""
+    """An exchange that `Done` answers."""
 
     def __init__(self, max_value_size: int, deadline: ProgressDeadline) -> None:
         super().__init__(max_value_size)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from codeact_harness.common import is_variable_name
 from codeact_harness.errors import ConfigError, TransferError
-from codeact_harness.policy.policy import Policy
-from codeact_harness.tools.introspect import is_variable_name
+from codeact_harness.policy import Policy
 from codeact_proto import CHUNK_SIZE, codec
 from codeact_proto.chunks import split
 from codeact_proto.v1.executor_pb2 import Chunk, HostMessage, Payload
@@ -24,8 +24,10 @@ def chunks(data: bytes | bytearray) -> Iterator[HostMessage]:
             yield HostMessage(chunk=Chunk(offset=offset, data=piece))
 
 
-def decode_arguments(data: bytes | bytearray, limit: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    match codec.decode(data, limit):
+def decode_arguments(
+    data: bytes | bytearray, policy: Policy
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    match codec.decode(data, policy.max_transfer):
         case (tuple() as args, dict() as kwargs) if all(type(name) is str for name in kwargs):
             return args, kwargs
     raise codec.CodecError("the arguments are malformed")

@@ -1,39 +1,26 @@
-"""The conversation with one guest.
+"""The protocol with one guest."""
 
-One thread reads the guest's messages and hands each to its tunnel or to the request in flight.
-Whatever those do not expect ends the guest for good.
-"""
-
-import logging
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from itertools import chain
 
-from codeact_harness.common.text import printable
-from codeact_harness.common.threads import spawn
+from codeact_harness.common import CancelScope, logger, printable, spawn
 from codeact_harness.errors import ConfigError, ExecutorError, ProtocolError, TransferError
-from codeact_harness.executors.base import Executor, Guest, MountFailed
+from codeact_harness.executors.base import Executor, Guest
 from codeact_harness.executors.build.source import source_digest
-from codeact_harness.policy.grants import PathGrant, as_copies
-from codeact_harness.policy.policy import Policy
-from codeact_harness.session.environment import ON_GVISOR, Environment, describe
+from codeact_harness.policy import Policy
+from codeact_harness.session.environment import describe
 from codeact_harness.session.exchanges import Exchange, ProgressDeadline, Query
 from codeact_harness.session.tunnels import Tunnels, capacity
 from codeact_proto import PROTOCOL_VERSION
-from codeact_proto.v1.executor_pb2 import (
-    GuestMessage,
-    Hello,
-    HostMessage,
-    Preload,
-    Ready,
-)
-
-_log = logging.getLogger("codeact")
+from codeact_proto.v1.executor_pb2 import GuestMessage, Hello, HostMessage, Preload, Ready
 
 # Dozens of guests may be starting at once on a small machine.
 _START_TIMEOUT = 120
 _RECOVERY_TIMEOUT = 30
+_STALLED = "did not finish a transfer"
 
 
 class _Handshake(Exchange):
@@ -47,40 +34,56 @@ class _Handshake(Exchange):
 
 
 class Session:
+    """Carries one exchange at a time, and any number of tunnels.
+
+    One thread reads the guest's messages and hands each to its tunnel or to the exchange in
+    flight. Whatever those do not expect ends the guest. `ended` is set once, and for good.
+    """
+
     def __init__(self, guest: Guest, policy: Policy) -> None:
         self.guest = guest
         self.tunnels: Tunnels | None = None
         self.policy = policy
         self.ended: str | None = None
         """Why the guest is gone, once it is."""
-        self.is_recovering = False
-        """The last step was stopped or died, so the guest may still be clearing up."""
         self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
         self._exchange: Exchange | None = None
         self._lock = threading.Lock()
         self.gone: Future[None] = Future()
 
-    @classmethod
-    def open(
-        cls,
-        executor: Executor,
-        policy: Policy,
-        grants: Sequence[PathGrant],
-        on_start: Callable[["Session"], None] = lambda session: None,
-    ) -> "Session":
-        """Start a guest, and check it before it runs anything. `on_start` sees it unchecked."""
-        try:
-            session = cls(executor.start(policy, grants), policy)
-            try:
-                on_start(session)
-                session._handshake()
-            except BaseException:
-                session.close()
-                raise
-        except MountFailed:
-            copies = as_copies(grants, "the engine cannot mount it")
-            return cls.open(executor, policy, copies, on_start)
-        return session
+    def handshake(self, executor: Executor, scope: CancelScope) -> None:
+        """Check the guest before it runs anything."""
+        policy, guest = self.policy, self.guest
+        scope.check()
+        hello = Hello(
+            protocol=PROTOCOL_VERSION,
+            max_output=policy.max_output,
+            max_transfer=policy.max_transfer,
+            env=[f"{name}={value}" for name, value in policy.env.items()],
+            max_tunnels=capacity(policy.max_connections) if policy.allow_hosts else 0,
+            mounts=[grant.guest for grant in guest.grants if not grant.why_copied],
+            checkpoints=executor.capabilities.checkpoints and policy.checkpoints is not False,
+        )
+        self.begin(handshake := _Handshake(0), [HostMessage(hello=hello)])
+        spawn("session", self._read)
+        if not CancelScope(scope, _START_TIMEOUT).wait(handshake.over):
+            scope.check()
+            self.end(f"did not answer in {_START_TIMEOUT} s")
+        if (ready := handshake.ready) is None:
+            self.close()
+            said = printable(guest.stderr_tail().strip())
+            raise ExecutorError(
+                f"The guest {self.ended} while starting. Check that the image can run Python "
+                "under the policy's memory and processes, or rebuild it with `codeact build`."
+                + (f" It said:\n{said}" if said else "")
+            )
+        _check_match(ready)
+        guest.check(ready)
+        python, limits = ready.python_version, executor.describe(policy, guest.grants)
+        self.environment = describe(
+            policy, limits, python, ready.packages, ready.confinement.gvisor
+        )
+        logger.debug("guest %s: handshake passed, Python %s", guest.name, printable(python[:40]))
 
     def preload(self, modules: Sequence[str]) -> None:
         query = Query(0, ProgressDeadline(_START_TIMEOUT))
@@ -93,54 +96,25 @@ class Session:
                 "Check the names, that the executor has those packages, and the policy's memory."
             ) from None
 
-    def await_recovery(self) -> None:
+    def await_recovery(self, scope: CancelScope) -> None:
         """Keep the last step's clean-up, or a new interpreter's start, off the next one's clock."""
-        if not self.is_recovering:
-            return
-        deadline = ProgressDeadline(_RECOVERY_TIMEOUT)
-        try:
-            for _ in range(2):  # one death is a step's doing; a second, and none will ever start
-                self.begin(query := Query(0, deadline), [HostMessage(preload=Preload())])
-                query.over.wait(max(0, deadline.remaining))
-                if query.done is None:
-                    break
-                if not query.done.HasField("error"):
-                    self.is_recovering = False
-                    break
-        finally:
-            if self.is_recovering:
-                self.end("did not recover from the last step")
+        deadline, stalled = (
+            ProgressDeadline(_RECOVERY_TIMEOUT, scope),
+            "did not recover from the last step",
+        )
+        # Try twice: the last step may have caused the first failure.
+        if not any(self.ping(deadline, (), stalled) for _ in range(2)):
+            self.end(stalled)
 
-    def _handshake(self) -> None:
-        policy, guest = self.policy, self.guest
-        hello = Hello(
-            protocol=PROTOCOL_VERSION,
-            max_output=policy.max_output,
-            max_transfer=policy.max_transfer,
-            env=[f"{name}={value}" for name, value in policy.env.items()],
-            max_tunnels=capacity(policy.max_connections) if policy.allow_hosts else 0,
-            mounts=[grant.guest for grant in guest.grants if not grant.why_copied],
-            checkpoints=guest.checkpoints,
-        )
-        handshake = _Handshake(0)
-        self.begin(handshake, [HostMessage(hello=hello)])
-        spawn("session", self._read)
-        if not handshake.over.wait(_START_TIMEOUT):
-            self.end(f"did not answer in {_START_TIMEOUT} s")
-        if handshake.ready is None:
-            self.close()
-            words = printable(self.guest.stderr_tail().strip())
-            raise ExecutorError(
-                f"The guest {self.ended} while starting. Check that the image can run Python "
-                "under the policy's memory and processes, or rebuild it with `codeact build`."
-                + (f" It said:\n{words}" if words else "")
-            )
-        _check_match(ready := handshake.ready)
-        guest.check(ready)
-        limits = [*guest.limits, *([ON_GVISOR] if ready.confinement.gvisor else [])]
-        self.environment: Environment = describe(
-            ready.python_version, ready.packages, limits, policy
-        )
+    def ping(
+        self, deadline: ProgressDeadline, after: Iterable[HostMessage], stalled: str = _STALLED
+    ) -> bool:
+        """Return whether the interpreter answers, once it has taken `after`."""
+        try:
+            self.ask(Query(0, deadline), chain(after, [HostMessage(preload=Preload())]), stalled)
+        except TransferError:
+            return False
+        return True
 
     def begin(self, exchange: Exchange, messages: Iterable[HostMessage]) -> None:
         with self._lock:
@@ -150,19 +124,14 @@ class Session:
             self._exchange = exchange
         self.send(messages)
 
-    def ask(self, query: Query, messages: Iterable[HostMessage]) -> None:
+    def ask(self, query: Query, messages: Iterable[HostMessage], stalled: str = _STALLED) -> None:
         """Wait for `query` to succeed, or raise TransferError."""
         try:
             self.begin(query, messages)
-            query.deadline.allow_for_round_trip()
-            while (
-                not query.over.wait(max(0, query.deadline.remaining))
-                and query.deadline.remaining > 0
-            ):
-                pass
+            query.deadline.wait(query.over)
         finally:
-            if not query.over.is_set():
-                self.end("did not finish a transfer")
+            if not query.over.done():
+                self.end(stalled)
         if query.done is None:
             raise TransferError(f"The transfer failed: the guest {self.ended}.")
         if query.done.HasField("error"):
@@ -191,6 +160,7 @@ class Session:
                 return False
             self.ended = reason
             exchange, self._exchange = self._exchange, None
+        logger.debug("guest %s %s", self.guest.name, printable(reason))
         if exchange:
             exchange.end()
         return True
@@ -216,7 +186,7 @@ class Session:
         except ProtocolError as error:
             reason = f"broke the protocol by sending {error}"
         except Exception:
-            _log.exception("could not handle a guest's message")
+            logger.exception("could not handle a guest's message")
             reason = "sent a message that could not be handled"
         finally:
             self.end(reason)
@@ -233,7 +203,10 @@ class Session:
         if exchange is None:
             raise ProtocolError(f"a message outside a step ({kind or 'output'})")
         if exchange.handle(kind, message):
-            self._exchange = None
+            with self._lock:
+                if self.ended:  # that has ended the exchange too
+                    return
+                self._exchange = None
             exchange.end()
 
 

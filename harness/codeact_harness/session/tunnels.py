@@ -7,7 +7,7 @@ the host owes the guest counts until the guest has really taken it.
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
-from codeact_harness.common.threads import spawn
+from codeact_harness.common import spawn
 from codeact_harness.errors import ProtocolError
 from codeact_proto import CHUNK_SIZE, TUNNEL_WINDOW
 from codeact_proto.v1 import executor_pb2 as wire
@@ -93,6 +93,8 @@ def capacity(max_connections: int) -> int:
 
 
 class Tunnels:
+    """One guest's tunnels. Their ids only rise, and their number is bounded."""
+
     def __init__(self, max_connections: int, serve: Callable[[Tunnel], None]) -> None:
         self._max_connections = max_connections
         self._serve = serve

@@ -1,1 +1,9 @@
 """Host functions that a model may call, wherever they come from."""
+
+from codeact_harness.tools.foreign import comes_from
+from codeact_harness.tools.limits import Terms
+from codeact_harness.tools.schemas import from_hint, schema_function
+from codeact_harness.tools.tool import Tool
+from codeact_harness.tools.toolbox import Call, Failure, Toolbox, Tools, as_tools, describe_failure
+from codeact_harness.tools.toolset import Toolset
+from codeact_harness.tools.toolset import tool as mark_tool

@@ -5,9 +5,10 @@ from typing import Any
 
 from codeact_harness.errors import ConfigError
 from codeact_harness.tools.introspect import signature_of
-from codeact_harness.tools.limits import Terms
-from codeact_harness.tools.schemas import python_name, schema_function
-from codeact_harness.tools.tool import Tool
+from codeact_harness.tools.schemas import Schema, python_name, schema_function
+
+# A tool's function, name, description and argument schemas.
+Parts = tuple[Callable[..., Any], str, str, dict[str, Schema]]
 
 
 def comes_from(value: object, package: str) -> bool:
@@ -16,17 +17,7 @@ def comes_from(value: object, package: str) -> bool:
     return any(base.__module__.partition(".")[0] == package for base in kind.__mro__)
 
 
-def as_tool(entry: Tool | Callable[..., Any], name: str | None = None) -> Tool:
-    if comes_from(entry, "langchain_core"):
-        entry = from_langchain(entry, {})
-    elif comes_from(entry, "dspy") and hasattr(entry, "arg_types"):
-        entry = _from_dspy(entry)
-    if isinstance(entry, Tool):
-        return entry._renamed(name) if name and name != entry.name else entry
-    return Tool(entry, name)
-
-
-def from_langchain(tool: Any, terms: Terms) -> Tool:
+def from_langchain(tool: Any) -> Parts:
     schema = getattr(tool, "tool_call_schema", None)
     if schema is None:
         raise ConfigError(f"{tool!r:.60} is not a LangChain tool. Pass a BaseTool.")
@@ -37,10 +28,11 @@ def from_langchain(tool: Any, terms: Terms) -> Tool:
         schema = {"properties": tool.args, "required": ["tool_input"]}
     # ainvoke runs a tool that has only a sync form on a thread.
     function, args = schema_function(schema, tool.ainvoke)
-    return Tool(function, python_name(tool.name), tool.description, args, **terms)
+    return function, python_name(tool.name), tool.description, args
 
 
-def _from_dspy(tool: Any) -> Tool:
+def from_dspy(tool: Any) -> tuple[Parts, dict[str, str]]:
+    """It also gives the arguments' descriptions."""
     parameters, described = signature_of(tool.func).parameters, tool.arg_desc or {}
     args = {}
     for name, schema in (tool.args or {}).items():
@@ -50,4 +42,4 @@ def _from_dspy(tool: Any) -> Tool:
         elif "type" in schema and parameters[name].kind.name != "VAR_KEYWORD":
             args[name] = schema
     known = {name: text for name, text in described.items() if name in args or name in parameters}
-    return Tool(tool.func, python_name(tool.name), tool.desc or "", args, arg_desc=known)
+    return (tool.func, python_name(tool.name), tool.desc or "", args), known

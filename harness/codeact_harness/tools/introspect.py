@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import keyword
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,15 +18,6 @@ def argument_docs(doc: str) -> dict[str, str]:
     except docstring_parser.ParseError:
         return {}
     return {p.arg_name: " ".join(p.description.split()) for p in parameters if p.description}
-
-
-def is_variable_name(name: object) -> bool:
-    return (
-        isinstance(name, str)
-        and name.isidentifier()
-        and not keyword.iskeyword(name)
-        and name != "final_answer"
-    )
 
 
 def described_by(func: Callable[..., Any]) -> Any:

@@ -1,17 +1,14 @@
 """The terms on which a tool runs, and how they are kept."""
 
-import asyncio
-import concurrent.futures
-import inspect
-import math
+import functools
 import threading
-import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from typing import Any, TypedDict
 
-from codeact_harness.common.threads import in_thread, on_loop
-from codeact_harness.common.units import (
+from codeact_harness.common import (
+    CancelScope,
+    DeadlineExceeded,
+    clock,
     format_size,
     parse_duration,
     parse_size,
@@ -24,7 +21,6 @@ from codeact_proto import codec
 Approve = Callable[[str, dict[str, Any]], bool | str | Awaitable[bool | str]]
 
 MARK = "__codeact_terms__"
-_POLL = 0.02
 
 
 class Terms(TypedDict, total=False):
@@ -41,38 +37,9 @@ def marked_terms(func: object) -> Terms | None:
     return terms if isinstance(terms, dict) else None
 
 
-class Caller:
-    """Whoever waits for tools. Once it is closed, none starts and coroutines are cancelled."""
-
-    def __init__(
-        self, loop: asyncio.AbstractEventLoop | None = None, deadline: float = math.inf
-    ) -> None:
-        self.loop = loop
-        self.deadline = deadline
-        self.closed = False
-        self._awaited: set[Future[Any]] = set()
-
-    def close(self) -> None:
-        self.closed = True
-        for future in self._awaited.copy():
-            future.cancel()
-
-    def settle(self, value: Any, deadline: float = math.inf) -> Any:
-        """Await `value` if it is awaitable."""
-        if not inspect.isawaitable(value):
-            return value
-        future = on_loop(value, self.loop)
-        self._awaited.add(future)
-        try:
-            if self.closed:
-                future.cancel()
-            return _result(future, deadline)
-        finally:
-            future.cancel()
-            self._awaited.discard(future)
-
-
 class ToolLimits:
+    """A tool's terms, which all its callers share. It never starts in a scope that has stopped."""
+
     def __init__(
         self,
         timeout: float | str | None = None,
@@ -90,42 +57,36 @@ class ToolLimits:
         self.approve = approve
         self._slots = threading.Semaphore(at_once) if at_once else None
 
-    def ask(self, name: str, arguments: dict[str, Any], caller: Caller) -> None:
+    def ask(self, name: str, arguments: dict[str, Any], scope: CancelScope, detach: bool) -> None:
         """Only True approves, so a hook that fails or forgets to answer refuses."""
         assert self.approve is not None
+        ask = functools.partial(self.approve, name, arguments)
         try:
-            verdict = caller.settle(self.approve(name, arguments), caller.deadline)
+            verdict = scope.settle(scope.call(ask) if detach else ask())
         except Exception as error:
             verdict = str(error)
         if verdict is not True:
             reason = f": {verdict}" if verdict and isinstance(verdict, str) else ""
             raise PermissionError(f"{name}(): the call was not approved{reason}")
 
-    def run(self, name: str, work: Callable[[], Any], caller: Caller) -> Any:
-        started = time.monotonic()
-        deadline = min(caller.deadline, started + (self.timeout or math.inf))
+    def run(self, name: str, work: Callable[[], Any], caller: CancelScope, detach: bool) -> Any:
+        started, scope = clock.now(), CancelScope(caller, self.timeout)
 
         def hold_a_slot() -> Any:
-            while self._slots and not self._slots.acquire(timeout=_POLL):
-                if caller.closed or time.monotonic() > deadline:
-                    raise _Late
+            if self._slots:
+                scope.acquire(self._slots)
             try:
-                if caller.closed or time.monotonic() > deadline:
-                    raise _Late
-                return caller.settle(work(), deadline)
+                scope.check()
+                return scope.settle(work())
             finally:  # only now: a function that has outlived its timeout is still running
                 if self._slots:
                     self._slots.release()
 
         try:
-            if deadline == math.inf:
-                return self._capped(name, hold_a_slot())
-            return self._capped(name, _result(in_thread(hold_a_slot), deadline))
-        except _Late:
-            seconds = min(deadline, time.monotonic()) - started
-            raise TimeoutError(f"{name}(): no result came in {max(0, seconds):.3g} s") from None
-
-    def _capped(self, name: str, result: Any) -> Any:
+            result = scope.call(hold_a_slot) if detach or self.timeout else hold_a_slot()
+        except DeadlineExceeded:
+            seconds = max(0, scope.deadline - started)
+            raise TimeoutError(f"{name}(): no result came in {seconds:.3g} s") from None
         # Never cut: code would go on to compute with part of the data.
         if self.max_result and _is_larger(result, self.max_result):
             raise ValueError(
@@ -133,18 +94,6 @@ class ToolLimits:
                 "ask for less"
             )
         return result
-
-
-class _Late(Exception):
-    """Ours, as opposed to a TimeoutError that the tool raised."""
-
-
-def _result(future: Future[Any], deadline: float) -> Any:
-    if deadline < math.inf:
-        concurrent.futures.wait([future], max(0, deadline - time.monotonic()))
-        if not future.done():
-            raise _Late
-    return future.result()
 
 
 def _is_larger(value: Any, limit: int) -> bool:

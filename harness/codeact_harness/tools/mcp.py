@@ -7,16 +7,16 @@ import concurrent.futures
 import contextlib
 import os
 import shlex
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from codeact_harness.common.text import printable
-from codeact_harness.common.threads import on_loop, running_loop
+from codeact_harness.common import on_loop, printable, running_loop, shared_loop
 from codeact_harness.errors import ConfigError, require
-from codeact_harness.tools.limits import Terms
+from codeact_harness.tools.foreign import Parts
 from codeact_harness.tools.schemas import python_name, schema_function
-from codeact_harness.tools.tool import Tool
+
+Tool = TypeVar("Tool")
 
 # A first start may download the server.
 _START_TIMEOUT, _STOP_TIMEOUT = 120, 10
@@ -24,7 +24,7 @@ _READ_TIMEOUT = 300
 _MAX_PAGES = 100
 
 
-def from_mcp_tool(session: Any, tool: Any, terms: Terms) -> Tool:
+def from_mcp_tool(session: Any, tool: Any) -> Parts:
     if not hasattr(session, "call_tool") or not hasattr(tool, "input_schema"):
         raise ConfigError("from_mcp_tool takes an open MCP session and a tool that it has listed.")
     home = running_loop()
@@ -38,9 +38,7 @@ def from_mcp_tool(session: Any, tool: Any, terms: Terms) -> Tool:
         return _value(await reply, tool.output_schema)
 
     function, args = schema_function(tool.input_schema, call)
-    made = Tool(function, python_name(tool.name), tool.description or "", args, **terms)
-    made._home = home
-    return made
+    return function, python_name(tool.name), tool.description or "", args
 
 
 def _value(result: Any, output_schema: Mapping[str, Any] | None) -> Any:
@@ -72,14 +70,15 @@ class McpTools(list[Tool]):
         server: str | Sequence[str],
         env: Mapping[str, str] | None,
         headers: Mapping[str, str] | None,
-        terms: Terms,
+        make: Callable[[Any, Any], Tool],
     ) -> None:
+        self._make = make
         mcp = require("mcp", extra="mcp")
         self._stop: Future[None] = Future()
         address, shown = _address(mcp, server, env, headers)
         listed: Future[list[Tool]] = Future()
-        # On a loop of ours, so that sync and async agents alike can wait for it.
-        self._connection = on_loop(self._hold(mcp, address, headers, terms, listed), None)
+        # On a loop of its own, so that sync and async agents and tools alike can wait for it.
+        self._connection = on_loop(self._hold(mcp, address, headers, listed), shared_loop("mcp"))
         atexit.register(self.close)
         either: list[Future[Any]] = [listed, self._connection]
         concurrent.futures.wait(either, _START_TIMEOUT, concurrent.futures.FIRST_COMPLETED)
@@ -114,7 +113,6 @@ class McpTools(list[Tool]):
         mcp: Any,
         address: Any,
         headers: Mapping[str, str] | None,
-        terms: Terms,
         listed: Future[list[Tool]],
     ) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -129,7 +127,7 @@ class McpTools(list[Tool]):
             tools, cursor = [], None
             for _ in range(_MAX_PAGES):
                 page = await client.list_tools(cursor=cursor)
-                tools += [from_mcp_tool(client, tool, terms) for tool in page.tools]
+                tools += [self._make(client, tool) for tool in page.tools]
                 if not (cursor := page.next_cursor):
                     break
             listed.set_result(tools)

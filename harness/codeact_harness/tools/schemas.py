@@ -9,7 +9,7 @@ from typing import Any
 import pydantic
 import pydantic_core
 
-from codeact_harness.common.validation import Validator
+from codeact_harness.common import Validator
 from codeact_harness.errors import ConfigError
 from codeact_proto.codec.classes import plain
 

@@ -8,17 +8,19 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
-from codeact_harness.common.threads import await_thread, running_loop
-from codeact_harness.common.validation import Validator
+from codeact_harness.common import (
+    CancelScope,
+    Validator,
+    await_in_scope,
+    is_variable_name,
+    running_loop,
+)
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.tools import introspect, schemas
-from codeact_harness.tools.limits import Caller, Terms, ToolLimits, marked_terms
+from codeact_harness.tools import foreign, introspect, mcp, schemas
+from codeact_harness.tools.limits import Terms, ToolLimits, marked_terms
 from codeact_harness.tools.schemas import OMITTED, Schema
-
-if TYPE_CHECKING:
-    from codeact_harness.tools.mcp import McpTools
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -104,27 +106,24 @@ class Tool:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Validate the arguments, run the tool on its terms, and wait for the result."""
         self._check_not_blocked()
-        return self._run(self._bind(args, kwargs), Caller())
+        return self._run(self._bind(args, kwargs), CancelScope())
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
-        with contextlib.closing(Caller(asyncio.get_running_loop())) as caller:
-            return await await_thread(lambda: self._run(self._bind(args, kwargs), caller))
+        return await await_in_scope(lambda scope: self._run(self._bind(args, kwargs), scope))
 
     def __repr__(self) -> str:
         return f"Tool({self.name})"
 
     @staticmethod
     def from_langchain(tool: Any, **terms: Unpack[Terms]) -> "Tool":
-        from codeact_harness.tools.foreign import from_langchain
-
-        return from_langchain(tool, terms)
+        return Tool(*foreign.from_langchain(tool), **terms)
 
     @staticmethod
     def from_mcp_tool(session: Any, tool: Any, **terms: Unpack[Terms]) -> "Tool":
         """Take one tool of an open MCP session. Call this on the session's own event loop."""
-        from codeact_harness.tools.mcp import from_mcp_tool
-
-        return from_mcp_tool(session, tool, terms)
+        made = Tool(*mcp.from_mcp_tool(session, tool), **terms)
+        made._home = running_loop()
+        return made
 
     @staticmethod
     def from_mcp_server(
@@ -133,11 +132,9 @@ class Tool:
         env: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         **terms: Unpack[Terms],
-    ) -> "McpTools":
+    ) -> "mcp.McpTools[Tool]":
         """Take all tools of a server, given its command or its URL. Close the list to end it."""
-        from codeact_harness.tools.mcp import McpTools
-
-        return McpTools(server, env, headers, terms)
+        return mcp.McpTools(server, env, headers, functools.partial(Tool.from_mcp_tool, **terms))
 
     def _renamed(self, name: str) -> "Tool":
         other = copy.copy(self)
@@ -168,19 +165,20 @@ class Tool:
             raise ValueError(f"{self.name}(): {error}") from None
         return bound
 
-    def _run(self, bound: inspect.BoundArguments, caller: Caller) -> Any:
-        self._approve(bound, caller)
-        return self._run_approved(bound, caller)
+    def _run(self, bound: inspect.BoundArguments, scope: CancelScope) -> Any:
+        self._approve(bound, scope, False)
+        return self._run_approved(bound, scope, False)
 
-    def _approve(self, bound: inspect.BoundArguments, caller: Caller) -> None:
+    def _approve(self, bound: inspect.BoundArguments, scope: CancelScope, detach: bool) -> None:
         if self._limits.approve:
             whole = self._signature.bind(*bound.args, **bound.kwargs)
             whole.apply_defaults()
             arguments = {key: item for key, item in whole.arguments.items() if item is not OMITTED}
-            self._limits.ask(self.name, arguments, caller)
+            self._limits.ask(self.name, arguments, scope, detach)
 
-    def _run_approved(self, bound: inspect.BoundArguments, caller: Caller) -> Any:
-        return self._limits.run(self.name, lambda: self.func(*bound.args, **bound.kwargs), caller)
+    def _run_approved(self, bound: inspect.BoundArguments, scope: CancelScope, detach: bool) -> Any:
+        work = functools.partial(self.func, *bound.args, **bound.kwargs)
+        return self._limits.run(self.name, work, scope, detach)
 
     @property
     def _named(self) -> dict[str, Parameter]:
@@ -193,7 +191,7 @@ class Tool:
         rest = [name for name, one in parameters.items() if one.kind is Parameter.VAR_KEYWORD]
         for name in {**self._schemas, **self._types, **self._descriptions}:
             if name not in parameters:
-                if not rest or not introspect.is_variable_name(name):
+                if not rest or not is_variable_name(name):
                     hint = suggest(str(name), parameters) if parameters else "It takes none."
                     raise ConfigError(f"{self.name} has no argument {name!r}. {hint}")
                 parameters.pop(rest[0], None)
@@ -222,7 +220,7 @@ class Tool:
 
 
 def _checked_name(name: Any) -> str:
-    if not introspect.is_variable_name(name):
+    if not is_variable_name(name):
         raise ConfigError(
             f"A tool cannot be called {name!r}. Give it a Python name other than "
             'final_answer: Tool(func, name="lookup").'

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from codeact_harness.common import CancelScope
 from codeact_harness.errors import ConfigError
-from codeact_harness.tools.foreign import as_tool
-from codeact_harness.tools.limits import Caller
+from codeact_harness.tools.foreign import comes_from, from_dspy
 from codeact_harness.tools.tool import Tool
 from codeact_harness.tools.toolset import Toolset
 from codeact_proto.preview import shorten
@@ -57,6 +57,11 @@ class Failure:
 
 
 class Toolbox:
+    """Counts calls for as long as it lives, which may be over several sandboxes."""
+
+    answer_names: tuple[str, ...] = ()
+    """Other names for `final_answer`."""
+
     def __init__(
         self,
         tools: Mapping[str, Tool],
@@ -72,14 +77,15 @@ class Toolbox:
         for tool in self.tools.values():
             tool._check_not_blocked()
 
-    def call(self, call: Call, caller: Caller) -> Any:
+    def call(self, call: Call, scope: CancelScope, *, detach: bool = False) -> Any:
+        """With `detach`, the user's code gets a thread, so that a stopped scope ends the wait."""
         with self._watch(call):
             tool = self.tools[call.name]
             bound = tool._bind(call.args, call.kwargs)
             self._count(tool, 0)  # so that nobody is asked to approve what cannot run
-            tool._approve(bound, caller)
+            tool._approve(bound, scope, detach)
             self._count(tool, 1)
-            call.result = tool._run_approved(bound, caller)
+            call.result = tool._run_approved(bound, scope, detach)
             return call.result
 
     def _count(self, tool: Tool, calls: int) -> None:
@@ -116,6 +122,17 @@ def _each(tools: Tools | None) -> Iterator[Tool]:
                 yield as_tool(entry)  # type: ignore[arg-type]
     elif tools is not None:
         raise ConfigError("tools must be a list of functions: tools=[lookup].")
+
+
+def as_tool(entry: Tool | Callable[..., Any], name: str | None = None) -> Tool:
+    if comes_from(entry, "langchain_core"):
+        entry = Tool.from_langchain(entry)
+    elif comes_from(entry, "dspy") and hasattr(entry, "arg_types"):
+        parts, descriptions = from_dspy(entry)
+        entry = Tool(*parts, arg_desc=descriptions)
+    if isinstance(entry, Tool):
+        return entry._renamed(name) if name and name != entry.name else entry
+    return Tool(entry, name)
 
 
 def describe_failure(error: BaseException, limit: int = 10_000) -> Failure:

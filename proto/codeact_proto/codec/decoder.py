@@ -37,6 +37,8 @@ def decode(data: bytes | bytearray, limit: int) -> Any:
 
 
 class _Decoder:
+    """Reads one value, and refuses it once its size or depth passes the limit."""
+
     def __init__(self, data: bytes | bytearray, limit: int) -> None:
         self.position = 0
         self._data = memoryview(data)

@@ -26,6 +26,8 @@ def encode(value: object, limit: int) -> bytearray:
 
 
 class _Encoder:
+    """Writes one value, and refuses one that passes the limit or contains itself."""
+
     def __init__(self, limit: int) -> None:
         self.output = bytearray()
         self._limit = limit

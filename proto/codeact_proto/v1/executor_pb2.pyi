@@ -94,12 +94,14 @@ class Assignment(_message.Message):
     def __init__(self, lifetime_ms: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[ToolStub, _Mapping]]] = ..., authorities: _Optional[bytes] = ..., env: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ToolStub(_message.Message):
-    __slots__ = ("name", "doc")
+    __slots__ = ("name", "doc", "answers")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DOC_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
     name: str
     doc: str
-    def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ...) -> None: ...
+    answers: bool
+    def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ..., answers: bool = ...) -> None: ...
 
 class Ready(_message.Message):
     __slots__ = ("protocol", "source_digest", "python_version", "packages", "confinement", "mounts")
@@ -264,7 +266,7 @@ class Artifact(_message.Message):
     def __init__(self, mime: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Finished(_message.Message):
-    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory", "dropped_artifacts")
+    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory", "dropped_artifacts", "not_run", "overran", "exit")
     STEP_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
@@ -273,6 +275,9 @@ class Finished(_message.Message):
     VALUE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     OUT_OF_MEMORY_FIELD_NUMBER: _ClassVar[int]
     DROPPED_ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
+    NOT_RUN_FIELD_NUMBER: _ClassVar[int]
+    OVERRAN_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
     step: int
     error: Error
     text: str
@@ -281,21 +286,32 @@ class Finished(_message.Message):
     value_problem: str
     out_of_memory: bool
     dropped_artifacts: int
-    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ..., dropped_artifacts: _Optional[int] = ...) -> None: ...
+    not_run: bool
+    overran: bool
+    exit: Exit
+    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ..., dropped_artifacts: _Optional[int] = ..., not_run: bool = ..., overran: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ...) -> None: ...
+
+class Exit(_message.Message):
+    __slots__ = ("code",)
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    def __init__(self, code: _Optional[int] = ...) -> None: ...
 
 class Died(_message.Message):
-    __slots__ = ("step", "out_of_memory", "cause", "before_step", "restored_step")
+    __slots__ = ("step", "out_of_memory", "cause", "before_step", "restored_step", "exit")
     STEP_FIELD_NUMBER: _ClassVar[int]
     OUT_OF_MEMORY_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     BEFORE_STEP_FIELD_NUMBER: _ClassVar[int]
     RESTORED_STEP_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
     step: int
     out_of_memory: bool
     cause: str
     before_step: bool
     restored_step: int
-    def __init__(self, step: _Optional[int] = ..., out_of_memory: bool = ..., cause: _Optional[str] = ..., before_step: bool = ..., restored_step: _Optional[int] = ...) -> None: ...
+    exit: Exit
+    def __init__(self, step: _Optional[int] = ..., out_of_memory: bool = ..., cause: _Optional[str] = ..., before_step: bool = ..., restored_step: _Optional[int] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ...) -> None: ...
 
 class FetchValue(_message.Message):
     __slots__ = ("step",)

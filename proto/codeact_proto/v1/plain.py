@@ -78,6 +78,7 @@ class Preload(NamedTuple):
 class ToolStub(NamedTuple):
     name: str = ""
     doc: str = ""
+    answers: bool = False
 
 
 class Assignment(NamedTuple):
@@ -147,6 +148,10 @@ class Error(NamedTuple):
     traceback: str = ""
 
 
+class Exit(NamedTuple):
+    code: int = 0
+
+
 class Finished(NamedTuple):
     step: int = 0
     error: Error | None = None
@@ -156,6 +161,9 @@ class Finished(NamedTuple):
     value_problem: str = ""
     out_of_memory: bool = False
     dropped_artifacts: int = 0
+    not_run: bool = False
+    overran: bool = False
+    exit: Exit | None = None
 
 
 class ToolCall(NamedTuple):
@@ -174,6 +182,7 @@ class Died(NamedTuple):
     cause: str = ""
     before_step: bool = False
     restored_step: int = 0
+    exit: Exit | None = None
 
 
 class Done(NamedTuple):
@@ -276,6 +285,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
     ToolStub: {
         1: ("name", str, False),
         2: ("doc", str, False),
+        3: ("answers", bool, False),
     },
     Assignment: {
         1: ("lifetime_ms", int, False),
@@ -337,6 +347,9 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         2: ("message", str, False),
         3: ("traceback", str, False),
     },
+    Exit: {
+        1: ("code", int, False),
+    },
     Finished: {
         1: ("step", int, False),
         2: ("error", Error, False),
@@ -346,6 +359,9 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         6: ("value_problem", str, False),
         7: ("out_of_memory", bool, False),
         8: ("dropped_artifacts", int, False),
+        9: ("not_run", bool, False),
+        10: ("overran", bool, False),
+        11: ("exit", Exit, False),
     },
     ToolCall: {
         1: ("call", int, False),
@@ -361,6 +377,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         3: ("cause", str, False),
         4: ("before_step", bool, False),
         5: ("restored_step", int, False),
+        6: ("exit", Exit, False),
     },
     Done: {
         1: ("value", Payload, False),

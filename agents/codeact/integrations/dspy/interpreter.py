@@ -1,6 +1,5 @@
 """DSPy's PythonInterpreter, on a Sandbox."""
 
-import dataclasses
 import functools
 import inspect
 import json
@@ -22,15 +21,11 @@ from codeact.integrations.dspy.types import (
 )
 from codeact.llm import prompts
 from codeact_harness.errors import CodeActError, ConfigError, TransferError
-from codeact_harness.executors.auto import Auto
-from codeact_harness.executors.pyodide import Pyodide
-from codeact_harness.policy.policy import Policy
-from codeact_harness.pool import ExecutorLike, choose
+from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, StepResult
-from codeact_harness.sandbox.sandbox import Sandbox
-from codeact_harness.tools.toolbox import Tools, as_tools
+from codeact_harness.sandbox import ExecutorLike, GuestSource, Pool, Sandbox, choose
+from codeact_harness.tools import Toolbox, Tools, as_tools
 
-_SET_UP = "SUBMIT = final_answer"
 _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 _STATE = "State persists across executions."
 
@@ -60,9 +55,9 @@ class PythonInterpreter:
         executor: ExecutorLike = "auto",
         policy: Policy | None = None,
     ) -> None:
-        self._executor, base = choose(executor, policy)
+        source, base = choose(executor, policy)
         if deno_command:
-            self._executor = _with_deno(self._executor, deno_command)
+            source = _with_deno(source, deno_command)
         scratch = None
         if enable_write_paths and not sync_files:
             scratch = Path(tempfile.mkdtemp(prefix="codeact-"))
@@ -73,9 +68,11 @@ class PythonInterpreter:
             tools if isinstance(tools, Mapping) else as_tools(tools)
         )
         self.output_fields = output_fields
-        self._sandbox = Sandbox(self._executor, policy=self.policy)
+        (toolbox := Toolbox({})).answer_names = ("SUBMIT",)
+        self._source = source
+        self._sandbox = Sandbox(source, tools=toolbox, policy=self.policy)
         self._granted: dict[str, Callable[..., Any]] = {}
-        self._is_set_up = False
+        self._has_state = False
 
     @classmethod
     def factory(cls, **arguments: Any) -> Callable[[], "PythonInterpreter"]:
@@ -123,12 +120,14 @@ class PythonInterpreter:
         if self.tools != self._granted:
             self._sandbox.set_tools(tools := dict(self.tools))
             self._granted = tools
-        if not self._is_set_up and self._sandbox.run(_SET_UP).error:
-            self._sandbox.run(_SET_UP)  # the first only found that the guest had died
-        self._is_set_up = False
-        result = self._sandbox.run(code, variables)
-        self._is_set_up = result.state != "lost"
+        had_state, result = self._has_state, self._sandbox.run(code, variables)
+        if not (result.ran or had_state) and result.status == "crashed":  # nothing was lost
+            result = self._sandbox.run(code, variables)
+        self._has_state = result.state != "lost"
         return result
+
+    def _settings(self) -> tuple[ExecutorLike, Policy, Tools]:
+        return self._source, self.policy, self.tools
 
     def _guarded(self, work: Callable[[], Any]) -> Any:
         try:
@@ -171,15 +170,15 @@ def _as_json_can_hold(result: StepResult) -> Any:
     return result.value
 
 
-def _with_deno(executor: object, command: Sequence[str]) -> Pyodide:
+def _with_deno(source: GuestSource, command: Sequence[str]) -> GuestSource:
     if not isinstance(command, list | tuple):
         raise ConfigError('deno_command must be a list, such as ["/usr/local/bin/deno"].')
-    if not isinstance(executor, Auto | Pyodide):
-        raise ConfigError('deno_command is for executor="pyodide". Drop one of the two.')
+    if isinstance(source, Pool):
+        raise ConfigError("deno_command cannot change a pool. Give it Pyodide(deno=...) instead.")
+    executor = source.executor.with_deno(os.fspath(command[0]))
     if list(command[1:]) not in ([], ["run"]):
         warnings.warn(
             "Only the program in deno_command is used. Grant access with the enable_... arguments.",
             stacklevel=3,
         )
-    base = executor if isinstance(executor, Pyodide) else Pyodide()
-    return dataclasses.replace(base, deno=os.fspath(command[0]))
+    return GuestSource(executor)

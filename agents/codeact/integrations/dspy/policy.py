@@ -6,11 +6,10 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from codeact_harness.common.cache import cache_folder
+from codeact_harness.common import cache_folder
 from codeact_harness.errors import PolicyError
-from codeact_harness.executors.build.source import digest
-from codeact_harness.policy.paths import guest_path, is_within, same_name
-from codeact_harness.policy.policy import Policy
+from codeact_harness.executors import digest
+from codeact_harness.policy import Policy, guest_path, is_within, same_name
 
 Paths = Iterable[str | os.PathLike[str]] | None
 

@@ -9,11 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from codeact_harness.executors.base import Executor
-from codeact_harness.executors.pyodide import Pyodide, command
-from codeact_harness.policy.grants import survey
-from codeact_harness.policy.policy import Policy
+from codeact_harness.policy import Policy, survey
 from codeact_harness.sandbox.sandbox import Sandbox
-from codeact_harness.session.environment import ON_GVISOR
 from codeact_harness.tools.toolbox import Tools
 
 
@@ -51,10 +48,12 @@ def evaluate(box: Sandbox, code: str, **variables: Any) -> Any:
 
 
 class ProbeContext:
+    """What a probe makes within `scope` is removed when that probe ends."""
+
     def __init__(self, executor: Executor, policy: Policy) -> None:
         self.executor = executor.resolve()
-        self.name = type(self.executor).__name__.lower()
-        self.kind = "pyodide" if isinstance(self.executor, Pyodide) else "container"
+        self.name = self.executor.name
+        self.kind = "container" if self.executor.capabilities.linux else "pyodide"
         # A probe must not write to the user's folders, nor be cut short by limits that it does
         # not try.
         room = {"timeout": 30, "lifetime": 600, "max_transfer": max(policy.max_transfer, 1 << 20)}
@@ -70,9 +69,7 @@ class ProbeContext:
 
     def check_policy(self) -> None:
         """Raise for a mistake in the policy itself, which is no broken promise."""
-        survey(self.policy)
-        if self.kind == "pyodide":
-            command.check(self.policy)
+        self.executor.accept(self.policy, survey(self.policy))
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -97,4 +94,4 @@ class ProbeContext:
 
     @property
     def on_gvisor(self) -> bool:
-        return self.kind == "container" and ON_GVISOR in self.shared.environment.limits
+        return self.kind == "container" and self.shared.environment.gvisor

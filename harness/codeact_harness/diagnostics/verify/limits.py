@@ -4,9 +4,9 @@ They use small limits, since a user's own may be far too large to fill. Those ar
 kernel whenever a guest starts, as `read_back` does here.
 """
 
-from codeact_harness.common.units import format_size
+from codeact_harness.common import format_size
 from codeact_harness.diagnostics.verify.context import Probe, ProbeContext, evaluate, expect
-from codeact_harness.executors.container.spec import OPEN_FILES
+from codeact_harness.executors.linux.rules import OPEN_FILES
 
 _FILL = """
 import contextlib, os

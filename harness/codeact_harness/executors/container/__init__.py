@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from codeact_harness.errors import ConfigError, ExecutorError, suggest
-from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
+from codeact_harness.executors.base import Capabilities, Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.build.pip_settings import check_requirements
 from codeact_harness.executors.build.recipe import DEBIAN_IMAGE, Recipe, plan_image
 from codeact_harness.executors.container import spec
-from codeact_harness.policy.grants import PathGrant, as_copies
-from codeact_harness.policy.policy import Policy
+from codeact_harness.executors.linux import rules
+from codeact_harness.policy import PathGrant, Policy, as_copies
 
 if TYPE_CHECKING:
     from codeact_harness.executors.container.engine import Client
@@ -43,12 +43,16 @@ class Container(Executor):
             raise ConfigError(f"There is no image variant {self.variant!r}. {hint}")
         object.__setattr__(self, "packages", check_requirements(self.packages))
 
+    @property
+    def capabilities(self) -> Capabilities:
+        # Under gVisor a fork takes longer than most steps.
+        return Capabilities(checkpoints=not rules.is_gvisor(self.runtime))
+
     def build(self, progress: Progress = to_stderr) -> str:
         with self._engine() as client, client:
             return self._image(client, progress)[0]
 
-    def _tag(self, name: str) -> str:
-        """Build the image, and give it a name that a registry will take."""
+    def tag(self, name: str) -> str:
         from docker.utils import parse_repository_tag
 
         image = self.build()
@@ -68,23 +72,36 @@ class Container(Executor):
             return ContainerGuest(client, body, policy, grants)
 
     def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
-        spec.has_checkpoints(policy, self.runtime)
-        return spec.describe(policy, grants)
+        return rules.describe(policy, grants)
+
+    def checks(self) -> dict[str, Callable[[], str]]:
+        def engine() -> str:
+            with self._engine() as client, client:
+                info = client.info()
+            warnings = "".join(f" {warning}" for warning in info.get("Warnings") or ())
+            return (
+                f"version {info.get('ServerVersion')}, cgroup v{info.get('CgroupVersion', 1)}, "
+                f"runtimes: {', '.join(info.get('Runtimes') or ())}.{warnings}"
+            )
+
+        def image() -> str:
+            if self.image is None and (obstacle := self._obstacle()):
+                raise ExecutorError(obstacle)
+            return self.build()
+
+        return {"engine": engine, "image": image}
 
     def _obstacle(self) -> str | None:
         """Why a guest cannot start without further set-up, and what to do about it."""
-        from codeact_harness.executors.container import image
+        from codeact_harness.executors.container import engine, image
 
         try:
             with self._engine() as client, client:
                 if image.inspect(client, self._plan(DEBIAN_IMAGE).tag):
                     return None
         except ExecutorError as error:
-            how = (
-                "fix the socket's permissions"
-                if "permission denied" in str(error)
-                else "start Docker"
-            )
+            is_denied = isinstance(error, engine.AccessDenied)
+            how = "fix the socket's permissions" if is_denied else "start Docker"
             return f"no container engine answered; for the container, {how} and run `codeact build`"
         return "the container's image is not built; to get it, run `codeact build`"
 

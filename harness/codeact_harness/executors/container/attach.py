@@ -15,6 +15,8 @@ _KEPT_STDERR = 4096
 
 
 class Attachment:
+    """Yields stdout as it comes, and keeps only the tail of stderr."""
+
     def __init__(self, client: docker.APIClient, container: str) -> None:
         # Without detachKeys, Podman scans even a binary stream for Ctrl-P Ctrl-Q.
         options = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": ""}

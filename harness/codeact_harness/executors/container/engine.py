@@ -21,6 +21,10 @@ _PING_TIMEOUT = 10
 _CALL_TIMEOUT = 120
 
 
+class AccessDenied(ExecutorError):
+    """An engine is there, and this user may not reach it."""
+
+
 class Client(docker.APIClient):
     is_podman: bool
 
@@ -32,16 +36,18 @@ def connect(host: str | None = None) -> Client:
         try:
             return _ping(endpoint)
         except ENGINE_ERRORS as error:
-            failures[endpoint["base_url"].removeprefix("http+")] = _reason(error)
-    tried = "; ".join(f"{url} ({reason})" for url, reason in failures.items())
-    if "permission denied" in failures.values():
-        remedy = (
-            "Add your user to the socket's group (`sudo usermod -aG docker $USER`, then log in "
-            "again), or use a rootless engine."
+            failures[endpoint["base_url"].removeprefix("http+")] = _root_cause(error)
+    tried = "; ".join(f"{url} ({_reason(cause)})" for url, cause in failures.items())
+    problem = f"No container engine answered. Tried: {tried}."
+    if any(isinstance(cause, PermissionError) for cause in failures.values()):
+        raise AccessDenied(
+            f"{problem} Add your user to the socket's group (`sudo usermod -aG docker $USER`, then "
+            "log in again), or use a rootless engine."
         )
-    else:
-        remedy = "Install and start Docker or Podman, or point DOCKER_HOST at one that is running."
-    raise ExecutorError(f"No container engine answered. Tried: {tried}. {remedy}")
+    raise ExecutorError(
+        f"{problem} Install and start Docker or Podman, or point DOCKER_HOST at one that is "
+        "running."
+    )
 
 
 def _endpoints(host: str | None) -> list[dict[str, Any]]:
@@ -85,13 +91,15 @@ def _ping(endpoint: dict[str, Any]) -> Client:
     return client
 
 
-def _reason(error: BaseException) -> str:
+def _root_cause(error: BaseException) -> BaseException:
     cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, OSError) and cause.errno and cause.strerror:
-            return cause.strerror.lower()
+    while cause and not (isinstance(cause, OSError) and cause.errno and cause.strerror):
         cause = cause.__cause__ or cause.__context__
-    return explain(error)
+    return cause or error
+
+
+def _reason(cause: BaseException) -> str:
+    return (getattr(cause, "strerror", None) or "").lower() or explain(cause)
 
 
 def explain(error: BaseException) -> str:

@@ -3,26 +3,29 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import docker
 import docker.errors
 
+from codeact_harness.common import logged
 from codeact_harness.errors import PolicyError
-from codeact_harness.executors.base import Guest, MountFailed
+from codeact_harness.executors.base import MountFailed
 from codeact_harness.executors.container import spec
 from codeact_harness.executors.container.attach import Attachment
 from codeact_harness.executors.container.engine import ENGINE_ERRORS, explain
-from codeact_harness.executors.linux.grpc_stream import GrpcStream
-from codeact_harness.policy.grants import PathGrant
-from codeact_harness.policy.policy import Policy
-from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Mount, Ready
+from codeact_harness.executors.linux import rules
+from codeact_harness.executors.linux.grpc_guest import GrpcGuest
+from codeact_harness.policy import PathGrant, Policy
+from codeact_proto.v1.executor_pb2 import Mount, Ready
 
 _REMOVAL_TIMEOUT = 30
 
 
-class ContainerGuest(Guest):
+class ContainerGuest(GrpcGuest):
+    """If it cannot be started, it is removed before the error is raised."""
+
     def __init__(
         self,
         client: docker.APIClient,
@@ -36,8 +39,6 @@ class ContainerGuest(Guest):
         self._policy = policy
         self._runtime: str | None = body["HostConfig"].get("Runtime")
         self.grants = grants
-        self.checkpoints = spec.has_checkpoints(policy, self._runtime)
-        self.limits = spec.describe(policy, grants)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(client.close)
             cleanup.callback(self._remove)
@@ -45,8 +46,8 @@ class ContainerGuest(Guest):
                 client.create_container_from_config(body, self.name)
                 if self._runtime and not self._has_runtime():
                     raise _runtime_ignored(self._runtime)
-                self._attachment = Attachment(client, self.name)
-                cleanup.callback(self._attachment.close)
+                attachment = Attachment(client, self.name)
+                cleanup.callback(attachment.close)
                 client.start(self.name)
             except docker.errors.APIError as error:
                 if self._runtime and "runtime" in explain(error).lower().partition(":")[0]:
@@ -54,39 +55,25 @@ class ContainerGuest(Guest):
                 if body["HostConfig"]["Mounts"]:  # if they were not the cause, it will come again
                     raise MountFailed from error
                 raise
-            self.grpc = GrpcStream(self._attachment)
-            cleanup.callback(self.grpc.close)
-            self._cleanup = cleanup.pop_all()
-
-    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
-        return self.grpc.exchange(outgoing)
+            super().__init__(attachment, cleanup)
 
     def check(self, ready: Ready) -> None:
-        if spec.is_gvisor(self._runtime) and not ready.confinement.gvisor:
+        if rules.is_gvisor(self._runtime) and not ready.confinement.gvisor:
             raise _runtime_ignored(self._runtime)
         if ready.confinement.gvisor:
-            with contextlib.suppress(*ENGINE_ERRORS):  # then the limits count as absent
+            with logged(f"read the limits of {self.name}", *ENGINE_ERRORS):  # they count as absent
                 recorded = self._client.inspect_container(self.name)["HostConfig"]
                 spec.fill_in_hidden(ready.confinement, recorded)
         mounts = {mount.path: mount for mount in ready.mounts}
         for grant in self.grants:
             if not grant.why_copied and not _is_same(grant.host, mounts.get(grant.guest)):
                 raise MountFailed
-        if problems := spec.unmet(self._policy, self.grants, ready.confinement):
+        if problems := rules.unmet(self._policy, self.grants, ready.confinement):
             raise PolicyError(
                 f"The engine did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
                 "Look for warnings in `docker info`. A rootless engine needs cgroup v2 with the "
                 "cpu, memory and pids controllers delegated to your user."
             )
-
-    def stop_step(self, step: int, *, kill: bool) -> None:
-        self.grpc.stop_step(step, kill=kill)
-
-    def close(self) -> None:
-        self._cleanup.close()
-
-    def stderr_tail(self) -> str:
-        return self._attachment.stderr.decode(errors="replace")
 
     def _has_runtime(self) -> bool:
         return bool(
@@ -95,12 +82,13 @@ class ContainerGuest(Guest):
 
     def _remove(self) -> None:
         self._client.timeout = _REMOVAL_TIMEOUT
-        with contextlib.suppress(*ENGINE_ERRORS):  # it is gone already, or the engine is
+        with logged(f"remove {self.name}", *ENGINE_ERRORS):
             try:
                 self._client.remove_container(self.name, force=True, v=True)
             except docker.errors.APIError as error:
                 if error.status_code != 404:  # the engine's own removal came first
-                    self._client.wait(self.name, _REMOVAL_TIMEOUT, condition="removed")
+                    with contextlib.suppress(docker.errors.NotFound):
+                        self._client.wait(self.name, _REMOVAL_TIMEOUT, condition="removed")
 
 
 def _runtime_ignored(runtime: str | None) -> PolicyError:

@@ -1,6 +1,5 @@
 """Builds the image that a recipe describes, reusing the layers that exist."""
 
-import contextlib
 import io
 import shlex
 import shutil
@@ -14,6 +13,7 @@ from typing import Any
 import docker
 import docker.errors
 
+from codeact_harness.common import logged
 from codeact_harness.common.cache import building
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.base import Progress
@@ -133,7 +133,7 @@ def _install(client: docker.APIClient, below: str, layer: Layer, progress: Progr
         repository, tag = layer.tag.split(":")
         client.commit(container, repository, tag)
     finally:
-        with contextlib.suppress(*ENGINE_ERRORS):
+        with logged("remove a build's container", *ENGINE_ERRORS):
             client.remove_container(container, force=True, v=True)
 
 

@@ -1,58 +1,24 @@
-"""From a policy to a container, and from what the container reports to a verdict. No I/O."""
+"""From a policy to a container. No I/O."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from codeact_harness.common.units import format_size
-from codeact_harness.errors import PolicyError
 from codeact_harness.executors.linux.layout import SHM, scratch_sizes
-from codeact_harness.policy.grants import PathGrant
-from codeact_harness.policy.paths import is_within
-from codeact_harness.policy.policy import Policy
-from codeact_proto import HOME, WORKDIR
+from codeact_harness.executors.linux.rules import (
+    LABEL,
+    OPEN_FILES,
+    host_processes,
+    is_gvisor,
+    variables,
+)
+from codeact_harness.policy import PathGrant, Policy
 from codeact_proto.v1.executor_pb2 import Confinement
 
-LABEL = "codeact.sandbox"
 USER = 65534
-OPEN_FILES = 1024
 
 _TASKS_OF_ALL_GUESTS = 30_000
 _CPU_PERIOD = 100_000
 _SCRATCH = "rw,exec,nosuid,nodev,mode=1777"
-
-
-def is_gvisor(runtime: str | None) -> bool:
-    return runtime is not None and ("runsc" in runtime or "gvisor" in runtime)
-
-
-def has_checkpoints(policy: Policy, runtime: str | None) -> bool:
-    """Under gVisor a fork takes longer than most steps."""
-    if policy.checkpoints and is_gvisor(runtime):
-        raise PolicyError("There are no checkpoints under gVisor. Leave that unset.")
-    return policy.checkpoints is not False and not is_gvisor(runtime)
-
-
-def host_processes(policy: Policy, gvisor: bool) -> int:
-    """gVisor's own threads count on the host, and it dies when it cannot start one."""
-    return policy.processes * 8 if gvisor else policy.processes
-
-
-def variables(policy: Policy, runtime: str | None) -> dict[str, str]:
-    # Libraries size their pools by the machine's cores, which would use up `processes`.
-    cores = math.ceil(policy.cpus)
-    threads = 1 if has_checkpoints(policy, runtime) else cores  # their pools do not survive a fork
-    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
-    return {
-        "HOME": HOME,
-        "PIP_BREAK_SYSTEM_PACKAGES": "1",  # the root is read-only, so pip installs into HOME
-        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-        "PIP_NO_CACHE_DIR": "1",
-        "LANG": "C.UTF-8",
-        "MPLBACKEND": "Agg",
-        "PYTHON_CPU_COUNT": str(cores),
-        **dict.fromkeys(pools, str(threads)),
-    }
 
 
 def container_spec(
@@ -131,57 +97,8 @@ def container_spec(
     }
 
 
-def unmet(policy: Policy, grants: Sequence[PathGrant], found: Confinement) -> list[str]:
-    """What the engine was asked for and did not deliver. Some drop limits silently."""
-    scratch = scratch_sizes(policy, grants)
-    checks = [
-        (found.uid != 0, "the guest runs as root"),
-        (found.capabilities == 0, "the guest has capabilities"),
-        (found.no_new_privileges, "the guest can gain privileges"),
-        (found.seccomp or found.gvisor, "there is no seccomp filter"),
-        (not found.interfaces, f"the guest has a network ({', '.join(found.interfaces)})"),
-        (
-            0 < found.memory <= policy.memory,
-            f"memory is not limited to {format_size(policy.memory)}",
-        ),
-        (not found.can_swap, "the guest can swap"),
-        (
-            0 < found.millicpus <= math.ceil(policy.cpus * 1000),
-            f"cpus is not limited to {policy.cpus:g}",
-        ),
-        (
-            0 < found.processes <= host_processes(policy, found.gvisor),
-            f"processes is not limited to {policy.processes}",
-        ),
-        (0 < found.open_files <= OPEN_FILES, f"open files are not limited to {OPEN_FILES}"),
-    ]
-    checks += [
-        (
-            mount.filesystem == "tmpfs" and 0 < mount.size <= scratch.get(mount.path, 0),
-            f"{mount.path} is writable outside the disk quota",
-        )
-        for mount in found.writable_mounts
-    ]
-    return [problem for holds, problem in checks if not holds]
-
-
 def fill_in_hidden(found: Confinement, recorded: dict[str, Any]) -> None:
     """gVisor hides its cgroup, so take what the engine recorded, which omits what it dropped."""
     found.can_swap = not 0 < (recorded.get("MemorySwap") or 0) <= found.memory
     found.millicpus = max(0, recorded.get("CpuQuota") or 0) * 1000 // _CPU_PERIOD
     found.processes = max(0, recorded.get("PidsLimit") or 0)
-
-
-def describe(policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
-    sizes = scratch_sizes(policy, grants)
-    writable = [WORKDIR, *(grant.guest for grant in grants if grant.writable)]
-    room = [
-        f"{root} holds {format_size(size)}"
-        for root, size in sizes.items()
-        if any(is_within(path, root) for path in writable)
-    ]
-    return [
-        f"Memory: {format_size(policy.memory)}, files included. CPUs: {policy.cpus:g}. "
-        f"Processes and threads: {policy.processes}.",
-        f"The working folder is {WORKDIR}. {'; '.join(room)}.",
-    ]

@@ -3,13 +3,13 @@
 A started one needs no sweeping: it exits when its stdin closes, and the engine removes it.
 """
 
-import contextlib
 import time
 
 import docker
 
+from codeact_harness.common import logged
 from codeact_harness.executors.container.engine import ENGINE_ERRORS
-from codeact_harness.executors.container.spec import LABEL
+from codeact_harness.executors.linux.rules import LABEL
 
 # Far longer than a start may take, so that another process's container is never caught.
 MIN_AGE = 600
@@ -24,9 +24,9 @@ def sweep_if_due(client: docker.APIClient, host: str | None) -> None:
 
 
 def sweep(client: docker.APIClient, label: str = LABEL, min_age: float = MIN_AGE) -> None:
-    with contextlib.suppress(*ENGINE_ERRORS):
+    with logged("list stale containers", *ENGINE_ERRORS):
         stale = {"label": label, "status": ["created", "exited"]}
         for container in client.containers(all=True, filters=stale):
             if time.time() - container["Created"] >= min_age:
-                with contextlib.suppress(*ENGINE_ERRORS):
+                with logged("remove a stale container", *ENGINE_ERRORS):
                     client.remove_container(container["Id"], v=True)

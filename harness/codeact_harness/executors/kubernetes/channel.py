@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import websocket
 
+from codeact_harness.common import logged
+
 Result = TypeVar("Result")
 
 _STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
@@ -28,7 +30,7 @@ class ExecChannel:
         self.stderr = b""
 
     def read(self) -> bytes:
-        with contextlib.suppress(websocket.WebSocketException):
+        with logged("read an exec session", websocket.WebSocketException):
             while (message := self._connection.recv_data())[0] != websocket.ABNF.OPCODE_CLOSE:
                 stream, data = message[1][:1], message[1][1:]
                 if stream == _STDOUT and data:

@@ -1,6 +1,5 @@
 """The calls to the API server, each with a bounded retry and errors that name their remedy."""
 
-import contextlib
 import functools
 import json
 import os
@@ -13,11 +12,10 @@ from typing import Any
 import kubernetes
 import urllib3
 
-from codeact_harness.common.text import printable
-from codeact_harness.common.threads import in_thread, spawn
+from codeact_harness.common import in_thread, logged, printable, spawn
 from codeact_harness.errors import ExecutorError
-from codeact_harness.executors.container.spec import LABEL
 from codeact_harness.executors.kubernetes.spec import CONTAINER, EXEC_BRIDGE, Pod
+from codeact_harness.executors.linux.rules import LABEL
 
 _CALL_TIMEOUT = 30
 # For a quota, which frees up a moment after a pod is deleted, and for a server that is not there.
@@ -54,7 +52,7 @@ class Cluster:
 
     def delete(self, name: str, deadline: float) -> None:
         """One that is left ends by itself, and a later sweep removes it."""
-        with contextlib.suppress(Refused):
+        with logged(f"delete {name}", Refused):
             self._ask("delete_namespaced_pod", deadline, name=name, grace_period_seconds=0)
 
     def watch(self, name: str, deadline: float) -> Iterator[Pod]:
@@ -105,7 +103,7 @@ class Cluster:
         """Remove the pods that have ended, whose clients are no longer there to do it."""
         chosen = {"label_selector": LABEL, "limit": 200}
         phases = ",".join(f"status.phase!={phase}" for phase in ("Pending", "Running", "Unknown"))
-        with contextlib.suppress(Refused):
+        with logged("list stale pods", Refused):
             for pod in self._ask("list_namespaced_pod", 0, field_selector=phases, **chosen)[
                 "items"
             ]:

@@ -4,16 +4,14 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
-from codeact_harness.common.text import printable
+from codeact_harness.common import printable
 from codeact_harness.errors import ExecutorError, PolicyError
-from codeact_harness.executors.base import Guest
-from codeact_harness.executors.container import spec as container
 from codeact_harness.executors.kubernetes import spec
 from codeact_harness.executors.kubernetes.channel import ExecChannel
 from codeact_harness.executors.kubernetes.cluster import Cluster, Refused
-from codeact_harness.executors.linux.grpc_stream import GrpcStream
-from codeact_harness.policy.grants import PathGrant
-from codeact_harness.policy.policy import Policy
+from codeact_harness.executors.linux import rules
+from codeact_harness.executors.linux.grpc_guest import GrpcGuest
+from codeact_harness.policy import PathGrant, Policy
 from codeact_proto import HEARTBEAT
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
@@ -22,7 +20,9 @@ _REMOVAL_TIMEOUT = 10
 _EXIT_REASON_TIMEOUT = 3
 
 
-class PodGuest(Guest):
+class PodGuest(GrpcGuest):
+    """If it cannot be started, or the cluster altered it, it is deleted before the error."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -36,8 +36,6 @@ class PodGuest(Guest):
         self._runtime: str | None = pod["spec"].get("runtimeClassName")
         self._closed = False
         self.grants = grants
-        self.checkpoints = container.has_checkpoints(policy, self._runtime)
-        self.limits = container.describe(policy, grants)
         deadline = time.monotonic() + start_timeout
         with contextlib.ExitStack() as cleanup:
             try:
@@ -53,27 +51,25 @@ class PodGuest(Guest):
                     f"Exempt the namespace {cluster.namespace} from its mutating webhooks."
                 )
             self._await_running(deadline)
-            self._channel = ExecChannel(cluster.exec_bridge(self.name, deadline))
-            cleanup.callback(self._channel.close)
-            self.grpc = GrpcStream(self._channel, HEARTBEAT)
-            cleanup.callback(self.grpc.close)
-            self._cleanup = cleanup.pop_all()
+            channel = ExecChannel(cluster.exec_bridge(self.name, deadline))
+            cleanup.callback(channel.close)
+            super().__init__(channel, cleanup, HEARTBEAT)
 
     def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
-        yield from self.grpc.exchange(outgoing)
+        yield from super().exchange(outgoing)
         give_up = time.monotonic() + _EXIT_REASON_TIMEOUT
         while not self._closed and not self._read_exit_reason() and time.monotonic() < give_up:
             time.sleep(0.25)
 
     def check(self, ready: Ready) -> None:
         found = ready.confinement
-        if container.is_gvisor(self._runtime) and not found.gvisor:
+        if rules.is_gvisor(self._runtime) and not found.gvisor:
             raise PolicyError(
                 f"The runtime class {self._runtime!r} is not gVisor, so nothing ran. Fix it."
             )
         if found.gvisor:  # it hides its cgroup, so go by what the cluster has recorded
             found.millicpus = spec.millicpus(self._resources)
-        if problems := container.unmet(self._policy, self.grants, found):
+        if problems := rules.unmet(self._policy, self.grants, found):
             raise PolicyError(
                 f"The cluster did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
                 "Use nodes without swap and with CPU quotas on, and a namespace without a mesh."
@@ -84,15 +80,9 @@ class PodGuest(Guest):
                 "nodes, or do the fetching in a tool."
             )
 
-    def stop_step(self, step: int, *, kill: bool) -> None:
-        self.grpc.stop_step(step, kill=kill)
-
     def close(self) -> None:
         self._closed = True
-        self._cleanup.close()
-
-    def stderr_tail(self) -> str:
-        return self._channel.stderr.decode(errors="replace")
+        super().close()
 
     def _await_running(self, deadline: float) -> None:
         problem = "It was not seen in time. Raise start_timeout."

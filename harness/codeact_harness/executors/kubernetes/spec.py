@@ -1,19 +1,18 @@
 """From a policy to a pod, and from the pod that the cluster reports to a verdict. No I/O."""
 
 import math
+import os
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
-from codeact_harness.common.units import parse_duration
-from codeact_harness.executors.container.spec import LABEL, OPEN_FILES, variables
+from codeact_harness.common import parse_duration
+from codeact_harness.executors.build.recipe import DEBIAN_IMAGE, plan_image
 from codeact_harness.executors.linux.layout import scratch_sizes
-from codeact_harness.policy.grants import PathGrant
-from codeact_harness.policy.policy import Policy
+from codeact_harness.executors.linux.rules import LABEL, OPEN_FILES, variables
+from codeact_harness.policy import PathGrant, Policy
 from codeact_proto import MAX_IDLE
-
-if TYPE_CHECKING:
-    from codeact_harness.executors.kubernetes import Kubernetes
 
 Pod = Mapping[str, Any]
 
@@ -26,12 +25,41 @@ _NO_MESH = {"istio.io/dataplane-mode": "none", "sidecar.istio.io/inject": "false
 _WILL_NOT_PULL = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
 
+def _namespace() -> str:
+    return os.environ.get("CODEACT_NAMESPACE", "").strip() or "codeact"
+
+
+def _image() -> str:
+    """Or else the tag that `codeact build` gives, for a local cluster that it was loaded into."""
+    named = os.environ.get("CODEACT_IMAGE", "").strip()
+    return named or plan_image(DEBIAN_IMAGE, data_stack=True, packages=()).tag
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PodOptions:
+    namespace: str = field(default_factory=_namespace)
+    image: str = field(default_factory=_image)
+    """One that `codeact build --tag` made, where the nodes can pull it."""
+    runtime_class: str | None = None
+    context: str | None = None
+    kubeconfig: str | os.PathLike[str] | None = None
+    """By default KUBECONFIG, ~/.kube/config, or the credentials of the pod that we run in."""
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    tolerations: Sequence[Mapping[str, Any]] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    image_pull_secrets: Sequence[str] = ()
+    cpu_share: float = 0.1
+    """How much of `Policy.cpus` to reserve. A guest mostly waits for its model."""
+    start_timeout: float | str = 180
+    """For scheduling, pulling and connecting together."""
+
+
 def new_identity() -> tuple[str, int]:
     return f"codeact-{secrets.token_hex(8)}", secrets.choice(_USERS)
 
 
 def pod_spec(
-    options: "Kubernetes", policy: Policy, grants: Sequence[PathGrant], name: str, user: int
+    options: PodOptions, policy: Policy, grants: Sequence[PathGrant], name: str, user: int
 ) -> dict[str, Any]:
     """Nothing secret goes here: the policy's variables travel over the channel."""
     scratch = list(scratch_sizes(policy, grants).items())

@@ -3,11 +3,9 @@
 import posixpath
 from collections.abc import Sequence
 
-from codeact_harness.common.units import format_size
+from codeact_harness.common import format_size
 from codeact_harness.errors import PolicyError
-from codeact_harness.policy.grants import PathGrant
-from codeact_harness.policy.paths import can_cover, is_within
-from codeact_harness.policy.policy import Policy
+from codeact_harness.policy import PathGrant, Policy, can_cover, is_within
 from codeact_proto import WORKDIR
 
 SHM = "/dev/shm"

@@ -3,21 +3,19 @@
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from codeact_harness.common.units import format_size
+from codeact_harness.common import format_size
 from codeact_harness.errors import ExecutorError
-from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
+from codeact_harness.executors.base import Capabilities, Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.build.pip_settings import check_requirements
 from codeact_harness.executors.build.source import source_digest
 from codeact_harness.executors.linux.layout import check_fit
 from codeact_harness.executors.pyodide import command
-from codeact_harness.policy.grants import PathGrant, as_copies
-from codeact_harness.policy.policy import Policy
+from codeact_harness.policy import PathGrant, Policy
 from codeact_proto import WORKDIR
 
-_WHY_COPIED = "Pyodide has no mounts"
 GAPS = (
     "This is Pyodide, on 32-bit WebAssembly: there are no threads, no subprocesses and no sockets.",
     "HTTP, where it is allowed, works through urllib.request, pyodide.http.pyfetch and requests.",
@@ -37,6 +35,13 @@ class Pyodide(Executor):
     def __post_init__(self) -> None:
         object.__setattr__(self, "packages", check_requirements(self.packages))
 
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(linux=False, mounts=False, checkpoints=False)
+
+    def with_deno(self, program: str) -> Executor:
+        return replace(self, deno=program)
+
     def build(self, progress: Progress = to_stderr) -> str:
         return str(self._folders(progress)[1])
 
@@ -44,7 +49,6 @@ class Pyodide(Executor):
         from codeact_harness.executors.pyodide import install, packages
         from codeact_harness.executors.pyodide.guest import DenoGuest
 
-        limits = self.describe(policy, grants)
         runtime, scripts, *wheels = self._folders(to_stderr)
         settings = {
             **install.settings(runtime),
@@ -68,13 +72,11 @@ class Pyodide(Executor):
             )
 
         names = [name for folder in wheels for name in packages.installed(folder)]
-        guest = DenoGuest(arguments, policy, names)
-        guest.grants, guest.limits = as_copies(grants, _WHY_COPIED), limits
-        return guest
+        return DenoGuest(arguments, policy, grants, names)
 
     def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
         command.check(policy)
-        check_fit(policy, as_copies(grants, _WHY_COPIED), policy.disk)
+        check_fit(policy, grants, policy.disk)
         return [
             f"Memory: {format_size(policy.memory)}, files included. The working folder is "
             f"{WORKDIR}, and all files together may take {format_size(policy.disk)}.",

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from codeact_harness.common.units import format_size
+from codeact_harness.common import format_size
 from codeact_harness.errors import PolicyError
-from codeact_harness.policy.policy import Policy
+from codeact_harness.policy import Policy
 
 OUT_OF_MEMORY_STATUS = 113
 
@@ -32,10 +32,6 @@ def check(policy: Policy) -> None:
         raise PolicyError(
             "Pyodide cannot enforce `cpus`. Leave it unset (Python runs on one thread), or use "
             'executor="container".'
-        )
-    if policy.checkpoints:
-        raise PolicyError(
-            'Pyodide has no checkpoints. Leave that unset, or use executor="container".'
         )
     if policy.memory < _MIN_MEMORY:
         raise PolicyError(f"Pyodide needs a `memory` of at least {format_size(_MIN_MEMORY)}.")

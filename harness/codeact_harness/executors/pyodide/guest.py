@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 import psutil
 from google.protobuf.message import DecodeError
 
-from codeact_harness.common.threads import spawn
+from codeact_harness.common import logged, logger, spawn
 from codeact_harness.errors import ExecutorError, PolicyError, ProtocolError
 from codeact_harness.executors.base import Guest
 from codeact_harness.executors.pyodide import command
-from codeact_harness.policy.policy import Policy
+from codeact_harness.policy import PathGrant, Policy
 from codeact_proto.framing import HEADER_SIZE, FrameError, frame, message_size
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
@@ -31,11 +31,17 @@ _KEPT_STDERR = 4096
 
 
 class DenoGuest(Guest):
+    """Its process group dies with the host, and a watchdog keeps its memory and thread limits."""
+
     def __init__(
-        self, arguments: Callable[[str], list[str]], policy: Policy, packages: Sequence[str]
+        self,
+        arguments: Callable[[str], list[str]],
+        policy: Policy,
+        grants: Sequence[PathGrant],
+        packages: Sequence[str],
     ) -> None:
         """`arguments` makes the command line from the path of the stop flag."""
-        self._policy = policy
+        self._policy, self.grants = policy, grants
         self._packages = packages
         self._writing = threading.Lock()
         self._closed = threading.Event()
@@ -58,6 +64,7 @@ class DenoGuest(Guest):
                 ) from None
             cleanup.callback(self._kill)
             self._cleanup = cleanup.pop_all()
+        self.name = str(self.process.pid)
         assert self.process.stdin and self.process.stdout and self.process.stderr
         self._stdin, self._stdout = self.process.stdin, self.process.stdout
         self._stderr_pipe = self.process.stderr.fileno()
@@ -78,6 +85,7 @@ class DenoGuest(Guest):
             return
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.out_of_memory |= self.process.wait(1) == command.OUT_OF_MEMORY_STATUS
+            logger.debug("guest %s: Deno exited with %d", self.name, self.process.returncode)
 
     def check(self, ready: Ready) -> None:
         self._unlink_flag()
@@ -102,7 +110,7 @@ class DenoGuest(Guest):
         if self._watchdog is not threading.current_thread():
             self._watchdog.join()
         self._read_stderr()
-        with contextlib.suppress(OSError):
+        with logged(f"clean up after guest {self.name}", OSError):
             self._cleanup.close()
 
     def stderr_tail(self) -> str:
@@ -132,6 +140,7 @@ class DenoGuest(Guest):
                 if memory > self._policy.memory + RUNTIME_MEMORY:
                     self.out_of_memory = True
                 if self.out_of_memory or threads > self._policy.processes:
+                    logger.debug("guest %s has %d bytes, %d threads", self.name, memory, threads)
                     self._kill()
                 pause = _BUSY_POLL if used != before else min(pause * 2, _IDLE_POLL)
                 self._read_stderr()

@@ -1,8 +1,4 @@
-"""gRPC over a guest's stdin and stdout.
-
-grpcio cannot adopt a descriptor, so it dials a private Unix socket, which two threads join to the
-guest. The socket's name is removed as soon as grpcio has connected.
-"""
+"""gRPC over a guest's stdin and stdout."""
 
 import contextlib
 import os
@@ -14,7 +10,9 @@ from typing import Any, Protocol
 
 import grpc
 
-from codeact_harness.common.threads import spawn
+from codeact_harness.common import logged, logger, printable, spawn
+from codeact_harness.common.descriptors import check_descriptors
+from codeact_harness.executors.base import Guest
 from codeact_proto import CHUNK_SIZE, GRPC_OPTIONS
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, StopRequest
 from codeact_proto.v1.executor_pb2_grpc import ExecutorStub
@@ -31,17 +29,33 @@ _OPTIONS = [
 ]
 _MAX_SOCKET_FOLDER = 70  # a socket's whole path holds about 104 characters
 _STOP_TIMEOUT = 5
+_GRPC_DESCRIPTORS = 10
 
 
 class ByteStream(Protocol):
+    stderr: bytes
+
     def read(self) -> bytes:
         """Return the guest's next bytes, or none at its end."""
 
     def write(self, data: memoryview) -> None: ...
 
 
-class GrpcStream:
-    def __init__(self, stream: ByteStream, options: Sequence[tuple[str, int]] = ()) -> None:
+class GrpcGuest(Guest):
+    """A guest that runs our image, wherever it was started.
+
+    grpcio cannot adopt a descriptor, so it dials a private Unix socket, which two threads join to
+    the guest. The socket's name is removed as soon as grpcio has connected.
+    """
+
+    def __init__(
+        self,
+        stream: ByteStream,
+        cleanup: contextlib.ExitStack,
+        options: Sequence[tuple[str, int]] = (),
+    ) -> None:
+        """It takes over `cleanup`, which destroys the guest."""
+        check_descriptors(_GRPC_DESCRIPTORS)
         parent = tempfile.gettempdir()
         self._folder = tempfile.mkdtemp(
             prefix="codeact-",
@@ -54,19 +68,31 @@ class GrpcStream:
         self._stops: list[Any] = []
         self.channel = grpc.insecure_channel(f"unix:{self._folder}/grpc", [*_OPTIONS, *options])
         self._stub = ExecutorStub(self.channel)
+        cleanup.callback(self._disconnect)
         spawn("relay", self._relay)
+        self._cleanup = cleanup.pop_all()
 
     def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
-        # ValueError is grpcio's word for a channel that was closed first.
-        with contextlib.suppress(grpc.RpcError, ValueError):
+        try:
             yield from self._stub.Session(outgoing)
+        except grpc.RpcError as error:
+            status, details = error.code().name, printable(str(error.details())[:500])
+            logger.debug("guest %s: gRPC ended with %s: %s", self.name, status, details)
+        except ValueError:  # grpcio's word for a channel that was closed first
+            return
 
     def stop_step(self, step: int, *, kill: bool) -> None:
         with contextlib.suppress(ValueError):
             call = self._stub.Stop.future(StopRequest(step=step, kill=kill), timeout=_STOP_TIMEOUT)
             self._stops = [*self._stops[-1:], call]  # a call that nothing refers to is cancelled
 
+    def stderr_tail(self) -> str:
+        return self._stream.stderr.decode(errors="replace")
+
     def close(self) -> None:
+        self._cleanup.close()
+
+    def _disconnect(self) -> None:
         self.channel.close()
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as knock:
             knock.connect(f"{self._folder}/grpc")  # in case the relay still waits for grpcio
@@ -87,7 +113,7 @@ class GrpcStream:
                 connection.sendall(data)
 
         def until_either_ends(copy: Callable[[], None]) -> None:
-            with contextlib.suppress(OSError, ValueError):
+            with logged(f"relay to guest {self.name}", OSError, ValueError):
                 copy()
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)

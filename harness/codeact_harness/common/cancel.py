@@ -1,0 +1,122 @@
+"""Cancellation and deadlines, for everything from a batch down to one tool call."""
+
+import asyncio
+import inspect
+import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from codeact_harness.common import clock
+from codeact_harness.common.threads import await_thread, in_thread, on_loop
+
+Result = TypeVar("Result")
+
+_LOCK_POLL = 0.02
+
+
+class Cancelled(BaseException):
+    """Nobody waits for this work any more."""
+
+
+class DeadlineExceeded(Exception):
+    """A scope's time ran out, as opposed to a TimeoutError that the user's code raised."""
+
+
+class CancelScope:
+    """Says whether work should stop, and ends every wait within it when it should.
+
+    A scope stops when it or an ancestor is cancelled, or at the earliest of their deadlines, and
+    stays stopped. There is no timer and no callback: each waiter keeps the deadline itself, so
+    nothing else that runs can delay it. Any thread may call any method.
+    """
+
+    def __init__(
+        self,
+        parent: "CancelScope | None" = None,
+        timeout: float | None = None,
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> None:
+        own = math.inf if timeout is None else clock.now() + timeout
+        self.deadline: float = min(own, parent.deadline) if parent else own
+        self.loop: asyncio.AbstractEventLoop | None = loop or (parent.loop if parent else None)
+        """The caller's event loop, on which its coroutines are to run."""
+        self._ancestors: tuple[CancelScope, ...] = (parent, *parent._ancestors) if parent else ()
+        self._cancelled = False
+        self._waiters: set[threading.Event] = set()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled or any(scope._cancelled for scope in self._ancestors)
+
+    @property
+    def remaining(self) -> float:
+        return self.deadline - clock.now()
+
+    @property
+    def expired(self) -> bool:
+        return self.remaining <= 0
+
+    @property
+    def stopped(self) -> bool:
+        return self.cancelled or self.expired
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for waiter in self._waiters.copy():
+            waiter.set()
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise Cancelled
+        if self.expired:
+            raise DeadlineExceeded
+
+    def wait(self, future: Future[Any] | None = None) -> bool:
+        """Return True when `future` is done, or False when the scope stops first."""
+        future, wake = future or Future(), threading.Event()
+        future.add_done_callback(lambda _: wake.set())
+        try:
+            for scope in (self, *self._ancestors):
+                scope._waiters.add(wake)
+            while not (future.done() or self.stopped):
+                clock.wait(wake, self.deadline)
+        finally:
+            for scope in (self, *self._ancestors):
+                scope._waiters.discard(wake)
+        return future.done()
+
+    def result(self, future: Future[Result]) -> Result:
+        if not (future.done() or self.wait(future)):
+            self.check()
+        return future.result()
+
+    def acquire(self, lock: "threading.Lock | threading.Semaphore") -> None:
+        while not lock.acquire(timeout=_LOCK_POLL):
+            self.check()
+
+    def call(self, work: Callable[[], Result]) -> Result:
+        """Do work that knows no scope on a thread, which is left behind if the scope stops."""
+        self.check()
+        return self.result(in_thread(work))
+
+    def settle(self, value: Any) -> Any:
+        """Await `value` if it is awaitable, and cancel it if the scope stops."""
+        if not inspect.isawaitable(value):
+            return value
+        future = on_loop(value, self.loop)
+        try:
+            return self.result(future)
+        finally:
+            future.cancel()
+
+
+async def await_in_scope(work: Callable[[CancelScope], Result]) -> Result:
+    """Do blocking work off the event loop, in a scope that is cancelled if this task is."""
+    scope = CancelScope(loop=asyncio.get_running_loop())
+    try:
+        return await await_thread(lambda: work(scope))
+    except asyncio.CancelledError:
+        scope.cancel()
+        raise

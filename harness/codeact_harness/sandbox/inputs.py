@@ -1,0 +1,46 @@
+"""Variables that a sandbox sets again whenever its guest has lost them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from codeact_harness.policy import Policy
+from codeact_harness.results import StepResult
+from codeact_harness.session.payloads import encode_variables
+
+
+class Inputs:
+    """Each name is either missing, or set since a known step. One sandbox uses it at a time."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = dict(values)
+        self._set_at: dict[str, int] = {}
+        self._encoded: tuple[list[str], bytearray] = [], bytearray()
+
+    @property
+    def missing(self) -> list[str]:
+        return [name for name in self.values if name not in self._set_at]
+
+    def update(self, values: Mapping[str, Any], policy: Policy) -> None:
+        self._encoded = list(values), encode_variables(values, policy)
+        self.values |= values
+        self._set_at = {name: step for name, step in self._set_at.items() if name not in values}
+
+    def encode(self, policy: Policy, variables: Mapping[str, Any] | None = None) -> bytearray:
+        """What is missing, and a step's own `variables`."""
+        missing = {name: self.values[name] for name in self.missing}
+        if variables is not None or not missing:
+            return encode_variables(
+                {**missing, **(variables or {})} if missing else variables, policy
+            )
+        if self._encoded[0] != list(missing):
+            self._encoded = list(missing), encode_variables(missing, policy)
+        return self._encoded[1]
+
+    def follow(self, result: StepResult) -> None:
+        if result.ran:
+            self._set_at |= dict.fromkeys(self.missing, result.step)
+        if result.state != "kept":
+            self.roll_back(result.restored_step or 0)
+
+    def roll_back(self, to: int = 0) -> None:
+        self._set_at = {name: step for name, step in self._set_at.items() if step <= to}

@@ -1,0 +1,171 @@
+"""From what happened in a step to its result. No I/O and no clock."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from codeact_harness.common import format_size, printable
+from codeact_harness.errors import TransferError
+from codeact_harness.policy import Policy
+from codeact_harness.results import Answer, Artifact, State, Status, StepError, StepResult
+from codeact_harness.sandbox.output import Output
+from codeact_harness.session.environment import Environment
+from codeact_harness.session.payloads import decode_arguments
+from codeact_proto import MAX_ARTIFACT_SIZE, MAX_ARTIFACTS, codec
+from codeact_proto.v1.executor_pb2 import Died, Finished
+
+FetchValue = Callable[[int], bytes | bytearray]
+
+LOST_GUEST = (
+    "The sandbox was replaced: all variables, imports, functions and scratch files are gone."
+)
+_LOST_VARIABLES = "All variables, imports and functions are gone. Files are still there."
+_ROLLED_BACK = (
+    "Variables, imports and functions are back as they were at the end of step {}. Changes to "
+    "files and calls to tools were not undone. Threads, pools, subprocesses and connections "
+    "are gone."
+)
+_DROPPED = (
+    f"{{}} figures or tables were left out: a step may show {MAX_ARTIFACTS}, of "
+    f"{format_size(MAX_ARTIFACT_SIZE)} each."
+)
+_NOT_RUN = "This happened before the step began, so its code was not run."
+# As urllib, requests, httpx and the resolver name them.
+_NETWORK_ERRORS = ("URLError", "ConnectionError", "ConnectError", "gaierror")
+
+
+@dataclass(frozen=True)
+class Loss:
+    """How a whole guest ended."""
+
+    reason: str
+    out_of_memory: bool = False
+    expired: bool = False
+
+
+@dataclass
+class StepFacts:
+    """What the host saw of one step. At most one of `finished` and `died` is set."""
+
+    output: Output
+    number: int = 0
+    sent: bool = False
+    stopped_by: Literal["interrupt", "timeout", "budget"] | None = None
+    finished: Finished | None = None
+    died: Died | None = None
+    loss: Loss | None = None
+    artifacts: list[Artifact] = field(default_factory=list)
+    answer: bytes = b""
+    value: bytes = b""
+    duration: float = 0
+    notes: tuple[str, ...] = ()
+    environment: Environment | None = None
+
+
+def outcome(facts: StepFacts, policy: Policy, fetch_value: FetchValue) -> StepResult:
+    finished, died = facts.finished, facts.died
+    status, error = _verdict(facts, policy)
+    restored = died.restored_step if died and not facts.loss else 0
+    state: State = "rolled_back" if restored else "lost" if died or facts.loss else "kept"
+    ran = not finished.not_run if finished else not died.before_step if died else facts.sent
+
+    notes = list(facts.notes)
+    if error and error.type == "ModuleNotFoundError" and facts.environment:
+        notes.append(printable(facts.environment.what_is_installed[:1000]))
+    if error and error.type in _NETWORK_ERRORS and not policy.allow_hosts:
+        notes.append("The sandbox has no network, since allow_hosts (--allow) is empty.")
+    if finished and finished.dropped_artifacts:
+        notes.append(_DROPPED.format(finished.dropped_artifacts))
+    if facts.loss:
+        notes += [] if facts.loss.expired else [LOST_GUEST]
+    elif died:
+        notes.append(_ROLLED_BACK.format(restored) if restored else _LOST_VARIABLES)
+    if not ran:
+        notes.append(_NOT_RUN)
+    answer = None
+    try:
+        answer = Answer(*decode_arguments(facts.answer, policy)) if facts.answer else None
+    except codec.CodecError as problem:
+        notes.append(f"final_answer was ignored: {problem}.")
+
+    end = finished or died
+    exited = end and end.HasField("exit") and status != "timeout"
+    stdout, stderr = facts.output.streams
+    return StepResult(
+        step=facts.number,
+        status=status,
+        state=state,
+        restored_step=restored or None,
+        ran=ran,
+        exit_code=end.exit.code % 256 if end and exited else None,
+        artifacts=tuple(facts.artifacts),
+        stdout=stdout.text(),
+        stderr=stderr.text(),
+        truncated=stdout.truncated or stderr.truncated,
+        text=_bounded(finished.text, policy) if finished else "",
+        error=error,
+        answer=answer,
+        notes=tuple(notes),
+        duration=facts.duration,
+        _load_value=_value_loader(finished or Finished(), facts.value, policy, fetch_value),
+    )
+
+
+def outlived(policy: Policy) -> str:
+    return f"the sandbox reached its lifetime of {policy.lifetime:g} s"
+
+
+def _verdict(facts: StepFacts, policy: Policy) -> tuple[Status, StepError | None]:
+    finished, died, loss = facts.finished, facts.died, facts.loss
+    error = None
+    if finished and finished.HasField("error"):
+        parts = finished.error.type, finished.error.message, finished.error.traceback
+        error = StepError(*(_bounded(part, policy) for part in parts))
+
+    too_late = None
+    if loss and loss.expired and not (finished or died):
+        too_late = outlived(policy)
+    elif facts.stopped_by == "budget":
+        too_late = "the run's time was up, so the step was stopped"
+    elif facts.stopped_by == "timeout" or (finished and finished.overran and not facts.stopped_by):
+        too_late = f"the step ran for more than {policy.timeout:g} s and was stopped"
+    if too_late:
+        where = error.traceback.removesuffix("KeyboardInterrupt\n") if error else ""
+        trace = f"{where}TimeoutError: {too_late}\n" if where else ""
+        return "timeout", StepError("TimeoutError", too_late, trace)
+
+    if finished:
+        return (
+            "ok" if not error else "out_of_memory" if finished.out_of_memory else "error"
+        ), error
+    if (end := died or loss) and end.out_of_memory:
+        needed = f"the step needed more than {format_size(policy.memory)} of memory"
+        return "out_of_memory", StepError("MemoryError", needed)
+    if died:
+        return "crashed", StepError("Crash", f"the interpreter {died.cause[:200]}")
+    if loss:
+        return "crashed", StepError("Crash", f"the guest {loss.reason}")
+    return "error", StepError("KeyboardInterrupt", "")
+
+
+def _bounded(text: str, policy: Policy) -> str:
+    # The guest cuts at max_output, and then says so in a few more words.
+    return text[: policy.max_output + 200]
+
+
+def _value_loader(
+    finished: Finished, data: bytes, policy: Policy, fetch_value: FetchValue
+) -> Callable[[], Any] | None:
+    if not (data or finished.value_held or finished.value_problem):
+        return None
+    step, problem = finished.step, finished.value_problem[:1000]
+
+    def load() -> Any:
+        try:
+            if problem:
+                raise codec.CodecError(printable(problem))
+            return codec.decode(data or fetch_value(step), policy.max_transfer)
+        except codec.CodecError as error:
+            raise TransferError(f"The value of step {step} is not available: {error}.") from None
+
+    return load
