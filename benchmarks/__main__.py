@@ -6,7 +6,17 @@ from pathlib import Path
 
 from benchmarks.chart import draw
 
-NAMES = ["steps", "starts", "scale", "imports", "transfers", "recovery", "frames", "pyodide"]
+NAMES = [
+    "steps",
+    "starts",
+    "scale",
+    "imports",
+    "transfers",
+    "recovery",
+    "frames",
+    "pyodide",
+    "stalls",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(NAMES)}")

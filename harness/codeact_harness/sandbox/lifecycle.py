@@ -14,6 +14,7 @@ from codeact_harness.errors import SandboxClosedError
 from codeact_harness.notes import Notes
 from codeact_harness.policy import PathGrant, Policy, survey
 from codeact_harness.sandbox.outcome import Loss, outlived
+from codeact_harness.sandbox.step import Step
 from codeact_harness.sandbox.write_back import WriteBack
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.session import Session
@@ -61,6 +62,7 @@ class GuestLifecycle:
         self.state = State.EMPTY
         self.environment: Environment | None = None
         self.notes = Notes()
+        self.step: Step | None = None
         self._source, self._policy, self._toolbox, self._audit = source, policy, toolbox, audit
         self._guest: Future[Session] | None = None
         self._life = CancelScope()  # it gets its deadline with the first guest
@@ -118,14 +120,19 @@ class GuestLifecycle:
         if self.state not in (State.EMPTY, *_ENDS):
             self._assign(self.start().result())
 
-    def close(self) -> None:
+    def close(self, *, at_once: bool = False) -> None:
         if os.getpid() != self._process:
             return  # a forked child must leave its parent's guest alone
-        self._move(State.EXPIRED if self._life.expired else State.CLOSED)
-        self._life.cancel()
-        guest = self._guest
-        if guest and CancelScope(timeout=_START_GRACE).wait(guest) and not guest.exception():
-            guest.result().close()
+        step = self.step if self._policy.write_paths and not at_once else None
+        try:
+            if step and step.caller.cancelled and step.facts.sent:
+                step.concluded.result()  # nobody else waits for its files
+        finally:
+            self._move(State.EXPIRED if self._life.expired else State.CLOSED)
+            self._life.cancel()
+            guest = self._guest
+            if guest and CancelScope(timeout=_START_GRACE).wait(guest) and not guest.exception():
+                guest.result().close()
 
     def _own(
         self,
@@ -137,7 +144,7 @@ class GuestLifecycle:
         is_first = self._life.deadline == math.inf
         fulfil(guest, lambda: self._open(last, grants))
         if is_first and self._life.deadline < math.inf and not self._life.wait():
-            self.close()
+            self.close(at_once=True)
 
     def _open(self, last: Future[Session] | None, grants: Sequence[PathGrant] | None) -> Session:
         session, policy = None, self._policy

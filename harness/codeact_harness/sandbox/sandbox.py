@@ -75,7 +75,6 @@ class Sandbox:
         self._inputs = Inputs({})
         self._turns: _Turns = _Turns()
         self._steps = 0
-        self._running: Step | None = None
         weakref.finalize(self, self._lifecycle.close)
 
     def start(self) -> Self:
@@ -116,11 +115,12 @@ class Sandbox:
         on_loop = on_output and (
             lambda name, text: loop.call_soon_threadsafe(on_output, name, text, context=context)
         )
-        return await await_in_scope(lambda scope: self._run(code, variables, scope, on_loop))
+        given = dict(variables) if isinstance(variables, Mapping) else variables
+        return await await_in_scope(lambda scope: self._run(code, given, scope, on_loop))
 
     def interrupt(self) -> None:
         """Stop the running step, if there is one, as its deadline would, from any thread."""
-        if step := self._running:
+        if step := self._lifecycle.step:
             step.scope.cancel()
 
     def reset(self) -> None:
@@ -167,12 +167,7 @@ class Sandbox:
 
         A step that was cancelled first gets to save its changes to `write_paths`.
         """
-        step, may_wait = self._running, self.policy.write_paths and not self._turns.is_inside
-        try:
-            if step and may_wait and step.caller.cancelled and step.facts.sent:
-                step.concluded.result()
-        finally:
-            self._lifecycle.close()
+        self._lifecycle.close(at_once=self._turns.is_inside)
 
     def __enter__(self) -> Self:
         return self.start()
@@ -212,15 +207,10 @@ class Sandbox:
         step = Step(code, self.policy, scope)
         # Ctrl-C is safe in the wait for a step, but would break a transfer off half-way.
         has_transfers = variables is not None or self._inputs.missing or self.policy.write_paths
+        shield = bool(has_transfers) or self._lifecycle.state is State.RECOVERING
+        watch = functools.partial(step.facts.output.forward, on_output) if on_output else None
         try:
-            return self._turns.take(
-                lambda: self._step(step, variables),
-                scope,
-                shield=bool(has_transfers) or self._lifecycle.state is State.RECOVERING,
-                watch=functools.partial(step.facts.output.forward, on_output)
-                if on_output
-                else None,
-            )
+            return self._turns.take(lambda: self._step(step, variables), scope, shield, watch)
         except BaseException:
             if step.facts.sent and (step.facts.stopped_by or not step.over.done()):
                 step.concluded.result()  # so that the caller finds the step stopped
@@ -228,7 +218,7 @@ class Sandbox:
 
     def _step(self, step: Step, variables: Mapping[str, Any] | None) -> StepResult:
         facts, session = step.facts, None
-        self._running = step
+        self._lifecycle.step = step
         try:
             data = self._inputs.encode(self.policy, variables)
             with contextlib.suppress(Cancelled, DeadlineExceeded):
@@ -251,7 +241,7 @@ class Sandbox:
                 result = self._conclude(step, session)
             return result
         finally:
-            self._running = None
+            self._lifecycle.step = None
             step.concluded.set_result(None)
 
     def _conclude(self, step: Step, session: Session | None) -> StepResult:
@@ -338,7 +328,6 @@ class _Turns:
         self,
         work: Callable[[], Result],
         scope: CancelScope,
-        *,
         shield: bool = False,
         watch: Callable[[Future[Any]], object] | None = None,
     ) -> Result:
@@ -354,6 +343,8 @@ class _Turns:
         def in_turn() -> Result:
             scope.acquire(self._lock)
             try:
+                if scope.cancelled:
+                    raise Cancelled
                 with self._inside():
                     return work()
             finally:
@@ -361,7 +352,6 @@ class _Turns:
 
         if not (watch or (shield and threading.current_thread() is threading.main_thread())):
             return in_turn()
-        job = None
         try:
             job = in_thread(in_turn)
             if watch:
@@ -370,8 +360,6 @@ class _Turns:
             return job.result()
         except BaseException:
             scope.cancel()
-            if job and not job.done():
-                before_exit(job.exception)
             raise
 
     @contextlib.contextmanager

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from codeact_harness.common import CancelScope, atomic, format_size
+from codeact_harness.common import Cancelled, CancelScope, atomic, format_size
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session
@@ -80,7 +80,7 @@ def upload(session: Session, pieces: Iterable[FilePiece], scope: CancelScope) ->
                 count += 1
                 query.deadline.moved(len(piece.data))
                 yield HostMessage(file_piece=piece)
-        except BaseException as error:  # the channel's thread must not die of it
+        except (Exception, Cancelled) as error:  # the channel's thread must not die of it
             failures.append(error)
         yield HostMessage(end_upload=EndUpload(pieces=count))
 

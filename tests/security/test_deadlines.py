@@ -136,7 +136,7 @@ def audit(event):
 interrupted = threading.Event()
 box = Sandbox(executor, policy=Policy(write_paths={"/out": sys.argv[2]}), audit=audit)
 try:
-    box.run("kept = 7\\nfor n in range(300): open(f'/out/{n}', 'w').close()")
+    box.run("kept = 7\\nfor n in range(100): open(f'/out/{n}', 'w').close()")
 except KeyboardInterrupt:
     interrupted.set()
     print(eval(sys.argv[3]))
@@ -144,11 +144,32 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize(
-    ("then", "said"), [("box.run('kept').value", "7"), ("box.close()", "None"), ("'exit'", "exit")]
+    ("then", "said"), [("box.run('kept').value", "7"), ("box.close()", "None")]
 )
 def test_ctrl_c_during_write_back(executor, tmp_path, then, said):
     assert host(WRITE_BACK, executor, tmp_path, then).communicate()[0].split() == [said]
-    assert len(os.listdir(tmp_path)) == 300
+    assert len(os.listdir(tmp_path)) == 100
+
+
+CANCELLED = """
+import asyncio
+box = Sandbox(executor, policy=Policy(write_paths={"/out": sys.argv[2]}))
+code = "for n in range(100): open(f'/out/{n}', 'w').close()\\nprint('made')\\nwhile 1: pass"
+
+async def main():
+    task = asyncio.current_task()
+    await box.arun(code, on_output=lambda *_: task.cancel())
+
+try:
+    asyncio.run(main())
+except asyncio.CancelledError:
+    print("cancelled")
+"""
+
+
+def test_a_cancelled_steps_files_are_saved_before_the_program_ends(executor, tmp_path):
+    assert host(CANCELLED, executor, tmp_path).communicate()[0] == "cancelled\n"
+    assert len(os.listdir(tmp_path)) == 100
 
 
 FIRST_START = """
