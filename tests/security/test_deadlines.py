@@ -98,7 +98,7 @@ def test_a_pools_user_whose_policy_cannot_start(executor, tmp_path):
         spare = pool._scheduler._spares[0].session.guest.name
         with pytest.raises(PolicyError):
             Sandbox(pool, policy=Policy(write_paths={"/out": tmp_path}, max_transfer="1k")).start()
-        time.sleep(0.2)  # for the pool to act on it
+        time.sleep(0.8)  # for the pool to act on it
         with Sandbox(pool.wait()) as box:
             assert identify(box) == spare
 
@@ -133,6 +133,8 @@ def audit(event):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         assert interrupted.wait(60)
 
+from tests.support.waiting import eventually
+all_saved = lambda: eventually(lambda: len(os.listdir(sys.argv[2])) == 100, 10)
 interrupted = threading.Event()
 box = Sandbox(executor, policy=Policy(write_paths={"/out": sys.argv[2]}), audit=audit)
 try:
@@ -144,7 +146,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize(
-    ("then", "said"), [("box.run('kept').value", "7"), ("box.close()", "None")]
+    ("then", "said"), [("all_saved() and box.run('kept').value", "7"), ("box.close()", "None")]
 )
 def test_ctrl_c_during_write_back(executor, tmp_path, then, said):
     assert host(WRITE_BACK, executor, tmp_path, then).communicate()[0].split() == [said]

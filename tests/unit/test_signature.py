@@ -1,12 +1,14 @@
 from datetime import date
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pytest
+from pydantic import Field as Constraint
 
 from codeact import OutputField, Signature, SignatureError
 from codeact.signatures.classes import as_fields
 from codeact.signatures.validation import Field, Fields
+from codeact_harness.common import Validator
 from tests.support.values import Colour, Crate
 
 
@@ -81,3 +83,12 @@ def test_a_class_with_a_plain_attribute_is_refused():
 
     with pytest.raises(SignatureError, match="question is neither an InputField"):
         as_fields(Forgot)
+
+
+def test_a_long_list_is_checked_to_its_end_and_as_a_whole():
+    check, numbers = Validator(list[int]), list(range(25_000))
+    assert check([*map(str, numbers)], "xs") == numbers
+    with pytest.raises(ValueError, match=r"xs\.25000:"):
+        check([*numbers, "x"], "xs")
+    with pytest.raises(ValueError, match="at most"):
+        Validator(Annotated[list[int], Constraint(max_length=20_000)])(numbers, "xs")

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import dataclasses
 import functools
+import io
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -54,9 +55,9 @@ def to_line(event: Event) -> bytes:
     elif isinstance(event, events.ToolUse):
         fields["result"] = _pack(event.result)
         fields["error"] = event.error and _convert(_fields(event.error), _pack)
-    # In pieces, since `dumps` would keep an event loop from running until it had done.
-    pieces = json.JSONEncoder(default=_fields).iterencode(_convert(fields, _pack))
-    return "".join(pieces).encode() + b"\n"
+    # `dumps` would keep an event loop from running until it had done.
+    json.dump(_convert(fields, _pack), line := io.StringIO(), default=_fields)
+    return line.getvalue().encode() + b"\n"
 
 
 def from_fields(fields: dict[str, Any], history: list[HistoryEntry]) -> Event | None:

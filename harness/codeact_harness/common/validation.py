@@ -1,10 +1,14 @@
 """Checks a value against a type hint."""
 
-from typing import Any
+import contextlib
+from typing import Any, get_origin
 
 import pydantic
 
 from codeact_proto.codec.classes import plain
+
+# pydantic holds the interpreter while it works, which would stall the caller's event loop.
+_SLICE = 10_000
 
 
 class Validator:
@@ -15,9 +19,14 @@ class Validator:
         # in the fields of one that it was sent, so instances are checked too.
         config = pydantic.ConfigDict(arbitrary_types_allowed=True, revalidate_instances="always")
         self._adapter: Any = pydantic.TypeAdapter(tuple[hint], config=config)
+        self._is_list = get_origin(hint) is list
 
     def __call__(self, value: object, name: str) -> Any:
         """Return the value as the hint has it, or raise a ValueError that a model can act on."""
+        if self._is_list and type(value) is list and len(value) > _SLICE:
+            with contextlib.suppress(ValueError):  # checked whole, it names the right place
+                starts = range(0, len(value), _SLICE)
+                return [item for at in starts for item in self(value[at : at + _SLICE], name)]
         try:
             try:
                 return self._adapter.validate_python((value,))[0]
