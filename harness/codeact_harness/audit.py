@@ -44,7 +44,13 @@ AuditTarget = Callable[[AuditEvent], object] | str | os.PathLike[str]
 class Audit:
     """Masks credentials in each event, and delivers one at a time. A sink that fails is logged."""
 
-    def __init__(self, target: AuditTarget | None, policy: Policy) -> None:
+    def __init__(
+        self,
+        target: AuditTarget | None,
+        policy: Policy,
+        around_sink: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> None:
+        self._around_sink = around_sink
         self.sandbox = secrets.token_hex(8)
         self.step = 0
         self._sink = as_sink(target)
@@ -63,7 +69,7 @@ class Audit:
         if _log.isEnabledFor(logging.INFO):
             _log.info("%s", event.to_json(), extra={"audit_event": event})
         try:
-            with self._lock:
+            with self._lock, self._around_sink():
                 if self._sink:
                     self._sink(event)
         except Exception:

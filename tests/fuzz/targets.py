@@ -73,7 +73,7 @@ def messages(data):
     requests = (
         step,
         Query(LIMIT, ProgressDeadline()),
-        _Download(io.BytesIO(), LIMIT, ProgressDeadline()),
+        _Download(io.BytesIO(), LIMIT, ProgressDeadline(), CancelScope()),
     )
     session.begin(requests[data[0] % 3 if data else 0], [])
     try:

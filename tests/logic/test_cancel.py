@@ -17,6 +17,8 @@ def test_a_scope_stops_with_its_ancestors_and_not_with_its_children(clock):
     clock.advance(10)
     assert step.expired and not step.cancelled and not batch.stopped
     batch.cancel()
+    with pytest.raises(DeadlineExceeded):  # the cause, where both hold
+        step.check()
     assert step.cancelled and CancelScope(step).cancelled
 
 

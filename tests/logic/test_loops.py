@@ -208,3 +208,28 @@ def test_a_loops_state_is_plain_data_from_which_another_loop_goes_on():
     before = prompts_of(transcript := Transcript("system", "task"), 3)
     stored = json.dumps(asdict(transcript))
     assert prompts_of(Transcript(**json.loads(stored)), 1) == before[-1:] and len(before[-1]) == 6
+
+
+def test_under_acall_a_listener_can_cancel_what_an_event_announces():
+    def listen(event):
+        seen.append(event)
+        if event.kind == "action":
+            task.cancel()
+
+    async def main():
+        nonlocal task
+        lm = ScriptedLM(['{"tool": "act"}'])
+        task = asyncio.create_task(
+            ReAct("-> a", {"act": lambda: 1}, lm=lm, on_event=listen).acall()
+        )
+        await asyncio.wait([task])
+
+    task, seen = None, []
+    asyncio.run(main())
+    assert [event.kind for event in seen] == ["start", "model", "action", "end"]
+    assert seen[-1].error == "CancelledError"
+
+
+def test_a_model_function_that_runs_out_of_replies_fails_an_acall():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        asyncio.run(asyncio.wait_for(ReAct("-> a", [], lm=lambda _: next(iter(()))).acall(), 5))

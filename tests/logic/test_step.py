@@ -1,7 +1,10 @@
+import asyncio
+import io
 import threading
 
 import pytest
 
+from codeact import ConfigError, Sandbox
 from codeact_harness.common import in_thread
 from codeact_proto.v1.executor_pb2 import ToolCall
 from tests.support.scripted import payload
@@ -96,3 +99,31 @@ def test_a_callback_that_raises_stops_the_step_before_the_caller_hears(make, scr
     with pytest.raises(ZeroDivisionError):
         box.run("hang", on_output=lambda *_: 1 / 0)
     assert scripted.guests[0].stops == ["interrupt"] and box.run("ok").status == "ok"
+
+
+def test_an_audit_callback_cannot_use_its_sandbox_from_any_thread(scripted):
+    def audit(event):
+        with pytest.raises(ConfigError, match="Use another"):
+            box.put("a", b"")
+        refused.append(event.kind)
+
+    refused = []
+    with Sandbox(scripted, audit=audit) as box:
+        in_thread(lambda: box._audit.record("network")).result(5)
+        box.run("ok")
+    assert refused == ["network", "step"]
+
+
+def test_a_cancelled_download_writes_no_more(make, scripted):
+    async def main():
+        task = asyncio.create_task(box.aget("file", sink))
+        for offset in range(2):
+            await asyncio.sleep(0.1)
+            scripted.guests[0].send(chunk={"offset": offset, "data": b"x"})
+            await asyncio.sleep(0.1)
+            task.cancel()
+        scripted.guests[0].send(done={})
+
+    box, sink = make().start(), io.BytesIO()
+    asyncio.run(main())
+    assert box.run("ok").status == "ok" and sink.getvalue() == b"x"

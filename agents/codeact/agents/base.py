@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import os
 import queue
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any, TypedDict
 
 from codeact.agents.batch import run_batch
@@ -15,12 +17,12 @@ from codeact.errors import SignatureError
 from codeact.events import Event, Start
 from codeact.llm.base import Model, ModelFunction
 from codeact.llm.litellm import as_model
-from codeact.prediction import Prediction
+from codeact.prediction import HistoryEntry, Prediction
 from codeact.runtime.effects import Loop
 from codeact.runtime.run_log import Listener, RunLog, deliver
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike, as_fields
-from codeact_harness.common import CancelScope, in_thread
+from codeact_harness.common import CancelScope, await_thread, in_thread
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.sandbox import Inputs
 from codeact_harness.tools import Toolbox, Tools, as_tools, comes_from
@@ -119,6 +121,7 @@ class Agent(ABC):
         given: Mapping[str, Any],
         scope: CancelScope | None = None,
         *more: Listener,
+        history: list[HistoryEntry] | None = None,
     ) -> Prediction:
         """Find what is wrong with the call before a guest or a token is spent on it, then run."""
         if unnamed:
@@ -127,12 +130,13 @@ class Agent(ABC):
         model, inputs = as_model(self._lm), self._check_inputs(given)
         listeners = [*([self._on_event] if self._on_event else []), *more]
         if scope and scope.loop:
-            listeners = [functools.partial(_deliver_on, scope.loop, one) for one in listeners]
+            listeners = [_on_loop(listener, scope.loop, scope) for listener in listeners]
         if self._record is not None:
             from codeact.records.writing import Recorder
 
             listeners.insert(0, Recorder(self._record))
-        run = Run(model, self._tools, inputs, RunLog(listeners, self._budget), scope)
+        log = RunLog(listeners, self._budget, [] if history is None else history)
+        run = Run(model, self._tools, inputs, log, scope)
         start = Start(
             agent=type(self).__name__,
             signature=str(self._fields),
@@ -147,17 +151,29 @@ class Agent(ABC):
         self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any], *more: Listener
     ) -> Prediction:
         scope = CancelScope(loop=asyncio.get_running_loop())
-        run = asyncio.wrap_future(in_thread(lambda: self._call(unnamed, inputs, scope, *more)))
+        history: list[HistoryEntry] = []
+        run = await_thread(lambda: self._call(unnamed, inputs, scope, *more, history=history))
         try:
             return await asyncio.shield(run)
         except asyncio.CancelledError as error:
             scope.cancel()
-            await asyncio.wait([run], timeout=_WIND_DOWN)
-            if not run.cancel():
-                vars(error)["history"] = getattr(run.exception(), "history", ())
+            vars(error)["history"] = history
+            await asyncio.wait([asyncio.gather(run, return_exceptions=True)], timeout=_WIND_DOWN)
             raise
 
 
-def _deliver_on(loop: asyncio.AbstractEventLoop, listener: Listener, event: Event) -> None:
-    with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody listens
-        loop.call_soon_threadsafe(deliver, listener, event)
+def _on_loop(listener: Listener, loop: asyncio.AbstractEventLoop, scope: CancelScope) -> Listener:
+    """The run waits for it, as in a plain call, so that it can act on what an event announces."""
+    context = functools.cache(contextvars.copy_context)  # as it is at the first event
+
+    def call(event: Event, delivered: Future[None]) -> None:
+        deliver(listener, event)
+        loop.call_soon(delivered.set_result, None)  # after any cancel() of its has taken effect
+
+    def send(event: Event) -> None:
+        delivered: Future[None] = Future()
+        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody listens
+            loop.call_soon_threadsafe(call, event, delivered, context=context())
+            scope.wait(delivered)
+
+    return send

@@ -29,10 +29,12 @@ _MAX_FAILURES = 5
 class RunLog:
     """Listeners get one event at a time and none after `End`. What they raise is logged."""
 
-    def __init__(self, listeners: Sequence[Listener], budget: Budget) -> None:
+    def __init__(
+        self, listeners: Sequence[Listener], budget: Budget, history: list[HistoryEntry]
+    ) -> None:
         self.id = secrets.token_hex(8)
         self.step = 0
-        self.history: list[HistoryEntry] = []
+        self.history = history
         self.usage = Usage()
         self.has_listeners = bool(listeners)
         self._listeners = listeners

@@ -44,8 +44,9 @@ class Run:
         self.toolbox = Toolbox(tools, log.watch_tool)
         self._caller = CancelScope(caller)
         self.scope = CancelScope(self._caller, log.budget.time)
-        # Where only Ctrl-C can stop the run, the user's functions stay on the user's thread.
-        self._is_inline = caller is None and log.budget.time is None
+        # The user's functions stay on the run's thread, unless someone must not wait for them.
+        self._detach_tools = bool(log.budget.time or self.scope.loop)
+        self._detach_model = bool(log.budget.time or caller)
         self._prediction: Prediction | None = None
 
     @contextlib.contextmanager
@@ -60,6 +61,8 @@ class Run:
                 yield
             except BaseException as error:
                 failure = f"{type(error).__name__}: {error}".removesuffix(": ")
+                if isinstance(error, Cancelled) and self.scope.loop:
+                    failure = "CancelledError"  # as its caller sees it
                 vars(error)["history"] = log.history
                 raise
             finally:
@@ -112,7 +115,7 @@ class Run:
 
         try:
             with tracing.span("chat", attributes["gen_ai.request.model"], attributes) as span:
-                reply = complete() if self._is_inline else scope.call(complete)
+                reply = scope.call(complete) if self._detach_model else complete()
                 reason = "length" if reply.cut_off else "tool_calls" if reply.calls else "stop"
                 span.update(tracing.of_usage(reply.usage))
                 span["gen_ai.response.finish_reasons"] = [reason]
@@ -158,6 +161,6 @@ class Run:
     def _call_tool(self, request: CallTool) -> tuple[Any, Failure | None]:
         call = Call(request.name, (), copy.deepcopy(request.arguments))
         try:
-            return self.toolbox.call(call, self.scope, detach=not self._is_inline), None
+            return self.toolbox.call(call, self.scope, detach=self._detach_tools), None
         except Exception as error:
             return None, describe_failure(error)

@@ -68,10 +68,10 @@ class CancelScope:
             waiter.set()
 
     def check(self) -> None:
-        if self.cancelled:
-            raise Cancelled
         if self.expired:
             raise DeadlineExceeded
+        if self.cancelled:
+            raise Cancelled
 
     def wait(self, future: Future[Any] | None = None) -> bool:
         """Return True when `future` is done, or False when the scope stops first."""

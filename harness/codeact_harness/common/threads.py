@@ -76,8 +76,14 @@ def fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
         future.set_exception(error)
 
 
-async def await_thread(work: Callable[[], Result]) -> Result:
-    return await asyncio.wrap_future(in_thread(work))
+def await_thread(work: Callable[[], Result]) -> "asyncio.Future[Result]":
+    def run() -> Result:
+        try:
+            return work()
+        except StopIteration as error:  # asyncio cannot carry it, and would wait for good
+            raise RuntimeError("a function raised StopIteration") from error
+
+    return asyncio.wrap_future(in_thread(run))
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

@@ -70,10 +70,10 @@ class Sandbox:
     ) -> None:
         source, self.policy = choose(executor, policy)
         self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(as_tools(tools))
-        self._audit = Audit(audit, self.policy)
+        self._turns = _Turns()
+        self._audit = Audit(audit, self.policy, self._turns.inside)
         self._lifecycle = GuestLifecycle(source, self.policy, self._toolbox, self._audit)
         self._inputs = Inputs({})
-        self._turns: _Turns = _Turns()
         self._steps = 0
         weakref.finalize(self, self._lifecycle.close)
 
@@ -345,7 +345,7 @@ class _Turns:
             try:
                 if scope.cancelled:
                     raise Cancelled
-                with self._inside():
+                with self.inside():
                     return work()
             finally:
                 self._lock.release()
@@ -355,7 +355,7 @@ class _Turns:
         try:
             job = in_thread(in_turn)
             if watch:
-                with self._inside():
+                with self.inside():
                     watch(job)
             return job.result()
         except BaseException:
@@ -363,7 +363,7 @@ class _Turns:
             raise
 
     @contextlib.contextmanager
-    def _inside(self) -> Iterator[None]:
+    def inside(self) -> Iterator[None]:
         token = _waiting.set((*filter(None, _waiting.get()), mine := {id(self)}))
         try:
             yield

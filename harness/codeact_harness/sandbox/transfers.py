@@ -93,8 +93,11 @@ def upload(session: Session, pieces: Iterable[FilePiece], scope: CancelScope) ->
 class _Download(Query):
     """Writes each chunk as it comes, and no more than `limit` bytes."""
 
-    def __init__(self, sink: BinaryIO, limit: int, deadline: ProgressDeadline) -> None:
+    def __init__(
+        self, sink: BinaryIO, limit: int, deadline: ProgressDeadline, scope: CancelScope
+    ) -> None:
         super().__init__(0, deadline)
+        self._scope = scope
         self.size = 0
         self.failure: Exception | None = None
         self._sink = sink
@@ -109,7 +112,7 @@ class _Download(Query):
         self.size += len(data)
         self.deadline.moved(len(data))
         try:
-            if self.failure is None:
+            if self.failure is None and not self._scope.stopped:
                 self._sink.write(data)
         except Exception as error:  # the host's own trouble is no reason to end the guest
             self.failure = error
@@ -122,13 +125,12 @@ def download(
     sink: BinaryIO,
     limit: int,
     deadline: ProgressDeadline,
-    scope: CancelScope | None = None,
+    scope: CancelScope,
 ) -> int:
     """Return how many bytes came."""
-    query = _Download(sink, limit, deadline)
+    query = _Download(sink, limit, deadline, scope)
     session.ask(query, [HostMessage(get_file=GetFile(path=os.fsencode(path), limit=limit))])
-    if scope:
-        scope.check()  # so that the file does not take its name
+    scope.check()  # so that the file does not take its name
     if query.failure:
         raise query.failure
     return query.size

@@ -155,7 +155,7 @@ class WriteBack:
                 if _stamp_of(folder, names[-1]) != self._stamps.get(path):
                     raise ValueError("it was changed on the host; use another name")
             with atomic.replacing(folder, names[-1]) as file:
-                size = transfers.download(self._session, path, file, size, deadline)
+                size = transfers.download(self._session, path, file, size, deadline, CancelScope())
             self._stamps[path] = _stamp_of(folder, names[-1])
         self._charge(path, occupied(size))
         self._record("write_back", path, size=size)
