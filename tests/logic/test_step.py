@@ -127,3 +127,13 @@ def test_a_cancelled_download_writes_no_more(make, scripted):
     box, sink = make().start(), io.BytesIO()
     asyncio.run(main())
     assert box.run("ok").status == "ok" and sink.getvalue() == b"x"
+
+
+def test_a_guest_that_hung_up_in_time_has_crashed_even_if_the_reason_comes_late(
+    make, scripted, clock
+):
+    step, guest = begin(make(timeout=1), scripted, "frozen")
+    guest.hung_up = True
+    clock.run_until(lambda: guest.stops)
+    guest.vanish()
+    assert step.result(5).status == "crashed"

@@ -42,6 +42,9 @@ class Guest(ABC):
     out_of_memory = False
     """The whole guest was ended for lack of memory."""
 
+    hung_up = False
+    """Its channel has ended, though `exchange` may still be finding out why."""
+
     exit_reason = "stopped"
     """Completes "The guest ...", once `exchange` has ended."""
 

@@ -76,8 +76,10 @@ class Step(Exchange):
                 CancelScope(timeout=late).wait(self.over)
         finally:
             if not self.over.done():
-                is_late, is_budget = running.expired, self.scope.expired
-                facts.stopped_by = "budget" if is_budget else "timeout" if is_late else "interrupt"
+                if self.scope.expired:
+                    facts.stopped_by = "budget"
+                elif not session.guest.hung_up:
+                    facts.stopped_by = "timeout" if running.expired else "interrupt"
                 self._stop()
 
     def end(self) -> None:

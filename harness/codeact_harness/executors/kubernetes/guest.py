@@ -57,6 +57,7 @@ class PodGuest(GrpcGuest):
 
     def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
         yield from super().exchange(outgoing)
+        self.hung_up = True
         give_up = time.monotonic() + _EXIT_REASON_TIMEOUT
         while not self._closed and not self._read_exit_reason() and time.monotonic() < give_up:
             time.sleep(0.25)

@@ -113,7 +113,10 @@ class GrpcGuest(Guest):
                 connection.sendall(data)
 
         def until_either_ends(copy: Callable[[], None]) -> None:
-            with logged(f"relay to guest {self.name}", OSError, ValueError):
+            with (
+                contextlib.suppress(OSError, ValueError),
+                logged(f"reach guest {self.name}", ConnectionResetError),
+            ):
                 copy()
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
