@@ -48,10 +48,17 @@ def test_exec(execute, code, status, out, err):
 
 @pytest.mark.parametrize("verbose", [False, True])
 def test_verbose_tells_the_guests_story(executor, verbose):
-    command = [CODEACT, "exec", "-", "--executor", executor.name, "--timeout", "0.3"]
-    done = subprocess.run(
-        [*command, *["-v"] * verbose], input=b"while 1: pass", capture_output=True
-    )
+    command = [
+        CODEACT,
+        *["-v"] * verbose,
+        "exec",
+        "-",
+        "--executor",
+        executor.name,
+        "--timeout",
+        "0.3",
+    ]
+    done = subprocess.run(command, input=b"while 1: pass", capture_output=True)
     parts = b"starting a guest", b"handshake passed", b"stopping step 2 (timeout)", b"was closed"
     assert [part in done.stderr for part in parts] == [verbose] * 4 and done.returncode == 124
 

@@ -14,6 +14,8 @@ class _Version(argparse.Action):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
+    if len(argv) > 1 and argv[0] in ("-v", "--verbose"):
+        return argparse.Namespace(**{**vars(parse(argv[1:])), "verbose": True})
     parser = make_parser()
     if list(argv[:1]) != ["exec"]:
         return parser.parse_args(argv)

@@ -16,13 +16,7 @@ from typing import Any
 from codeact.errors import ContextWindowError, ModelError
 from codeact.llm.base import FunctionModel, Message, Model, ModelFunction, NativeCall, Reply
 from codeact.prediction import Usage
-from codeact_harness.common import (
-    CancelScope,
-    DeadlineExceeded,
-    in_thread,
-    logged,
-    printable,
-)
+from codeact_harness.common import CancelScope, DeadlineExceeded, in_thread, logged, printable
 
 # Without these, importing litellm loads .env into the environment and downloads a price list.
 _QUIET_IMPORT = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from codeact_harness.common import CancelScope, format_size, logger
+from codeact_harness.common import CancelScope, format_size, logger, printable
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_harness.policy import Policy
 from codeact_harness.results import Artifact
@@ -125,6 +125,8 @@ class Step(Exchange):
                 raise ProtocolError("the result of another step")
             if kind == "died":
                 facts.died = message.died
+                cause = printable(message.died.cause[:200])
+                logger.debug("guest %s: its interpreter %s", self._session.guest.name, cause)
             else:
                 facts.value = bytes(self.take(message.finished.value))
                 facts.finished = message.finished
