@@ -22,8 +22,8 @@ class Clock:
     def now(self):
         return self.time
 
-    def wait(self, waitable, until):
-        waitable.wait(0.002)
+    def wait(self, block, until):
+        block(0.002)
 
     def advance(self, seconds):
         self.time += seconds

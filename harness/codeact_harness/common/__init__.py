@@ -2,7 +2,13 @@
 
 from codeact_harness.common.atomic import folder_below, replacing
 from codeact_harness.common.cache import cache_folder
-from codeact_harness.common.cancel import Cancelled, CancelScope, DeadlineExceeded, await_in_scope
+from codeact_harness.common.cancel import (
+    Cancelled,
+    CancelScope,
+    DeadlineExceeded,
+    Latch,
+    await_in_scope,
+)
 from codeact_harness.common.html import data_url, media_html
 from codeact_harness.common.logs import log_to_stderr, logged, logger
 from codeact_harness.common.text import is_variable_name, printable

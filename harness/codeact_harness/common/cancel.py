@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import math
+import operator
+import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,6 +16,7 @@ from codeact_harness.common.threads import await_thread, in_thread, on_loop
 Result = TypeVar("Result")
 
 _LOCK_POLL = 0.02
+_is_cancelled = operator.attrgetter("_cancelled")
 
 
 class Cancelled(BaseException):
@@ -22,6 +25,27 @@ class Cancelled(BaseException):
 
 class DeadlineExceeded(Exception):
     """A scope's time ran out, as opposed to a TimeoutError that the user's code raised."""
+
+
+class Latch:
+    """A future with no value, for a step's path: a real one costs a tenth of a short step."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._callbacks: list[Callable[[Any], object]] = []
+
+    def done(self) -> bool:
+        return self._is_set
+
+    def add_done_callback(self, callback: Callable[[Any], object]) -> None:
+        self._callbacks.append(callback)
+        if self._is_set:
+            callback(None)
+
+    def set(self) -> None:
+        self._is_set = True
+        for callback in self._callbacks:
+            callback(None)
 
 
 class CancelScope:
@@ -44,11 +68,11 @@ class CancelScope:
         """The caller's event loop, on which its coroutines are to run."""
         self._ancestors: tuple[CancelScope, ...] = (parent, *parent._ancestors) if parent else ()
         self._cancelled = False
-        self._waiters: set[threading.Event] = set()
+        self._waiters: set[queue.SimpleQueue[object]] = set()
 
     @property
     def cancelled(self) -> bool:
-        return self._cancelled or any(scope._cancelled for scope in self._ancestors)
+        return self._cancelled or any(map(_is_cancelled, self._ancestors))
 
     @property
     def remaining(self) -> float:
@@ -56,7 +80,7 @@ class CancelScope:
 
     @property
     def expired(self) -> bool:
-        return self.remaining <= 0
+        return clock.now() >= self.deadline
 
     @property
     def stopped(self) -> bool:
@@ -65,7 +89,7 @@ class CancelScope:
     def cancel(self) -> None:
         self._cancelled = True
         for waiter in self._waiters.copy():
-            waiter.set()
+            waiter.put(None)
 
     def check(self) -> None:
         if self.expired:
@@ -73,22 +97,27 @@ class CancelScope:
         if self.cancelled:
             raise Cancelled
 
-    def wait(self, future: Future[Any] | None = None) -> bool:
+    def wait(self, future: Future[Any] | Latch | None = None) -> bool:
         """Return True when `future` is done, or False when the scope stops first."""
-        future, wake = future or Future(), threading.Event()
-        future.add_done_callback(lambda _: wake.set())
+        if future and future.done():
+            return True
+        future, wake = future or Latch(), queue.SimpleQueue[object]()
+        future.add_done_callback(wake.put)
         try:
             for scope in (self, *self._ancestors):
                 scope._waiters.add(wake)
             while not (future.done() or self.stopped):
-                clock.wait(wake, self.deadline)
+                try:
+                    clock.wait(lambda timeout: wake.get(timeout=timeout), self.deadline)
+                except queue.Empty:
+                    continue
         finally:
             for scope in (self, *self._ancestors):
                 scope._waiters.discard(wake)
         return future.done()
 
     def result(self, future: Future[Result]) -> Result:
-        if not (future.done() or self.wait(future)):
+        if not self.wait(future):
             self.check()
         return future.result()
 

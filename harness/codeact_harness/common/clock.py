@@ -2,10 +2,11 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 now = time.monotonic
 
 
-def wait(waitable: threading.Event | threading.Condition, until: float) -> None:
-    """It may return early, so call it in a loop."""
-    waitable.wait(max(0, min(until - now(), threading.TIMEOUT_MAX)))
+def wait(block: Callable[[float], object], until: float) -> None:
+    """`block` takes a timeout. This may return early, so call it in a loop."""
+    block(max(0, min(until - now(), threading.TIMEOUT_MAX)))

@@ -124,7 +124,7 @@ class PoolScheduler:
                 times = [self._refill_at, *(spare.expires for spare in self._spares)]
                 times += (ticket.expires for ticket in self._queue)
                 soonest = min((one for one in times if one > now), default=math.inf)
-                clock.wait(self._changed, soonest)
+                clock.wait(self._changed.wait, soonest)
 
     def _serve(self) -> list[Spare] | None:
         """Go through the queue in order. Return the spares left over, or None if it is stuck."""

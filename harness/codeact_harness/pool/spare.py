@@ -29,7 +29,9 @@ class GuestSpec:
 
     def has_policy(self, policy: Policy) -> bool:
         # An executor may refuse a field that was set, and accept the same value as a default.
-        return self.policy == policy and self.policy.model_fields_set == policy.model_fields_set
+        return self.policy is policy or (
+            self.policy == policy and self.policy.model_fields_set == policy.model_fields_set
+        )
 
 
 @dataclass(eq=False)

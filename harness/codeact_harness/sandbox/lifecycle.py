@@ -97,7 +97,8 @@ class GuestLifecycle:
         return self._source.expect(self._policy, grants, lambda: self.start(grants))
 
     def recovered(self, scope: CancelScope) -> Session:
-        session = scope.result(self.start())
+        self._check_open()
+        session = self.current or scope.result(self.start())
         if self.state is State.RECOVERING:
             session.await_recovery(scope)
             self._move(State.READY)
@@ -126,7 +127,7 @@ class GuestLifecycle:
         step = self.step if self._policy.write_paths and not at_once else None
         try:
             if step and step.caller.cancelled and step.facts.sent:
-                step.concluded.result()  # nobody else waits for its files
+                CancelScope().wait(step.concluded)  # nobody else waits for its files
         finally:
             self._move(State.EXPIRED if self._life.expired else State.CLOSED)
             self._life.cancel()

@@ -12,28 +12,33 @@ from codeact_proto.v1 import executor_pb2 as wire
 # Takes "stdout" or "stderr", and the text.
 OnOutput = Callable[[str, str], object]
 
+_Decoder = codecs.getincrementaldecoder("utf-8")
+
 
 class Output:
     """The reading thread adds and never waits. A slow callback just gets larger pieces."""
 
     def __init__(self, limit: int) -> None:
         self.streams = Stream(limit), Stream(limit)
-        self._changed = threading.Event()
+        self._on_change: Callable[[], None] = lambda: None
 
     def add(self, pieces: Iterable[wire.Output]) -> None:
         for piece in pieces:
             self.streams[piece.is_stderr].add(piece.data, piece.skipped)
-            self._changed.set()
+            self._on_change()
 
     def forward(self, on_output: OnOutput, until: Future[Any]) -> None:
-        until.add_done_callback(lambda _: self._changed.set())
-        final = False
-        while not final and self._changed.wait():
-            self._changed.clear()
+        changed, final = threading.Event(), False
+        self._on_change = changed.set
+        until.add_done_callback(lambda _: changed.set())
+        while not final:
+            changed.clear()
             final = until.done()
             for name, stream in zip(("stdout", "stderr"), self.streams, strict=True):
                 if text := stream.unread(final=final):
                     on_output(name, text)
+            if not final:
+                changed.wait()
 
 
 class Stream:
@@ -41,7 +46,7 @@ class Stream:
 
     def __init__(self, limit: int) -> None:
         self._read = 0
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._decoder = _Decoder("replace")
         self._limit = limit
         self._data = bytearray()
         self._skipped = 0

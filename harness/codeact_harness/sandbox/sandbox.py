@@ -213,7 +213,7 @@ class Sandbox:
             return self._turns.take(lambda: self._step(step, variables), scope, shield, watch)
         except BaseException:
             if step.facts.sent and (step.facts.stopped_by or not step.over.done()):
-                step.concluded.result()  # so that the caller finds the step stopped
+                CancelScope().wait(step.concluded)  # so that the caller finds the step stopped
             raise
 
     def _step(self, step: Step, variables: Mapping[str, Any] | None) -> StepResult:
@@ -242,7 +242,7 @@ class Sandbox:
             return result
         finally:
             self._lifecycle.step = None
-            step.concluded.set_result(None)
+            step.concluded.set()
 
     def _conclude(self, step: Step, session: Session | None) -> StepResult:
         facts, notes = step.facts, self._lifecycle.notes

@@ -2,9 +2,8 @@
 
 import itertools
 from collections.abc import Callable
-from concurrent.futures import Future
 
-from codeact_harness.common import CancelScope, format_size, logger, printable
+from codeact_harness.common import CancelScope, Latch, format_size, logger, printable
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_harness.policy import Policy
 from codeact_harness.results import Artifact
@@ -44,7 +43,7 @@ class Step(Exchange):
         """Cancelled when nobody will read the result. An interrupt cancels only `scope`."""
         self.scope = CancelScope(caller)
         self.facts = StepFacts(Output(policy.max_output))
-        self.concluded: Future[None] = Future()
+        self.concluded = Latch()
         self._policy = policy
         self._variables = Payload()
 

@@ -1,7 +1,6 @@
 """Runs one step's tool calls, each on a thread, so that a stuck tool cannot hold the deadline."""
 
 import contextvars
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple
@@ -28,7 +27,7 @@ class ToolDispatcher:
         self._scope = CancelScope(scope)
         self._audit = audit
         self._context = contextvars.copy_context()
-        self._slots = threading.Semaphore(MAX_CONCURRENT_TOOL_CALLS)
+        self._unanswered: set[int] = set()
         self._count = self._last_call = 0
         self._threads = ThreadPool("tool")
 
@@ -43,16 +42,17 @@ class ToolDispatcher:
             raise ProtocolError("a call to a tool that was not granted")
         if call.call <= self._last_call:
             raise ProtocolError("a tool call twice")
-        if not self._slots.acquire(blocking=False):
+        if len(self._unanswered) >= MAX_CONCURRENT_TOOL_CALLS:
             raise ProtocolError("too many tool calls at once")
         self._last_call = call.call
+        self._unanswered.add(call.call)
         self._count += 1
         name, number, count = call.name, call.call, self._count
 
         def reply(raised: bool, data: bytearray) -> Iterator[HostMessage]:
             yield from payloads.chunks(data)
             # Only now: a guest that does not read its replies must not pile them up here.
-            self._slots.release()
+            self._unanswered.discard(number)
             value = payloads.payload(data)
             yield HostMessage(
                 tool_reply=ToolReply(step=step, call=number, value=value, raised=raised)

@@ -2,9 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator
-from concurrent.futures import Future
 
-from codeact_harness.common import CancelScope, clock
+from codeact_harness.common import CancelScope, Latch, clock
 from codeact_harness.errors import ProtocolError
 from codeact_proto.chunks import Assembler, ChunkError
 from codeact_proto.v1.executor_pb2 import Done, GuestMessage, Payload
@@ -35,7 +34,7 @@ class ProgressDeadline:
     def allow_for_reading(self, size: int) -> None:
         self._allowed += size / self._SLOWEST_READ
 
-    def wait(self, reply: Future[None]) -> None:
+    def wait(self, reply: Latch) -> None:
         self._allowed += self._ROUND_TRIP
         while not reply.done() and self._spent_after_stop < self._AFTER_STOP:
             if self._spent >= self._allowed + self.size / self._SLOWEST_LINK:
@@ -58,7 +57,7 @@ class Exchange:
     """One request and its replies. `end` is called once: after the last, or when the guest goes."""
 
     def __init__(self, max_value_size: int) -> None:
-        self.over: Future[None] = Future()
+        self.over = Latch()
         self._assembler = Assembler(max_value_size)
 
     def handle(self, kind: str | None, message: GuestMessage) -> bool:
@@ -70,7 +69,7 @@ class Exchange:
         return False
 
     def end(self) -> None:
-        self.over.set_result(None)
+        self.over.set()
 
     def take(self, payload: Payload) -> bytes | bytearray:
         with _chunk_errors():

@@ -70,7 +70,7 @@ class ToolLimits:
             raise PermissionError(f"{name}(): the call was not approved{reason}")
 
     def run(self, name: str, work: Callable[[], Any], caller: CancelScope, detach: bool) -> Any:
-        started, scope = clock.now(), CancelScope(caller, self.timeout)
+        started, scope = clock.now(), CancelScope(caller, self.timeout) if self.timeout else caller
 
         def hold_a_slot() -> Any:
             if self._slots:
