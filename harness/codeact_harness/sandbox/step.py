@@ -19,7 +19,7 @@ from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Payload, Ru
 MAX_CODE_SIZE = CHUNK_SIZE
 
 # Time for KeyboardInterrupt to unwind the step, and then for the guest to kill it.
-_INTERRUPT_GRACE = 0.5
+INTERRUPT_GRACE = 0.5
 _KILL_GRACE = 4.0  # a hundred large processes take a while to die
 
 
@@ -71,7 +71,7 @@ class Step(Exchange):
             session.begin(self, [HostMessage(run=run)])
             if not running.wait(self.over):
                 # If we woke late, as a frozen host does, the result may be waiting to be read.
-                late = min(-running.remaining, _INTERRUPT_GRACE)
+                late = min(-running.remaining, INTERRUPT_GRACE)
                 CancelScope(timeout=late).wait(self.over)
         finally:
             if not self.over.done():
@@ -92,7 +92,7 @@ class Step(Exchange):
         logger.debug("guest %s: stopping step %d (%s)", guest.name, number, self.facts.stopped_by)
         try:
             # Several times, since the first may overtake the step itself.
-            for kill, grace in [(False, _INTERRUPT_GRACE / 5)] * 5 + [(True, _KILL_GRACE)]:
+            for kill, grace in [(False, INTERRUPT_GRACE / 5)] * 5 + [(True, _KILL_GRACE)]:
                 guest.stop_step(number, kill=kill)
                 if CancelScope(timeout=grace).wait(self.over):
                     return
