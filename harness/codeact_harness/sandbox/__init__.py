@@ -1,6 +1,5 @@
 """A Python session in a guest, with the host's tools and under a policy."""
 
-from codeact_harness.pool import Pool
 from codeact_harness.sandbox.inputs import Inputs
 from codeact_harness.sandbox.outcome import LOST_GUEST
 from codeact_harness.sandbox.sandbox import Sandbox

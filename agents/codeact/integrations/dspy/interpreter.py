@@ -23,7 +23,7 @@ from codeact.llm import prompts
 from codeact_harness.errors import CodeActError, ConfigError, TransferError
 from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, StepResult
-from codeact_harness.sandbox import ExecutorLike, GuestSource, Pool, Sandbox, choose
+from codeact_harness.sandbox import ExecutorLike, GuestSource, Sandbox, choose
 from codeact_harness.tools import Toolbox, Tools, as_tools
 
 _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
@@ -56,6 +56,8 @@ class PythonInterpreter:
         policy: Policy | None = None,
     ) -> None:
         source, base = choose(executor, policy)
+        if deno_command and source is executor:
+            raise ConfigError("deno_command cannot change a pool. Give it Pyodide(deno=...).")
         if deno_command:
             source = _with_deno(source, deno_command)
         scratch = None
@@ -173,8 +175,6 @@ def _as_json_can_hold(result: StepResult) -> Any:
 def _with_deno(source: GuestSource, command: Sequence[str]) -> GuestSource:
     if not isinstance(command, list | tuple):
         raise ConfigError('deno_command must be a list, such as ["/usr/local/bin/deno"].')
-    if isinstance(source, Pool):
-        raise ConfigError("deno_command cannot change a pool. Give it Pyodide(deno=...) instead.")
     executor = source.executor.with_deno(os.fspath(command[0]))
     if list(command[1:]) not in ([], ["run"]):
         warnings.warn(
