@@ -28,6 +28,15 @@ def test_a_policy_that_cannot_start_affects_only_its_caller(pool, scripted, cloc
     assert made.wait().ready == 2 and not any(guest.closed for guest in scripted.guests)
 
 
+def test_a_callers_failure_does_not_slow_the_refill(pool, clock):
+    made = pool(1).wait()
+    with pytest.raises(PolicyError):
+        Sandbox(made, policy=REFUSED).start()
+    with Sandbox(made):
+        clock.advance(0.1)
+        assert eventually(lambda: made.ready, 5)
+
+
 def test_the_pools_own_failure_is_retried_ever_more_slowly(pool, scripted, clock):
     with pytest.raises(PolicyError):
         pool(1, policy=REFUSED).wait()
