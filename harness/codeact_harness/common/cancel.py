@@ -28,7 +28,7 @@ class DeadlineExceeded(Exception):
 
 
 class Latch:
-    """A future with no value, for a step's path: a real one costs a tenth of a short step."""
+    """A future with no value, for a step's path: a real one's locks show in a short step."""
 
     def __init__(self) -> None:
         self._is_set = False

@@ -97,7 +97,7 @@ class Executor(ABC):
             )
         if not self.capabilities.mounts:
             grants = as_copies(grants, f"the {self.name} executor has no mounts")
-        self.describe(policy, grants)
+        self.describe(policy, grants)  # for the refusals that are the executor's own
         return grants
 
     def checks(self) -> dict[str, Callable[[], str]]:

@@ -28,10 +28,10 @@ class Inputs:
     def encode(self, policy: Policy, variables: Mapping[str, Any] | None = None) -> bytearray:
         """What is missing, and a step's own `variables`."""
         missing = {name: self.values[name] for name in self.missing}
-        if variables is not None or not missing:
-            return encode_variables(
-                {**missing, **(variables or {})} if missing else variables, policy
-            )
+        if not missing:
+            return encode_variables(variables, policy)
+        if variables:
+            return encode_variables({**missing, **variables}, policy)
         if self._encoded[0] != list(missing):
             self._encoded = list(missing), encode_variables(missing, policy)
         return self._encoded[1]

@@ -144,7 +144,7 @@ class Sandbox:
 
     def put(self, path: GuestPath, source: Source) -> None:
         """Write a file in the guest, from bytes, a host `Path` or a binary file object."""
-        self._transfer(transfers.put, path, source, CancelScope())
+        self._put(path, source, CancelScope())
 
     @overload
     def get(self, path: GuestPath) -> bytes: ...
@@ -157,7 +157,7 @@ class Sandbox:
         return self._get(path, to, CancelScope())
 
     async def aput(self, path: GuestPath, source: Source) -> None:
-        await await_in_scope(lambda scope: self._transfer(transfers.put, path, source, scope))
+        await await_in_scope(lambda scope: self._put(path, source, scope))
 
     async def aget(self, path: GuestPath, to: Destination | None = None) -> bytes | None:
         return await await_in_scope(lambda scope: self._get(path, to, scope))
@@ -282,16 +282,24 @@ class Sandbox:
 
         return self._turns.take(fetch, CancelScope(), shield=True)
 
+    def _put(self, path: GuestPath, source: Source, scope: CancelScope) -> None:
+        self._transfer(
+            "put", path, scope, lambda session, at: transfers.put(session, at, source, scope)
+        )
+
     def _get(self, path: GuestPath, to: Destination | None, scope: CancelScope) -> bytes | None:
         buffer = io.BytesIO()
-        self._transfer(transfers.get, path, buffer if to is None else to, scope)
+        sink = buffer if to is None else to
+        self._transfer(
+            "get", path, scope, lambda session, at: transfers.get(session, at, sink, scope)
+        )
         return buffer.getvalue() if to is None else None
 
     def _transfer(
-        self, move: Callable[..., int], path: GuestPath, file: object, scope: CancelScope
+        self, action: str, path: GuestPath, scope: CancelScope, move: Callable[[Session, str], int]
     ) -> None:
         try:
-            absolute, action = guest_path(os.fspath(path)), move.__name__
+            absolute = guest_path(os.fspath(path))
         except (ValueError, TypeError):
             raise ConfigError(f'{path!r:.60} is not a path. Write one like "data.csv".') from None
 
@@ -301,7 +309,7 @@ class Sandbox:
                 if scope.result(self._lifecycle.start()).ended:
                     self._discard_guest()  # there is no result here, so the next step tells of it
                     self._lifecycle.notes.add(LOST_GUEST)
-                size = move(scope.result(self._lifecycle.start()), absolute, file, scope)
+                size = move(scope.result(self._lifecycle.start()), absolute)
             except (TransferError, Cancelled) as error:
                 problem = str(error) or "It was cancelled."
                 raise

@@ -5,8 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from codeact_harness.common import CancelScope, atomic, logged, logger
-from codeact_harness.common.cache import cache_folder
+from codeact_harness.common import (
+    CancelScope,
+    cache_folder,
+    folder_below,
+    logged,
+    logger,
+    replacing,
+)
 from codeact_harness.common.descriptors import check_descriptors
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor, MountFailed
@@ -44,7 +50,7 @@ class GuestSource:
         except MountFailed:
             logger.debug("the engine cannot mount the read paths, so they will be copied")
             copies = as_copies(grants, "the engine cannot mount it")
-            return GuestSource(executor).open_session(policy, copies, scope)
+            return self.open_session(policy, copies, scope)
         return session
 
     def expect(
@@ -58,9 +64,8 @@ class GuestSource:
         check_descriptors()
         executor = self.executor.resolve()
         limits = executor.describe(policy, executor.accept(policy, grants))
-        path = (
-            cache_folder() / f"contents-{digest({repr(executor): executor.build().encode()})}.json"
-        )
+        image = digest({repr(executor): executor.build().encode()})
+        path = cache_folder() / f"contents-{image}.json"
         try:
             known = describe(policy, limits, **json.loads(path.read_bytes()))
         except (OSError, ValueError, TypeError):
@@ -71,8 +76,8 @@ class GuestSource:
                 found = {"python": real.python, "packages": real.packages, "gvisor": real.gvisor}
                 with (
                     logged("cache a guest's contents", OSError),
-                    atomic.folder_below(str(path.parent), ()) as folder,
-                    atomic.replacing(folder, path.name) as file,
+                    folder_below(str(path.parent), ()) as folder,
+                    replacing(folder, path.name) as file,
                 ):
                     file.write(json.dumps(found).encode())
 

@@ -31,7 +31,7 @@ def try_probe(probe: Probe, context: ProbeContext) -> Finding:
     try:
         if probe.only not in (None, context.kind):
             raise NotApplicable(f"{probe.only} only")
-        with context.scope():
+        with context.for_probe():
             return Finding(probe.promise, probe.name, "held", probe.check(context))
     except NotApplicable as reason:
         return Finding(probe.promise, probe.name, "not applicable", str(reason))

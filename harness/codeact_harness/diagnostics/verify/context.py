@@ -48,7 +48,7 @@ def evaluate(box: Sandbox, code: str, **variables: Any) -> Any:
 
 
 class ProbeContext:
-    """What a probe makes within `scope` is removed when that probe ends."""
+    """What a probe makes within `for_probe` is removed when that probe ends."""
 
     def __init__(self, executor: Executor, policy: Policy) -> None:
         self.executor = executor.resolve()
@@ -72,8 +72,7 @@ class ProbeContext:
         self.executor.accept(self.policy, survey(self.policy))
 
     @contextlib.contextmanager
-    def scope(self) -> Iterator[None]:
-        """For one probe."""
+    def for_probe(self) -> Iterator[None]:
         with contextlib.ExitStack() as self.cleanup:
             self.canary = secrets.token_hex(16)
             self.folder = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()))
