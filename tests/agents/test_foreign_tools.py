@@ -7,6 +7,7 @@ import sys
 
 import langchain_core.tools
 import mcp
+import numpy as np
 import psutil
 import pytest
 
@@ -57,6 +58,12 @@ def test_an_mcp_servers_tools(served, executor):
 )
 def test_an_mcp_tools_outcomes(served, name, args, observation):
     assert react(served, name, **args)().history[0].observation.endswith(observation)
+
+
+def test_one_tool_of_a_server_gets_terms_of_its_own(served):
+    gated = served[0].replace(name="plus", approve=lambda name, arguments: arguments["a"] < 5)
+    assert "not approved" in react([gated], "plus", a=7)().history[0].observation
+    assert (gated(1), served[0](7), gated(np.int64(-(2**60) - 2))) == (2, 8, -(2**60) - 1)
 
 
 def test_an_mcp_server_gets_only_the_variables_given_and_ends_on_close(monkeypatch):
@@ -115,6 +122,11 @@ def test_langchain(theirs):
     assert (ours.name, ours.desc, ours.arg_types) == ("double", "Twice a number.", {"n": int})
     assert react([ours], "double", n=2)().history[0].observation == "4"
     assert asyncio.run(react([theirs], "double", n=3).acall()).history[0].observation == "6"
+
+
+def test_terms_on_a_langchain_tool_hold():
+    with pytest.raises(PermissionError, match="double"):
+        Tool(double, approve=lambda *_: False)(n=1)
 
 
 def test_a_langchain_tool_of_one_string():

@@ -205,3 +205,8 @@ def test_a_child_process_is_told_that_it_cannot_call(box):
     code = "import multiprocessing as m\nwith m.Pool(1) as pool: pool.map(area, [1])"
     assert "child process" in box.run(code).error.message
     assert box.run("stock()").value == 12
+
+
+def test_names_that_python_normalises(sandbox):
+    box = sandbox(tools={"\u00b5": lambda: 1})
+    assert box.run("\u00b5() + \ufb01le", {"\ufb01le": 2}).value == 3

@@ -20,7 +20,7 @@ from codeact.prediction import HistoryEntry
 from codeact.records.format import from_fields, to_line
 from codeact.signatures.validation import Field, Fields
 from codeact_harness.audit import Audit
-from codeact_harness.common.text import printable
+from codeact_harness.common import printable, validate_changed
 from codeact_harness.notes import Notes
 from codeact_harness.policy.grants import survey
 from codeact_harness.results import Answer, StepResult
@@ -52,7 +52,7 @@ def show_and_record(result):
 
 def answers(data):
     """A tool's arguments go through the same validator."""
-    value = codec.decode(data, LIMIT)
+    value = codec.decode(data, LIMIT, validate_changed)
     try:
         for fields in SIGNATURES:
             try:

@@ -5,15 +5,18 @@ import io
 import socket
 import ssl
 import types
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from datetime import UTC, datetime, time
 from decimal import Decimal
+from fractions import Fraction
+from ipaddress import ip_address
 from itertools import chain
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from pydantic import HttpUrl
 
 from codeact import Policy, Tool
 from codeact.llm.parsing import parse_reply
@@ -42,7 +45,7 @@ from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.v1 import executor_pb2 as wire
 from tests.fuzz.consumers import LIMIT, answers, show_and_record, write_back
 from tests.support.frames import DAYS, FRAME
-from tests.support.values import Access, Book, Colour, Crate
+from tests.support.values import Access, Book, Colour, Crate, Pair
 
 POLICY = Policy(
     max_transfer=LIMIT,
@@ -69,7 +72,7 @@ def messages(data):
     session.tunnels = Tunnels(1, lambda _: None)
     step = Step("", POLICY, CancelScope())
     step._session, step.facts.number = session, 1
-    step._calls = ToolDispatcher(Toolbox(TOOLS), POLICY, step.scope, AUDIT)
+    step._calls = ToolDispatcher(Toolbox(TOOLS), POLICY, AUDIT, codec.Kept(), step.scope)
     requests = (
         step,
         Query(LIMIT, ProgressDeadline()),
@@ -175,13 +178,14 @@ SAMPLES = [
     [datetime(2020, 1, 1, tzinfo=ZoneInfo("UTC")), time(tzinfo=UTC), Decimal("1.5"), UUID(int=1)],
     [Counter("a"), OrderedDict(a=1), deque([1], 2)],
     [Colour.RED, Access.READ, Crate(1), Book(title="a"), np.eye(2), np.int8(1), np.array([None])],
+    [Pair(1, 2), Fraction(1, 3), defaultdict(list), ip_address(1), HttpUrl("http://a.test")],
     *(FRAME[[name]] for name in FRAME),
     FRAME.set_index(["int", "text"])["float"],
     [DAYS, DAYS[0], np.zeros(2, [("a", "i1"), ("b", "U2")])],
 ]
 GATE = Gate(POLICY, AUDIT, Notes())
 _ARGUMENTS = wire.Payload(inline=bytes(codec.encode(((1,), {"a": [2.0]}), LIMIT)))
-_VALUES = [bytes(codec.encode(value, LIMIT)) for value in (*SAMPLES, *chain(*SAMPLES[:4]))]
+_VALUES = [bytes(codec.encode(value, LIMIT)) for value in (*SAMPLES, *chain(*SAMPLES[:5]))]
 _LISTINGS = [
     {f"/out/{name}": (1, b"x") for name in names} | {"/out/pipe": None}
     for names in (

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import math
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from datetime import timedelta, timezone
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from zoneinfo import ZoneInfo
@@ -19,6 +19,7 @@ class Colour(enum.Enum):
     BLUE = "b"
 
 
+Pair = namedtuple("Pair", "left right")
 Size = enum.StrEnum("Size", "S M")
 Access = enum.IntFlag("Access", "READ WRITE")
 
@@ -49,6 +50,8 @@ hashable_scalars = st.one_of(
     st.dates(),
     st.uuids(),
     st.timedeltas(),
+    st.fractions(),
+    st.ip_addresses(),
     st.decimals(allow_nan=False),
     st.sampled_from([*Colour, Size.S, Access.READ | Access.WRITE]),
     st.sampled_from([Path("/a/é"), PurePosixPath("a"), PureWindowsPath("C:/a")]),
@@ -73,6 +76,8 @@ values = st.recursive(
         st.lists(inner).map(deque),
         st.sets(keys),
         st.builds(Crate, inner),
+        st.builds(Pair, inner, inner),
+        st.dictionaries(keys, inner).map(lambda items: defaultdict(list, items)),
         st.builds(Book, title=st.text(), extra=inner),
         st.dictionaries(keys, inner),
         st.dictionaries(keys, inner).map(OrderedDict),

@@ -1,6 +1,6 @@
 import contextlib
 import struct
-from collections import namedtuple
+from collections import defaultdict
 
 import pytest
 from hypothesis import given
@@ -53,7 +53,7 @@ class Text(str):
         (object(), "object"),
         ([print], "builtin_function"),
         (Text(), "Text"),
-        (namedtuple("Row", "a")(1), "Row"),
+        (defaultdict(print), "defaultdict"),
     ],
 )
 def test_the_error_names_a_type_that_cannot_travel(value, name):
@@ -79,6 +79,11 @@ def test_the_error_names_a_type_that_cannot_travel(value, name):
         (record("pandas.Index", ("numpy", ("null", 10**12, [None])), None, None), "malformed"),
         (record("pandas.Index", ("numpy", ("int64", 10**9, [None, b""])), None, None), "not valid"),
         (record("struct", "key", "A", {"__class__": 1}), "not a plain one"),
+        (record("row", "key", "R", ("a", "_make"), (1, 2)), "wrong fields"),
+        (record("row", "key", "R", ("a",), (1, 2)), "not valid"),
+        (record("Pattern", "(a*)*never sent", 32), "send its text"),
+        (record("Fraction", 1, 10**20_000), "digits"),
+        (record("defaultdict", "exit", {}), "malformed"),
         (record("Decimal", "1e999999999"), "digits"),
         (record("enum", "key", "E", "int", {"A": 1.5}, 1), "wrong values"),
         (record("pandas.RangeIndex", 0, 10**10, 1, None), "larger than"),

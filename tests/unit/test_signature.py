@@ -9,7 +9,7 @@ from codeact import OutputField, Signature, SignatureError
 from codeact.signatures.classes import as_fields
 from codeact.signatures.validation import Field, Fields
 from codeact_harness.common import Validator
-from tests.support.values import Colour, Crate
+from tests.support.values import Colour
 
 
 def test_names_and_types():
@@ -68,12 +68,9 @@ def test_a_wrong_answer_has_a_reason(args, kwargs, reason):
         as_fields("-> a: int, b").check_outputs(args, kwargs)
 
 
-@pytest.mark.parametrize(
-    ("hint", "value"), [(Colour, np.zeros(2, "i1,i1")), (Crate, object.__new__(Crate))]
-)
-def test_an_answer_that_breaks_its_check_is_only_a_wrong_answer(hint, value):
+def test_an_answer_that_breaks_its_check_is_only_a_wrong_answer():
     with pytest.raises(ValueError, match=r"^a: "):
-        Fields((), (Field("a", hint),)).check_outputs((value,), {})
+        Fields((), (Field("a", Colour),)).check_outputs((np.zeros(2, "i1,i1"),), {})
 
 
 def test_a_class_with_a_plain_attribute_is_refused():

@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from typing import Literal
 import pydantic
 import pytest
 
-from codeact import ConfigError, Tool, ToolCalls, Toolset, Vault, tool
+from codeact import ConfigError, ScriptTool, Tool, ToolCalls, Toolset, Vault, tool
 from codeact_harness.tools.schemas import schema_function, self_contained
 from codeact_harness.tools.toolbox import as_tools
 
@@ -190,6 +191,82 @@ def test_renaming_keeps_the_terms():
     renamed = as_tools({"bar": Tool(foo, approve=lambda *_: False)})["bar"]
     with pytest.raises(PermissionError, match="bar"):
         renamed(1)
+
+
+def deny(name, arguments):
+    return False
+
+
+@pytest.mark.parametrize("name", ["approve", "aprove", "timeout", "name", "desc", "func", "args"])
+def test_a_tool_cannot_be_changed(name):
+    for made in Tool(foo), ScriptTool("s", "A script.", {}, "pass"):
+        with pytest.raises(ConfigError, match="replace"):
+            setattr(made, name, deny)
+        with pytest.raises(AttributeError, match="replace"):
+            delattr(made, name)
+
+
+def test_nor_can_its_arguments_though_a_copy_of_them_can():
+    made = Tool(foo)
+    for table in made.args, made.args["x"], made.arg_types, made.arg_desc:
+        with pytest.raises(ConfigError, match="replace"):
+            table["maximum"] = 5
+    made.format_as_litellm_function_call()["function"]["parameters"]["properties"]["x"].clear()
+    assert json.loads(json.dumps(made.args))["x"] == {"type": "integer"}
+
+
+def test_a_subclass_keeps_its_own_state():
+    class Counted(Tool):
+        def __init__(self):
+            super().__init__(foo)
+            self.calls = 0
+
+    (made := Counted()).calls += 1
+    assert made.replace(name="bar").calls == 1
+    with pytest.raises(ConfigError, match="replace"):
+        made.approve = deny
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        lambda made: made.replace(approve=deny),
+        lambda made: Tool(made, approve=deny),
+        tool(approve=deny),
+    ],
+)
+def test_one_term_is_replaced_and_the_rest_stays(gate):
+    made = Tool(foo, "bar", "Doc", {"x": {"maximum": 5}}, arg_desc={"y": "Why"}, max_result=1000)
+    gated = gate(made)
+    assert gated.format_as_litellm_function_call() == made.format_as_litellm_function_call()
+    with pytest.raises(PermissionError, match="bar"):
+        gated(1)
+    assert made(1) == gated.replace(approve=None)(1) == (1, "hello")
+    with pytest.raises(ValueError, match="over"):
+        gated.replace(approve=None)(1, "y" * 2000)
+
+
+def test_replace_checks_what_it_is_given_and_shares_the_slots():
+    made = Tool(foo, max_concurrency=1)
+    other = made.replace(name="bar", desc="New")
+    assert (other.name, other.desc, made.name, made.desc) == ("bar", "New", "foo", "")
+    assert other._limits._slots is made._limits._slots
+    assert made.replace(max_concurrency=2)._limits._slots is not made._limits._slots
+    for wrong in {"aprove": deny}, {"timeout": 0}, {"name": "a b"}:
+        with pytest.raises(ConfigError):
+            made.replace(**wrong)
+
+
+def test_stacked_terms_add_up():
+    with pytest.raises(PermissionError):
+        Tool(tool(timeout=5)(tool(approve=deny)(lambda: 1)), "f")()
+
+
+def test_two_names_that_python_reads_as_one_are_refused():
+    with pytest.raises(ConfigError, match="Two tools"):
+        as_tools({"\u00b5": foo, "\u03bc": foo})
+    with pytest.raises(ConfigError, match="cannot be called"):
+        Tool(foo, "\ufb01nal_answer")
 
 
 def test_tool_calls():

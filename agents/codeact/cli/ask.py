@@ -23,6 +23,7 @@ from codeact.llm.litellm import as_model
 from codeact.prediction import Prediction
 from codeact.script_tools.tool import ScriptTool
 from codeact.signatures.classes import Signature
+from codeact_harness import common
 from codeact_harness.common import decode_text, format_size, printable
 from codeact_harness.errors import CodeActError, ConfigError
 from codeact_harness.tools import Tool
@@ -137,9 +138,8 @@ def _print_answer(prediction: Prediction, *, as_json: bool) -> None:
         print(printable(prompts.as_text(prediction.answer)).removesuffix("\n"), flush=True)
         return
     try:
-        answer = pydantic_core.to_json(
-            prediction.answer, inf_nan_mode="null", fallback=prompts.as_text
-        )
+        data = common.as_json(prediction.answer, prompts.as_text)
+        answer = pydantic_core.to_json(data, inf_nan_mode="null")
     except ValueError:
         answer = json.dumps(prompts.as_text(prediction.answer)).encode()
     print_json(

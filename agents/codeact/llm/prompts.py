@@ -10,7 +10,7 @@ import pydantic_core
 
 from codeact.prediction import StopReason
 from codeact.signatures.validation import Field, Fields
-from codeact_harness.common import data_url, format_size
+from codeact_harness.common import as_json, data_url, format_size
 from codeact_harness.policy import Policy
 from codeact_harness.results import Artifact, StepError, StepResult
 from codeact_harness.sandbox import Environment, Sandbox
@@ -235,7 +235,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     try:
-        return pydantic_core.to_json(value, fallback=_as_data).decode()
+        return pydantic_core.to_json(as_json(value, _as_data)).decode()
     except ValueError:
         return preview(value, _MAX_TOOL_RESULT)
 

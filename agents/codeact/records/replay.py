@@ -18,7 +18,7 @@ from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import Inputs, Sandbox
 from codeact_proto import codec
-from codeact_proto.codec.classes import plain
+from codeact_proto.codec.objects import plain
 from codeact_proto.preview import preview
 
 _LIMITS = ("timeout", "memory", "disk", "max_output", "max_transfer", "max_tool_calls")

@@ -59,19 +59,20 @@ class ScriptTool(Tool):
             folder = (vault if isinstance(vault, Vault) else Vault(vault)).path
             paths = {**self._policy.read_paths, GUEST_PATH: folder}
             self._policy = self._policy.model_copy(update={"read_paths": paths})
-        schema = _object_schema(parameters)
+        self._schema = schema = _object_schema(parameters)
         properties = schema["properties"]
         self._defaults = {
             key: one["default"] for key, one in properties.items() if "default" in one
         }
         function, args = schema_function(schema, self._output)
-        self._as_run, _ = schema_function(schema, self._execute)
         super().__init__(function, name, description, args, **terms)
-        if self._limits.timeout:  # or the script would run on after the call was given up
-            seconds = self._limits.timeout
-            if "timeout" in self._policy.model_fields_set:
-                seconds = min(seconds, self._policy.timeout)
-            self._policy = self._policy.model_copy(update={"timeout": seconds})
+
+    def replace(
+        self, *, name: str | None = None, desc: str | None = None, **terms: Unpack[Terms]
+    ) -> Self:
+        other = super().replace(name=name, desc=desc, **terms)
+        vars(other)["func"], _ = schema_function(self._schema, other._output)
+        return other
 
     @classmethod
     def load(
@@ -113,11 +114,17 @@ class ScriptTool(Tool):
     def test(self, /, **arguments: Any) -> StepResult:
         """Validate the arguments and run the script, and return all that it did."""
         bound = self._bind((), arguments)
-        result: StepResult = self._as_run(*bound.args, **bound.kwargs)
+        execute, _ = schema_function(self._schema, self._execute)
+        result: StepResult = execute(*bound.args, **bound.kwargs)
         return result
 
     def _execute(self, arguments: dict[str, Any]) -> StepResult:
-        with Sandbox(self._executor, policy=self._policy) as sandbox:
+        policy = self._policy
+        if seconds := self._limits.timeout:  # or the script would run on after the call ended
+            if "timeout" in policy.model_fields_set:
+                seconds = min(seconds, policy.timeout)
+            policy = policy.model_copy(update={"timeout": seconds})
+        with Sandbox(self._executor, policy=policy) as sandbox:
             return sandbox.run(self.code, {"_args": {**self._defaults, **arguments}})
 
     def _output(self, arguments: dict[str, Any]) -> str:

@@ -70,7 +70,7 @@ class Fields:
 
     def check_inputs(self, given: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return _validate(self.inputs, given, "input")
+            return _validate(self.inputs, given, "input", decoded=False)
         except ValueError as error:
             call = ", ".join(f"{field.name}=..." for field in self.inputs)
             raise SignatureError(f"Wrong inputs: {error}. Call it as agent({call}).") from None
@@ -85,10 +85,12 @@ class Fields:
         positional = dict(zip(names, args, strict=False))
         if twice := positional.keys() & kwargs.keys():
             raise ValueError(f"{min(twice)} was given twice")
-        return _validate(self.outputs, {**positional, **kwargs}, "field")
+        return _validate(self.outputs, {**positional, **kwargs}, "field", decoded=True)
 
 
-def _validate(fields: Sequence[Field], given: Mapping[Any, Any], noun: str) -> dict[str, Any]:
+def _validate(
+    fields: Sequence[Field], given: Mapping[Any, Any], noun: str, *, decoded: bool
+) -> dict[str, Any]:
     names = [field.name for field in fields]
     unknown = [name for name in given if name not in names]
     problems = [f"there is no {noun} {preview(name, 60)}" for name in unknown[:5]]
@@ -101,7 +103,7 @@ def _validate(fields: Sequence[Field], given: Mapping[Any, Any], noun: str) -> d
                 values[field.name] = field.info.get_default(call_default_factory=True)
             continue
         try:
-            values[field.name] = field.validate(given[field.name], field.name)
+            values[field.name] = field.validate(given[field.name], field.name, decoded=decoded)
         except ValueError as error:
             problems.append(str(error))
     if problems:

@@ -28,6 +28,7 @@ class Calls:
         self._answered = False
         self._last_call = 0
         self._in_flight = 0
+        self._kept = codec.Kept()
         self._replies: dict[int, tuple[bool, Received]] = {}
 
     def switch_to(self, step: int) -> None:
@@ -52,7 +53,7 @@ class Calls:
             raised, data = self._interrupts.defer(lambda: self._call(tool.name, arguments))
             if data is None:
                 raise MemoryError(f"the result of {tool.name}() does not fit in memory")
-            value = codec.decode(data, self.max_transfer)
+            value = codec.decode(data, self.max_transfer, trusted=True)
             if raised:
                 raise _rebuild(*value)
             return value
@@ -81,7 +82,7 @@ class Calls:
         if os.getpid() != self._process:
             raise RuntimeError(f"{name}() cannot be called from a child process; use threads")
         try:
-            return codec.encode((args, kwargs), self.max_transfer)
+            return codec.encode((args, kwargs), self.max_transfer, self._kept)
         except codec.CodecError as error:
             raise TypeError(f"{name}(): {error}") from None
 

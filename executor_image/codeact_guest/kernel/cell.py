@@ -41,6 +41,15 @@ def execute(source: str, step: int, namespace: dict[str, Any]) -> Any:
     return value
 
 
+def identifier(name: str) -> str:
+    """The name under which code will look it up."""
+    if name.isascii():
+        return name
+    import unicodedata
+
+    return unicodedata.normalize("NFKC", name)
+
+
 def _await(coroutine: Any) -> Any:
     task = _loop().create_task(coroutine)
     try:

@@ -124,8 +124,9 @@ class Kernel:
         if self._stubs is None:
             _set_variables(assignment.env)
         namespace, before = vars(self._main), self._stubs or {}
-        self._stubs = {t.name: before.get(t.name) or self._calls.stub(t) for t in assignment.tools}
-        self._calls.granted = set(self._stubs)
+        tools = {cell.identifier(tool.name): tool for tool in assignment.tools}
+        self._stubs = {name: before.get(name) or self._calls.stub(tools[name]) for name in tools}
+        self._calls.granted = {tool.name for tool in assignment.tools}
         for name in before.keys() - self._stubs.keys():
             if namespace.get(name) is before[name]:
                 del namespace[name]
@@ -196,7 +197,8 @@ class Kernel:
         data, self._variables = self._variables, b""
         if data is None:
             raise MemoryError("the variables do not fit in memory")
-        return dict(codec.decode(data, self._max_transfer)) if data else {}
+        variables = codec.decode(data, self._max_transfer, trusted=True) if data else {}
+        return {cell.identifier(name): value for name, value in variables.items()}
 
     def _answer(self, request: HostMessage) -> None:
         try:

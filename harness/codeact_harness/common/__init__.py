@@ -11,7 +11,7 @@ from codeact_harness.common.cancel import (
 )
 from codeact_harness.common.html import data_url, media_html
 from codeact_harness.common.logs import log_to_stderr, logged, logger
-from codeact_harness.common.text import is_variable_name, printable
+from codeact_harness.common.text import as_python_reads, is_variable_name, printable
 from codeact_harness.common.threads import (
     ThreadPool,
     await_thread,
@@ -32,4 +32,4 @@ from codeact_harness.common.units import (
     whole_number,
 )
 from codeact_harness.common.user_files import decode_text, path_beside, read_file, read_table
-from codeact_harness.common.validation import Validator
+from codeact_harness.common.validation import Validator, as_json, validate_changed, without_numpy

@@ -10,7 +10,7 @@ from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, Artifact, State, Status, StepError, StepResult
 from codeact_harness.sandbox.output import Output
 from codeact_harness.session.environment import Environment
-from codeact_harness.session.payloads import decode_arguments
+from codeact_harness.session.payloads import decode, decode_arguments
 from codeact_proto import MAX_ARTIFACT_SIZE, MAX_ARTIFACTS, codec
 from codeact_proto.v1.executor_pb2 import Died, Finished
 
@@ -60,6 +60,7 @@ class StepFacts:
     duration: float = 0
     notes: tuple[str, ...] = ()
     environment: Environment | None = None
+    kept: codec.Kept | None = None
 
 
 def outcome(facts: StepFacts, policy: Policy, fetch_value: FetchValue) -> StepResult:
@@ -107,7 +108,7 @@ def outcome(facts: StepFacts, policy: Policy, fetch_value: FetchValue) -> StepRe
         answer=answer,
         notes=tuple(notes),
         duration=facts.duration,
-        _load_value=_value_loader(finished or Finished(), facts.value, policy, fetch_value),
+        _load_value=_value_loader(facts, policy, fetch_value),
     )
 
 
@@ -154,17 +155,18 @@ def _bounded(text: str, policy: Policy) -> str:
 
 
 def _value_loader(
-    finished: Finished, data: bytes, policy: Policy, fetch_value: FetchValue
+    facts: StepFacts, policy: Policy, fetch_value: FetchValue
 ) -> Callable[[], Any] | None:
+    finished, data = facts.finished or Finished(), facts.value
     if not (data or finished.value_held or finished.value_problem):
         return None
     step, problem = finished.step, finished.value_problem[:1000]
 
-    def load() -> Any:
+    def load(kept: object = facts.kept) -> Any:  # which must outlive the sandbox
         try:
             if problem:
                 raise codec.CodecError(printable(problem))
-            return codec.decode(data or fetch_value(step), policy.max_transfer)
+            return decode(data or fetch_value(step), policy)
         except codec.CodecError as error:
             raise TransferError(f"The value of step {step} is not available: {error}.") from None
 

@@ -218,7 +218,7 @@ class Sandbox:
 
     def _step(self, step: Step, variables: Mapping[str, Any] | None) -> StepResult:
         facts, session = step.facts, None
-        self._lifecycle.step = step
+        self._lifecycle.step, facts.kept = step, self._inputs.kept
         try:
             data = self._inputs.encode(self.policy, variables)
             with contextlib.suppress(Cancelled, DeadlineExceeded):
@@ -229,10 +229,8 @@ class Sandbox:
                 if session:
                     step.upload(session, data)
                 del data  # it may be large, and the step long
-                step.run(
-                    session,
-                    lambda scope: ToolDispatcher(self._toolbox, self.policy, scope, self._audit),
-                )
+                shared = self._toolbox, self.policy, self._audit, self._inputs.kept
+                step.run(session, functools.partial(ToolDispatcher, *shared))
             except BaseException:
                 step.caller.cancel()
                 raise

@@ -21,7 +21,10 @@ _AUDITED_ARGUMENTS = 2000
 class ToolDispatcher:
     """Answers each call at most once, and none after its scope has stopped."""
 
-    def __init__(self, toolbox: Toolbox, policy: Policy, scope: CancelScope, audit: Audit) -> None:
+    def __init__(
+        self, toolbox: Toolbox, policy: Policy, audit: Audit, kept: codec.Kept, scope: CancelScope
+    ) -> None:
+        self._kept = kept
         self._toolbox = toolbox
         self._policy = policy
         self._scope = CancelScope(scope)
@@ -83,7 +86,7 @@ class ToolDispatcher:
             if self._audit.wanted:
                 shown = preview((args, kwargs), _AUDITED_ARGUMENTS)
             result = self._toolbox.call(Call(name, args, kwargs), self._scope)
-            data = codec.encode(result, limit)
+            data = codec.encode(result, limit, self._kept)
         except BaseException as error:
             logger.debug("tool %s raised", name, exc_info=True)
             told = TypeError(f"{name}(): {error}") if isinstance(error, codec.CodecError) else error

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from codeact_harness.common import is_variable_name
+from codeact_harness.common import as_python_reads, is_variable_name, validate_changed
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.policy import Policy
 from codeact_proto import CHUNK_SIZE, codec
@@ -24,25 +24,34 @@ def chunks(data: bytes | bytearray) -> Iterator[HostMessage]:
             yield HostMessage(chunk=Chunk(offset=offset, data=piece))
 
 
+def decode(data: bytes | bytearray, policy: Policy) -> Any:
+    return codec.decode(data, policy.max_transfer, validate_changed)
+
+
 def decode_arguments(
     data: bytes | bytearray, policy: Policy
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    match codec.decode(data, policy.max_transfer):
+    match decode(data, policy):
         case (tuple() as args, dict() as kwargs) if all(type(name) is str for name in kwargs):
             return args, kwargs
     raise codec.CodecError("the arguments are malformed")
 
 
-def encode_variables(variables: Mapping[str, Any] | None, policy: Policy) -> bytearray:
+def encode_variables(
+    variables: Mapping[str, Any] | None, policy: Policy, kept: codec.Kept
+) -> bytearray:
     if variables is None:
         return bytearray()
     if not isinstance(variables, Mapping):
         raise ConfigError('variables must be a dict of names and values: variables={"xs": [1, 2]}.')
+    read: dict[str, str] = {}
     for name in variables:
         if not is_variable_name(name):
             raise ConfigError(f"A variable cannot be called {name!r:.60}. Use a Python name.")
+        if (other := read.setdefault(as_python_reads(name), name)) != name:
+            raise ConfigError(f"To Python, {other!a} and {name!a} are one name. Rename one.")
     try:
-        return codec.encode(dict(variables), policy.max_transfer)
+        return codec.encode(dict(variables), policy.max_transfer, kept)
     except codec.CodecError as error:
         culprit = "The variables"
         for name, value in variables.items():

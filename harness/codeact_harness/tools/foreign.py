@@ -7,14 +7,20 @@ from codeact_harness.errors import ConfigError
 from codeact_harness.tools.introspect import signature_of
 from codeact_harness.tools.schemas import Schema, python_name, schema_function
 
-# A tool's function, name, description and argument schemas.
-Parts = tuple[Callable[..., Any], str, str, dict[str, Schema]]
+# The arguments of Tool: the function, name, description, schemas, types and their descriptions.
+Parts = tuple[Callable[..., Any], str, str, dict[str, Schema], None, dict[str, str] | None]
 
 
 def comes_from(value: object, package: str) -> bool:
     """Whether the value, or the class that it is, derives from one of that package's classes."""
     kind = value if isinstance(value, type) else type(value)
     return any(base.__module__.partition(".")[0] == package for base in kind.__mro__)
+
+
+def parts_of(tool: object) -> Parts | None:
+    if comes_from(tool, "langchain_core"):
+        return from_langchain(tool)
+    return _from_dspy(tool) if comes_from(tool, "dspy") and hasattr(tool, "arg_types") else None
 
 
 def from_langchain(tool: Any) -> Parts:
@@ -28,11 +34,10 @@ def from_langchain(tool: Any) -> Parts:
         schema = {"properties": tool.args, "required": ["tool_input"]}
     # ainvoke runs a tool that has only a sync form on a thread.
     function, args = schema_function(schema, tool.ainvoke)
-    return function, python_name(tool.name), tool.description, args
+    return function, python_name(tool.name), tool.description, args, None, None
 
 
-def from_dspy(tool: Any) -> tuple[Parts, dict[str, str]]:
-    """It also gives the arguments' descriptions."""
+def _from_dspy(tool: Any) -> Parts:
     parameters, described = signature_of(tool.func).parameters, tool.arg_desc or {}
     args = {}
     for name, schema in (tool.args or {}).items():
@@ -42,4 +47,4 @@ def from_dspy(tool: Any) -> tuple[Parts, dict[str, str]]:
         elif "type" in schema and parameters[name].kind.name != "VAR_KEYWORD":
             args[name] = schema
     known = {name: text for name, text in described.items() if name in args or name in parameters}
-    return (tool.func, python_name(tool.name), tool.desc or "", args), known
+    return tool.func, python_name(tool.name), tool.desc or "", args, None, known

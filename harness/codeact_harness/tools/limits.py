@@ -1,5 +1,6 @@
 """The terms on which a tool runs, and how they are kept."""
 
+import copy
 import functools
 import threading
 from collections.abc import Awaitable, Callable
@@ -15,7 +16,7 @@ from codeact_harness.common import (
     positive,
     whole_number,
 )
-from codeact_harness.errors import ConfigError
+from codeact_harness.errors import ConfigError, suggest
 from codeact_proto import codec
 
 Approve = Callable[[str, dict[str, Any]], bool | str | Awaitable[bool | str]]
@@ -37,6 +38,12 @@ def marked_terms(func: object) -> Terms | None:
     return terms if isinstance(terms, dict) else None
 
 
+def known_terms(terms: Terms) -> Terms:
+    for term in terms.keys() - Terms.__optional_keys__:
+        raise ConfigError(f"A tool has no {term!r}. {suggest(term, Terms.__annotations__)}")
+    return terms
+
+
 class ToolLimits:
     """A tool's terms, which all its callers share. It never starts in a scope that has stopped."""
 
@@ -53,9 +60,17 @@ class ToolLimits:
         self.timeout = positive("timeout", timeout, parse_duration)
         self.max_result = positive("max_result", max_result, parse_size)
         self.max_calls = positive("max_calls", max_calls, whole_number)
-        at_once = positive("max_concurrency", max_concurrency, whole_number)
+        at_once = self.max_concurrency = positive("max_concurrency", max_concurrency, whole_number)
         self.approve = approve
         self._slots = threading.Semaphore(at_once) if at_once else None
+
+    def replace(self, terms: Terms) -> "ToolLimits":
+        """The slots stay shared, unless their number is given anew."""
+        given, other = ToolLimits(**known_terms(terms)), copy.copy(self)
+        vars(other).update({term: getattr(given, term) for term in terms})
+        if "max_concurrency" in terms:
+            other._slots = given._slots
+        return other
 
     def ask(self, name: str, arguments: dict[str, Any], scope: CancelScope, detach: bool) -> None:
         """Only True approves, so a hook that fails or forgets to answer refuses."""

@@ -5,6 +5,7 @@ import atexit
 import base64
 import concurrent.futures
 import contextlib
+import json
 import os
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -32,13 +33,14 @@ def from_mcp_tool(session: Any, tool: Any) -> Parts:
     async def call(arguments: dict[str, Any]) -> Any:
         if home and home.is_closed():
             raise ConnectionError("the MCP session has ended")
+        json.dumps(arguments, allow_nan=False)  # the client would send null in place of a NaN
         reply: Awaitable[Any] = session.call_tool(tool.name, arguments)
         if home and home is not running_loop():
             reply = asyncio.wrap_future(on_loop(reply, home))
         return _value(await reply, tool.output_schema)
 
     function, args = schema_function(tool.input_schema, call)
-    return function, python_name(tool.name), tool.description or "", args
+    return function, python_name(tool.name), tool.description or "", args, None, None
 
 
 def _value(result: Any, output_schema: Mapping[str, Any] | None) -> Any:

@@ -7,11 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import pydantic
-import pydantic_core
 
-from codeact_harness.common import Validator
+from codeact_harness.common import Validator, as_json, without_numpy
 from codeact_harness.errors import ConfigError
-from codeact_proto.codec.classes import plain
 
 Schema = dict[str, Any]
 
@@ -35,10 +33,6 @@ class _Omitted:
 
 
 OMITTED = _Omitted()
-
-
-def as_json(value: Any) -> Any:
-    return pydantic_core.to_jsonable_python(plain(value))
 
 
 def from_hint(hint: Any) -> Schema:
@@ -80,8 +74,8 @@ def self_contained(root: Mapping[str, Any]) -> Schema:
     return dict(expand(root, ()))
 
 
-def checker(schema: Schema, name: str) -> Callable[[Any], None]:
-    """Return a function that raises a ValueError that a model can act on."""
+def checker(schema: Schema, name: str) -> Callable[[Any], Any]:
+    """The function gives the checked value, or raises a ValueError that a model can act on."""
     import jsonschema
 
     try:
@@ -93,14 +87,16 @@ def checker(schema: Schema, name: str) -> Callable[[Any], None]:
         ) from None
     validator = jsonschema.Draft202012Validator(schema)
 
-    def check(value: Any) -> None:
+    def check(value: Any) -> Any:
         try:
+            value = without_numpy(value)
             problem = jsonschema.exceptions.best_match(validator.iter_errors(as_json(value)))
-        except (pydantic_core.PydanticSerializationError, UnicodeError):
-            raise ValueError(f"{name}: it must be JSON data (got {type(value).__name__})") from None
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{name}: it must be JSON data: {str(error)[:200]}") from None
         if problem:
             where = ".".join([name, *map(str, problem.absolute_path)])
             raise ValueError(f"{where[:200]}: {problem.message[-500:]}")
+        return value
 
     return check
 

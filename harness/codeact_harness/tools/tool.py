@@ -8,21 +8,33 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
-from typing import Any, Unpack
+from typing import Any, NoReturn, Self, Unpack
 
 from codeact_harness.common import (
     CancelScope,
     Validator,
+    as_json,
     await_in_scope,
     is_variable_name,
     running_loop,
 )
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.tools import foreign, introspect, mcp, schemas
-from codeact_harness.tools.limits import Terms, ToolLimits, marked_terms
+from codeact_harness.tools.limits import Terms, ToolLimits, known_terms, marked_terms
 from codeact_harness.tools.schemas import OMITTED, Schema
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+_FIXED = {"func", "name", "desc", "args", "arg_types", "arg_desc", *Terms.__annotations__}
+
+
+class ImmutableError(ConfigError, AttributeError):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"A tool cannot be changed, so {what} cannot be set. Make another: "
+            "tool.replace(name=..., desc=..., approve=...), or Tool(tool, args=...)."
+        )
 
 
 class Tool:
@@ -30,10 +42,11 @@ class Tool:
 
     `args` maps each argument to its JSON Schema, `arg_types` to its type and `arg_desc` to its
     description. The keywords `timeout`, `max_result`, `max_calls`, `max_concurrency` and `approve`
-    set the terms on which it runs.
+    set the terms on which it runs. A tool is immutable: see `replace`.
     """
 
     _home: asyncio.AbstractEventLoop | None = None  # the only loop on which it can run
+    _limits: ToolLimits
 
     def __init__(
         self,
@@ -45,30 +58,68 @@ class Tool:
         arg_desc: Mapping[str, str] | None = None,
         **terms: Unpack[Terms],
     ) -> None:
-        if not callable(func):
+        terms = {**(marked_terms(introspect.described_by(func)) or {}), **terms}
+        if parts := foreign.parts_of(func):
+            func = Tool(*parts)
+        if isinstance(func, Tool):
+            same = func.replace(**terms)
+            func, name, self._home, limits = same.func, name or same.name, same._home, same._limits
+            desc = same.desc if desc is None else desc
+            args, arg_types = (
+                {**same._schemas, **(args or {})},
+                {**same._types, **(arg_types or {})},
+            )
+            arg_desc = {**same._descriptions, **(arg_desc or {})}
+        elif callable(func):
+            limits = ToolLimits(**known_terms(terms))
+        else:
             raise ConfigError(f"A tool must be callable, and {func!r:.60} is not. Pass a function.")
         source = introspect.described_by(func)
-        terms = {**(marked_terms(source) or {}), **terms}
-        for term in terms.keys() - Terms.__optional_keys__:
-            raise ConfigError(f"A tool has no {term!r}. {suggest(term, Terms.__annotations__)}")
-        self.func = func
-        self.name = _checked_name(name or getattr(source, "__name__", type(source).__name__))
+        self.func: Callable[..., Any] = func
+        self.name: str = _checked_name(name or getattr(source, "__name__", type(source).__name__))
         self._doc = inspect.getdoc(source) or ""
         self.desc: str = self._doc if desc is None else desc
-        self._schemas = {key: schemas.self_contained(one) for key, one in (args or {}).items()}
-        self._types, self._descriptions = dict(arg_types or {}), dict(arg_desc or {})
+        self._schemas: dict[str, Schema] = {
+            key: schemas.self_contained(one) for key, one in (args or {}).items()
+        }
+        self._types: dict[str, Any] = dict(arg_types or {})
+        self._descriptions: dict[str, str] = dict(arg_desc or {})
         self._signature = self._declare(introspect.signature_of(func))
         self._checks = {key: schemas.checker(one, key) for key, one in self._schemas.items()}
-        self._limits = ToolLimits(**terms)
+        self._limits = limits  # from here on it is immutable
+
+    def replace(
+        self, *, name: str | None = None, desc: str | None = None, **terms: Unpack[Terms]
+    ) -> Self:
+        """Return a tool that differs in what is given. A term of None is removed."""
+        other = copy.copy(self)
+        other._limits = self._limits.replace(terms)
+        vars(other)["name"] = self.name if name is None else _checked_name(name)
+        vars(other)["desc"] = self.desc if desc is None else desc
+        return other
+
+    def __setattr__(self, name: str, value: object) -> None:
+        self._check_settable(name)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._check_settable(name)
+        super().__delattr__(name)
+
+    def _check_settable(self, name: str) -> None:
+        """A user's subclass may keep state of its own."""
+        is_ours = type(self).__module__.startswith(("codeact.", "codeact_harness."))
+        if "_limits" in vars(self) and (name in _FIXED or (is_ours and name[:1] != "_")):
+            raise ImmutableError(name)
 
     @functools.cached_property
     def arg_types(self) -> dict[str, Any]:
-        return {
-            name: schemas.to_hint(self._schemas.get(name, {}))
+        return _ReadOnly(
+            (name, schemas.to_hint(self._schemas.get(name, {})))
             if parameter.annotation is Parameter.empty
-            else parameter.annotation
+            else (name, parameter.annotation)
             for name, parameter in self._named.items()
-        }
+        )
 
     @functools.cached_property
     def arg_desc(self) -> dict[str, str]:
@@ -76,7 +127,7 @@ class Tool:
             key: one["description"] for key, one in self._schemas.items() if "description" in one
         }
         found = {**introspect.argument_docs(self._doc), **stated, **self._descriptions}
-        return {name: found[name] for name in self._named if name in found}
+        return _ReadOnly((name, found[name]) for name in self._named if name in found)
 
     @functools.cached_property
     def args(self) -> dict[str, Schema]:
@@ -87,10 +138,10 @@ class Tool:
             )
             if parameter.default is not Parameter.empty and "default" not in schema:
                 with contextlib.suppress(ValueError):  # JSON has no word for it
-                    schema["default"] = schemas.as_json(parameter.default)
+                    schema["default"] = as_json(parameter.default)
             if name in self.arg_desc:
                 schema["description"] = self.arg_desc[name]
-        return args
+        return _read_only(args)
 
     def format_as_litellm_function_call(self) -> dict[str, Any]:
         """The tool in the form that OpenAI's function calling takes."""
@@ -116,7 +167,8 @@ class Tool:
 
     @staticmethod
     def from_langchain(tool: Any, **terms: Unpack[Terms]) -> "Tool":
-        return Tool(*foreign.from_langchain(tool), **terms)
+        stated: Terms = {**(marked_terms(tool) or {}), **terms}
+        return Tool(*foreign.from_langchain(tool), **stated)
 
     @staticmethod
     def from_mcp_tool(session: Any, tool: Any, **terms: Unpack[Terms]) -> "Tool":
@@ -136,11 +188,6 @@ class Tool:
         """Take all tools of a server, given its command or its URL. Close the list to end it."""
         return mcp.McpTools(server, env, headers, functools.partial(Tool.from_mcp_tool, **terms))
 
-    def _renamed(self, name: str) -> "Tool":
-        other = copy.copy(self)
-        other.name = _checked_name(name)
-        return other
-
     def _check_not_blocked(self) -> None:
         if self._home and self._home is running_loop():
             raise ConfigError(
@@ -148,7 +195,9 @@ class Tool:
                 "agent.acall(...)`, or get the tool from Tool.from_mcp_server."
             )
 
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
+    def _bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], *, decoded: bool = False
+    ) -> inspect.BoundArguments:
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -158,9 +207,9 @@ class Tool:
         try:
             for name, value in bound.arguments.items():
                 if name in self._checks:
-                    self._checks[name](value)
+                    bound.arguments[name] = value = self._checks[name](value)
                 if name in self._validators:
-                    bound.arguments[name] = self._validators[name](value, name)
+                    bound.arguments[name] = self._validators[name](value, name, decoded=decoded)
         except ValueError as error:
             raise ValueError(f"{self.name}(): {error}") from None
         return bound
@@ -217,6 +266,23 @@ class Tool:
                 hint = typing.Optional[hint]  # noqa: UP045
             validators[name] = Validator(hint)
         return validators
+
+
+class _ReadOnly(dict[str, Any]):
+    """A real dict, so that it still goes into JSON. Its copies are plain ones."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise ImmutableError("its arguments")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def _read_only(table: Mapping[str, Any]) -> _ReadOnly:
+    return _ReadOnly((k, _read_only(v) if type(v) is dict else v) for k, v in table.items())
 
 
 def _checked_name(name: Any) -> str:

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from codeact_harness.common import CancelScope
+from codeact_harness.common import CancelScope, as_python_reads
 from codeact_harness.errors import ConfigError
-from codeact_harness.tools.foreign import comes_from, from_dspy
 from codeact_harness.tools.tool import Tool
 from codeact_harness.tools.toolset import Toolset
 from codeact_proto.preview import shorten
@@ -81,7 +80,7 @@ class Toolbox:
         """With `detach`, the user's code gets a thread, so that a stopped scope ends the wait."""
         with self._watch(call):
             tool = self.tools[call.name]
-            bound = tool._bind(call.args, call.kwargs)
+            bound = tool._bind(call.args, call.kwargs, decoded=True)
             self._count(tool, 0)  # so that nobody is asked to approve what cannot run
             tool._approve(bound, scope, detach)
             self._count(tool, 1)
@@ -99,12 +98,12 @@ class Toolbox:
 def as_tools(tools: Tools | None) -> dict[str, Tool]:
     named: dict[str, Tool] = {}
     for tool in _each(tools):
-        if named.setdefault(tool.name, tool) is not tool:
+        if named.setdefault(as_python_reads(tool.name), tool) is not tool:
             raise ConfigError(
                 f"Two tools are called {tool.name!r}. Rename one: "
                 'tools={"other": func}, or Tool(func, name="other").'
             )
-    return named
+    return {tool.name: tool for tool in named.values()}
 
 
 def _each(tools: Tools | None) -> Iterator[Tool]:
@@ -125,13 +124,8 @@ def _each(tools: Tools | None) -> Iterator[Tool]:
 
 
 def as_tool(entry: Tool | Callable[..., Any], name: str | None = None) -> Tool:
-    if comes_from(entry, "langchain_core"):
-        entry = Tool.from_langchain(entry)
-    elif comes_from(entry, "dspy") and hasattr(entry, "arg_types"):
-        parts, descriptions = from_dspy(entry)
-        entry = Tool(*parts, arg_desc=descriptions)
     if isinstance(entry, Tool):
-        return entry._renamed(name) if name and name != entry.name else entry
+        return entry.replace(name=name) if name and name != entry.name else entry
     return Tool(entry, name)
 
 

@@ -24,7 +24,10 @@ def tool(func: Any = None, /, **terms: Unpack[Terms]) -> Any:
     """Mark a toolset's method as a tool, or give any function its terms: @tool(timeout=5)."""
 
     def mark(function: Function) -> Function:
-        setattr(getattr(function, "__func__", function), MARK, terms)
+        if isinstance(function, Tool):
+            return function.replace(**terms)
+        marked = {**(marked_terms(function) or {}), **terms}
+        setattr(getattr(function, "__func__", function), MARK, marked)
         return function
 
     return mark if func is None else mark(func)

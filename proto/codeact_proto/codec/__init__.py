@@ -6,6 +6,6 @@ raises only `CodecError`, and its memory and time are bounded by the limit that 
 
 from codeact_proto.codec.decoder import decode
 from codeact_proto.codec.encoder import encode
-from codeact_proto.codec.format import CodecError, TooLargeError
+from codeact_proto.codec.format import CodecError, Kept, TooLargeError
 
-__all__ = ["CodecError", "TooLargeError", "decode", "encode"]
+__all__ = ["CodecError", "Kept", "TooLargeError", "decode", "encode"]

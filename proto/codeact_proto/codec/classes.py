@@ -1,20 +1,20 @@
-"""Enums, dataclasses and pydantic models, whose classes the other side does not have.
+"""Classes that the other side does not have: enums, named tuples, and pydantic's URLs and kin.
 
 A class that is sent gets a random key. The receiver makes a stand-in that carries the key, so a
 value that comes back has its own class again. Only a class that was sent can be named this way.
 """
 
-import dataclasses
 import enum
+import operator
 import os
 import sys
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Self
 
 from codeact_proto.codec.format import CodecError
 
-_KEY = "__codeact_key__"
+KEY = "__codeact_key__"
 _MAX_MEMBERS = 1000
 # What making a class takes, for the decoder's budget.
 _CLASS_COST, _MEMBER_COST = 16_000, 1000
@@ -26,41 +26,41 @@ _ENUM_BASES: dict[str, Any] = {
     "str": enum.StrEnum,
     "": enum.Enum,
 }
+# pydantic's own classes that their text describes in full.
+_TEXTUAL = ("AnyUrl", "_BaseMultiHostUrl", "Url", "MultiHostUrl", "NameEmail", "Color")
 
 _keys: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
-_sent: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+sent: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _stand_ins: weakref.WeakValueDictionary[tuple[object, ...], Any] = weakref.WeakValueDictionary()
 
 
-class Struct:
-    """Stands in for a dataclass or a model. It has the fields, and none of the methods."""
+class Row(tuple[Any, ...]):
+    """Stands in for a named tuple. `collections.namedtuple` would evaluate the sender's names."""
 
-    def __init__(self, /, **fields: Any) -> None:
-        vars(self).update(fields)
+    __slots__ = ()
+    _fields: tuple[str, ...]
 
-    def model_dump(self) -> Any:
-        return plain(self)
+    def __new__(cls, /, *values: Any, **named: Any) -> Self:
+        if named.keys() != set(rest := cls._fields[len(values) :]) or values[len(cls._fields) :]:
+            raise TypeError(f"{cls.__name__} has the fields {', '.join(cls._fields)}")
+        return super().__new__(cls, (*values, *map(named.get, rest)))
 
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
+    @classmethod
+    def _make(cls, values: Iterable[Any]) -> Self:
+        return cls(*values)
 
-    def __hash__(self) -> int:
-        return hash(tuple(vars(self).values()))
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def _replace(self, /, **changes: Any) -> Self:
+        return type(self)(**{**self._asdict(), **changes})
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        fields = ", ".join(f"{name}={value!r}" for name, value in self._asdict().items())
         return f"{type(self).__name__}({fields})"
-
-
-def plain(value: Any) -> Any:
-    """Replace stand-ins with dicts and values, from which a validator can make the real thing."""
-    if isinstance(value, Struct):
-        value = vars(value)
-    elif hasattr(type(value), _KEY):
-        return value.value
-    if type(value) is dict:
-        return {key: plain(item) for key, item in value.items()}
-    return type(value)(map(plain, value)) if type(value) in (list, tuple) else value
 
 
 def take_apart(value: Any) -> tuple[str, tuple[Any, ...]] | None:
@@ -69,84 +69,98 @@ def take_apart(value: Any) -> tuple[str, tuple[Any, ...]] | None:
         mixins = {"IntFlag": enum.IntFlag, "Flag": enum.Flag, "int": int, "str": str, "": object}
         base = next(name for name, mixin in mixins.items() if isinstance(value, mixin))
         members = {name: member.value for name, member in kind.__members__.items()}
-        return "enum", (_key(kind), kind.__name__, base, members, value.value)
-    if isinstance(value, Struct):
-        fields = vars(value)
-    elif _is_model(kind):
-        fields = dict(iter(value))
-    elif dataclasses.is_dataclass(kind):
-        names = (field.name for field in dataclasses.fields(kind))
-        fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
-    else:
-        return None
-    return "struct", (_key(kind), kind.__name__, fields)
+        return "enum", (key_of(kind), kind.__name__, base, members, value.value)
+    if _is_row(kind):
+        return "row", (key_of(kind), kind.__name__, tuple(kind._fields), tuple(value))
+    if _is_scalar(kind) or (KEY in vars(kind) and isinstance(value, str | int)):
+        return "scalar", (key_of(kind), kind.__name__, _bare(value))
+    return None
 
 
 def put_together(name: str, fields: tuple[Any, ...], spend: Callable[[int], None]) -> object:
     match name, fields:
-        case "struct", (str(key), str(title), dict(values)):
-            if kind := _sent.get(key):
-                return _rebuild(kind, values)
-            return _stand_in(key, title, values, spend, lambda: _struct(title, values))(**values)
         case "enum", (str(key), str(title), str(base), dict(members), value):
             wanted = {"": object, "str": str}.get(base, int)  # or the enum would convert them
             if not all(isinstance(item, wanted) for item in (value, *members.values())):
                 raise CodecError("an enum has the wrong values")
-            kind = _sent.get(key) or _stand_in(
-                key, title, members, spend, lambda: _ENUM_BASES[base](title, members)
+            kind = sent.get(key) or stand_in(
+                (name, key, title), members, spend, lambda: _ENUM_BASES[base](title, members)
             )
-            if not issubclass(kind, enum.Enum):
-                raise CodecError("an enum has the wrong class")
-            return kind(value)
+            if issubclass(kind, enum.Enum):
+                return kind(value)
+        case "row", (str(key), str(title), tuple(names), tuple(values)):
+            kind = sent.get(key) or stand_in(
+                (name, key, title), names, spend, lambda: _row(title, names)
+            )
+            if _is_row(kind):
+                return kind._make(values)
+        case "scalar", (str(key), str(title), str() | int() as bare):
+            if not (kind := sent.get(key)):
+                bases = (int if isinstance(bare, int) else str,)
+                identity = bases[0].__name__, key, title
+                return stand_in(identity, (), spend, lambda: type(title, bases, {}))(bare)
+            if _is_scalar(kind):
+                value = sys.modules["pydantic"].TypeAdapter(kind).validate_python(bare)
+                if _bare(value) != bare:
+                    raise CodecError(f"a {kind.__name__} would not stay as it is")
+                return value
     raise CodecError(f"a {name} has the wrong fields")
 
 
-def _key(kind: type) -> str:
-    if key := vars(kind).get(_KEY):
+def key_of(kind: type) -> str:
+    if key := vars(kind).get(KEY):
         return str(key)
     if kind not in _keys:
-        _sent[_keys.setdefault(kind, os.urandom(16).hex())] = kind
+        sent[_keys.setdefault(kind, os.urandom(16).hex())] = kind
     return _keys[kind]
 
 
-def _is_model(kind: type) -> bool:
-    pydantic = sys.modules.get("pydantic")
-    return pydantic is not None and issubclass(kind, pydantic.BaseModel)
-
-
-def _rebuild(kind: Any, values: dict[str, Any]) -> object:
-    if _is_model(kind):
-        root = kind.__pydantic_root_model__
-        return kind.model_validate(values["root"] if root else values, by_name=True, by_alias=False)
-    value = object.__new__(kind)
-    for field in dataclasses.fields(kind):
-        if field.name in values:
-            object.__setattr__(value, field.name, values[field.name])
-    return value
-
-
-def _stand_in(
-    key: str,
-    title: str,
-    names: dict[Any, Any],
+def stand_in(
+    identity: tuple[str, str, str],
+    names: Collection[Any],
     spend: Callable[[int], None],
     make: Callable[[], Any],
 ) -> Any:
+    """`identity` is the form of the class, its key and its title."""
+    _, key, title = identity
     if len(names) > _MAX_MEMBERS or not all(map(_is_plain_name, names)) or not title.isprintable():
         raise CodecError("a class has too many members, or a name that is not a plain one")
-    kind = _stand_ins.get(identity := (key, title, *names))
+    kind = _stand_ins.get(whole := (*identity, *names))
     if kind is None:
         spend(_CLASS_COST + _MEMBER_COST * len(names))
-        kind = _stand_ins[identity] = make()
+        kind = _stand_ins[whole] = make()
         kind.__module__ = "__main__"
-        setattr(kind, _KEY, key)
+        setattr(kind, KEY, key)
     return kind
 
 
-def _struct(title: str, names: dict[str, Any]) -> type:
-    body = {"__annotations__": dict.fromkeys(names, object), "__doc__": Struct.__doc__}
-    # With no method asked for, dataclass generates no source from these names.
-    return dataclasses.dataclass(init=False, repr=False, eq=False)(type(title, (Struct,), body))
+def is_pydantics(kind: type, *names: str) -> bool:
+    """Whether the class derives from one of those of pydantic's."""
+    return any(
+        base.__name__ in names and base.__module__.startswith("pydantic") for base in kind.__mro__
+    )
+
+
+def _is_row(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields") and hasattr(kind, "_make")
+
+
+def _is_scalar(kind: type) -> bool:
+    is_validated = "pydantic" in sys.modules and hasattr(kind, "__get_pydantic_core_schema__")
+    return (is_validated and issubclass(kind, str | int)) or is_pydantics(kind, *_TEXTUAL)
+
+
+def _bare(value: object) -> str | int:
+    if isinstance(value, int):
+        return int.__int__(value)
+    return str.__str__(value) if isinstance(value, str) else str(value)
+
+
+def _row(title: str, names: tuple[str, ...]) -> type:
+    if len(set(names)) < len(names) or set(names) & set(vars(Row)):
+        raise CodecError("a named tuple has the wrong fields")
+    getters = {name: property(operator.itemgetter(at)) for at, name in enumerate(names)}
+    return type(title, (Row,), {**getters, "_fields": names, "__slots__": ()})
 
 
 def _is_plain_name(name: object) -> bool:

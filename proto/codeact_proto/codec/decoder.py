@@ -13,7 +13,9 @@ from codeact_proto.codec.format import (
     MAX_DEPTH,
     SIZE,
     CodecError,
+    Receiver,
     TooLargeError,
+    Validate,
 )
 
 _CONSTANTS = {b"N": None, b"T": True, b"F": False}
@@ -23,8 +25,10 @@ _COLLECTION_TYPES = {tag: kind for kind, tag in COLLECTIONS.items()}
 _MAX_EQUAL_HASHES = 256
 
 
-def decode(data: bytes | bytearray, limit: int) -> Any:
-    decoder = _Decoder(data, limit)
+def decode(
+    data: bytes | bytearray, limit: int, validate: Validate | None = None, *, trusted: bool = False
+) -> Any:
+    decoder = _Decoder(data, limit, validate, trusted)
     try:
         value = decoder.read(0)
     except (CodecError, MemoryError):
@@ -39,7 +43,10 @@ def decode(data: bytes | bytearray, limit: int) -> Any:
 class _Decoder:
     """Reads one value, and refuses it once its size or depth passes the limit."""
 
-    def __init__(self, data: bytes | bytearray, limit: int) -> None:
+    def __init__(
+        self, data: bytes | bytearray, limit: int, validate: Validate | None, trusted: bool
+    ) -> None:
+        self._validate, self._trusted = validate, trusted
         self.position = 0
         self._data = memoryview(data)
         self._limit = limit
@@ -81,8 +88,33 @@ class _Decoder:
             self.position += 1
             name, fields = self.read(depth), self.read(depth)
             if type(name) is str and type(fields) is tuple:
-                return records.put_together(name, fields, self._spend)
+                return records.put_together(name, fields, self._receiver)
+        if tag == b"o":
+            return self._read_object(depth)
         raise CodecError("a value is malformed")
+
+    def _read_object(self, depth: int) -> object:
+        from codeact_proto.codec import objects
+
+        self.position += 1
+        key, title, count = self.read(depth), self.read(depth), self._unpack(SIZE)
+        self._spend(CONTAINER_COST + 2 * count * ITEM_COST)
+        fields, digests = {}, []
+        for _ in range(count):
+            start, name = self.position, self.read(depth)
+            if type(name) is not str or name in fields:
+                raise CodecError("an object has the wrong fields")
+            fields[name] = self.read(depth)
+            digests.append(objects.digest(self._data[start : self.position]))
+        match key, title, self.read(depth):
+            case str(), str(), bytes(seal):
+                parts = objects.Parts(key, title, fields)
+                return objects.put_together(parts, digests, seal, self._receiver)
+        raise CodecError("an object is malformed")
+
+    @property
+    def _receiver(self) -> Receiver:
+        return Receiver(self._spend, self._validate, self._trusted)
 
     def _read_items(self, width: int, depth: int) -> list[Any]:
         count = self._unpack(SIZE) * width

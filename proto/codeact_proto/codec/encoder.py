@@ -1,6 +1,6 @@
 """Values to bytes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from codeact_proto.codec.format import (
     COLLECTIONS,
@@ -11,29 +11,39 @@ from codeact_proto.codec.format import (
     MAX_DEPTH,
     SIZE,
     CodecError,
+    Kept,
     TooLargeError,
     type_name,
 )
 
+if TYPE_CHECKING:
+    from codeact_proto.codec.objects import Parts
 
-def encode(value: object, limit: int) -> bytearray:
-    encoder = _Encoder(limit)
+
+def encode(value: object, limit: int, kept: Kept | None = None) -> bytearray:
+    encoder = _Encoder(limit, kept)
     try:
         encoder.write(value)
     except RecursionError:
         raise CodecError("the call stack is too deep to encode this value") from None
+    except (CodecError, MemoryError):
+        raise
+    except Exception as error:  # a class's own property, say
+        raise CodecError(f"a {type_name(type(value))} cannot be encoded: {error}") from None
     return encoder.output
 
 
 class _Encoder:
     """Writes one value, and refuses one that passes the limit or contains itself."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, kept: Kept | None) -> None:
         self.output = bytearray()
         self._limit = limit
         self._room = limit
         self._in_record = 0  # whose fields may hold a view, to spare a copy
+        self._in_object = 0
         self._open: list[int] = []
+        self._kept = kept
 
     def write(self, value: Any) -> None:
         kind = type(value)
@@ -70,15 +80,30 @@ class _Encoder:
                 self.write(item)
         elif kind in COLLECTIONS:
             self._write_count(COLLECTIONS[kind], len(value), 1)
-            for item in tuple(value):
-                self.write(item)
+            if self._in_object and kind in (set, frozenset):
+                self._write_sorted(tuple(value))
+            else:
+                for item in tuple(value):
+                    self.write(item)
         else:
             self._write_record(kind, value)
         self._open.pop()
 
-    def _write_record(self, kind: type, value: object) -> None:
-        from codeact_proto.codec import records
+    def _write_sorted(self, items: tuple[object, ...]) -> None:
+        """A seal needs the same bytes from both sides, whose sets differ in order."""
+        start, pieces = len(self.output), []
+        for item in items:
+            self.write(item)
+            pieces.append(self.output[start:])
+            del self.output[start:]
+        self.output += b"".join(sorted(pieces))
 
+    def _write_record(self, kind: type, value: object) -> None:
+        from codeact_proto.codec import objects, records
+
+        if parts := objects.take_apart(value):
+            self._write_object(value, parts)
+            return
         self._check_room(records.least_size(value))
         record = records.take_apart(value)
         if record is None:
@@ -91,6 +116,23 @@ class _Encoder:
         self._in_record += 1
         self.write(record[1])
         self._in_record -= 1
+
+    def _write_object(self, value: object, parts: "Parts") -> None:
+        from codeact_proto.codec import objects
+
+        self.output += b"o"
+        self.write(parts.key)
+        self.write(parts.title)
+        self._write_count(b"m", len(parts.fields), 2)
+        self._in_object += 1
+        digests = []
+        for name, item in parts.fields.items():
+            start = len(self.output)
+            self.write(name)
+            self.write(item)
+            digests.append(objects.digest(memoryview(self.output)[start:]))
+        self._in_object -= 1
+        self.write(objects.seal(value, parts, digests, self._kept))
 
     def _write_sized(self, tag: bytes, data: bytes | bytearray) -> None:
         self._spend(len(data))

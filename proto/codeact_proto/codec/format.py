@@ -5,10 +5,14 @@ i d          8 bytes: an int, a float
 I s b a      a size and that many bytes: a long int, str, bytes, bytearray
 l t S Z      a count and that many values: list, tuple, set, frozenset
 m            a count and that many keys and values, alternating: dict
+o            an object: its class's key and name, as str; its fields, as m; and its seal, as b
 r            a str that names an entry of `records`, and a tuple of its fields
 """
 
 import struct
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 SIZE = struct.Struct("<cQ")
 INT = struct.Struct("<cq")
@@ -23,6 +27,24 @@ MAX_DEPTH = 100
 # sets would become gigabytes on the host.
 ITEM_COST = 32
 CONTAINER_COST = 128
+
+
+# Takes a class, the fields of an instance that came back changed, and the names of those that
+# did not change. It returns the instance, or raises.
+Validate = Callable[[Any, dict[str, Any], frozenset[str]], Any]
+
+
+class Receiver(NamedTuple):
+    spend: Callable[[int], None]
+    validate: Validate | None
+    trusts_sender: bool
+
+
+class Kept(deque[object]):
+    """Holds what sent objects leave behind, such as private attributes, for when they come back."""
+
+    def __init__(self) -> None:
+        super().__init__(maxlen=500_000)  # a guest can have a tool make any number
 
 
 class CodecError(ValueError):

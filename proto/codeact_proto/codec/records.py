@@ -4,21 +4,32 @@ The guest imports this module only when it meets such a value.
 """
 
 import importlib.util
+import ipaddress
 import re
-from collections import Counter, OrderedDict, deque
+import weakref
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
+from fractions import Fraction
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath
 from types import NoneType
 from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from codeact_proto.codec import classes
-from codeact_proto.codec.format import CodecError, type_name
+from codeact_proto.codec import classes, objects
+from codeact_proto.codec.format import CodecError, Receiver, type_name
 
 _MAX_DIGITS = 10_000
+_FACTORIES = {
+    getattr(kind, "__name__", ""): kind
+    for kind in (None, bool, int, float, str, bytes, list, tuple, set, frozenset, dict, Decimal)
+}
+
+_sent_patterns: weakref.WeakValueDictionary[tuple[object, ...], re.Pattern[Any]] = (
+    weakref.WeakValueDictionary()
+)
 
 
 class Record(NamedTuple):
@@ -58,6 +69,20 @@ def _fixed_zone_fields(zone: timezone) -> tuple[timedelta, str | None]:
     return offset, None if name == timezone(offset).tzname(None) else name
 
 
+def _fraction(numerator: int, denominator: int) -> Fraction:
+    # Reducing one takes quadratic time.
+    if max(numerator.bit_length(), denominator.bit_length()) > _MAX_DIGITS * 10 // 3:
+        raise CodecError(f"a Fraction has more than {_MAX_DIGITS} digits")
+    return Fraction(numerator, denominator)
+
+
+def _factory_name(table: defaultdict[Any, Any]) -> str:
+    for name, factory in _FACTORIES.items():
+        if table.default_factory is factory:
+            return name
+    raise CodecError("a defaultdict can cross only with a factory such as list or int; use dict()")
+
+
 _RECORDS = [
     Record(complex, (float, float), lambda v: (v.real, v.imag), complex),
     Record(Decimal, (str,), lambda v: (str(_modest(v)),), lambda text: _modest(Decimal(text))),
@@ -75,10 +100,21 @@ _RECORDS = [
     Record(ZoneInfo, (str,), lambda v: (v.key,), _zone),
     Record(OrderedDict, (dict,), lambda v: (dict(v.items()),), OrderedDict),
     Record(Counter, (dict,), lambda v: (dict(v),), Counter),
+    Record(
+        defaultdict,
+        (str, dict),
+        lambda v: (_factory_name(v), dict(v)),
+        lambda factory, items: defaultdict(_FACTORIES[factory], items),
+    ),
+    Record(Fraction, (int, int), Fraction.as_integer_ratio, _fraction),
     Record(deque, (list, (int, NoneType)), lambda v: (list(v), v.maxlen), deque),
     *(
         Record(kind, (str,), lambda v: (str(v),), kind)
-        for kind in (PosixPath, PurePosixPath, PureWindowsPath)
+        for kind in (
+            *(PosixPath, PurePosixPath, PureWindowsPath),
+            *(ipaddress.IPv4Address, ipaddress.IPv4Interface, ipaddress.IPv4Network),
+            *(ipaddress.IPv6Address, ipaddress.IPv6Interface, ipaddress.IPv6Network),
+        )
     ),
 ]
 _BY_TYPE = {record.kind: record for record in _RECORDS}
@@ -92,7 +128,7 @@ _LIBRARIES = {"numpy": ("arrays", "numpy"), "pandas": ("frames", "pandas and pya
 def least_size(value: Any) -> int:
     """A quick lower bound, so that a huge value is turned down before it is converted."""
     if _library(type(value)) not in _LIBRARIES:
-        return len(value) if type(value) in (OrderedDict, Counter, deque) else 0
+        return len(value) if type(value) in (OrderedDict, Counter, defaultdict, deque) else 0
     size = getattr(value, "size", 0)
     return size if type(size) is int else 0
 
@@ -101,18 +137,23 @@ def take_apart(value: object) -> tuple[str, tuple[Any, ...]] | None:
     kind = type(value)
     if record := _BY_TYPE.get(kind):
         return kind.__name__, record.fields(value)
+    if isinstance(value, re.Pattern):
+        _sent_patterns[value.pattern, value.flags] = value
+        return "Pattern", (value.pattern, value.flags)
+    if isinstance(value, tzinfo) and classes.is_pydantics(kind, "TzInfo"):  # a fixed offset
+        return "timezone", (value.utcoffset(None), None)
     try:
-        if (library := _library(kind)) in _LIBRARIES:
-            parts: tuple[str, tuple[Any, ...]] | None = _module(library).take_apart(value)
+        if (parts := classes.take_apart(value)) or (library := _library(kind)) not in _LIBRARIES:
             return parts
-        return classes.take_apart(value)
+        theirs: tuple[str, tuple[Any, ...]] | None = _module(library).take_apart(value)
+        return theirs
     except (CodecError, MemoryError):
         raise
     except Exception as error:
         raise CodecError(f"a {type_name(kind)} cannot be encoded: {error}") from None
 
 
-def put_together(name: str, fields: tuple[Any, ...], spend: Callable[[int], None]) -> object:
+def put_together(name: str, fields: tuple[Any, ...], receiver: Receiver) -> object:
     if record := _BY_NAME.get(name):
         types = record.field_types
         if len(fields) != len(types) or not all(map(isinstance, fields, types)):
@@ -120,20 +161,32 @@ def put_together(name: str, fields: tuple[Any, ...], spend: Callable[[int], None
         return record.build(*fields)
     library = name.partition(".")[0]
     try:
-        if name in ("enum", "struct"):
-            return classes.put_together(name, fields, spend)
+        if name in ("enum", "row", "scalar"):
+            return classes.put_together(name, fields, receiver.spend)
+        if name == "struct":  # an object with no seal, as older records hold them
+            key, title, values = fields
+            return objects.put_together(objects.Parts(key, title, dict(values)), (), b"", receiver)
+        if name == "Pattern":
+            return re.compile(*fields) if receiver.trusts_sender else _sent_pattern(fields)
         if name == "numpy.scalar":
             return _scalar(*fields)
         if library in _LIBRARIES:
             value = _module(library).put_together(name, fields)
             if name == "pandas.RangeIndex" or (getattr(value, "size", 1) == 0 and value.ndim):
-                spend(8 * max(value.shape))  # long, though it took no bytes
+                receiver.spend(8 * max(value.shape))  # long, though it took no bytes
             return value
     except (CodecError, MemoryError):
         raise
     except Exception as error:  # a library's or a validator's, of any type
         raise CodecError(f"a {name!r:.40} is not valid: {str(error)[:300]!a}") from None
     raise CodecError("a value has an unknown type")
+
+
+def _sent_pattern(fields: tuple[Any, ...]) -> re.Pattern[Any]:
+    """Compiling a guest's own could take any amount of time."""
+    if (pattern := _sent_patterns.get(fields)) is None:
+        raise CodecError("a re.Pattern can only come back as it was given; send its text")
+    return pattern
 
 
 def _scalar(description: object, raw: object, item: object) -> object:
