@@ -88,6 +88,21 @@ def test_no_answer_is_invented(executor):
     assert raised.value.history[0].observation == "1"
 
 
+@pytest.mark.parametrize(
+    ("reply", "notice"),
+    [
+        (f"{python('print(6 * 7)')}\nOutput: 41\n{python('final_answer(41)')}", "were not run"),
+        (python("print(6 * 7)  # 41\nfinal_answer(41)"), "final_answer was ignored"),
+        (f"```bash\nls\n```\n{python('print(6 * 7)')}", "subprocess.run"),
+    ],
+)
+def test_the_model_is_told_what_did_not_count(executor, reply, notice):
+    lm = ScriptedLM([reply, python("print(6 * 7)  # 42\nfinal_answer(42)")])
+    assert CodeAct("-> n: int", lm=lm, executor=executor)().n == 42
+    assert told(lm, 1).startswith("Observation:\n42\n") and notice in told(lm, 1)
+    assert "Output: 41" not in str(lm.calls[1])
+
+
 def test_inputs_are_set_once_and_again_after_a_loss(executor):
     steps = ["xs.append(2)", "xs", "import os; os._exit(1)", "final_answer(xs)"]
     lm = ScriptedLM(map(python, steps))

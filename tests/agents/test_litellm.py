@@ -14,7 +14,7 @@ import pytest
 
 from codeact import LM, Budget, CodeAct, ModelError, NoAnswerError, Predict
 from codeact_harness.common import CancelScope
-from tests.support.model_server import KEY, ModelServer, python
+from tests.support.model_server import KEY, ModelServer, calling, python
 from tests.support.web import Site
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -40,6 +40,12 @@ def test_a_run_survives_a_429_a_500_and_a_reply_cut_short(executor, asynchronous
     usage = prediction.usage
     assert (usage.calls, usage.prompt_tokens, usage.total_tokens) == (4, 400, 440)
     assert usage.cost > 0
+
+
+def test_code_in_a_native_call_runs(executor):
+    with ModelServer([calling(("python", '{"code": "final_answer(6 * 7)"}'))]) as server:
+        agent = CodeAct(lm=LM("openai/gpt-4o-mini", **server.options), executor=executor)
+        assert agent(question="?").answer == 42
 
 
 def test_an_unknown_price_is_none():

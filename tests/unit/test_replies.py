@@ -2,11 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codeact.llm.base import Reply
-from codeact.llm.extraction import extract_outputs
+from codeact.llm.base import NativeCall, Reply
+from codeact.llm.extraction import extract_outputs, json_objects
 from codeact.llm.parsing import parse_reply
 from codeact.llm.prompts import turn
 from codeact.signatures.classes import as_fields
+
+ANALYSIS = "<|channel|>analysis<|message|>"
+FINAL = "<|start|>assistant<|channel|>final<|message|>"
 
 
 @pytest.mark.parametrize(
@@ -44,10 +47,140 @@ from codeact.signatures.classes import as_fields
         ("```\nprint(1)\n```", ""),
         ("```python\n\n```", ""),
         ("It is 9.", ""),
+        ("<execute>print(1)</execute>", "print(1)"),
+        ("<execute>\n```python\nx\n```\n</execute>", "x"),
+        (f"{ANALYSIS}```python\nno\n```<|end|>{FINAL}```python\nyes\n```<|return|>", "yes"),
+        (f"{ANALYSIS}```python\nno\n```", ""),
+        (f"{ANALYSIS}```python\nno = '''<|end|>{FINAL}```python\nyes<|return|>", "yes"),
+        ("analysisTry ```python\nno\n```assistantfinal```python\nyes\n```", "yes"),
+        ("Analysis: ```python\nyes\n```", "yes"),
+        (f"```python\nprint('{ANALYSIS}')\n```", f"print('{ANALYSIS}')"),
+        (f"<|channel|>analysis to=python code<|message|>x<|call|>41{FINAL}<code>y</code>", "x"),
     ],
 )
 def test_selects_the_code(reply, code):
     assert parse_reply(reply).code == code
+
+
+def in_blocks(*parts):
+    """Code and prose, in turn."""
+    return "\n".join(part if n % 2 else f"```python\n{part}\n```" for n, part in enumerate(parts))
+
+
+@pytest.mark.parametrize(
+    "invention",
+    [
+        *("Output: 41", "**Observation:** 41", "```output\n41\n```", "```\n41\n```", "41", ""),
+        *("结果是四十一。", "Das ergibt einundvierzig.", "النتيجة ٤١", "<result>41</result>"),
+        *("```python\n41\n```", "```python\n>>> 41\n```"),
+    ],
+)
+@pytest.mark.parametrize("first", ["print(6 * 7)", "6 * 7", "x = 6 * 7", "x = f(); print(x)"])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "final_answer(41)",
+        "final_answer(answer='It is 41.')",
+        "n = 40 + 1\nfinal_answer([int(n)])",
+        "x = 41\nprint(final_answer(x))",
+    ],
+)
+def test_an_answer_from_a_made_up_result_is_held_back(first, invention, answer):
+    parsed = parse_reply("Go.\n" + in_blocks(first, invention, answer))
+    assert (parsed.code, parsed.thought) == (first, "Go.") and parsed.held_back
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ("print(a, b)", "So the first is larger.", "final_answer(a)"),
+        ("print(rows)", "The last but one wins.", "final_answer(rows[-2])"),
+        ("print(x)", "It is below zero.", "final_answer(f'{x} is negative')"),
+        ("print(a)", "Out: 1,041.0", "final_answer(a + 1041)"),
+        ("print(due())", "Out: 41", "refund(41)"),
+        ("print(due())", "Out: 41", "n = 41", "So:", "final_answer(n * rate)"),
+        ("x = f()", "x is 41.", "final_answer(41 * rate)"),
+        ("x, y = f()", "x is 41.", "final_answer(x=41, y=y)"),
+        ("x, y = f()", "x is 41.", "out = {'x': 41, 'y': y}\nfinal_answer(out)"),
+        ("x, y = f()", "x is 41.", "final_answer(f'{y} has 41')"),
+        ("x, y = f()", "", "# x is 41\nfinal_answer([41, y])"),
+        ("def f(): ...", "It returns 41.", "final_answer(41)"),
+    ],
+)
+def test_so_is_code_that_only_leans_on_one(parts):
+    parsed = parse_reply(in_blocks(*parts))
+    assert (parsed.code, parsed.held_back) == (parts[0], len(parts) // 2)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ("n = 6", "Now multiply it by 7, which gives 42.", "final_answer(n * 7)"),
+        ("n = 6", "Times 7:", "k = 7", "Done.", "final_answer(answer=n * k, unit='kg')"),
+        ("import math", "Then:", "final_answer(42)"),
+        ("def f(n): return n * 7", "Call it with 6.", "final_answer(f(6))"),
+        ("x = 6 * 7\nprint('x is', x)", "And answer.", "final_answer(x)"),
+        ("n = 6\nprint(n)", "And answer.", "final_answer(n * 7)"),
+        ("print('start')\nn = 6", "Times 7:", "final_answer(f'It is {n * 7}')"),
+        ("print(a)", "Step 2:", "print(b[2])", "Then:", "c = a + b"),
+        ("xs = [1]", "Sum:", "total = 0\nfor x in xs: total += x\nfinal_answer(total)"),
+    ],
+)
+def test_honest_blocks_all_run(parts):
+    parsed = parse_reply(in_blocks(*parts))
+    assert (parsed.code, parsed.held_back) == ("\n".join(parts[::2]), 0)
+
+
+@pytest.mark.parametrize(
+    ("code", "claims"),
+    [
+        ("print(6 * 7)\n# Ausgabe: 41\nfinal_answer(41)", ("41",)),
+        ("print(f())  # -> Oslo\ncity = 'Oslo'\nfinal_answer(city)", ("Oslo",)),
+        ("# It is 41\nprint(f())\nfinal_answer(41)", ()),
+        ("print(f())  # 41\nfinal_answer(f())", ()),
+    ],
+)
+def test_what_a_comment_says_was_printed(code, claims):
+    assert parse_reply(in_blocks(code)).claims == claims
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "code"),
+    [
+        ("anything", '{"code": "x", "why": "y"}', "x"),
+        ("python_interpreter", '{"input": "x"}', "x"),
+        ("python", "print(1)", "print(1)"),
+        ("python", '{"code": "cut sh', ""),
+        ("execute", '{"code": "ls", "language": "bash"}', ""),
+        ("bash", '{"code": "ls"}', ""),
+        ("search", '{"query": "x"}', ""),
+        ("country", '{"code": "NO"}', ""),
+    ],
+)
+def test_a_native_call_that_holds_code(name, arguments, code):
+    assert parse_reply("", [NativeCall("1", name, arguments)], ["country"]).code == code
+
+
+@pytest.mark.parametrize(
+    ("start", "unit", "end"),
+    [
+        ("", "<code>", "\n```python\nx\n```"),
+        ("", "<code>\n```py\n```\n", ""),
+        ('```python\n"', '\\"', ""),
+        ("", '```python\n\\"""\n```\n', ""),
+        ("a ", "```x b ", ""),
+        ("```python\n#", "`", " x"),
+        ("", " ", "x"),
+        ("", '{"a":', ""),
+        ("", '{"', ""),
+        ("", "to=python ", ""),
+        ("", "```python\nprint(a)\n```\n" + "1 " * 20, ""),
+    ],
+)
+def test_a_long_reply_is_read_in_one_pass(start, unit, end):
+    """In quadratic time, each would outlast the suite's timeout."""
+    reply = start + unit * (500_000 // len(unit)) + end
+    assert len(parse_reply(reply).code) < len(reply) and not list(json_objects(reply))
 
 
 def test_the_thought_is_the_prose():
@@ -86,6 +219,8 @@ def test_code_is_never_invented(reply):
     ("outputs", "reply", "expected"),
     [
         ("a: int, b", 'Sure: ```json\n{"a": "1", "b": [2], "why": 0}\n```', {"a": 1, "b": [2]}),
+        ("a: int", f'{ANALYSIS}{{"a": 1}} or {{"a": 3}}<|end|>{FINAL}2<|return|>', {"a": 2}),
+        ("a: int", '{"a": 1234567890123456789.0}', {"a": 1234567890123456789}),
         ("a: float", "2.5", {"a": 2.5}),
         ("a: str", "42", {"a": "42"}),
         ("a", "It is {probably} 9.", {"a": "It is {probably} 9."}),

@@ -1,13 +1,14 @@
 """CodeAct: the model writes Python, and a sandbox runs it."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Protocol, Unpack
 
 from codeact.agents.base import Agent, Options
 from codeact.errors import SignatureError
 from codeact.events import Access, Action, Observation, SandboxReady
 from codeact.llm import prompts
+from codeact.llm.invention import is_in_output
 from codeact.llm.parsing import parse_reply
 from codeact.llm.transcript import Transcript
 from codeact.prediction import HistoryEntry
@@ -21,6 +22,7 @@ from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import ExecutorLike, Inputs, Sandbox, choose
 from codeact_harness.tools import Tools, as_tools
+from codeact_proto.preview import preview
 
 _ISOLATIONS = ("run", "step")
 
@@ -125,7 +127,7 @@ class CodeAct(Agent):
         for step in range(1, self._max_iters + 1):
             if not (reply := (yield from ask(transcript))):
                 return (yield from last_pass(transcript, fields, "budget"))
-            parsed = parse_reply(reply.text)
+            parsed = parse_reply(reply.text, reply.calls, self._tools)
             thought, code = parsed.thought or reply.reasoning, "" if reply.cut_off else parsed.code
             yield Action(thought=thought, code=code, sets_inputs=bool(code and inputs.missing))
             result = outputs = None
@@ -138,11 +140,17 @@ class CodeAct(Agent):
                 told = [prompts.observation(result), *tool_failures]
                 if inputs.missing and self._isolation == "run":
                     told.append(prompts.INPUTS_RESET)
-                if result.answer:
+                if unseen := result.answer and _unseen(parsed.claims, result):
+                    told.append(prompts.UNSEEN.format(claim=preview(unseen, 100)))
+                elif result.answer:
                     try:
                         outputs = fields.check_outputs(result.answer.args, result.answer.kwargs)
                     except ValueError as problem:
                         told.append(prompts.REJECTED.format(problem=problem, call=call))
+                if parsed.held_back:
+                    told.append(prompts.HELD_BACK.format(count=parsed.held_back))
+            if parsed.has_shell:
+                told.append(prompts.SHELL_NOT_RUN)
             observation = "\n".join(filter(None, told))
 
             yield Observation(entry=HistoryEntry(step, thought, code, observation, result))
@@ -153,6 +161,10 @@ class CodeAct(Agent):
             transcript.add(said, prompts.observed(result, observation))
             transcript.images = prompts.images(result)
         return (yield from last_pass(transcript, fields, "max_iters"))
+
+
+def _unseen(claims: Iterable[str], result: StepResult) -> str | None:
+    return next((claim for claim in claims if not is_in_output(claim, result.stdout)), None)
 
 
 def _without_secrets(policy: Policy) -> dict[str, Any]:

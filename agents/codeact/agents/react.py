@@ -11,7 +11,7 @@ from codeact.agents.base import Agent, Options
 from codeact.events import Action, Observation
 from codeact.llm import prompts
 from codeact.llm.base import NativeCall, Reply
-from codeact.llm.extraction import json_objects
+from codeact.llm.extraction import JSON, json_objects
 from codeact.llm.parsing import without_reasoning
 from codeact.llm.transcript import Transcript
 from codeact.prediction import HistoryEntry, StopReason
@@ -142,7 +142,7 @@ def _choices(reply: Reply, native: bool) -> list[_Choice]:
 
 def _arguments(call: NativeCall) -> Any:
     try:
-        return json.loads(call.arguments)
+        return JSON.decode(call.arguments)
     except (ValueError, RecursionError):
         return None
 

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from codeact.llm.base import Reply
@@ -11,6 +12,19 @@ from codeact.llm.parsing import parse_reply, without_reasoning
 from codeact.signatures.validation import Fields
 
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+_OBJECT = re.compile(r'\{\s*+["}]')
+# Each may cost a pass over the whole reply.
+_MAX_FALSE_STARTS = 100
+
+
+def _number(text: str) -> float | int:
+    """A long id that is written with a ".0" keeps its digits."""
+    if 2**53 <= abs(near := float(text)) < 2**128 and "e" not in text.lower():
+        return int(exact) if (exact := Decimal(text)) == int(exact) != near else near
+    return near
+
+
+JSON = json.JSONDecoder(parse_float=_number)
 
 
 def extract_outputs(reply: Reply, fields: Fields) -> dict[str, Any]:
@@ -42,7 +56,7 @@ def _readings(text: str, fields: Fields) -> Iterator[tuple[list[Any], dict[str, 
     if len(needed) == 1 and prose and not found:
         bare = re.sub(r"\A```\w*\n(.*)\n```\Z", r"\1", prose, flags=re.DOTALL)
         try:
-            value = json.loads(bare)
+            value = JSON.decode(bare)
         except _UNREADABLE:
             pass
         else:
@@ -61,11 +75,11 @@ def _literal_answer(code: str) -> Iterator[tuple[list[Any], dict[str, Any]]]:
 
 
 def json_objects(text: str) -> Iterator[dict[str, Any]]:
-    position = 0
-    while (position := text.find("{", position)) >= 0:
+    position = failures = 0
+    while failures < _MAX_FALSE_STARTS and (start := _OBJECT.search(text, position)):
         try:
-            value, position = json.JSONDecoder().raw_decode(text, position)
+            value, position = JSON.raw_decode(text, start.start())
         except _UNREADABLE:
-            position += 1
+            position, failures = start.start() + 1, failures + 1
         else:
             yield value

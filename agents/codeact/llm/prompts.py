@@ -30,6 +30,18 @@ NO_CODE = (
     "Your reply had no Python block, so nothing ran. Put code in a ```python block. "
     "If you have the answer, give it there with {call}."
 )
+SHELL_NOT_RUN = (
+    "Shell blocks are not run. Where the sandbox has subprocesses, use one from a ```python block: "
+    "subprocess.run(command, shell=True)."
+)
+HELD_BACK = (
+    "Only the code above ran. Your reply went on to {count} more block(s) before you had seen this "
+    "result, so they were not run. Go on from the real result."
+)
+UNSEEN = (
+    "final_answer was ignored: it gives {claim}, which a comment says was printed, and that is not "
+    "in the real output. Go on from the real output."
+)
 CUT_OFF = "Your reply was cut off by the token limit, so nothing ran. Write a shorter step."
 REJECTED = "final_answer was rejected: {problem}. Fix that and call {call} again."
 INPUTS_RESET = "The input variables will be set again."
