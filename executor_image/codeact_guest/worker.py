@@ -1,17 +1,19 @@
 """The process that runs steps in a container: the kernel, hosted by CPython.
 
-It never imports gRPC, so steps may fork. The supervisor starts it with the sockets of `control`,
-and pipes as its stdout and stderr.
+It never imports gRPC, so steps may fork. The supervisor starts it with the descriptors of
+`control`, its OOM score as an argument, and pipes as its stdout and stderr.
 """
 
 import contextlib
+import io
 import os
 import select
 import socket
 import sys
 
-from codeact_guest.checkpoint import Checkpoints
-from codeact_guest.control import LINK_DESCRIPTOR, set_oom_score
+from codeact_guest.checkpoint.parking import Checkpoints
+from codeact_guest.control import JOURNAL_DESCRIPTOR, LINK_DESCRIPTOR, set_oom_score
+from codeact_guest.journal import Journal
 from codeact_guest.kernel.kernel import Kernel
 from codeact_guest.kernel.warmup import warm_up
 from codeact_proto.framing import HEADER_SIZE, frame, message_size
@@ -29,7 +31,8 @@ class CPython:
         self._link.set_inheritable(False)
         self._process = os.getpid()
         self._checkpoints = Checkpoints()
-        self.kernel = Kernel(self)
+        os.set_inheritable(JOURNAL_DESCRIPTOR, False)
+        self.kernel = Kernel(self, Journal(io.FileIO(JOURNAL_DESCRIPTOR, "a+")))
 
     def send(self, message: bytes) -> None:
         self._link.sendall(frame(message))
@@ -90,7 +93,7 @@ def _wait_for_children(control: socket.socket) -> None:
 
 def main() -> None:
     # When memory runs out, the kernel must pick this process and not the supervisor.
-    set_oom_score("self", 1000)
+    set_oom_score("self", int(sys.argv[1]))
     # Within the container's share: a hundred busy children must not starve the supervisor.
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))

@@ -15,10 +15,11 @@ class Notes:
         self._more = 0
         self._lock = threading.Lock()
 
-    def add(self, note: str) -> None:
-        note = printable(note[:_MAX_LENGTH])
+    def add(self, note: str, *, is_list: bool = False) -> None:
+        """A list of files is not crowded out by other notes, and is bounded by its maker."""
+        note = printable(note if is_list else note[:_MAX_LENGTH])
         with self._lock:
-            if note in self._notes or len(self._notes) < _MAX_NOTES:
+            if note in self._notes or len(self._notes) < _MAX_NOTES * (1 + 2 * is_list):
                 self._notes[note] = None
             else:
                 self._more += 1

@@ -1,12 +1,14 @@
 """`codeact run` and `codeact exec`, as real processes, in pipes and in a terminal."""
 
 import contextlib
+import gzip
 import json
 import os
 import pty
 import shlex
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -37,7 +39,7 @@ def execute(executor, tmp_path, capsys):
     [
         ("import sys; print(sys.argv[1:], __name__); sys.exit(3)", 3, "['a', '-b'] __main__\n", ""),
         ("raise SystemExit('bad input')", 1, "", "bad input\n"),
-        ("print('a,b\\r\\n\\x1b[2J\\r', end=''); 5", 0, "a,b\r\n\\x1b[2J\\r", ""),
+        ("print('a,b\\r\\n\\x1b[2J\\r', end=''); 5", 0, "a,b\r\n\x1b[2J\r", ""),
         ("print('x' * 200_000)", 0, "x" * 200_000 + "\n", ""),
     ],
     ids=["status", "message", "escapes", "long"],
@@ -59,13 +61,84 @@ def test_verbose_tells_the_guests_story(executor, verbose):
         "0.3",
     ]
     done = subprocess.run(command, input=b"while 1: pass", capture_output=True)
-    parts = b"starting a guest", b"handshake passed", b"stopping step 2 (timeout)", b"was closed"
+    parts = b"starting a guest", b"handshake passed", b"stopping step 1 (timeout)", b"was closed"
     assert [part in done.stderr for part in parts] == [verbose] * 4 and done.returncode == 124
 
 
 def test_exec_names_the_file_and_reads_its_encoding(execute):
     status, out, err = execute("# coding: latin-1\nprint('é')\n1/0", encoding="latin-1")
     assert (status, out) == (1, "é\n") and 'script.py", line 3' in err
+
+
+ENDINGS = """
+import atexit, gzip, os, sys, threading, time, zipfile
+plain, packed = open("out/plain", "w"), gzip.open("out/packed", "wt")
+archive, sys.held = zipfile.ZipFile("out/archive", "w"), open("out/held", "w")
+for file in plain, packed, sys.held: file.write("data")
+archive.writestr("a", "data")
+class Last:
+    def __del__(self): plain.write(os.sep)
+last = Last()
+atexit.register(print, "at exit")
+if sys.platform != "emscripten":
+    threading.Thread(target=lambda: (time.sleep(0.3), print("thread"))).start()
+    threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+sys.stdout.buffer.write(bytes(range(256))); sys.stdout.buffer.flush()
+sys.exit(3)
+"""
+
+
+def test_exec_ends_as_python_does(executor, tmp_path):
+    command = [CODEACT, "exec", "-", "--executor", executor.name, "--write", "out"]
+    done = subprocess.run(command, input=ENDINGS.encode(), capture_output=True, cwd=tmp_path)
+    thread = b"thread\n" * (executor.name != "pyodide")
+    assert (done.returncode, done.stderr) == (3, b"")
+    assert done.stdout == bytes(range(256)) + thread + b"at exit\n"
+    out = tmp_path / "out"
+    assert [(out / name).read_text() for name in ("plain", "held")] == ["data/", "data"]
+    assert gzip.decompress((out / "packed").read_bytes()) == b"data"
+    assert zipfile.ZipFile(out / "archive").read("a") == b"data"
+
+
+def test_exec_keeps_escapes_inert_on_a_terminal():
+    ours, theirs = pty.openpty()
+    command = [CODEACT, "exec", "-", "--executor", "pyodide"]
+    subprocess.run(command, input=ESCAPE.encode(), stdout=theirs, check=True)
+    os.close(theirs)
+    assert os.read(ours, 100) == b"\\x1b]0;title\\x07\r\n"
+    os.close(ours)
+
+
+def test_exec_says_what_it_dropped(execute, tmp_path):
+    (tmp_path / "policy.toml").write_text("max_output = 100")
+    code = "import os; open('left.csv', 'w'); os.write(1, b'\\xff' if SMALL else b'x' * 101)"
+    status, _, err = execute("SMALL = 0; " + code, "--policy", str(tmp_path / "policy.toml"))
+    assert status == 1 and "max_output" in err and "not saved: /tmp/left.csv" in err
+    status, out, _ = execute("SMALL = 1; " + code, "--json")
+    fields = json.loads(out)
+    assert (status, fields["stdout_base64"], fields["dropped_files"]) == (
+        0,
+        "/w==",
+        ["/tmp/left.csv"],
+    )
+
+
+@pytest.mark.container
+def test_run_saves_plots_and_names_dropped_files(executor, tmp_path):
+    (tmp_path / "codeact-plots").mkdir()
+    (tmp_path / "codeact-plots/plot-1.png").write_text("mine")
+    code = "import matplotlib.pyplot as plt; plt.plot([1]); open('r.csv', 'w'); final_answer(1)"
+    with ModelServer([python(code)]) as server:
+        command = [*RUN, "Go", "--executor", "container"]
+        env = os.environ | server.environment
+        done = subprocess.run(
+            command, input="", capture_output=True, text=True, cwd=tmp_path, env=env
+        )
+    assert (
+        "saved codeact-plots/plot-2.png" in done.stderr and "not saved: /tmp/r.csv." in done.stderr
+    )
+    saved = [path.read_bytes()[:4] for path in sorted((tmp_path / "codeact-plots").iterdir())]
+    assert saved == [b"mine", b"\x89PNG"]
 
 
 def test_exec_at_the_deadline(execute):

@@ -3,6 +3,7 @@
 import datetime
 import html.parser
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -148,6 +149,20 @@ def test_the_report_holds_no_markup_but_its_own(executor, path):
     assert [attributes["sandbox"] for tag, attributes in tags if tag == "iframe"] == [""]
     assert all(attributes.get("src", "data:").startswith("data:") for _, attributes in tags)
     assert page.count("&lt;script&gt;") >= 7 and "default-src 'none'" in page
+
+
+def test_a_small_record_needs_little_memory(path):
+    path.write_bytes(STORED.read_bytes())
+    script = 'ulimit -v 2000000; exec "$0" -m codeact report "$1"'
+    assert subprocess.run(["sh", "-c", script, sys.executable, path]).returncode == 0
+
+
+def test_a_replay_says_when_it_has_nothing_to_compare_and_which_run_it_took(path, capsys):
+    for _ in range(2):
+        lm = ScriptedLM(["No code.", '{"a": 1}'])
+        CodeAct("-> a", lm=lm, executor="pyodide", max_iters=1, record=path)()
+    assert main(["replay", str(path)]) == 2
+    assert re.search(r"(?s)holds 2 runs.*--id.*no step that ran", capsys.readouterr().err)
 
 
 def test_a_react_run_reports_and_has_nothing_to_replay(path, capsys):

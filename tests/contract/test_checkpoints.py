@@ -1,12 +1,28 @@
 """A runaway step costs the step, and not the work."""
 
+import re
+from dataclasses import replace
+
 import pytest
 
 from codeact import PolicyError
+from tests.support.executors import ON_CLUSTER, running
 
 pytestmark = pytest.mark.host_kernel
 
 CRASH = "import os; os.abort()"
+POLARS = "polars==2.2.0"
+NATIVE_THREAD = """import ctypes; c = ctypes.CDLL(None)
+if "gate" not in dir():
+    gate, thread = ctypes.create_string_buffer(64), ctypes.c_ulong()
+    c.pthread_create(ctypes.byref(thread), None, c.sem_wait, gate); pid = c.getpid()
+if pid != c.getpid(): c.pthread_mutex_lock(gate); c.pthread_mutex_lock(gate)
+2"""
+BLIND_SUPERVISOR = [
+    *("python3", "-c"),
+    "from codeact_guest.supervisor import router; router.Router._watch = lambda _: None\n"
+    "import codeact_guest.supervisor.__main__",
+]
 RUNAWAYS = {
     "a loop in C": ("sum(range(10**12))", "timeout"),
     "memory": ("a = []\nwhile 1: a.append(b'x' * 2**20)", "out_of_memory"),
@@ -108,3 +124,78 @@ def test_a_300_mb_job_in_place_fits_under_the_default(sandbox):
 def test_pyodide_refuses_to_promise_them(sandbox):
     with pytest.raises(PolicyError, match="no checkpoints"):
         sandbox("pyodide", checkpoints=True)
+
+
+@pytest.mark.parametrize("mode", ["a", "w", "w+"])
+def test_no_row_is_written_twice_or_torn(sandbox, mode):
+    box = sandbox()
+    box.run(f"f = open('rows', '{mode}'); f.write('first\\n')")
+    box.run("f.write('second\\n')")
+    result = box.run(f"f.write('a long third\\n'); f.flush(); {CRASH}")
+    assert "/tmp/rows" in result.notes[1]
+    assert box.run("f.write('4\\n'); f.close(); open('rows').read()").value == (
+        "first\nsecond\na long third\n4\n"
+    )
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+@pytest.mark.parametrize(("ending", "rows"), [("pass", 1), ("db.commit()", 2001)])
+def test_a_transaction_is_named_and_cannot_harm_its_database(sandbox, journal, ending, rows):
+    box = sandbox()
+    box.run(f"""
+import sqlite3
+idle, memory, db = map(sqlite3.connect, ["other", ":memory:", "db"])
+for one in idle, memory, db:
+    one.execute("create table t (x)"); one.execute("insert into t values (1)")
+idle.commit(); db.commit(); del one
+db.execute("pragma journal_mode = {journal}").fetchall(); db.execute("pragma cache_size = 1")
+fill = lambda: db.executemany("insert into t values (?)", [["x" * 500]] * 1000) and None
+fill()""")
+    result = box.run(f"fill(); {ending}; {CRASH}")
+    assert result.notes[1:] == (
+        "These did not survive, and must be opened or made again: db (sqlite3.Connection).",
+    )
+    assert "closed database" in box.run("fill()").error.message
+    check = """db = sqlite3.connect("db"); db.execute("insert into t values (2)"); db.commit()
+[one.execute("select count(*) from t").fetchone()[0] for one in (idle, memory, db)]"""
+    assert box.run(check).value == [1, 1, rows + 1]
+    assert box.run("db.execute('pragma integrity_check').fetchall()").value == [("ok",)]
+
+
+def test_connections_pools_and_processes_are_named(sandbox):
+    box = sandbox()
+    box.run("""
+import concurrent.futures, http.client, socket, subprocess
+server = socket.create_server(("127.0.0.1", 0))
+client = http.client.HTTPConnection(*server.getsockname()); client.connect()
+pool = concurrent.futures.ThreadPoolExecutor(); pool.submit(int).result()
+children, ended = [subprocess.Popen(["sleep", "60"])], subprocess.run("true")
+closed = socket.socket(); closed.close()""")
+    named = re.findall(r"(\w+) \(", box.run(CRASH).notes[1])
+    assert named == ["server", "client", "pool", "children"]
+
+
+def test_polars_cannot_trap_the_sandbox(sandbox, executor):
+    if ON_CLUSTER:  # whose nodes have one image, so this stands in for its thread
+        box, use = sandbox(timeout=3, memory="256m"), NATIVE_THREAD
+    else:
+        box = sandbox(
+            replace(executor, variant="slim", packages=[POLARS]), timeout=3, memory="256m"
+        )
+        use = "import polars as pl; len(pl.LazyFrame({'a': [1, 2]}).group_by('a').len().collect())"
+    assert box.run(f"x = 1\n{use}").value == 2
+    result = box.run(RUNAWAYS["memory"][0])
+    assert result.state == "rolled_back" and (ON_CLUSTER or "polars" in result.notes[1])
+    assert box.run("while 1: pass").state == "kept"  # a busy step is no sign of a hang
+    result = box.run(use)
+    assert (result.status, result.state) == ("timeout", "lost") and "hung" in result.notes[0]
+    assert box.run(use).value == 2
+
+
+@pytest.mark.docker
+def test_the_choice_between_job_and_checkpoint_needs_no_watching(sandbox):
+    box = sandbox(running(BLIND_SUPERVISOR))
+    box.run("import time; a = bytearray(b'x') * 300_000_000")
+    assert box.run("del a; a = bytearray(b'y') * 440_000_000").status == "ok"
+    box.run("del a; a = bytearray(b'z') * 100_000_000")
+    assert box.run("b = []\nwhile 1: b.append(b'x' * 2**20)").state == "rolled_back"

@@ -82,6 +82,8 @@ def write_back(data):
             query.done = wire.Done()
             if messages[0].HasField("list_files"):
                 query.data = codec.encode(listing, 2 * LIMIT)
+            elif files := messages[0].get_files.files:
+                query.data = codec.encode([b"x"] * len(files), 2 * LIMIT)
             elif messages[0].get_file.limit:
                 query.handle("chunk", wire.GuestMessage(chunk=wire.Chunk(data=b"x")))
 
@@ -95,7 +97,7 @@ def write_back(data):
         audit = Audit(lambda event: event.to_json(), policy)
         saver = WriteBack(session, audit, Notes())
         for listing in listings[:4] if type(listings) is list else ():  # noqa: B007
-            saver.save_changes()
+            saver.save_changes(after_stop=True)
         assert sorted(os.listdir(top)) == ["granted", "outside"]
         assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("file", "canary")]
         assert (granted / "link").is_symlink() and (granted / "file").is_symlink()

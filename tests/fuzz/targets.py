@@ -4,6 +4,7 @@ import contextlib
 import io
 import socket
 import ssl
+import stat
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
 from datetime import UTC, datetime, time
@@ -42,6 +43,7 @@ from codeact_harness.session.tunnels import Tunnels
 from codeact_harness.tools.toolbox import Toolbox
 from codeact_proto import PROTOCOL_VERSION, codec
 from codeact_proto.framing import FrameError, FrameReader, frame
+from codeact_proto.listing import LAYOUT
 from codeact_proto.v1 import executor_pb2 as wire
 from tests.fuzz.consumers import LIMIT, answers, show_and_record, write_back
 from tests.support.frames import DAYS, FRAME
@@ -186,12 +188,18 @@ SAMPLES = [
 GATE = Gate(POLICY, AUDIT, Notes())
 _ARGUMENTS = wire.Payload(inline=bytes(codec.encode(((1,), {"a": [2.0]}), LIMIT)))
 _VALUES = [bytes(codec.encode(value, LIMIT)) for value in (*SAMPLES, *chain(*SAMPLES[:5]))]
+_KINDS = {"/": stat.S_IFDIR | 0o755, "|": stat.S_IFIFO}
 _LISTINGS = [
-    {f"/out/{name}": (1, b"x") for name in names} | {"/out/pipe": None}
+    {
+        f"/out/{name.rstrip('/|')}": LAYOUT.pack(
+            _KINDS.get(name[-1], stat.S_IFREG), 1, inode, name.encode(), False
+        )
+        for inode, name in enumerate(names)
+    }
     for names in (
-        ["a/b", "link/file", "link/new", "file"],
+        ["a/", "a/b", "link/", "link/file", "link/new", "file", "pipe|"],
         ["a", "../outside/file", "../outside/new"],
-        ["a/b/c", "."],
+        ["a/", "a/b/", "a/b/c", "."],
     )
 ]
 _READY = wire.Ready(

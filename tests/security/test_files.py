@@ -81,11 +81,10 @@ def test_a_lying_guest_cannot_name_a_file_outside(sandbox, granted):
     box = sandbox(write_paths={"/out": granted})
     lie = """
 import sys
-open("/tmp/payload", "w").write("owned")
 files = sys.modules["codeact_guest.kernel.files"]
-real = globals().setdefault("real", files.read)
-files.read = lambda path, limit: real("/tmp/payload", limit)
-files.Lister.list = lambda *_: {path: (5, b"digest") for path in ["/out/f", *paths]}
+files.read_start = lambda request: b"owned"
+entry = files.LAYOUT.pack(0o100644, 5, 1, b"digest", False)
+files.Lister.list = lambda *_: dict.fromkeys(["/out/f", *paths], entry)
 """
     paths = ["/out/../secret", "/out//secret", str(granted.parent / "secret"), "/outer", "/out/a\0"]
     assert len(box.run(lie, {"paths": paths}).notes) == 5
@@ -93,14 +92,18 @@ files.Lister.list = lambda *_: {path: (5, b"digest") for path in ["/out/f", *pat
     assert (granted / "f").read_text() == "owned"
 
 
-@pytest.mark.parametrize(("size", "state"), [(1, "kept"), (True, "lost"), (-1, "lost")])
-def test_a_malformed_list_of_files_ends_the_guest(sandbox, granted, size, state):
-    lie = """
+@pytest.mark.parametrize(
+    ("entry", "content", "state"),
+    [("entry", "b'x'", "kept"), ("entry[1:]", "b'x'", "lost"), ("entry", "b'xx'", "lost")],
+)
+def test_a_malformed_list_of_files_ends_the_guest(sandbox, granted, entry, content, state):
+    lie = f"""
 import sys
-sys.modules["codeact_guest.kernel.files"].Lister.list = lambda *_: {"/out/f": (size, b"digest")}
-open("/out/f", "w").write("x")
+files = sys.modules["codeact_guest.kernel.files"]
+entry = files.LAYOUT.pack(0o100644, 1, 1, b"digest", False)
+files.Lister.list, files.read_start = lambda *_: {{"/out/f": {entry}}}, lambda _: {content}
 """
-    assert sandbox(write_paths={"/out": granted}).run(lie, {"size": size}).state == state
+    assert sandbox(write_paths={"/out": granted}).run(lie).state == state
 
 
 @pytest.mark.container
@@ -122,3 +125,18 @@ def test_an_unreadable_folder_is_not_taken_for_a_deleted_one(sandbox, granted):
     box = sandbox(write_paths={"/out": granted.parent})
     box.run("import os; os.chmod('/out/granted', 0)")
     assert (granted / "f").exists()
+
+
+@pytest.mark.container
+def test_what_was_moved_into_one_is_not_replaced(sandbox, granted):
+    box = sandbox(write_paths={"/out": granted})
+    hide = "os.mkdir('d'); os.rename('f', 'd/f'); os.chmod('d', 0); open('f', 'w').write('new')"
+    box.run(f"import os; os.chdir('/out'); {hide}")
+    assert (granted / "f").read_text() == "old"
+    assert box.run("os.chmod('d', 0o755)").notes == () and (granted / "f").read_text() == "new"
+
+
+def test_empty_folders_count_against_the_quota(sandbox, granted):
+    code = "import os\nfor n in range(600): os.mkdir(f'/out/{n}')"
+    assert "disk quota" in sandbox(write_paths={"/out": granted}, disk="2m").run(code).notes[0]
+    assert sandbox(write_paths={"/out": granted / "more"}, disk="4m").run(code).notes == ()

@@ -53,6 +53,8 @@ def test_a_file_as_people_save_it(load, tmp_path, data):
         (b"memory = 512m", "not valid TOML.*line 1.*quotes"),
         (b"memory = '1g'\nMEMORY = '2g'", "given twice"),
         (b"", "empty"),
+        (b"a." * 50_000 + b"a = 1", "dotted parts"),
+        (b"env = { " + b"'a' . " * 20_000 + b"a = 1 }", "dotted parts"),
         ("cpus =\xa01".encode(), "non-breaking"),
         (b"version = 2", "Upgrade codeact"),
         (b"self = 1", "no field 'self'"),

@@ -1,7 +1,8 @@
 """CodeAct: the model writes Python, and a sandbox runs it."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Protocol, Unpack
 
 from codeact.agents.base import Agent, Options
@@ -36,6 +37,9 @@ class CodeAct(Agent):
 
     It holds configuration only, so threads may share it. Each run gets a guest of its own.
     """
+
+    _before_close: Callable[[Sandbox], object] | None = None
+    """For the command line. It sees each sandbox of a run that was not cut short."""
 
     def __init__(
         self,
@@ -91,6 +95,8 @@ class CodeAct(Agent):
             run.sandbox = Sandbox(self._source, tools=run.toolbox, policy=self._policy, audit=sink)
             run.sandbox._keep(run.inputs)
             owned.callback(before_exit, run.sandbox.close)
+            if look := self._before_close:
+                owned.push(functools.partial(_unless_interrupted, look, run.sandbox))
 
         def replace(result: StepResult) -> None:
             owned.close()
@@ -161,6 +167,13 @@ class CodeAct(Agent):
             transcript.add(said, prompts.observed(result, observation))
             transcript.images = prompts.images(result)
         return (yield from last_pass(transcript, fields, "max_iters"))
+
+
+def _unless_interrupted(
+    look: Callable[[Sandbox], object], sandbox: Sandbox, _: object, error: object, __: object
+) -> None:
+    if error is None or isinstance(error, Exception):
+        look(sandbox)
 
 
 def _unseen(claims: Iterable[str], result: StepResult) -> str | None:

@@ -17,14 +17,15 @@ from codeact.agents.codeact import CodeAct
 from codeact.budget import Budget
 from codeact.cli import options
 from codeact.cli.display import Screen, print_json
+from codeact.cli.leftovers import Leftovers
 from codeact.errors import NoAnswerError
+from codeact.events import Event
 from codeact.llm import prompts
 from codeact.llm.litellm import as_model
 from codeact.prediction import Prediction
 from codeact.script_tools.tool import ScriptTool
 from codeact.signatures.classes import Signature
-from codeact_harness import common
-from codeact_harness.common import decode_text, format_size, printable
+from codeact_harness.common import as_json, decode_text, format_size, printable
 from codeact_harness.errors import CodeActError, ConfigError
 from codeact_harness.tools import Tool
 
@@ -48,6 +49,13 @@ def run(arguments: argparse.Namespace) -> int:
 
         def ask(**inputs: Any) -> Prediction:
             notes = " ".join(_INSTRUCTIONS[name] for name in inputs if name in _INSTRUCTIONS)
+            leftovers = Leftovers(arguments.plots, screen)
+
+            def on_event(event: Event) -> None:
+                if not arguments.json:
+                    screen.show(event)
+                leftovers.on_event(event)
+
             agent = CodeAct(
                 Signature(f"{', '.join(inputs)} -> answer", notes),
                 tools,
@@ -57,15 +65,21 @@ def run(arguments: argparse.Namespace) -> int:
                 policy=policy,
                 budget=budget,
                 record=arguments.record,
-                on_event=None if arguments.json else screen.show,
+                on_event=on_event,
             )
+            agent._before_close = leftovers.name_dropped_files
             try:
                 prediction = agent(**inputs)
             except CodeActError as error:
                 if arguments.json:
-                    print_json({"error": str(error), "history": _turns(error.history)})
+                    print_json(
+                        {"error": str(error), "history": _turns(error.history), **leftovers.fields}
+                    )
                 raise
-            _print_answer(prediction, as_json=arguments.json)
+            if arguments.json:
+                print_json({**_answer_fields(prediction), **leftovers.fields})
+            else:
+                print(printable(prompts.as_text(prediction.answer)).removesuffix("\n"), flush=True)
             return prediction
 
         if arguments.question is None and sys.stdin.isatty():
@@ -133,23 +147,18 @@ def _interact(ask: Callable[..., Prediction], screen: Screen) -> int:
             screen.line(f"codeact: {error}", "red")
 
 
-def _print_answer(prediction: Prediction, *, as_json: bool) -> None:
-    if not as_json:
-        print(printable(prompts.as_text(prediction.answer)).removesuffix("\n"), flush=True)
-        return
+def _answer_fields(prediction: Prediction) -> dict[str, Any]:
     try:
-        data = common.as_json(prediction.answer, prompts.as_text)
+        data = as_json(prediction.answer, prompts.as_text)
         answer = pydantic_core.to_json(data, inf_nan_mode="null")
     except ValueError:
         answer = json.dumps(prompts.as_text(prediction.answer)).encode()
-    print_json(
-        {
-            "answer": json.loads(answer),
-            "stop_reason": prediction.stop_reason,
-            "usage": dataclasses.asdict(prediction.usage),
-            "history": _turns(prediction.history),
-        }
-    )
+    return {
+        "answer": json.loads(answer),
+        "stop_reason": prediction.stop_reason,
+        "usage": dataclasses.asdict(prediction.usage),
+        "history": _turns(prediction.history),
+    }
 
 
 def _turns(history: Any) -> list[dict[str, Any]]:

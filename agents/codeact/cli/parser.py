@@ -52,6 +52,11 @@ def make_parser() -> argparse.ArgumentParser:
         "arguments", nargs="*", metavar="ARG", help="its arguments; put -- before any flags"
     )
 
+    for command in (run, script):
+        command.add_argument(
+            "--plots", default="codeact-plots", metavar="FOLDER", help="default: %(default)s"
+        )
+
     tool = commands.add_parser("tool", help="work with script tools")
     actions = tool.add_subparsers(required=True, metavar="ACTION")
     test = _command(actions, "test", "scripts.test_tool", "run a script tool once")

@@ -11,7 +11,7 @@ from codeact.cli import options
 from codeact.cli.display import Screen, print_json
 from codeact.events import SandboxReady
 from codeact.records import replay as replaying
-from codeact.records.loading import RunRecord, load_run
+from codeact.records.loading import RunRecord, load_one_of
 from codeact.records.report import report as make_page
 from codeact_harness.common import folder_below, printable, replacing
 from codeact_harness.errors import ConfigError
@@ -55,6 +55,8 @@ def replay(arguments: argparse.Namespace) -> int:
         steps.append(step)
         if not arguments.json:
             _show(step, screen)
+    if not steps:
+        raise ConfigError("This run has no step that ran, so nothing was replayed or compared.")
     differing = sum(bool(step.differences) for step in steps)
     if arguments.json:
         print_json({"steps": [dataclasses.asdict(step) for step in steps]})
@@ -77,7 +79,12 @@ def _show(step: replaying.Replayed, screen: Screen) -> None:
 
 def _load(arguments: argparse.Namespace) -> RunRecord:
     with warnings.catch_warnings(record=True) as caught:
-        record = load_run(arguments.record, arguments.id)
+        record, ids = load_one_of(arguments.record, arguments.id)
     for warning in caught:
         to_stderr(str(warning.message))
+    if len(ids) > 1 and not arguments.id:
+        to_stderr(
+            f"the file holds {len(ids)} runs, and this is the last. For another, pass --id with "
+            f"one of: {printable(', '.join(one[:40] for one in ids[-11:-1]))}"
+        )
     return record

@@ -1,23 +1,26 @@
 """`codeact exec` and `codeact tool test`."""
 
 import argparse
+import base64
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from codeact.cli import options
 from codeact.cli.display import Screen, print_json
+from codeact.cli.leftovers import Leftovers
 from codeact.script_tools import scripts
 from codeact.script_tools.tool import ScriptTool
 from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import to_stderr
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import MAX_CODE_SIZE, Sandbox
+from codeact_harness.sandbox import MAX_CODE_SIZE, Sandbox, decoding
 
 # No model has to read it, so the usual cap would only get in the way.
 _MAX_OUTPUT = "64m"
-_SET_UP = "__import__('sys').argv = globals().pop('argv')"
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -31,18 +34,36 @@ def execute(arguments: argparse.Namespace) -> int:
             raise ConfigError(f"Cannot read the script: {error}") from None
     if "max_output" not in policy.model_fields_set:
         policy = policy.model_copy(update={"max_output": _MAX_OUTPUT})
-    streams = _Streams()
+    # There is no next step to roll back for.
+    policy = policy.model_copy(update={"checkpoints": False})
+    streams, leftovers = _Streams(), Leftovers(arguments.plots, Screen(sys.stderr))
+    captured = defaultdict[str, bytearray](bytearray)
+
+    def capture(name: str, data: bytes, final: bool) -> None:
+        captured[name] += data
+
+    variables = {"__argv__": [name, *arguments.arguments], "__file__": Path(name).name}
     with Sandbox(options.executor_from(arguments), policy=policy) as sandbox:
-        sandbox.run(_SET_UP, {"argv": [name, *arguments.arguments], "__file__": Path(name).name})
-        result = sandbox.run(code, on_output=None if arguments.json else streams.write)
+        result = sandbox._run_script(code, variables, capture if arguments.json else streams.write)
+        if not arguments.json:
+            streams.show("stderr", scripts.error_text(result, name), final=True)
+        leftovers.save_plots(result)
+        leftovers.name_dropped_files(sandbox)
+    status = scripts.exit_code(result)
     if arguments.json:
-        _print_result(result, name)
-    else:
-        streams.write("stdout", "", final=True)
-        streams.write("stderr", scripts.error_text(result, name), final=True)
-        if result.error and result.error.type == "FileNotFoundError":
-            to_stderr("the script sees only the paths that --read and --write grant")
-    return scripts.exit_code(result)
+        exact = {
+            f"{name}_base64": base64.b64encode(data).decode()
+            for name, data in captured.items()
+            if _is_binary(data)
+        }
+        print_json({**_result_fields(result, name), **exact, **leftovers.fields})
+        return status
+    if result.error and result.error.type == "FileNotFoundError":
+        to_stderr("the script sees only the paths that --read and --write grant")
+    if streams.passed > policy.max_output and not sys.stdout.isatty():
+        to_stderr("the output is not whole: it passed max_output. Raise that in a --policy file.")
+        return status or 1
+    return status
 
 
 def test_tool(arguments: argparse.Namespace) -> int:
@@ -60,7 +81,7 @@ def test_tool(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"{error}. Its parameters are {json.dumps(tool.args)}.") from None
     result = tool.test(**given)
     if arguments.json:
-        _print_result(result, tool.name)
+        print_json(_result_fields(result, tool.name))
     else:
         screen = Screen(sys.stdout)
         screen.line(f"exit code: {scripts.exit_code(result)}", "bold")
@@ -71,26 +92,41 @@ def test_tool(arguments: argparse.Namespace) -> int:
     return scripts.exit_code(result)
 
 
-def _print_result(result: StepResult, name: str) -> None:
-    print_json(
-        {
-            "exit_code": scripts.exit_code(result),
-            "status": result.status,
-            "stdout": result.stdout,
-            "stderr": result.stderr + scripts.error_text(result, name),
-            "truncated": result.truncated,
-            "duration": result.duration,
-        }
-    )
+def _result_fields(result: StepResult, name: str) -> dict[str, Any]:
+    return {
+        "exit_code": scripts.exit_code(result),
+        "status": result.status,
+        "stdout": result.stdout,
+        "stderr": result.stderr + scripts.error_text(result, name),
+        "truncated": result.truncated,
+        "duration": result.duration,
+    }
+
+
+def _is_binary(data: bytes | bytearray) -> bool:
+    return data.decode(errors="replace").encode() != data
 
 
 class _Streams:
-    """Passes on a guest's output. A CRLF, as in a CSV file, is harmless and stays."""
+    """Passes on a guest's output: exactly, or to a terminal as inert text in which a CRLF stays."""
 
     def __init__(self) -> None:
+        self.passed = 0
+        """Bytes of stdout."""
         self._held = {"stdout": "", "stderr": ""}
+        self._as_text = decoding(self.show)
 
-    def write(self, name: str, text: str, *, final: bool = False) -> None:
+    def write(self, name: str, data: bytes, final: bool) -> None:
+        stream = getattr(sys, name)
+        self.passed += len(data) * (name == "stdout")
+        if stream.isatty() or not hasattr(stream, "buffer"):
+            self._as_text(name, data, final)
+            self.show(name, "", final=final)
+        elif data:
+            stream.buffer.write(data)
+            stream.buffer.flush()
+
+    def show(self, name: str, text: str, *, final: bool = False) -> None:
         text = self._held[name] + text
         self._held[name] = "\r" if text.endswith("\r") and not final else ""
         lines = text.removesuffix(self._held[name]).split("\r\n")

@@ -75,6 +75,7 @@ def codeact_prompt(
         f"You have {max_iters} steps. One may take {policy.timeout:g} s, and you see at most "
         f"{format_size(policy.max_output)} of its output.",
         *environment.limits,
+        "Any file that is not said to be saved for the user is deleted when the task ends.",
         "Nobody answers input().",
     ]
     sections = [

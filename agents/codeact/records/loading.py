@@ -56,6 +56,11 @@ class RunRecord:
 
 def load_run(path: str | os.PathLike[str], id: str | None = None) -> RunRecord:
     """Load the run with this id, or the one that began last."""
+    return load_one_of(path, id)[0]
+
+
+def load_one_of(path: str | os.PathLike[str], id: str | None) -> tuple[RunRecord, list[str]]:
+    """It also gives the ids of all the file's runs."""
     try:
         data = read_file(Path(path).expanduser(), _MAX_SIZE)
         lines = list(_lines(decode_text(data), path))
@@ -65,7 +70,8 @@ def load_run(path: str | os.PathLike[str], id: str | None = None) -> RunRecord:
         chosen = id or ids[-1]
         if chosen not in ids:
             raise ValueError(f"it has no run {chosen!r:.40}. Its last are {', '.join(ids[-10:])}.")
-        return RunRecord(chosen, list(_events(line for line in lines if line[1]["run"] == chosen)))
+        events = _events(line for line in lines if line[1]["run"] == chosen)
+        return RunRecord(chosen, list(events)), ids
     except ValueError as error:
         raise ConfigError(f"Cannot load the record {os.fspath(path)}: {error}") from None
 
@@ -80,7 +86,7 @@ def _lines(text: str, path: object) -> Iterator[tuple[int, dict[str, Any]]]:
         except (ValueError, RecursionError):
             if not is_first and line.startswith("{"):
                 warnings.warn(
-                    f"line {number} of {path} is cut short, and is left out", stacklevel=3
+                    f"line {number} of {path} is cut short, and is left out", stacklevel=4
                 )
                 continue
             fields = None
@@ -115,5 +121,5 @@ def _events(lines: Iterator[tuple[int, dict[str, Any]]]) -> Iterator[Event]:
         else:
             kind = f"{fields['kind']!r:.40}"
             warnings.warn(
-                f"line {number} has the unknown kind {kind}, and is left out", stacklevel=3
+                f"line {number} has the unknown kind {kind}, and is left out", stacklevel=4
             )

@@ -39,6 +39,4 @@ def error_text(result: StepResult, name: str) -> str:
     if error and result.exit_code is None:
         own = error.message if error.type == "SystemExit" else error.traceback.rstrip()
         lines.append(own.replace(f"<step {result.step}>", name) or f"{error.type}: {error.message}")
-    if result.state == "kept":
-        lines += result.notes
-    return "".join(f"{line}\n" for line in lines)
+    return "".join(f"{line}\n" for line in [*lines, *result.notes])

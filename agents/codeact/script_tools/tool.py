@@ -125,7 +125,7 @@ class ScriptTool(Tool):
                 seconds = min(seconds, policy.timeout)
             policy = policy.model_copy(update={"timeout": seconds})
         with Sandbox(self._executor, policy=policy) as sandbox:
-            return sandbox.run(self.code, {"_args": {**self._defaults, **arguments}})
+            return sandbox._run_script(self.code, {"_args": {**self._defaults, **arguments}})
 
     def _output(self, arguments: dict[str, Any]) -> str:
         result = self._execute(arguments)

@@ -47,7 +47,7 @@ class Vault(Toolset):
                 if used + occupied(len(data)) > self._max_size:
                     raise ValueError(f"the vault is full: it holds {format_size(self._max_size)}")
                 with (
-                    folder_below(str(self.path), folders, set()) as folder,
+                    folder_below(str(self.path), folders, create=True) as folder,
                     replacing(folder, name) as file,
                 ):
                     file.write(data)

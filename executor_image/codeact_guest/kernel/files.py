@@ -4,13 +4,14 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from io import BufferedWriter
+from typing import Any
 
+from codeact_guest.journal import Journal, inode_of
 from codeact_proto import CHUNK_SIZE, HOME
-from codeact_proto.v1.plain import Chunk, FilePiece
-
-Listing = dict[str, tuple[int, bytes] | None]
+from codeact_proto.listing import LAYOUT, NO_DIGEST, Entry
+from codeact_proto.v1.plain import Chunk, FilePiece, GetFile, ListFiles
 
 _PARTIAL = ".codeact-partial"
 # A file changed this recently could change again within the same tick of its timestamps.
@@ -21,7 +22,7 @@ class Upload:
     """Takes pieces, and keeps the first failure for `end`."""
 
     def __init__(self) -> None:
-        self._pieces = 0
+        self._pieces, self._folder = 0, ""
         self._failure: Exception | None = None
         self._file: BufferedWriter | None = None
 
@@ -54,11 +55,13 @@ class Upload:
                     os.chmod(path, stat.S_IMODE(piece.mode))
             return
         if piece.offset == 0:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            if (folder := os.path.dirname(path)) != self._folder:
+                os.makedirs(folder, exist_ok=True)
+                self._folder = folder
             if stat.S_ISLNK(piece.mode):
                 os.symlink(os.fsdecode(piece.data), path)
                 return
-            self._file = open(os.path.join(os.path.dirname(path), _PARTIAL), "wb")  # noqa: SIM115
+            self._file = open(os.path.join(folder, _PARTIAL), "wb")  # noqa: SIM115
         if self._file is None:
             return  # its start went to an interpreter that died, as `end` will tell
         self._file.write(piece.data)
@@ -82,45 +85,67 @@ def read(path: str, limit: int) -> Iterator[Chunk]:
             offset += len(data)
 
 
+def read_start(request: GetFile) -> bytes | str:
+    try:
+        if not stat.S_ISREG(os.lstat(path := os.fsdecode(request.path)).st_mode):
+            return "it is no longer a regular file"
+        with open(path, "rb") as file:
+            return file.read(request.limit)
+    except OSError as error:
+        return str(error.strerror)[:200]
+
+
 class Lister:
     """Lists files with a digest of their content, reading only those that may have changed."""
 
-    def __init__(self) -> None:
-        self._digests: dict[tuple[object, ...], bytes] = {}
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._digests: dict[tuple[int, ...], bytes] = {}
 
-    def list(self, roots: Iterable[str], limit: int) -> Listing:
-        known, self._digests = self._digests, {}
-        listing: Listing = {}
-        waiting = list(roots)
+    def list(self, request: ListFiles, limit: int) -> dict[str, bytes]:
+        known, self._digests, history = self._digests, {}, self._journal.take()
+        listing, waiting, skipped = {}, list(request.paths), {HOME, *request.skipped}
         while waiting:
-            path = waiting.pop()
+            if (path := waiting.pop()) in skipped:
+                continue
             try:
-                found = os.lstat(path)
+                found, digest, unfinished = os.lstat(path), NO_DIGEST, False
                 if stat.S_ISDIR(found.st_mode):
-                    inside = (f"{path}/{name}" for name in os.listdir(path) if name != _PARTIAL)
-                    waiting += (child for child in inside if child != HOME)
-                elif not stat.S_ISREG(found.st_mode):
-                    listing[path] = None
-                else:  # a sparse file could take hours to read, only to be refused
-                    digest = self._digest(path, found, known) if found.st_size <= limit else b""
-                    listing[path] = found.st_size, digest
-            except FileNotFoundError:
+                    waiting += (f"{path}/{name}" for name in os.listdir(path) if name != _PARTIAL)
+                elif stat.S_ISLNK(found.st_mode):
+                    digest = _sha256(os.fsencode(os.readlink(path))).digest()
+                elif stat.S_ISREG(found.st_mode):
+                    unfinished = request.after_stop and not history.has_finished(found)
+                    # A sparse file could take hours to read, only to be refused.
+                    if found.st_size <= limit and not request.without_digests:
+                        digest = self._digest(path, found, known)
+                size = found.st_size * stat.S_ISREG(found.st_mode)
+                listing[path] = LAYOUT.pack(
+                    found.st_mode, size, inode_of(found), digest, unfinished
+                )
+            except (FileNotFoundError, NotADirectoryError):
                 pass
             except OSError:
-                listing[path] = None
+                listing[path] = LAYOUT.pack(*Entry())
         return listing
 
     def _digest(
-        self, path: str, found: os.stat_result, known: dict[tuple[object, ...], bytes]
+        self, path: str, found: os.stat_result, known: dict[tuple[int, ...], bytes]
     ) -> bytes:
-        key = path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        key = inode_of(found), found.st_size, found.st_mtime_ns, found.st_ctime_ns
         settled = time.time() - found.st_ctime > _SETTLED_AFTER
-        digest = known.get(key)
-        if digest is None:
-            import hashlib
-
-            with open(path, "rb") as file:
-                digest = hashlib.file_digest(file, "sha256").digest()
+        if (digest := known.get(key)) is None:
+            with open(path, "rb", buffering=0) as file:
+                hasher = _sha256(b"")
+                while data := file.read(min(CHUNK_SIZE, found.st_size + 1)):
+                    hasher.update(data)
+            digest = bytes(hasher.digest())
         if settled:
             self._digests[key] = digest
         return digest
+
+
+def _sha256(data: bytes) -> Any:
+    import hashlib
+
+    return hashlib.sha256(data)

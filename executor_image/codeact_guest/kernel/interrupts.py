@@ -14,6 +14,7 @@ class Interrupts:
     def __init__(self) -> None:
         self._main = threading.get_ident()
         self.delivered = self._raised = False
+        self.count = 0
         self._allowed = False
         self._in_step = False
         self._pending = False
@@ -22,6 +23,7 @@ class Interrupts:
         """The handler for SIGINT."""
         if self._raised:
             return  # the host repeats itself, and a step's clean-up must get to run
+        self.count += 1
         self.delivered, self._pending = True, not self._allowed
         if self._allowed:
             self._allowed, self._raised = False, True

@@ -12,11 +12,13 @@ from time import monotonic  # a step may replace the module's
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
-from codeact_guest.kernel import cell, files
+from codeact_guest.journal import Journal
+from codeact_guest.kernel import cell, files, script
 from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.display import BackendChooser, display
 from codeact_guest.kernel.interrupts import Interrupts
+from codeact_guest.kernel.open_files import WatchedOpen
 from codeact_guest.kernel.streams import Streams
 from codeact_guest.kernel.warmup import warm_up
 from codeact_proto import MAX_LISTING_SIZE, WORKDIR, codec
@@ -56,7 +58,8 @@ class Runtime(Link, Protocol):
 class Kernel:
     """Owns the namespace. Each step ends in one `Finished`, whatever its code raises."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, journal: Journal) -> None:
+        self._journal = journal
         self.interrupts = Interrupts()
         self.interrupts.listen()
         self._runtime = runtime
@@ -71,7 +74,7 @@ class Kernel:
         self.on_tunnel: Callable[[Tunnel], None] = lambda tunnel: None
         self._stubs: dict[str, object] | None = None
         self._held: dict[int, object] = {}
-        self._upload, self._lister = files.Upload(), files.Lister()
+        self._upload, self._lister = files.Upload(), files.Lister(journal)
 
     def serve(self) -> NoReturn:
         self._launcher = sys.modules["__main__"]  # its globals must outlive the swap
@@ -91,8 +94,9 @@ class Kernel:
                 self.set_up(request.hello)
             elif request.assignment:
                 self._accept(request.assignment)
-            elif request.file_piece:
-                self._upload.add(request.file_piece)
+            elif request.file_pieces:
+                for piece in request.file_pieces.pieces:
+                    self._upload.add(piece)
             else:
                 self._answer(request)
 
@@ -118,6 +122,8 @@ class Kernel:
         self._text_limit = min(hello.max_output, _MAX_TEXT)
         self._max_transfer = self._calls.max_transfer = hello.max_transfer
         _set_variables(hello.env)
+        if hello.writes_back:
+            WatchedOpen(self._journal, self.interrupts).install()
 
     def _accept(self, assignment: Assignment) -> None:
         """Leave alone whatever steps have since changed."""
@@ -142,16 +148,12 @@ class Kernel:
         try:
             finished, value = self.interrupts.step(lambda: self._execute(run))
         except BaseException as error:
-            if isinstance(error, MemoryError):
-                self._reserve = b""
-            if not _is_clean_exit(error):
-                finished = finished._replace(
-                    error=cell.describe(error, self._text_limit),
-                    out_of_memory=isinstance(error, MemoryError),
-                    not_run=not self._began,
-                )
-            if isinstance(error, SystemExit) and isinstance(error.code, int | None):
-                finished = finished._replace(exit=Exit((error.code or 0) % 256))
+            finished = self._failed(run, error)
+        if run.as_script and not self.interrupts.delivered:
+            try:
+                self.interrupts.step(lambda: script.finish(vars(self._main)))
+            except BaseException as error:
+                finished = self._failed(run, error)
         if monotonic() - started > run.timeout_ms / 1000:
             finished = finished._replace(overran=True)
         self._streams.flush()
@@ -169,10 +171,26 @@ class Kernel:
             with contextlib.suppress(MemoryError):
                 self._reserve, _ = bytes(_RESERVE), bytes(_RESERVE)
 
+    def _failed(self, run: Run, error: BaseException) -> Finished:
+        finished = Finished(run.step)
+        if isinstance(error, MemoryError):
+            self._reserve = b""
+        if not _is_clean_exit(error):
+            finished = finished._replace(
+                error=cell.describe(error, self._text_limit),
+                out_of_memory=isinstance(error, MemoryError),
+                not_run=not self._began,
+            )
+        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            finished = finished._replace(exit=Exit((error.code or 0) % 256))
+        return finished
+
     def _execute(self, run: Run) -> tuple[Finished, bytearray | None]:
         namespace = vars(self._main)
         namespace.update(self._take_variables(), final_answer=self._calls.final_answer)
         self._began = True
+        if run.as_script:
+            script.begin(namespace)
         source = run.code.decode("utf-8", "surrogatepass")
         try:
             value = cell.execute(source, run.step, namespace)
@@ -219,8 +237,10 @@ class Kernel:
                 importlib.import_module(name)
             warm_up()
         if request.list_files:
-            listing = self._lister.list(request.list_files.paths, self._max_transfer)
+            listing = self._lister.list(request.list_files, self._max_transfer)
             return codec.encode(listing, MAX_LISTING_SIZE)
+        if request.get_files:
+            return codec.encode(list(map(files.read_start, request.get_files.files)), 2**63)
         if request.get_file:
             for chunk in files.read(os.fsdecode(request.get_file.path), request.get_file.limit):
                 self.channel.send(GuestMessage(chunk=chunk))

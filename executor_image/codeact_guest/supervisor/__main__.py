@@ -29,7 +29,7 @@ def main() -> None:
 
     # Made now, since Python looks for pip's folder only as it starts.
     os.makedirs(site.getusersitepackages())
-    processes = Processes()
+    processes = Processes(found.memory)
     processes.start_worker()  # it boots while gRPC is being imported
 
     sys.path.insert(0, os.path.abspath("supervisor-packages"))

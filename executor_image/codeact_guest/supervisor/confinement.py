@@ -66,17 +66,21 @@ def kernel_picks_badly() -> bool:
     On cgroup v2 Kubernetes has the whole container killed. And it gives all of a pod that
     reserves less than its limits nearly the highest score, which leaves no room for marks.
     """
-    score = int(_read("/proc/self/oom_score_adj") or 0)
-    return _read(f"{_CGROUP}/memory.oom.group") == "1" or score > _HIGH_SCORE
+    return _read(f"{_CGROUP}/memory.oom.group") == "1" or oom_score() > _HIGH_SCORE
+
+
+def oom_score() -> int:
+    return int(_read("/proc/self/oom_score_adj") or 0)
+
+
+def pinned_memory() -> int:
+    """What is used, less the pages that the kernel can simply drop."""
+    pages = _pairs(f"{_CGROUP}/memory.stat") or _pairs(f"{_CGROUP}/memory/memory.stat")
+    return used_memory() - sum(int(pages.get(name, 0)) for name in ("active_file", "inactive_file"))
 
 
 def is_within(headroom: int, limit: int) -> bool:
-    """Whether memory is nearly full, of pages that the kernel cannot simply drop."""
-    if (used := used_memory()) < limit - headroom:
-        return False
-    pages = _pairs(f"{_CGROUP}/memory.stat") or _pairs(f"{_CGROUP}/memory/memory.stat")
-    cached = sum(int(pages.get(name, 0)) for name in ("active_file", "inactive_file"))
-    return used - cached >= limit - headroom
+    return used_memory() >= limit - headroom and pinned_memory() >= limit - headroom
 
 
 def private_memory(pid: int) -> int:

@@ -6,14 +6,11 @@ import signal
 import socket
 
 from codeact_guest.control import REPORT, set_oom_score
-from codeact_guest.supervisor import confinement
+from codeact_proto import CHUNK_SIZE, plain_wire
+from codeact_proto.framing import FrameError, FrameReader
+from codeact_proto.v1.plain import Losses
 
-_WAKE_TIMEOUT = 1
-# The copy keeps each page that the worker has since changed. Once that is a real share of a filling
-# container, the job matters more: the copy is to die first.
-_FULLNESS, _COSTLY = 0.6, 32 << 20
-# Asking what the copy holds walks all its pages, so it is done only as memory grows.
-_STRIDE = 8 << 20
+_WAKE_TIMEOUT = 2
 
 
 class Parked:
@@ -23,13 +20,11 @@ class Parked:
         self.control, self.workers_end = socket.socketpair(type=socket.SOCK_DGRAM)
         self.control.setblocking(False)
         self.pid: int | None = None
-        self.step = self._looked_at = 0
+        self.step = 0
+        self.is_ranked = False
+        self.dying: set[int] = set()
+        """Copies that were killed, and may still hold their memory."""
         self._link: socket.socket | None = None
-        self._yielded: int | None = None  # the worker that it has swapped scores with
-
-    @property
-    def has_yielded(self) -> bool:
-        return self._yielded is not None
 
     def read_reports(self) -> None:
         """The old copy is dropped only now that a new one stands."""
@@ -48,45 +43,31 @@ class Parked:
         with contextlib.suppress(OSError):
             self.control.send(b"!")
 
-    def wake(self) -> tuple[int, socket.socket] | None:
+    def wake(self) -> tuple[int, socket.socket, Losses] | None:
         """Return the new worker and its link, once it has shown that it is alive."""
-        pid, link = self.pid, self._link
+        pid, link, frames = self.pid, self._link, FrameReader()
         if pid and link:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, FrameError, ValueError, IndexError):
                 link.settimeout(_WAKE_TIMEOUT)
                 link.sendall(b"!")
-                if link.recv(1):
+                for message in frames.feed(link.recv(CHUNK_SIZE)):
+                    losses = plain_wire.parse(Losses, message)
                     link.setblocking(True)
-                    self.pid = self._link = self._yielded = None
-                    return pid, link
+                    self.pid = self._link = None
+                    return pid, link, losses
         self.drop()
         return None
 
     def drop(self) -> None:
         if self.pid:
+            # Until it has gone, Linux must count on its memory, and not take the step's.
+            set_oom_score(self.pid, 1000)
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
+                self.dying.add(self.pid)
         self.forget()
 
     def forget(self) -> None:
-        self._looked_at = 0
         if self._link:
             self._link.close()
-        if self._yielded:
-            set_oom_score(self._yielded, 1000)
-        self.pid = self._link = self._yielded = None
-
-    def yield_if_costly(self, worker: int, limit: int) -> None:
-        used = confinement.used_memory()
-        self._looked_at = min(self._looked_at, used)
-        if (
-            self.pid is None
-            or self._yielded
-            or used < max(limit * _FULLNESS, self._looked_at + _STRIDE)
-        ):
-            return
-        self._looked_at = used
-        if confinement.private_memory(self.pid) > _COSTLY:
-            self._yielded = worker
-            set_oom_score(self.pid, 1000)
-            set_oom_score(worker, 0)
+        self.pid, self._link, self.is_ranked = None, None, False

@@ -1,29 +1,39 @@
 """Starts, signals and reaps everything that runs below the supervisor."""
 
 import contextlib
+import fcntl
+import io
 import os
 import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from codeact_guest.control import CONTROL_DESCRIPTOR, LINK_DESCRIPTOR
+from codeact_guest import journal
+from codeact_guest.control import (
+    CONTROL_DESCRIPTOR,
+    JOURNAL_DESCRIPTOR,
+    LINK_DESCRIPTOR,
+    set_oom_score,
+)
+from codeact_guest.supervisor import procfs
 from codeact_guest.supervisor.confinement import oom_kills
+from codeact_guest.supervisor.memory import Ranking
 from codeact_guest.supervisor.parked import Parked
 from codeact_proto import CHUNK_SIZE
-from codeact_proto.v1.plain import Died, Exit
+from codeact_proto.v1.plain import Died, Exit, Losses
 
 _EVERYONE = -1  # from PID 1, every other process in the container
 _DYING_TIME = 2
 _MAX_LATE_PROCESSES = 16
-_FREEING_TIME = 0.02
+_CLOCK_TICK = 0.011  # a file's times lag by up to this
 
 
 class Processes:
     """There is at most one worker. Killing a step's processes spares the parked copy."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory: int) -> None:
         self.worker: int | None = None
         self.link = socket.socket(socket.AF_UNIX)
         # The pipes outlive any one worker, so what it printed last is never lost.
@@ -40,6 +50,10 @@ class Processes:
         self._loadavg, self._last_pid = os.open("/proc/loadavg", os.O_RDONLY), b""
         self._oom_kills = 0
         self._killed = self._starved = False
+        self._ranking = Ranking(memory)
+        self._journal = io.FileIO(os.memfd_create("journal"), "a+")
+        fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
+        self._lacks_threads, self._kills_since = False, 0
 
     def start_worker(self) -> None:
         self.link.close()
@@ -49,7 +63,7 @@ class Processes:
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CHUNK_SIZE)
             self.worker = os.posix_spawn(
                 sys.executable,
-                [sys.executable, "-u", "-m", "codeact_guest.worker"],
+                [sys.executable, "-u", "-m", "codeact_guest.worker", str(self._ranking.step_score)],
                 os.environ,
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
@@ -57,10 +71,12 @@ class Processes:
                     (os.POSIX_SPAWN_DUP2, self._stderr, 2),
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), LINK_DESCRIPTOR),
                     (os.POSIX_SPAWN_DUP2, self.parked.workers_end.fileno(), CONTROL_DESCRIPTOR),
+                    (os.POSIX_SPAWN_DUP2, self._journal.fileno(), JOURNAL_DESCRIPTOR),
                 ],
                 setsid=True,
             )
-        self._killed = self._starved = False
+        self._killed = self._starved = self._lacks_threads = False
+        self._kills_since = 0
         self.remember()
 
     def remember(self) -> None:
@@ -69,12 +85,30 @@ class Processes:
         # Most steps start no process, and then there is nothing new to learn.
         if last_pid != self._last_pid or last_pid == b"0" or len(self._earlier - self.spared) > 1:
             self._last_pid = last_pid
-            self._earlier = _process_ids()
+            self._earlier = procfs.process_ids()
             self._oom_kills = oom_kills()
 
-    def interrupt_step(self) -> None:
-        for pid in self._started_by_step() | {self.worker or 1}:
-            _signal(pid, signal.SIGINT)
+    def interrupt_step(self, *, note_files: bool) -> None:
+        """With `note_files`, all stand still while we see what they are writing."""
+        with _standing_still() if note_files else contextlib.nullcontext():
+            if note_files:
+                notes = journal.Journal(self._journal)
+                for pid in self._others(set()):
+                    for found in procfs.files_being_written(pid):
+                        notes.add(journal.OPEN_AT_STOP, journal.inode_of(found))
+                notes.add(journal.STOPPED, 0, time.time_ns())
+                time.sleep(_CLOCK_TICK)
+            for pid in self._started_by_step() | {self.worker or 1}:
+                _signal(pid, signal.SIGINT)
+
+    def is_hung(self, *, ignores_interrupt: bool) -> bool:
+        """Whether a late step waits for threads that a roll-back took. So would its checkpoint."""
+        if not (self._lacks_threads and self.worker):
+            return False
+        if not ignores_interrupt:
+            return procfs.waits_for_itself(self.worker)
+        self._kills_since += 1  # some libraries wait by spinning
+        return procfs.is_asleep(self.worker) or self._kills_since > 1
 
     def kill_started_by_step(self) -> None:
         self._kill(self._started_by_step)
@@ -97,13 +131,37 @@ class Processes:
         if self.worker:
             _signal(-os.getpgid(self.worker), signal.SIGKILL)
 
+    def rank_copy(self, *, again: bool = False) -> bool:
+        """Return whether it was found to be costly."""
+        parked = self.parked
+        if not (self.worker and parked.pid):
+            return False
+        if parked.is_ranked and not again and not self._ranking.is_stale():
+            return False
+        parked.is_ranked = True
+        return self._ranking.rank(self.worker, parked.pid)
+
     def relieve_memory(self) -> None:
         """Choose as the kernel would have: a costly copy first, and else the step."""
-        if self.parked.has_yielded:
+        with _standing_still():
+            self.parked.read_reports()
+            if self.rank_copy(again=True):
+                self.parked.drop()
+            if not self.parked.dying:
+                self.kill_step(out_of_memory=True)
+            self._await_dying()
+
+    def drop_copy(self) -> None:
+        with _standing_still():
             self.parked.drop()
-            time.sleep(_FREEING_TIME)
-        else:
-            self.kill_step(out_of_memory=True)
+            self._await_dying()
+
+    def _await_dying(self) -> None:
+        """The step must stand still meanwhile, or it could fill the memory before that is freed."""
+        give_up = time.monotonic() + _DYING_TIME
+        while not all(map(procfs.is_zombie, self.parked.dying)) and time.monotonic() < give_up:
+            time.sleep(0.001)
+        self.parked.dying.clear()
 
     def reap(self) -> Died | None:
         """If the worker ended, end all but its copy. Return how it ended."""
@@ -122,23 +180,29 @@ class Processes:
         out_of_memory = self._starved or (out_of_memory and oom_kills() > self._oom_kills)
         return Died(out_of_memory=out_of_memory, cause=f"was killed by {name}")
 
-    def promote_copy(self) -> int:
+    def promote_copy(self) -> tuple[int, Losses | None]:
         """Make the parked copy the worker. Return its step, or 0 if there is none."""
+        if self.parked.pid:
+            set_oom_score(self.parked.pid, self._ranking.step_score)
         step, woken = self.parked.step, self.parked.wake()
         if woken is None:
-            return 0
+            return 0, None
         self.link.close()
-        self.worker, self.link = woken
+        self.worker, self.link, losses = woken
         self._killed = self._starved = False
+        self._lacks_threads = bool(losses.threads)
         self._last_pid = b""
         self.remember()
-        return step
+        return step, losses
 
     def _collect(self) -> int | None:
         """Reap our children. Return the worker's exit code if it was among them."""
         code = None
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if self.worker and ended[0] in (self.parked.pid, *self.parked.dying):
+                    set_oom_score(self.worker, self._ranking.step_score)
+                self.parked.dying.discard(ended[0])
                 if ended[0] == self.worker:
                     code = os.waitstatus_to_exitcode(ended[1])
                 elif ended[0] == self.parked.pid:
@@ -146,37 +210,32 @@ class Processes:
         return code
 
     def _kill(self, victims: Callable[[], set[int]], *, reap: bool = False) -> None:
-        # Stopped first, or they could fork faster than we can list them.
-        _signal(_EVERYONE, signal.SIGSTOP)
         give_up = time.monotonic() + _DYING_TIME
-        while (
-            running := {p for p in victims() if reap or not _is_zombie(p)}
-        ) and time.monotonic() < give_up:
-            for pid in running:
-                _signal(pid, signal.SIGKILL)
-            time.sleep(0.0001 * len(running) + 0.001)
-            if reap:
-                self._collect()
-        _signal(_EVERYONE, signal.SIGCONT)
+        with _standing_still():  # or they could fork faster than we can list them
+            while (
+                running := {p for p in victims() if reap or not procfs.is_zombie(p)}
+            ) and time.monotonic() < give_up:
+                for pid in running:
+                    _signal(pid, signal.SIGKILL)
+                time.sleep(0.0001 * len(running) + 0.001)
+                if reap:
+                    self._collect()
 
     def _started_by_step(self) -> set[int]:
         return self._others(self._earlier)
 
     def _others(self, spared: set[int]) -> set[int]:
         self.parked.read_reports()
-        return _process_ids() - spared - self.spared - {self.parked.pid}
+        return procfs.process_ids() - spared - self.spared - {self.parked.pid}
 
 
-def _is_zombie(pid: int) -> bool:
+@contextlib.contextmanager
+def _standing_still() -> Iterator[None]:
+    _signal(_EVERYONE, signal.SIGSTOP)
     try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b") ")[2].startswith(b"Z")
-    except OSError:
-        return True
-
-
-def _process_ids() -> set[int]:
-    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        yield
+    finally:
+        _signal(_EVERYONE, signal.SIGCONT)
 
 
 def _signal(pid: int, number: signal.Signals) -> None:

@@ -42,7 +42,9 @@ _POLL, _GVISOR_HEADROOM = 0.005, 56 << 20
 # Where the kernel would pick the wrong victim, we must pick one before it does.
 _HEADROOM = 16 << 20
 _HELLO_TIMEOUT = 120
-_NO_REPLY = ("chunk", "tool_reply", "file_piece", "assignment")
+# The host's clock for a step starts before ours.
+_STOP_SLACK = 0.1
+_NO_REPLY = ("chunk", "tool_reply", "file_pieces", "assignment")
 
 
 class Router:
@@ -72,13 +74,14 @@ class Router:
         self._step, self._next_look = 0, 0.0
         self._watching = False
         self._guards_memory = confinement.kernel_picks_badly()
-        self._settled = True
+        self._settled, self._hung = True, False
         self._stop: StopRequest | None = None
         self._unreported: Died | None = None
 
     def greet(self, message: bytes) -> None:
         hello = plain_wire.parse(HostMessage, message).hello or Hello()
         self._watches = hello.checkpoints or self._confinement.gvisor or self._guards_memory
+        self._writes_back = hello.writes_back
         self._live_for(MAX_IDLE)
         self._captures = {
             pipe: Capture(hello.max_output, is_stderr=bool(index))
@@ -132,11 +135,15 @@ class Router:
         with self._lock:
             if request.step != self._step:
                 return
-            self._stop = request
-            if request.kill:
+            is_first, self._stop = self._stop is None, request
+            is_late = time.monotonic() > self._deadline - _STOP_SLACK
+            if (request.kill or is_late) and not self._hung:
+                self._hung = self._processes.is_hung(ignores_interrupt=request.kill)
+            if is_first or not request.kill:
+                self._processes.interrupt_step(note_files=is_first and self._writes_back)
+            if request.kill or self._hung:
+                self._stop = request._replace(kill=True)
                 self._processes.kill_step()
-            else:
-                self._processes.interrupt_step()
 
     def _accept(self, assignment: Assignment) -> bytes:
         """Return the worker's part of it."""
@@ -167,7 +174,7 @@ class Router:
                 self._unreported = None
                 return None
             self._settle()
-            self._step, self._stop = run.step, None
+            self._step, self._stop, self._hung = run.step, None, False
             self._next_look = time.monotonic() + _POLL
             self._deadline = time.monotonic() + run.timeout_ms / 1000
         elif kind not in _NO_REPLY:
@@ -193,7 +200,9 @@ class Router:
         if self._step and time.monotonic() > self._deadline:
             self._processes.kill_excess_processes()
         if not self._confinement.gvisor:
-            self._processes.parked.yield_if_costly(self._processes.worker, self._confinement.memory)
+            # Where we must choose, we may look too late. So a costly copy goes while there is room.
+            if self._processes.rank_copy() and self._guards_memory:
+                self._processes.drop_copy()
             if self._guards_memory and confinement.is_within(_HEADROOM, self._confinement.memory):
                 self._processes.relieve_memory()
         elif confinement.free_memory() < _GVISOR_HEADROOM:
@@ -206,6 +215,7 @@ class Router:
             os.eventfd_read(self._wake)
         elif descriptor == self._processes.parked.control.fileno():
             self._processes.parked.read_reports()
+            self._processes.rank_copy()
         elif descriptor == self._processes.child_ended:
             if died := self._processes.reap():
                 self._report_death(died)
@@ -253,8 +263,12 @@ class Router:
         while self._read_worker():
             pass
         self._stop_listening()
-        if restored := self._processes.promote_copy():
+        if hung := self._hung and bool(self._step):
+            self._processes.parked.drop()
+        restored, losses = self._processes.promote_copy()
+        if restored:
             self._adopt_worker(None)
+        died = died._replace(losses=losses, hung=hung)
         died = died._replace(step=self._step, before_step=not self._step, restored_step=restored)
         if self._step:
             self._end_step(plain_wire.serialize(GuestMessage(died=died)))

@@ -1,6 +1,7 @@
 """What the kernel needs from Pyodide, and the gaps that it papers over."""
 
 import importlib
+import io
 import os
 import random
 import socket
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from codeact_guest.journal import Journal
 from codeact_guest.kernel.kernel import Kernel
 from codeact_guest.wasm import event_loop, network
 from codeact_proto import PROTOCOL_VERSION, plain_wire
@@ -31,7 +33,7 @@ class Pyodide:
         self.before_step, self.after_step, self._sleep = begin_step, end_step, sleep
         self._link = open("/dev/host", "r+b", buffering=0)  # noqa: SIM115
         self._size = 0
-        self.kernel = Kernel(self)
+        self.kernel = Kernel(self, Journal(io.BytesIO()))
 
     def send(self, message: bytes) -> None:
         self._link.write(frame(message))

@@ -8,19 +8,18 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
+from codeact_harness.common.permissions import Permissions, permissions_of
+
 
 @contextlib.contextmanager
-def folder_below(
-    root: str, names: Sequence[str], created: set[tuple[str, ...]] | None = None
-) -> Iterator[int]:
-    """Open root/names, one name at a time. With `created`, make and record what is missing."""
+def folder_below(root: str, names: Sequence[str], *, create: bool = False) -> Iterator[int]:
+    """Open root/names, one name at a time."""
     descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        for depth, name in enumerate(names, 1):
-            if created is not None:
+        for name in names:
+            if create:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(name, dir_fd=descriptor)
-                    created.add(tuple(names[:depth]))
             inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
             os.close(descriptor)
             descriptor = inner
@@ -30,21 +29,24 @@ def folder_below(
 
 
 @contextlib.contextmanager
-def replacing(folder: int, name: str) -> Iterator[BinaryIO]:
-    """The file takes its name only if the block succeeds. An existing one keeps its permissions."""
-    try:
-        existing = os.stat(name, dir_fd=folder, follow_symlinks=False)
-    except FileNotFoundError:
-        existing = None
-    if existing and not stat.S_ISREG(existing.st_mode):
-        raise OSError(errno.EEXIST, "a link or a folder has that name on the host")
+def replacing(
+    folder: int, name: str, like: Permissions | None = None, allowed: int = 0o777
+) -> Iterator[BinaryIO]:
+    """The file takes its name only if the block succeeds.
+
+    It gets the permissions of `like`, or else of the file that it replaces, within `allowed`.
+    """
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+            raise OSError(errno.EEXIST, "a link or a folder has that name on the host")
+        like = like or permissions_of(folder, name)
 
     temporary = f".codeact-{secrets.token_hex(8)}"
-    descriptor, nameless = _create(folder, temporary)
+    descriptor, nameless = _create(folder, temporary, 0o600 if like else 0o666 & allowed)
     try:
         with open(descriptor, "wb") as file:
-            if existing:
-                os.fchmod(descriptor, existing.st_mode & 0o777)
+            if like:
+                like._replace(mode=like.mode & 0o777).narrowed(allowed).give_to(descriptor)
             yield file
             file.flush()
             if nameless:
@@ -56,9 +58,9 @@ def replacing(folder: int, name: str) -> Iterator[BinaryIO]:
         raise
 
 
-def _create(folder: int, name: str) -> tuple[int, bool]:
+def _create(folder: int, name: str, mode: int) -> tuple[int, bool]:
     """Where it can, make a file with no name, which even SIGKILL cannot leave behind."""
     if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
-            return os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder), True
-    return os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666, dir_fd=folder), False
+            return os.open(".", os.O_TMPFILE | os.O_WRONLY, mode, dir_fd=folder), True
+    return os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode, dir_fd=folder), False

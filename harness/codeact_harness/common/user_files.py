@@ -12,6 +12,11 @@ from codeact_harness.common.units import format_size
 
 MAX_SIZE = 1 << 20
 
+# tomllib takes quadratic time and memory over one.
+_MAX_KEY_PARTS = 32
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(rf"(?:\.{_KEY_PART}){{{_MAX_KEY_PARTS}}}")
+
 _QUOTES = 'Text needs straight quotes, as in name = "value".'
 _PASTED = {"\xa0": "Replace its non-breaking spaces.", "```": "Remove the Markdown fence."}
 
@@ -19,15 +24,18 @@ _PASTED = {"\xa0": "Replace its non-breaking spaces.", "```": "Remove the Markdo
 def read_file(path: Path, limit: int = MAX_SIZE) -> bytes:
     try:
         with path.open("rb") as file:
-            data = b"" if os.fstat(file.fileno()).st_size > limit else file.read(limit + 1)
-            too_large = max(len(data), os.fstat(file.fileno()).st_size) > limit
+            data, too_large = bytearray(), os.fstat(file.fileno()).st_size > limit
+            # In pieces, since `read` first takes as much memory as it is asked for.
+            while not too_large and (piece := file.read(MAX_SIZE)):
+                data += piece
+                too_large = len(data) > limit
     except OSError as error:
         raise ValueError(f"{error.strerror}. Check the path.") from None
     if too_large:
         raise ValueError(
             f"it is larger than {format_size(limit)}. Check that it is the right file."
         )
-    return data
+    return bytes(data)
 
 
 def decode_text(data: bytes) -> str:
@@ -40,6 +48,8 @@ def decode_text(data: bytes) -> str:
 def read_table(path: Path, version: int) -> dict[str, Any]:
     """Return a TOML file's keys and values, without its version."""
     text = decode_text(read_file(path))
+    if _LONG_KEY.search(text):
+        raise ValueError(f"a key has more than {_MAX_KEY_PARTS} dotted parts. Put it in quotes.")
     try:
         table = lower_keys(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -2,6 +2,7 @@
 
 from codeact_harness.sandbox.inputs import Inputs
 from codeact_harness.sandbox.outcome import LOST_GUEST
+from codeact_harness.sandbox.output import decoding
 from codeact_harness.sandbox.sandbox import Sandbox
 from codeact_harness.sandbox.step import MAX_CODE_SIZE
 from codeact_harness.session.environment import Environment

@@ -104,8 +104,8 @@ class GuestLifecycle:
             self._move(State.READY)
         return session
 
-    def after_step(self, session: Session, *, disturbed: bool) -> Loss | None:
-        self._write_back.save_changes()
+    def after_step(self, session: Session, *, disturbed: bool, starved: bool) -> Loss | None:
+        self._write_back.save_changes(after_stop=disturbed or starved)
         if session.ended:
             self.discard()
             return Loss(session.ended, session.guest.out_of_memory, self.state is State.EXPIRED)

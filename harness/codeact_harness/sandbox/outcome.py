@@ -25,6 +25,22 @@ _ROLLED_BACK = (
     "files and calls to tools were not undone. Threads, pools, subprocesses and connections "
     "are gone."
 )
+_LOSSES = {
+    "variables": "These did not survive, and must be opened or made again: {}.",
+    "written_files": (
+        "The failed step wrote to these open files, and may have left part of a record. Further "
+        "writes go after that: {}."
+    ),
+    "locked_files": "The locks on these files are gone, so open them again: {}.",
+    "threads": (
+        "The threads of a library did not survive ({}). Save what you need without it: a step that "
+        "uses it may hang, and then all variables are lost and the library works again."
+    ),
+}
+_HUNG = (
+    "The step hung, most likely in a library whose threads an earlier roll-back had ended. So the "
+    "interpreter was started afresh, and that library works again."
+)
 _DROPPED = (
     f"{{}} figures or tables were left out: a step may show {MAX_ARTIFACTS}, of "
     f"{format_size(MAX_ARTIFACT_SIZE)} each."
@@ -61,6 +77,7 @@ class StepFacts:
     notes: tuple[str, ...] = ()
     environment: Environment | None = None
     kept: codec.Kept | None = None
+    as_script: bool = False
 
 
 def outcome(facts: StepFacts, policy: Policy, fetch_value: FetchValue) -> StepResult:
@@ -77,10 +94,8 @@ def outcome(facts: StepFacts, policy: Policy, fetch_value: FetchValue) -> StepRe
         notes.append("The sandbox has no network, since allow_hosts (--allow) is empty.")
     if finished and finished.dropped_artifacts:
         notes.append(_DROPPED.format(finished.dropped_artifacts))
-    if facts.loss:
-        notes += [] if facts.loss.expired else [LOST_GUEST]
-    elif died:
-        notes.append(_ROLLED_BACK.format(restored) if restored else _LOST_VARIABLES)
+    if not facts.as_script:  # which has no state to lose
+        notes += _state_notes(facts.loss, died)
     if not ran:
         notes.append(_NOT_RUN)
     answer = None
@@ -114,6 +129,20 @@ def outcome(facts: StepFacts, policy: Policy, fetch_value: FetchValue) -> StepRe
 
 def outlived(policy: Policy) -> str:
     return f"the sandbox reached its lifetime of {policy.lifetime:g} s"
+
+
+def _state_notes(loss: Loss | None, died: Died | None) -> list[str]:
+    if loss:
+        return [] if loss.expired else [LOST_GUEST]
+    if not died:
+        return []
+    if not died.restored_step:
+        return [_HUNG] * died.hung + [_LOST_VARIABLES]
+    notes = [_ROLLED_BACK.format(died.restored_step)]
+    for kind, sentence in _LOSSES.items():
+        if names := [name[:200] for name in getattr(died.losses, kind)[:20] if name]:
+            notes.append(sentence.format(printable(", ".join(names))))
+    return notes
 
 
 def _verdict(facts: StepFacts, policy: Policy) -> tuple[Status, StepError | None]:

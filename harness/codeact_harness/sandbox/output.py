@@ -2,6 +2,7 @@
 
 import codecs
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any
@@ -11,8 +12,18 @@ from codeact_proto.v1 import executor_pb2 as wire
 
 # Takes "stdout" or "stderr", and the text.
 OnOutput = Callable[[str, str], object]
+# The same with bytes, and whether they are the last.
+OnBytes = Callable[[str, bytes, bool], object]
 
-_Decoder = codecs.getincrementaldecoder("utf-8")
+
+def decoding(on_output: OnOutput) -> OnBytes:
+    decoders = defaultdict[str, Any](lambda: codecs.getincrementaldecoder("utf-8")("replace"))
+
+    def on_bytes(name: str, data: bytes, final: bool) -> None:
+        if text := decoders[name].decode(data, final):
+            on_output(name, text)
+
+    return on_bytes
 
 
 class Output:
@@ -27,7 +38,7 @@ class Output:
             self.streams[piece.is_stderr].add(piece.data, piece.skipped)
             self._on_change()
 
-    def forward(self, on_output: OnOutput, until: Future[Any]) -> None:
+    def forward(self, on_bytes: OnBytes, until: Future[Any]) -> None:
         changed, final = threading.Event(), False
         self._on_change = changed.set
         until.add_done_callback(lambda _: changed.set())
@@ -35,8 +46,7 @@ class Output:
             changed.clear()
             final = until.done()
             for name, stream in zip(("stdout", "stderr"), self.streams, strict=True):
-                if text := stream.unread(final=final):
-                    on_output(name, text)
+                on_bytes(name, stream.unread(final=final), final)
             if not final:
                 changed.wait()
 
@@ -46,7 +56,6 @@ class Stream:
 
     def __init__(self, limit: int) -> None:
         self._read = 0
-        self._decoder = _Decoder("replace")
         self._limit = limit
         self._data = bytearray()
         self._skipped = 0
@@ -64,16 +73,15 @@ class Stream:
     def truncated(self) -> bool:
         return len(self._data) > self._limit
 
-    def unread(self, *, final: bool) -> str:
+    def unread(self, *, final: bool) -> bytes:
         """What has come since the last call: up to the limit at once, and the tail at the end."""
         data = self._data[self._read : self._limit]
         self._read += len(data)
-        text = self._decoder.decode(data, final)
         if final and self.truncated:
             tail = self._data[self._limit :][-(self._limit // 2) :]
             dropped = len(self._data) + self._skipped - self._limit - len(tail)
-            text += _gap(dropped) * (dropped > 0) + tail.decode(errors="replace")
-        return text
+            data += _gap(dropped).encode() * (dropped > 0) + tail
+        return bytes(data)
 
     def text(self) -> str:
         if not self.truncated:

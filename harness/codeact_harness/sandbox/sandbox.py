@@ -6,11 +6,10 @@ import contextvars
 import functools
 import io
 import os
-import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 from codeact_harness.audit import Audit, AuditTarget
 from codeact_harness.common import (
@@ -21,7 +20,6 @@ from codeact_harness.common import (
     await_thread,
     before_exit,
     clock,
-    in_thread,
 )
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.policy import Policy, guest_path
@@ -30,10 +28,11 @@ from codeact_harness.sandbox import transfers
 from codeact_harness.sandbox.inputs import Inputs
 from codeact_harness.sandbox.lifecycle import GuestLifecycle, State
 from codeact_harness.sandbox.outcome import LOST_GUEST, outcome
-from codeact_harness.sandbox.output import OnOutput
+from codeact_harness.sandbox.output import OnBytes, OnOutput, decoding
 from codeact_harness.sandbox.step import Step
 from codeact_harness.sandbox.tool_calls import ToolDispatcher
 from codeact_harness.sandbox.transfers import Destination, Source
+from codeact_harness.sandbox.turns import Turns
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session
@@ -42,16 +41,9 @@ from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
 from codeact_proto import codec
 from codeact_proto.v1.executor_pb2 import FetchValue, HostMessage
 
-Result = TypeVar("Result")
 GuestPath = str | os.PathLike[str]
 
 _TOO_LATE = "it is large, so read `value` before the next step and before the sandbox closes"
-
-# Each set holds a sandbox that waits for the current tool or callback, and is emptied once it no
-# longer does: a task that a tool created has a copy of this, and may outlive the step.
-_waiting: contextvars.ContextVar[tuple[set[int], ...]] = contextvars.ContextVar(
-    "waiting", default=()
-)
 
 
 class Sandbox:
@@ -70,7 +62,7 @@ class Sandbox:
     ) -> None:
         source, self.policy = choose(executor, policy)
         self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(as_tools(tools))
-        self._turns = _Turns()
+        self._turns = Turns()
         self._audit = Audit(audit, self.policy, self._turns.inside)
         self._lifecycle = GuestLifecycle(source, self.policy, self._toolbox, self._audit)
         self._inputs = Inputs({})
@@ -205,12 +197,33 @@ class Sandbox:
         on_output: OnOutput | None,
     ) -> StepResult:
         step = Step(code, self.policy, scope)
+        return self._take_step(step, variables, decoding(on_output) if on_output else None)
+
+    def _run_script(
+        self, code: str, variables: Mapping[str, Any], on_bytes: OnBytes | None = None
+    ) -> StepResult:
+        """End as `python script.py` does. No step may follow. `__argv__` becomes sys.argv."""
+        (step := Step(code, self.policy, CancelScope())).facts.as_script = True
+        return self._take_step(step, variables, on_bytes)
+
+    def _scratch_files(self) -> list[str]:
+        """The files that steps wrote outside the write paths, which go with the guest."""
+
+        def find() -> list[str]:
+            session = self._lifecycle.current
+            return transfers.scratch_files(session) if session and self._steps else []
+
+        return self._turns.take(find, CancelScope(), shield=True)
+
+    def _take_step(
+        self, step: Step, variables: Mapping[str, Any] | None, on_bytes: OnBytes | None
+    ) -> StepResult:
         # Ctrl-C is safe in the wait for a step, but would break a transfer off half-way.
         has_transfers = variables is not None or self._inputs.missing or self.policy.write_paths
         shield = bool(has_transfers) or self._lifecycle.state is State.RECOVERING
-        watch = functools.partial(step.facts.output.forward, on_output) if on_output else None
+        watch = functools.partial(step.facts.output.forward, on_bytes) if on_bytes else None
         try:
-            return self._turns.take(lambda: self._step(step, variables), scope, shield, watch)
+            return self._turns.take(lambda: self._step(step, variables), step.caller, shield, watch)
         except BaseException:
             if step.facts.sent and (step.facts.stopped_by or not step.over.done()):
                 CancelScope().wait(step.concluded)  # so that the caller finds the step stopped
@@ -246,7 +259,8 @@ class Sandbox:
         facts, notes = step.facts, self._lifecycle.notes
         if session:
             disturbed = facts.sent and bool(facts.stopped_by or facts.died)
-            facts.loss = self._lifecycle.after_step(session, disturbed=disturbed)
+            starved = bool(facts.finished and facts.finished.out_of_memory)
+            facts.loss = self._lifecycle.after_step(session, disturbed=disturbed, starved=starved)
             facts.environment = session.environment
         is_read = not step.caller.cancelled
         facts.notes = notes.take() if is_read else ()
@@ -318,64 +332,6 @@ class Sandbox:
                 self._audit.record("file", action=action, path=absolute, size=size, error=problem)
 
         self._turns.take(transfer, scope, shield=True)
-
-
-class _Turns:
-    """Runs one piece of work at a time. A tool or callback of that work is refused a turn."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-
-    @property
-    def is_inside(self) -> bool:
-        return any(id(self) in sandboxes for sandboxes in _waiting.get())
-
-    def take(
-        self,
-        work: Callable[[], Result],
-        scope: CancelScope,
-        shield: bool = False,
-        watch: Callable[[Future[Any]], object] | None = None,
-    ) -> Result:
-        """With `shield`, Ctrl-C cancels `scope`, and the work winds down in the background.
-
-        `watch` runs on the caller's thread while the work has another.
-        """
-        if self.is_inside:
-            raise ConfigError(
-                "A tool or a callback cannot use the sandbox that called it. Use another."
-            )
-
-        def in_turn() -> Result:
-            scope.acquire(self._lock)
-            try:
-                if scope.cancelled:
-                    raise Cancelled
-                with self.inside():
-                    return work()
-            finally:
-                self._lock.release()
-
-        if not (watch or (shield and threading.current_thread() is threading.main_thread())):
-            return in_turn()
-        try:
-            job = in_thread(in_turn)
-            if watch:
-                with self.inside():
-                    watch(job)
-            return job.result()
-        except BaseException:
-            scope.cancel()
-            raise
-
-    @contextlib.contextmanager
-    def inside(self) -> Iterator[None]:
-        token = _waiting.set((*filter(None, _waiting.get()), mine := {id(self)}))
-        try:
-            yield
-        finally:
-            mine.clear()
-            _waiting.reset(token)
 
 
 def _fetcher(

@@ -65,7 +65,7 @@ class Step(Exchange):
         running = CancelScope(self.scope, timeout)
         self._session, self._calls = session, dispatcher(running)
         run = Run(step=facts.number, code=self.code, variables=self._variables)
-        run.timeout_ms = round(timeout * 1000)
+        run.timeout_ms, run.as_script = round(timeout * 1000), facts.as_script
         try:
             facts.sent = not session.ended
             session.begin(self, [HostMessage(run=run)])

@@ -3,19 +3,32 @@
 import contextlib
 import io
 import os
+import posixpath
 import stat
-from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
 
-from codeact_harness.common import Cancelled, CancelScope, atomic, format_size
+from codeact_harness.common import Cancelled, CancelScope, atomic, format_size, printable
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session
-from codeact_proto import CHUNK_SIZE
-from codeact_proto.v1.executor_pb2 import EndUpload, FilePiece, GetFile, GuestMessage, HostMessage
+from codeact_proto import CHUNK_SIZE, MAX_LISTING_SIZE, WORKDIR, codec
+from codeact_proto.listing import LAYOUT, Entry
+from codeact_proto.v1.executor_pb2 import (
+    EndUpload,
+    FilePiece,
+    FilePieces,
+    GetFile,
+    GetFiles,
+    GuestMessage,
+    HostMessage,
+    ListFiles,
+)
 
 Source = bytes | bytearray | memoryview | os.PathLike[str] | BinaryIO
 Destination = str | os.PathLike[str] | BinaryIO
+
+_SMALL_FILE, _MAX_BATCH = 64 << 10, 256
 
 
 def put(session: Session, path: str, source: Source, scope: CancelScope) -> int:
@@ -75,11 +88,11 @@ def upload(session: Session, pieces: Iterable[FilePiece], scope: CancelScope) ->
     def messages() -> Iterator[HostMessage]:
         count = 0
         try:
-            for piece in pieces:
+            for batch in _batches(pieces):
                 scope.check()
-                count += 1
-                query.deadline.moved(len(piece.data))
-                yield HostMessage(file_piece=piece)
+                query.deadline.files = count = count + len(batch)
+                query.deadline.moved(sum(len(piece.data) for piece in batch))
+                yield HostMessage(file_pieces=FilePieces(pieces=batch))
         except (Exception, Cancelled) as error:  # the channel's thread must not die of it
             failures.append(error)
         yield HostMessage(end_upload=EndUpload(pieces=count))
@@ -88,6 +101,17 @@ def upload(session: Session, pieces: Iterable[FilePiece], scope: CancelScope) ->
     if failures:
         raise failures[0]
     return query.deadline.size
+
+
+def _batches(pieces: Iterable[FilePiece]) -> Iterator[list[FilePiece]]:
+    batch, size = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        if (size := size + piece.ByteSize()) >= CHUNK_SIZE or len(batch) >= _MAX_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 class _Download(Query):
@@ -134,3 +158,82 @@ def download(
     if query.failure:
         raise query.failure
     return query.size
+
+
+def list_files(
+    session: Session, request: ListFiles, deadline: ProgressDeadline
+) -> dict[str, Entry]:
+    deadline.allow_for_reading(session.policy.disk)
+    deadline.files += session.policy.disk // 4096 // 16  # listing one is quicker than writing it
+    listing = _fetch(session, HostMessage(list_files=request), MAX_LISTING_SIZE, deadline)
+    if type(listing) is dict and all(
+        type(path) is str and type(entry) is bytes and len(entry) == LAYOUT.size
+        for path, entry in listing.items()
+    ):
+        return {path: Entry._make(LAYOUT.unpack(entry)) for path, entry in listing.items()}
+    raise _malformed(session)
+
+
+def scratch_files(session: Session) -> list[str]:
+    grants = session.guest.grants
+    beside = (posixpath.dirname(one.guest) for one in grants if one.writable and not one.is_folder)
+    skipped = [grant.guest for grant in grants]
+    request = ListFiles(paths={WORKDIR, *beside} - {"/"}, skipped=skipped, without_digests=True)
+    listing = list_files(session, request, ProgressDeadline())
+    files = (path for path, entry in listing.items() if entry.kind == stat.S_IFREG)
+    return sorted(path[:1000] for path in files if "/__pycache__/" not in path)
+
+
+class SmallFiles:
+    """Fetches many with each round trip. They must be taken in the order of `paths`."""
+
+    def __init__(
+        self,
+        session: Session,
+        deadline: ProgressDeadline,
+        listing: Mapping[str, Entry],
+        paths: Sequence[str],
+    ) -> None:
+        self._session, self._deadline, self._listing = session, deadline, listing
+        self._paths = [path for path in paths if 0 < listing[path].size <= _SMALL_FILE]
+        self._places = {path: at for at, path in enumerate(self._paths)}
+        self._fetched: dict[str, bytes | str] = {}
+
+    def take(self, path: str) -> bytes | None:
+        """None for a file that is not small."""
+        if path not in self._places:
+            return None if self._listing[path].size else b""
+        if path not in self._fetched:
+            self._fetch(self._paths[(at := self._places[path]) : at + _MAX_BATCH])
+        if isinstance(data := self._fetched[path], str):
+            raise TransferError(printable(data[:200]))
+        return data
+
+    def _fetch(self, paths: list[str]) -> None:
+        sizes = [self._listing[path].size for path in paths]
+        names = (path[:4096].encode("utf-8", "replace") for path in paths)
+        files = [GetFile(path=name, limit=size) for name, size in zip(names, sizes, strict=True)]
+        request = HostMessage(get_files=GetFiles(files=files))
+        found = _fetch(self._session, request, sum(sizes) + 1000 * len(paths), self._deadline)
+        if (
+            type(found) is not list
+            or len(found) != len(paths)
+            or not all(
+                type(data) is str or (type(data) is bytes and len(data) <= size)
+                for data, size in zip(found, sizes, strict=True)
+            )
+        ):
+            raise _malformed(self._session)
+        self._fetched = dict(zip(paths, found, strict=True))
+
+
+def _fetch(session: Session, request: HostMessage, limit: int, deadline: ProgressDeadline) -> Any:
+    session.ask(query := Query(limit, deadline), [request])
+    with contextlib.suppress(codec.CodecError):
+        return codec.decode(query.data, limit)
+    raise _malformed(session)
+
+
+def _malformed(session: Session) -> TransferError:
+    session.end("broke the protocol by sending a malformed list of files")
+    return TransferError(f"The guest {session.ended}.")

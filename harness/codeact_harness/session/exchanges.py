@@ -18,12 +18,13 @@ class ProgressDeadline:
 
     _BASE_TIMEOUT = 15
     _SLOWEST_LINK = 2**20  # bytes a second
+    _SMALLEST_FILE = 4096  # as much time as this takes goes into any file
     _SLOWEST_READ = 20 * 2**20
     _ROUND_TRIP = 0.2
     _AFTER_STOP = 4
 
     def __init__(self, timeout: float = 0, scope: CancelScope | None = None) -> None:
-        self.size = 0
+        self.size = self.files = 0
         self._scope = scope
         self._allowed = timeout or self._BASE_TIMEOUT
         self._spent = self._spent_after_stop = 0.0
@@ -37,7 +38,8 @@ class ProgressDeadline:
     def wait(self, reply: Latch) -> None:
         self._allowed += self._ROUND_TRIP
         while not reply.done() and self._spent_after_stop < self._AFTER_STOP:
-            if self._spent >= self._allowed + self.size / self._SLOWEST_LINK:
+            work = self.size + self.files * self._SMALLEST_FILE
+            if self._spent >= self._allowed + work / self._SLOWEST_LINK:
                 return
             started, is_stopped = clock.now(), bool(self._scope and self._scope.stopped)
             CancelScope(timeout=0.5).wait(reply)

@@ -63,6 +63,7 @@ class Session:
             max_tunnels=capacity(policy.max_connections) if policy.allow_hosts else 0,
             mounts=[grant.guest for grant in guest.grants if not grant.why_copied],
             checkpoints=executor.capabilities.checkpoints and policy.checkpoints is not False,
+            writes_back=bool(policy.write_paths),
         )
         self.begin(handshake := _Handshake(0), [HostMessage(hello=hello)])
         spawn("session", self._read)

@@ -6,32 +6,34 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class HostMessage(_message.Message):
-    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_piece", "end_upload", "get_file", "list_files", "preload", "assignment")
+    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_pieces", "end_upload", "get_file", "list_files", "preload", "assignment", "get_files")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     TOOL_REPLY_FIELD_NUMBER: _ClassVar[int]
     FETCH_VALUE_FIELD_NUMBER: _ClassVar[int]
     TUNNEL_FIELD_NUMBER: _ClassVar[int]
-    FILE_PIECE_FIELD_NUMBER: _ClassVar[int]
+    FILE_PIECES_FIELD_NUMBER: _ClassVar[int]
     END_UPLOAD_FIELD_NUMBER: _ClassVar[int]
     GET_FILE_FIELD_NUMBER: _ClassVar[int]
     LIST_FILES_FIELD_NUMBER: _ClassVar[int]
     PRELOAD_FIELD_NUMBER: _ClassVar[int]
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    GET_FILES_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     run: Run
     chunk: Chunk
     tool_reply: ToolReply
     fetch_value: FetchValue
     tunnel: Tunnel
-    file_piece: FilePiece
+    file_pieces: FilePieces
     end_upload: EndUpload
     get_file: GetFile
     list_files: ListFiles
     preload: Preload
     assignment: Assignment
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_piece: _Optional[_Union[FilePiece, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ...) -> None: ...
+    get_files: GetFiles
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_pieces: _Optional[_Union[FilePieces, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., get_files: _Optional[_Union[GetFiles, _Mapping]] = ...) -> None: ...
 
 class GuestMessage(_message.Message):
     __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "output")
@@ -58,7 +60,7 @@ class GuestMessage(_message.Message):
     def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints")
+    __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints", "writes_back")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MAX_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MAX_TRANSFER_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +68,7 @@ class Hello(_message.Message):
     MAX_TUNNELS_FIELD_NUMBER: _ClassVar[int]
     MOUNTS_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    WRITES_BACK_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     max_output: int
     max_transfer: int
@@ -73,7 +76,8 @@ class Hello(_message.Message):
     max_tunnels: int
     mounts: _containers.RepeatedScalarFieldContainer[str]
     checkpoints: bool
-    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ...) -> None: ...
+    writes_back: bool
+    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ..., writes_back: bool = ...) -> None: ...
 
 class Preload(_message.Message):
     __slots__ = ("modules",)
@@ -208,16 +212,18 @@ class Done(_message.Message):
     def __init__(self, value: _Optional[_Union[Payload, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("step", "code", "variables", "timeout_ms")
+    __slots__ = ("step", "code", "variables", "timeout_ms", "as_script")
     STEP_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    AS_SCRIPT_FIELD_NUMBER: _ClassVar[int]
     step: int
     code: bytes
     variables: Payload
     timeout_ms: int
-    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ..., timeout_ms: _Optional[int] = ...) -> None: ...
+    as_script: bool
+    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., as_script: bool = ...) -> None: ...
 
 class Output(_message.Message):
     __slots__ = ("is_stderr", "skipped", "data")
@@ -298,20 +304,36 @@ class Exit(_message.Message):
     def __init__(self, code: _Optional[int] = ...) -> None: ...
 
 class Died(_message.Message):
-    __slots__ = ("step", "out_of_memory", "cause", "before_step", "restored_step", "exit")
+    __slots__ = ("step", "out_of_memory", "cause", "before_step", "restored_step", "exit", "losses", "hung")
     STEP_FIELD_NUMBER: _ClassVar[int]
     OUT_OF_MEMORY_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     BEFORE_STEP_FIELD_NUMBER: _ClassVar[int]
     RESTORED_STEP_FIELD_NUMBER: _ClassVar[int]
     EXIT_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
+    HUNG_FIELD_NUMBER: _ClassVar[int]
     step: int
     out_of_memory: bool
     cause: str
     before_step: bool
     restored_step: int
     exit: Exit
-    def __init__(self, step: _Optional[int] = ..., out_of_memory: bool = ..., cause: _Optional[str] = ..., before_step: bool = ..., restored_step: _Optional[int] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ...) -> None: ...
+    losses: Losses
+    hung: bool
+    def __init__(self, step: _Optional[int] = ..., out_of_memory: bool = ..., cause: _Optional[str] = ..., before_step: bool = ..., restored_step: _Optional[int] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., losses: _Optional[_Union[Losses, _Mapping]] = ..., hung: bool = ...) -> None: ...
+
+class Losses(_message.Message):
+    __slots__ = ("variables", "written_files", "locked_files", "threads")
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_FILES_FIELD_NUMBER: _ClassVar[int]
+    LOCKED_FILES_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    variables: _containers.RepeatedScalarFieldContainer[str]
+    written_files: _containers.RepeatedScalarFieldContainer[str]
+    locked_files: _containers.RepeatedScalarFieldContainer[str]
+    threads: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, variables: _Optional[_Iterable[str]] = ..., written_files: _Optional[_Iterable[str]] = ..., locked_files: _Optional[_Iterable[str]] = ..., threads: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class FetchValue(_message.Message):
     __slots__ = ("step",)
@@ -343,6 +365,12 @@ class Tunnel(_message.Message):
     close: bool
     def __init__(self, id: _Optional[int] = ..., data: _Optional[bytes] = ..., credit: _Optional[int] = ..., close: bool = ...) -> None: ...
 
+class FilePieces(_message.Message):
+    __slots__ = ("pieces",)
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    pieces: _containers.RepeatedCompositeFieldContainer[FilePiece]
+    def __init__(self, pieces: _Optional[_Iterable[_Union[FilePiece, _Mapping]]] = ...) -> None: ...
+
 class FilePiece(_message.Message):
     __slots__ = ("path", "offset", "data", "last", "mode")
     PATH_FIELD_NUMBER: _ClassVar[int]
@@ -371,8 +399,20 @@ class GetFile(_message.Message):
     limit: int
     def __init__(self, path: _Optional[bytes] = ..., limit: _Optional[int] = ...) -> None: ...
 
+class GetFiles(_message.Message):
+    __slots__ = ("files",)
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedCompositeFieldContainer[GetFile]
+    def __init__(self, files: _Optional[_Iterable[_Union[GetFile, _Mapping]]] = ...) -> None: ...
+
 class ListFiles(_message.Message):
-    __slots__ = ("paths",)
+    __slots__ = ("paths", "after_stop", "skipped", "without_digests")
     PATHS_FIELD_NUMBER: _ClassVar[int]
+    AFTER_STOP_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_DIGESTS_FIELD_NUMBER: _ClassVar[int]
     paths: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, paths: _Optional[_Iterable[str]] = ...) -> None: ...
+    after_stop: bool
+    skipped: _containers.RepeatedScalarFieldContainer[str]
+    without_digests: bool
+    def __init__(self, paths: _Optional[_Iterable[str]] = ..., after_stop: bool = ..., skipped: _Optional[_Iterable[str]] = ..., without_digests: bool = ...) -> None: ...

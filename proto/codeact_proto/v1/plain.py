@@ -13,6 +13,7 @@ class Hello(NamedTuple):
     max_tunnels: int = 0
     mounts: Sequence[str] = ()
     checkpoints: bool = False
+    writes_back: bool = False
 
 
 class Payload(NamedTuple):
@@ -25,6 +26,7 @@ class Run(NamedTuple):
     code: bytes = b""
     variables: Payload | None = None
     timeout_ms: int = 0
+    as_script: bool = False
 
 
 class Chunk(NamedTuple):
@@ -58,6 +60,10 @@ class FilePiece(NamedTuple):
     mode: int = 0
 
 
+class FilePieces(NamedTuple):
+    pieces: Sequence[FilePiece] = ()
+
+
 class EndUpload(NamedTuple):
     pieces: int = 0
 
@@ -69,6 +75,9 @@ class GetFile(NamedTuple):
 
 class ListFiles(NamedTuple):
     paths: Sequence[str] = ()
+    after_stop: bool = False
+    skipped: Sequence[str] = ()
+    without_digests: bool = False
 
 
 class Preload(NamedTuple):
@@ -88,6 +97,10 @@ class Assignment(NamedTuple):
     env: Sequence[str] = ()
 
 
+class GetFiles(NamedTuple):
+    files: Sequence[GetFile] = ()
+
+
 class HostMessage(NamedTuple):
     hello: Hello | None = None
     run: Run | None = None
@@ -95,12 +108,13 @@ class HostMessage(NamedTuple):
     tool_reply: ToolReply | None = None
     fetch_value: FetchValue | None = None
     tunnel: Tunnel | None = None
-    file_piece: FilePiece | None = None
+    file_pieces: FilePieces | None = None
     end_upload: EndUpload | None = None
     get_file: GetFile | None = None
     list_files: ListFiles | None = None
     preload: Preload | None = None
     assignment: Assignment | None = None
+    get_files: GetFiles | None = None
 
 
 class WritableMount(NamedTuple):
@@ -176,6 +190,13 @@ class Answer(NamedTuple):
     arguments: Payload | None = None
 
 
+class Losses(NamedTuple):
+    variables: Sequence[str] = ()
+    written_files: Sequence[str] = ()
+    locked_files: Sequence[str] = ()
+    threads: Sequence[str] = ()
+
+
 class Died(NamedTuple):
     step: int = 0
     out_of_memory: bool = False
@@ -183,6 +204,8 @@ class Died(NamedTuple):
     before_step: bool = False
     restored_step: int = 0
     exit: Exit | None = None
+    losses: Losses | None = None
+    hung: bool = False
 
 
 class Done(NamedTuple):
@@ -232,6 +255,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         5: ("max_tunnels", int, False),
         6: ("mounts", str, True),
         7: ("checkpoints", bool, False),
+        8: ("writes_back", bool, False),
     },
     Payload: {
         1: ("inline", bytes, False),
@@ -242,6 +266,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         2: ("code", bytes, False),
         3: ("variables", Payload, False),
         4: ("timeout_ms", int, False),
+        5: ("as_script", bool, False),
     },
     Chunk: {
         1: ("offset", int, False),
@@ -269,6 +294,9 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         4: ("last", bool, False),
         5: ("mode", int, False),
     },
+    FilePieces: {
+        1: ("pieces", FilePiece, True),
+    },
     EndUpload: {
         1: ("pieces", int, False),
     },
@@ -278,6 +306,9 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
     },
     ListFiles: {
         1: ("paths", str, True),
+        2: ("after_stop", bool, False),
+        3: ("skipped", str, True),
+        4: ("without_digests", bool, False),
     },
     Preload: {
         1: ("modules", str, True),
@@ -293,6 +324,9 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         3: ("authorities", bytes, False),
         4: ("env", str, True),
     },
+    GetFiles: {
+        1: ("files", GetFile, True),
+    },
     HostMessage: {
         1: ("hello", Hello, False),
         2: ("run", Run, False),
@@ -300,12 +334,13 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         4: ("tool_reply", ToolReply, False),
         5: ("fetch_value", FetchValue, False),
         6: ("tunnel", Tunnel, False),
-        7: ("file_piece", FilePiece, False),
+        7: ("file_pieces", FilePieces, False),
         8: ("end_upload", EndUpload, False),
         9: ("get_file", GetFile, False),
         10: ("list_files", ListFiles, False),
         11: ("preload", Preload, False),
         12: ("assignment", Assignment, False),
+        13: ("get_files", GetFiles, False),
     },
     WritableMount: {
         1: ("path", str, False),
@@ -371,6 +406,12 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
     Answer: {
         1: ("arguments", Payload, False),
     },
+    Losses: {
+        1: ("variables", str, True),
+        2: ("written_files", str, True),
+        3: ("locked_files", str, True),
+        4: ("threads", str, True),
+    },
     Died: {
         1: ("step", int, False),
         2: ("out_of_memory", bool, False),
@@ -378,6 +419,8 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         4: ("before_step", bool, False),
         5: ("restored_step", int, False),
         6: ("exit", Exit, False),
+        7: ("losses", Losses, False),
+        8: ("hung", bool, False),
     },
     Done: {
         1: ("value", Payload, False),

@@ -1,24 +1,35 @@
-"""Between steps the worker parks a copy of itself, which takes over if the next step kills it.
+"""Forks the copy, and has it wait.
 
 The copy reports on the control socket with its step, its pid and its end of a new link. One byte
-on that link wakes it, and it answers with one.
+on that link wakes it, and it answers with a framed `Losses`.
 """
 
 import contextlib
-import fcntl
 import os
 import select
 import signal
 import socket
-import stat
 import sys
 import warnings
 from typing import Any
 
-from codeact_guest.control import CONTROL_DESCRIPTOR, REPORT, set_oom_score
+from codeact_guest.checkpoint import descriptors, losses
+from codeact_guest.control import (
+    CONTROL_DESCRIPTOR,
+    COSTLY,
+    JOURNAL_DESCRIPTOR,
+    REPORT,
+    anonymous_memory,
+    set_oom_score,
+)
+from codeact_guest.journal import inode_of
+from codeact_proto import plain_wire
+from codeact_proto.framing import frame
+from codeact_proto.v1.plain import Losses
 
 # A fork handler can deadlock on a lock that one of a step's threads held.
 _FORK_TIMEOUT_MS = 2000
+_MAX_NAMES, _MAX_NAME = 20, 200
 
 
 class Checkpoints:
@@ -27,12 +38,17 @@ class Checkpoints:
     def __init__(self) -> None:
         self.control = socket.socket(fileno=CONTROL_DESCRIPTOR)
         self.control.set_inheritable(False)
-        self._ours = {os.fstat(number).st_ino for number in (1, 2, CONTROL_DESCRIPTOR)}
+        ours = 1, 2, CONTROL_DESCRIPTOR, JOURNAL_DESCRIPTOR
+        self._ours = {inode_of(os.fstat(number)) for number in ours}
+        self._buffers = descriptors.Buffers(self._ours)
+        self._lost_threads: set[str] = set()
 
     def park(self, step: int) -> socket.socket | None:
         """Return None in the worker. In the copy, return the new link if it ever takes over."""
         random: Any = sys.modules.get("random")
         state = random.getstate() if hasattr(random, "getstate") else None
+        self._buffers.flush()
+        threads = losses.library_threads()
         parked, parking = os.pipe()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
@@ -45,6 +61,7 @@ class Checkpoints:
                 parking = -1
                 _await_copy(middle, parked)
                 return None
+            self._lost_threads |= threads
             link = self._wait(step, parked, parking)
             parked = parking = -1
         finally:
@@ -59,8 +76,9 @@ class Checkpoints:
 
     def _wait(self, step: int, parked: int, parking: int) -> socket.socket:
         try:
-            set_oom_score("self", 0)
-            self._close_descriptors(but=parking)
+            # Until the supervisor has ranked it, a copy that could be costly is the first to die.
+            set_oom_score("self", 1000 if anonymous_memory("self") > COSTLY else 0)
+            files = descriptors.detach({*self._ours, inode_of(os.fstat(parking))})
             link, theirs = socket.socketpair()
             link.setblocking(True)
             with theirs:
@@ -68,32 +86,24 @@ class Checkpoints:
             os.close(parked)
             os.close(parking)
             if link.recv(1):
-                set_oom_score("self", 1000)
-                link.sendall(b"!")
+                link.sendall(frame(plain_wire.serialize(self._take_over(files))))
                 return link
         except BaseException:
             os._exit(1)
         os._exit(0)
 
-    def _close_descriptors(self, but: int) -> None:
-        """Share nothing with the worker, whose files move on and whose pipes must end."""
-        for number in map(int, os.listdir("/proc/self/fd")):
-            with contextlib.suppress(OSError):
-                found = os.fstat(number)
-                if stat.S_ISREG(found.st_mode):
-                    flags = fcntl.fcntl(number, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
-                    other = os.open(f"/proc/self/fd/{number}", flags)
-                    os.lseek(other, os.lseek(number, 0, os.SEEK_CUR), os.SEEK_SET)
-                elif number == but or found.st_ino in self._ours:
-                    continue
-                elif stat.S_ISSOCK(found.st_mode):
-                    other = socket.socket(socket.AF_UNIX).detach()
-                elif stat.S_ISFIFO(found.st_mode):
-                    other = os.open(os.devnull, os.O_RDWR)
-                else:
-                    continue
-                os.dup2(other, number, os.get_inheritable(number))
-                os.close(other)
+    def _take_over(self, files: list[descriptors.OpenFile]) -> Losses:
+        databases, files = losses.close_databases(files)
+        written, variables = descriptors.catch_up(files), []
+        with contextlib.suppress(Exception):  # a step can make any object behave in any way
+            variables = losses.broken_variables(vars(sys.modules["__main__"]), databases)
+        locked = [file.path for file in files if file.is_locked]
+        return Losses(*map(_bounded, (variables, written, locked, sorted(self._lost_threads))))
+
+
+def _bounded(names: list[str]) -> list[str]:
+    some = list(dict.fromkeys(names))[:_MAX_NAMES]
+    return [name[:_MAX_NAME].encode(errors="replace").decode() for name in some]
 
 
 def _daemonize() -> None:

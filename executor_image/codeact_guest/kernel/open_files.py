@@ -1,0 +1,77 @@
+"""The files that a step's code has open."""
+
+import builtins
+import contextlib
+import gc
+import io
+import os
+import stat
+import sys
+from typing import Any
+
+from codeact_guest import journal
+from codeact_guest.kernel.interrupts import Interrupts
+
+_BUFFERED = (io.BufferedWriter, io.BufferedRandom)
+
+
+class WatchedOpen:
+    """Takes the place of `open`, and notes in the journal which files were closed in good order.
+
+    A `with` block closes its file on the way out of a stopped step too, as does a crash.
+    """
+
+    def __init__(self, notes: journal.Journal, interrupts: Interrupts) -> None:
+        self._journal, self._interrupts = notes, interrupts
+        self.__wrapped__, self.__doc__ = io.open, io.open.__doc__
+        self.__name__ = self.__qualname__ = "open"
+
+    def install(self) -> None:
+        vars(builtins)["open"] = vars(io)["open"] = self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        file = self.__wrapped__(*args, **kwargs)
+        if raw := _raw_writer(file):
+            self._watch(raw)
+        return file
+
+    def __reduce__(self) -> str:
+        return "open"
+
+    __module__ = "builtins"
+
+    def _watch(self, raw: io.FileIO) -> None:
+        stops = self._interrupts.count
+        self._journal.add(journal.OPENED, journal.inode_of(os.fstat(raw.fileno())))
+
+        def close() -> None:
+            vars(raw).pop("close", None)
+            is_cut_short = self._interrupts.delivered and stops != self._interrupts.count
+            if not (is_cut_short or isinstance(sys.exception(), MemoryError)):
+                with contextlib.suppress(OSError, ValueError):
+                    found = os.fstat(raw.fileno())
+                    self._journal.add(journal.CLOSED, journal.inode_of(found), found.st_size)
+            raw.close()
+
+        vars(raw)["close"] = close  # its buffer looks the method up by name
+
+
+def writers() -> list[Any]:
+    """Python's own buffers in front of regular files, the outermost first."""
+    kinds = {io.TextIOWrapper, *_BUFFERED}
+    found = [one for one in gc.get_objects() if type(one) in kinds and _raw_writer(one)]
+    return sorted(found, key=lambda one: type(one) in _BUFFERED)
+
+
+def flush(files: list[Any]) -> None:
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):  # its owner hears of it on closing
+            file.flush()
+
+
+def _raw_writer(file: Any) -> io.FileIO | None:
+    with contextlib.suppress(OSError, ValueError):
+        buffer = file.buffer if type(file) is io.TextIOWrapper else file
+        if type(buffer) in _BUFFERED and type(raw := buffer.raw) is io.FileIO:
+            return raw if stat.S_ISREG(os.fstat(raw.fileno()).st_mode) else None
+    return None

@@ -1,0 +1,37 @@
+"""What `python script.py` does after the script's last line."""
+
+import atexit
+import contextlib
+import gc
+import sys
+import threading
+from types import ModuleType
+from typing import Any
+
+from codeact_guest.kernel import open_files
+
+
+def begin(namespace: dict[str, Any]) -> None:
+    sys.argv = namespace.pop("__argv__", sys.argv)
+    stdout: Any = sys.stdout
+    stdout.reconfigure(errors="surrogateescape")
+
+
+def finish(namespace: dict[str, Any]) -> None:
+    """No step can follow it."""
+    vars(threading)["_shutdown"]()
+    atexit._run_exitfuncs()
+    open_files.flush(open_files.writers())  # the collector may close a file before its buffer
+    # The latest first, and data before code, since a finaliser may use what came before it.
+    for is_code in (False, True):
+        for name in reversed(list(namespace)):
+            if not name.startswith("__") and _is_code(namespace.get(name)) == is_code:
+                namespace.pop(name, None)
+        gc.collect()
+    for file in open_files.writers():
+        with contextlib.suppress(OSError, ValueError):
+            file.close()
+
+
+def _is_code(value: object) -> bool:
+    return callable(value) or isinstance(value, ModuleType)

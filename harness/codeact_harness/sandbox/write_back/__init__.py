@@ -1,0 +1,77 @@
+"""Copies granted paths into a guest, and brings changes to the writable ones back."""
+
+import stat
+
+from codeact_harness.audit import Audit
+from codeact_harness.common import CancelScope
+from codeact_harness.errors import PolicyError, TransferError
+from codeact_harness.notes import Notes
+from codeact_harness.sandbox import transfers
+from codeact_harness.sandbox.write_back.copy_in import pieces
+from codeact_harness.sandbox.write_back.host_tree import HostTree
+from codeact_harness.sandbox.write_back.plan import Listing, compare
+from codeact_harness.sandbox.write_back.saving import Saving
+from codeact_harness.session.exchanges import ProgressDeadline
+from codeact_harness.session.session import Session
+from codeact_proto.v1.executor_pb2 import ListFiles
+
+
+class WriteBack:
+    """Keeps one guest's writable copies and the host's files in step.
+
+    After each step the two are equal, or a note names each difference. Saving is not cancelled: a
+    stopped step's files are the user's too.
+    """
+
+    def __init__(self, session: Session, audit: Audit, notes: Notes) -> None:
+        self._session, self._audit, self._notes = session, audit, notes
+        self._grants = [grant for grant in session.guest.grants if grant.why_copied]
+        self._writable = [grant for grant in self._grants if grant.writable]
+        self._host = HostTree(self._writable)
+        self._saved: Listing = {}  # what the host has, as the guest listed it then
+        self._unfinished: set[tuple[int, bytes]] = set()
+
+    def copy_in(self, scope: CancelScope) -> None:
+        limit = self._session.policy.max_transfer
+        try:
+            for grant in self._grants:
+                size = transfers.upload(self._session, pieces(grant, limit, self._host), scope)
+                self._audit.record(
+                    "file", action="copy_in", path=grant.guest, size=size, error=None
+                )
+            if self._writable:
+                listing = self._list(ProgressDeadline(scope=scope), after_stop=False)
+                self._saved = {path: listing[path] for path in listing if self._host.has(path)}
+        except (TransferError, OSError) as error:
+            raise PolicyError(
+                f"The granted paths could not be copied in: {str(error).rstrip('.')}. "
+                "Copies count against `disk` and `memory`; raise those, or grant less."
+            ) from None
+
+    def save_changes(self, *, after_stop: bool = False) -> None:
+        if not self._writable:
+            return
+        deadline = ProgressDeadline()
+        try:
+            listing = self._list(deadline, after_stop=after_stop)
+        except TransferError as error:
+            self._notes.add(f"This step's changes to write_paths were not saved. {error}")
+            return
+        changes = compare(self._saved, listing, self._unfinished)
+        self._unfinished = changes.unfinished
+        saving = Saving(self._session, self._host, self._saved, self._audit, deadline)
+        saving.carry_out(changes, listing)
+        for note in saving.report.notes():
+            self._notes.add(note, is_list=True)
+
+    def _list(self, deadline: ProgressDeadline, *, after_stop: bool) -> Listing:
+        request = ListFiles(paths=[grant.guest for grant in self._writable], after_stop=after_stop)
+        listing = transfers.list_files(self._session, request, deadline)
+        for grant in self._writable:  # a granted folder itself is the host's
+            if (
+                grant.is_folder
+                and grant.guest in listing
+                and listing[grant.guest].kind == stat.S_IFDIR
+            ):
+                del listing[grant.guest]
+        return listing

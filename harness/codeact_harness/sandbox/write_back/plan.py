@@ -1,0 +1,100 @@
+"""From what the host has and what the guest lists to what must be done. No I/O."""
+
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from codeact_proto.listing import Entry
+
+Listing = dict[str, Entry]
+
+_MAX_PARENTS = 64
+_SAVED_KINDS = (stat.S_IFREG, stat.S_IFDIR)
+
+
+@dataclass
+class Changes:
+    """Each path is in at most one of the first five."""
+
+    written: list[str] = field(default_factory=list)
+    """New and changed files and folders, parents first."""
+    restamped: list[str] = field(default_factory=list)
+    """They hold what they did, and their permissions or their identity have changed."""
+    gone: list[str] = field(default_factory=list)
+    """Children first."""
+    unsavable: list[str] = field(default_factory=list)
+    """Links, pipes, and what could not be read."""
+    held: list[str] = field(default_factory=list)
+    """Unfinished files, which must not replace the host's."""
+    unfinished: set[tuple[int, bytes]] = field(default_factory=set)
+    """The inode and the digest of each, since they stay so until they are written again."""
+    moved_from: dict[str, str] = field(default_factory=dict)
+    by_content: dict[bytes, list[str]] = field(default_factory=dict)
+    """The host's files that hold what a changed file now holds."""
+
+
+def compare(saved: Listing, listing: Listing, unfinished: set[tuple[int, bytes]]) -> Changes:
+    changes = Changes()
+    different = [path for path, entry in listing.items() if saved.get(path) != entry]
+    inodes = {entry.inode: path for path, entry in saved.items()} if different else {}
+    for path in sorted(different):
+        entry, old = listing[path], saved.get(path)
+        origin = path if old and old.inode == entry.inode else inodes.get(entry.inode)
+        if origin and origin != path and saved[origin].kind == entry.kind:
+            changes.moved_from[path] = origin
+        is_as_saved = bool(origin) and saved[origin or ""].digest == entry.digest
+        if (entry.unfinished and not is_as_saved) or (entry.inode, entry.digest) in unfinished:
+            changes.unfinished.add((entry.inode, entry.digest))
+        if old and (old.kind, old.size, old.digest) == (entry.kind, entry.size, entry.digest):
+            changes.unfinished.discard((entry.inode, entry.digest))
+            changes.restamped.append(path)
+        elif entry.kind not in _SAVED_KINDS:
+            changes.unsavable.append(path)
+        elif old and (entry.inode, entry.digest) in changes.unfinished:
+            changes.held.append(path)
+        else:
+            changes.written.append(path)
+
+    opaque = set(changes.unsavable)
+    missing = saved.keys() - listing.keys()
+    changes.gone = sorted((p for p in missing if opaque.isdisjoint(parents(p))), reverse=True)
+    wanted = {listing[path].digest for path in different if listing[path].size}
+    by_content = defaultdict(list)
+    for path, entry in saved.items() if wanted else ():
+        if entry.digest in wanted:
+            by_content[entry.digest].append(path)
+    changes.by_content = dict(by_content)
+    return changes
+
+
+def sources(changes: Changes, listing: Listing, paths: Iterable[str]) -> set[str]:
+    """The host's files whose content may live on only in these paths of the guest's."""
+    paths = list(paths)
+    moved = {changes.moved_from[path] for path in paths if path in changes.moved_from}
+    digests = {listing[path].digest for path in paths}
+    return moved.union(*(changes.by_content.get(digest, ()) for digest in digests))
+
+
+def kept_for(changes: Changes, listing: Listing, failed: set[str], staged: set[str]) -> set[str]:
+    """Those of the `staged` that must not replace the host's file.
+
+    Its content went to a path that was not saved. That makes the staged one such a path too.
+    """
+    kept: set[str] = set()
+    waiting, digests = list(failed), set()
+    while waiting:
+        path = waiting.pop()
+        origins = [changes.moved_from.get(path, "")]
+        if (digest := listing[path].digest) not in digests:
+            digests.add(digest)
+            origins += changes.by_content.get(digest, ())
+        waiting += (more := {one for one in origins if one in staged and one not in kept})
+        kept |= more
+    return kept
+
+
+def parents(path: str) -> Iterator[str]:
+    """From the top down."""
+    names = path[:4096].split("/", _MAX_PARENTS)
+    return ("/".join(names[:depth]) for depth in range(2, len(names)))

@@ -1,0 +1,251 @@
+"""Carries out one step's changes, in an order that loses nothing."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+
+from codeact_harness.audit import Audit
+from codeact_harness.common import CancelScope
+from codeact_harness.common.permissions import Permissions
+from codeact_harness.errors import TransferError
+from codeact_harness.policy import occupied
+from codeact_harness.sandbox import transfers
+from codeact_harness.sandbox.write_back import plan
+from codeact_harness.sandbox.write_back.host_tree import HostTree, Place
+from codeact_harness.sandbox.write_back.plan import Changes, Listing
+from codeact_harness.sandbox.write_back.privacy import Privacy
+from codeact_harness.sandbox.write_back.report import Report
+from codeact_harness.session.exchanges import ProgressDeadline
+from codeact_harness.session.session import Session
+
+# Each costs a round trip and none of the quota.
+_MAX_FAILED_DOWNLOADS = 10
+_UNFINISHED = (
+    "its step was stopped before it was known to be complete, so the host keeps its own until it "
+    "is written again"
+)
+_INCOMPLETE = "Saved, but perhaps incomplete, since their step was stopped"
+_NOT_EXECUTABLE = "Saved under their new names without permission to execute"
+
+
+class Saving:
+    """What would replace content that is still needed is staged under a temporary name beside it.
+
+    Staged files take their names, and deletions happen, once that content is saved elsewhere.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        host: HostTree,
+        saved: Listing,
+        audit: Audit,
+        deadline: ProgressDeadline,
+    ) -> None:
+        self.report = Report()
+        self._session, self._host, self._saved = session, host, saved
+        self._audit, self._deadline = audit, deadline
+        self._failed: set[str] = set()  # each may hold what a deleted file did
+        self._failed_downloads = self._staged_size = 0
+        self._staged: dict[str, Place] = {}
+        self._pending: dict[str, tuple[str, Place, os.stat_result]] = {}  # with its staged top
+
+    def carry_out(self, changes: Changes, listing: Listing) -> None:
+        self._changes, self._listing = changes, listing
+        self._privacy = Privacy(self._host, changes)
+        self._needed = plan.sources(
+            changes, listing, changes.written + changes.held + changes.unsavable
+        )
+        self._is_partly_unread = not all(listing[path].mode for path in changes.unsavable)
+        leaving = [*changes.gone, *filter(self._is_contested, changes.written)]
+        disk = self._session.policy.disk
+        self._room = disk + min(disk, sum(map(self._host.charge_of, leaving)))
+
+        for path in changes.unsavable:
+            may_hide = not listing[path].mode or path in changes.moved_from
+            self._refuse(path, "it is not a readable, regular file", blocks=may_hide)
+        for path in changes.held:
+            self._refuse(path, _UNFINISHED)
+        for path in changes.restamped:
+            with self._trying(path, blocks=False):
+                self._restamp(path)
+        small = transfers.SmallFiles(self._session, self._deadline, listing, changes.written)
+        try:
+            for path in changes.written:
+                with self._trying(path):
+                    self._write(path, small)
+        except BaseException:
+            self._discard(set(self._staged))
+            raise
+        self._commit()
+
+    def _is_contested(self, path: str) -> bool:
+        if path not in self._saved:
+            return False
+        return path in self._needed or self._changes_kind(path) or self._may_be_hidden(path)
+
+    def _may_be_hidden(self, path: str) -> bool:
+        """The file that had this name may have been moved to where the guest cannot read it."""
+        return self._is_partly_unread and self._saved[path].inode != self._listing[path].inode
+
+    def _changes_kind(self, path: str) -> bool:
+        return self._saved[path].kind != self._listing[path].kind
+
+    def _restamp(self, path: str) -> None:
+        entry, old = self._listing[path]._replace(unfinished=False), self._saved[path]
+        if entry != old and entry.kind != stat.S_IFLNK:
+            place = self._host.locate(path)
+            self._host.narrow(place, self._privacy.allowed(path, entry, place))
+        self._saved[path] = entry
+
+    def _write(self, path: str, small: transfers.SmallFiles) -> None:
+        entry, place = self._listing[path], self._host.locate(path)
+        is_folder, contested = entry.kind == stat.S_IFDIR, self._is_contested(path)
+        if is_folder and self._host.is_one_file(path):
+            raise ValueError("only a file may have that name")
+        if entry.size > self._session.policy.max_transfer:
+            raise ValueError("it is larger than max_transfer")
+        replaced = 0 if contested else self._host.charge_of(path)
+        if self._host.used + self._staged_size - replaced + occupied(entry.size) > self._room:
+            raise ValueError("the files under write_paths would pass the disk quota")
+        if self._failed_downloads >= _MAX_FAILED_DOWNLOADS and not is_folder:
+            raise ValueError("too many other files could not be fetched")
+
+        top = next((one for one in plan.parents(path) if one in self._staged), None)
+        existing = None if top else self._host.permissions(place)
+        if top:
+            staged = self._staged[top]
+            place = staged._replace(names=staged.names + place.names[len(staged.names) :])
+        elif contested:
+            self._host.check_unchanged(path)
+            top, place = path, place.beside()
+            existing = None if self._changes_kind(path) else existing
+        try:
+            found = self._make(path, place, existing, small, replaces=not top)
+        except FileNotFoundError:
+            if top or not self._remake_parents(path):
+                raise
+            found = self._make(path, place, existing, small, replaces=True)
+        if top:
+            self._staged.setdefault(top, place)
+            self._pending[path] = top, place, found
+            self._staged_size += occupied(entry.size)
+        else:
+            self._done(path, found)
+
+    def _make(
+        self,
+        path: str,
+        place: Place,
+        existing: Permissions | None,
+        small: transfers.SmallFiles,
+        *,
+        replaces: bool,
+    ) -> os.stat_result:
+        entry, origin = self._listing[path], self._privacy.origin(path)
+        allowed = self._privacy.allowed(path, entry, place)
+        if entry.kind == stat.S_IFDIR:
+            return self._host.make_folder(place, origin, allowed)
+        if existing:
+            like: Permissions | None = existing.narrowed(allowed, origin)
+        else:  # a guest must not be able to make a program that the host would run
+            like = origin and origin._replace(mode=origin.mode & 0o666)
+        with self._host.writing(path if replaces else None, place, like, allowed) as (file, made):
+            if (data := small.take(path)) is not None:
+                file.write(data)
+            else:
+                scope = CancelScope()
+                transfers.download(self._session, path, file, entry.size, self._deadline, scope)
+        if origin and origin.mode & entry.mode & ~made[0].st_mode & stat.S_IXUSR:
+            self.report.remarks[_NOT_EXECUTABLE].append(path)
+        return made[0]
+
+    def _remake_parents(self, path: str) -> bool:
+        """The host's user may have removed a folder that the guest still writes to."""
+        known = [one for one in plan.parents(path) if one in self._saved and one in self._listing]
+        for parent in known:
+            place = self._host.locate(parent)
+            if not self._host.permissions(place):
+                allowed = self._privacy.allowed(parent, self._listing[parent], place)
+                self._host.remember(
+                    parent, self._host.make_folder(place, None, allowed), is_new=True
+                )
+        return bool(known)
+
+    def _commit(self) -> None:
+        changes, staged = self._changes, set(self._staged)
+        if self._failed:
+            kept = {top for top in staged if self._changes_kind(top) or self._may_be_hidden(top)}
+            stuck = self._failed | {
+                path for path, (top, *_) in self._pending.items() if top in kept
+            }
+            kept |= plan.kept_for(changes, self._listing, stuck, staged)
+            for action, paths in ("delete", changes.gone), ("write_back", self._discard(kept)):
+                self.report.waiting.update(paths)
+                for path in paths:
+                    self._record(action, path, error="it waits for other changes to be saved")
+        else:
+            for path in changes.gone:
+                self._delete(path)
+        for top, place in self._staged.items():
+            try:
+                if stat.S_IFDIR in (self._saved[top].kind, self._listing[top].kind):
+                    self._host.delete(top)
+                self._host.move_into_place(place, top)
+            except (ValueError, OSError) as error:  # what it was made from may be gone by now
+                self._refuse(top, f"{_reason(error)}; it is beside it, as {place.names[-1]}")
+        for path, (top, _, found) in self._pending.items():
+            if top not in self.report.refused:
+                self._done(path, found)
+
+    def _discard(self, tops: set[str]) -> list[str]:
+        paths = [path for path, (top, *_) in self._pending.items() if top in tops]
+        for path in reversed(paths):
+            _, place, found = self._pending.pop(path)
+            self._staged.pop(path, None)
+            with self._trying(path):
+                self._host.discard(place, stat.S_ISDIR(found.st_mode))
+        return paths
+
+    def _delete(self, path: str) -> None:
+        was_folder = self._saved.pop(path).kind == stat.S_IFDIR
+        try:
+            self._host.delete(path)
+        except (ValueError, OSError) as error:
+            self._host.forget(path)  # it is the host's own from now on
+            self._refuse(path, _reason(error), "delete")
+        else:
+            if not was_folder:
+                self._record("delete", path)
+
+    def _done(self, path: str, found: os.stat_result) -> None:
+        entry = self._saved[path] = self._listing[path]._replace(unfinished=False)
+        self._host.remember(path, found, is_new=True)
+        if entry.kind == stat.S_IFREG:
+            self._record("write_back", path, size=found.st_size)
+            if (entry.inode, entry.digest) in self._changes.unfinished:
+                self.report.remarks[_INCOMPLETE].append(path)
+
+    @contextlib.contextmanager
+    def _trying(self, path: str, *, blocks: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, OSError) as error:
+            self._failed_downloads += isinstance(error, TransferError)
+            self._refuse(path, _reason(error), blocks=blocks)
+
+    def _refuse(
+        self, path: str, why: str, action: str = "write_back", *, blocks: bool = True
+    ) -> None:
+        if blocks:
+            self._failed.add(path)
+        self.report.refused[path] = why
+        self._record(action, path, error=why)
+
+    def _record(self, action: str, path: str, size: int = 0, error: str | None = None) -> None:
+        self._audit.record("file", action=action, path=path[:4000], size=size, error=error)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error).rstrip(".")

@@ -1,0 +1,26 @@
+"""What a guest says of one path, in its answer to ListFiles."""
+
+import stat
+import struct
+from typing import NamedTuple
+
+LAYOUT = struct.Struct("<IQQ32s?")
+NO_DIGEST = bytes(32)
+
+
+class Entry(NamedTuple):
+    """All of it is the guest's own word. The host compares it only with the guest's other words."""
+
+    mode: int = 0
+    """The type and the permissions, as in stat. With 0 it could not be read."""
+    size: int = 0
+    inode: int = 0
+    """It stays the same when the file is moved."""
+    digest: bytes = NO_DIGEST
+    """Of a file's content, or of a link's target."""
+    unfinished: bool = False
+    """The last step was stopped, and may not have finished writing it."""
+
+    @property
+    def kind(self) -> int:
+        return stat.S_IFMT(self.mode & 0xFFFF)
