@@ -9,7 +9,7 @@ import os
 import struct
 from io import BytesIO, FileIO
 
-OPENED, CLOSED, OPEN_AT_STOP, STOPPED = range(4)
+OPENED, CLOSED, ABORTED, OPEN_AT_STOP, STOPPED = range(5)
 # What happened, to which inode, and the file's size or the time of the stop.
 _RECORD = struct.Struct("<BQQ")
 
@@ -40,13 +40,15 @@ class History:
         self._sizes: dict[int, int | None] = {}
         self._open: set[int] = set()
         self._stopped_at = 0
+        self.aborted: set[int] = set()
         for event, inode, amount in _RECORD.iter_unpack(data):
             if event == STOPPED:
                 self._stopped_at = amount
             elif event == OPEN_AT_STOP:
                 self._open.add(inode)
             else:
-                self._sizes[inode] = amount if event == CLOSED else None
+                self._sizes[inode] = None if event == OPENED else amount
+                (self.aborted.add if event == ABORTED else self.aborted.discard)(inode)
 
     def has_finished(self, found: os.stat_result) -> bool:
         inode = inode_of(found)

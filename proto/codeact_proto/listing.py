@@ -4,7 +4,7 @@ import stat
 import struct
 from typing import NamedTuple
 
-LAYOUT = struct.Struct("<IQQ32s?")
+LAYOUT = struct.Struct("<IQQ32sq??")
 NO_DIGEST = bytes(32)
 
 
@@ -18,8 +18,20 @@ class Entry(NamedTuple):
     """It stays the same when the file is moved."""
     digest: bytes = NO_DIGEST
     """Of a file's content, or of a link's target."""
+    modified: int = 0
     unfinished: bool = False
     """The last step was stopped, and may not have finished writing it."""
+    aborted: bool = False
+    """In the last step, an exception closed it."""
+
+    @property
+    def version(self) -> tuple[int, int, bytes]:
+        """It changes when the file is written, even with the same bytes."""
+        return self.inode, self.modified, self.digest
+
+    @property
+    def settled(self) -> "Entry":
+        return self._replace(unfinished=False, aborted=False)
 
     @property
     def kind(self) -> int:

@@ -40,9 +40,15 @@ def execute(executor, tmp_path, capsys):
         ("import sys; print(sys.argv[1:], __name__); sys.exit(3)", 3, "['a', '-b'] __main__\n", ""),
         ("raise SystemExit('bad input')", 1, "", "bad input\n"),
         ("print('a,b\\r\\n\\x1b[2J\\r', end=''); 5", 0, "a,b\r\n\x1b[2J\r", ""),
+        (
+            "import sys; sys.excepthook = lambda *e: print(e[0].__name__); {}[1]",
+            1,
+            "KeyError\n",
+            "",
+        ),
         ("print('x' * 200_000)", 0, "x" * 200_000 + "\n", ""),
     ],
-    ids=["status", "message", "escapes", "long"],
+    ids=["status", "message", "escapes", "hook", "long"],
 )
 def test_exec(execute, code, status, out, err):
     assert execute(code, "a", "--", "-b") == (status, out, err)

@@ -165,14 +165,16 @@ fill()""")
 def test_connections_pools_and_processes_are_named(sandbox):
     box = sandbox()
     box.run("""
-import concurrent.futures, http.client, socket, subprocess
+import concurrent.futures, http.client, multiprocessing, socket, subprocess, threading
 server = socket.create_server(("127.0.0.1", 0))
 client = http.client.HTTPConnection(*server.getsockname()); client.connect()
 pool = concurrent.futures.ThreadPoolExecutor(); pool.submit(int).result()
 children, ended = [subprocess.Popen(["sleep", "60"])], subprocess.run("true")
-closed = socket.socket(); closed.close()""")
+closed = socket.socket(); closed.close()
+ends, file = multiprocessing.Pipe(), open("file", "w")
+(thread := threading.Thread(target=threading.Event().wait, daemon=True)).start()""")
     named = re.findall(r"(\w+) \(", box.run(CRASH).notes[1])
-    assert named == ["server", "client", "pool", "children"]
+    assert named == ["server", "client", "pool", "children", "ends", "thread"]
 
 
 def test_polars_cannot_trap_the_sandbox(sandbox, executor):

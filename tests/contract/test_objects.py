@@ -4,11 +4,12 @@ import dataclasses
 import gc
 import ipaddress
 import re
+import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from fractions import Fraction
-from typing import Generic, NamedTuple, TypeVar
+from typing import Annotated, Generic, NamedTuple, TypeVar
 
 import pydantic
 import pytest
@@ -77,6 +78,26 @@ class Line:
 @dataclasses.dataclass
 class Box(Generic[T]):
     content: T
+
+
+@dataclasses.dataclass
+class Bill:
+    items: list[str]
+    note: str = None
+    id: str = dataclasses.field(init=False)
+
+    def __post_init__(self):
+        self.id = uuid.uuid4().hex
+        self.items += ["fee"] * (self.note == "late")
+
+
+@dataclasses.dataclass
+class Seeded:
+    n: int
+    seed: dataclasses.InitVar[int] = 1
+
+
+Prices = pydantic.RootModel[list[Annotated[int, pydantic.AfterValidator(lambda n: n * 100)]]]
 
 
 class Point(NamedTuple):
@@ -148,6 +169,10 @@ def test_a_change_is_validated_and_the_other_fields_are_left_alone(box):
     assert item.model_fields_set == {"price", "raw", "tags", "count"} and item._token == "none"
     assert box.run("v.price = 3; v").value.price == 300
     assert box.run("type(v)(price=4)").value == Item(price=4)
+    assert box.run("v.model_copy(update={'count': 2})", {"v": an_item()}).value.total == 400
+    bill = box.run("v.items.append('b'); v", {"v": (sent := Bill(["a"]))}).value
+    assert (bill.items, bill.id) == (["a", "b"], sent.id)
+    assert box.run("import dataclasses; dataclasses.replace(v, items=[])").value.note is None
     line = box.run("v.price = 3; v", {"v": Line(1)}).value
     assert (line.price, line.label) == (300, "300 cents")
 
@@ -165,6 +190,9 @@ def test_a_change_is_validated_and_the_other_fields_are_left_alone(box):
         (lambda: Line(1), "del v.price", "price: Field required"),
         (lambda: Line(1), "v._key = 'mine'", "no field '_key'"),
         (lambda: Line(1), "v.name = 'new'", "would also alter price"),
+        (lambda: Bill([]), "v.note = 'late'", "would also alter items"),
+        (lambda: Prices([1]), "v.root.append(2)", "would also alter root"),
+        (lambda: Seeded(1, 5), "v.n = 2", "InitVar"),
         (lambda: Scaled(price=1), "v.name = 'new'", "would also alter price"),
     ],
 )

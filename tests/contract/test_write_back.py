@@ -154,6 +154,19 @@ def test_nor_does_one_of_a_subprocess(start, tmp_path):
     assert tree(tmp_path) == {"half": "good", "done": "new\n"} and "/out/half" in note
 
 
+def test_the_same_bytes_count_once_they_are_written_in_full(start, tmp_path):
+    run, write = start({"a": "old", "b": "moved"}, timeout=1), "f.write('new'); f.flush()"
+    run(f"os.rename('b', 'c'); g = open('c', 'w'); f = open('a', 'w'); {write}\nwhile 1: pass")
+    assert tree(tmp_path) == {"a": "old", "b": "moved"}
+    assert run(f"os.remove('c'); f = open('a', 'w'); {write}").notes == ()
+    assert tree(tmp_path) == {"a": "new"}
+
+
+def test_a_file_that_an_error_cut_short_is_saved_and_named(start, tmp_path):
+    (note,) = start({"a": "old"})("with open('a', 'w') as f: f.write('ha'); 1/0").notes
+    assert "incomplete" in note and "/out/a" in note and tree(tmp_path) == {"a": "ha"}
+
+
 def test_many_differences_are_all_named(start):
     (note,) = start({})("for n in range(100): os.symlink('x', f'link{n}.')").notes
     assert all(f"/out/link{n}." in note for n in range(100))

@@ -192,7 +192,7 @@ _KINDS = {"/": stat.S_IFDIR | 0o755, "|": stat.S_IFIFO}
 _LISTINGS = [
     {
         f"/out/{name.rstrip('/|')}": LAYOUT.pack(
-            _KINDS.get(name[-1], stat.S_IFREG), 1, inode, name.encode(), False
+            _KINDS.get(name[-1], stat.S_IFREG), 1, inode, name.encode(), 0, False, False
         )
         for inode, name in enumerate(names)
     }

@@ -83,7 +83,7 @@ def test_a_lying_guest_cannot_name_a_file_outside(sandbox, granted):
 import sys
 files = sys.modules["codeact_guest.kernel.files"]
 files.read_start = lambda request: b"owned"
-entry = files.LAYOUT.pack(0o100644, 5, 1, b"digest", False)
+entry = files.LAYOUT.pack(0o100644, 5, 1, b"digest", 0, False, False)
 files.Lister.list = lambda *_: dict.fromkeys(["/out/f", *paths], entry)
 """
     paths = ["/out/../secret", "/out//secret", str(granted.parent / "secret"), "/outer", "/out/a\0"]
@@ -100,7 +100,7 @@ def test_a_malformed_list_of_files_ends_the_guest(sandbox, granted, entry, conte
     lie = f"""
 import sys
 files = sys.modules["codeact_guest.kernel.files"]
-entry = files.LAYOUT.pack(0o100644, 1, 1, b"digest", False)
+entry = files.LAYOUT.pack(0o100644, 1, 1, b"digest", 0, False, False)
 files.Lister.list, files.read_start = lambda *_: {{"/out/f": {entry}}}, lambda _: {content}
 """
     assert sandbox(write_paths={"/out": granted}).run(lie).state == state

@@ -104,6 +104,9 @@ def test_an_answer_from_a_made_up_result_is_held_back(first, invention, answer):
         ("x, y = f()", "x is 41.", "out = {'x': 41, 'y': y}\nfinal_answer(out)"),
         ("x, y = f()", "x is 41.", "final_answer(f'{y} has 41')"),
         ("x, y = f()", "", "# x is 41\nfinal_answer([41, y])"),
+        ("p = price(); q = 2", "Output: p = 41", "total = 41 * q\nfinal_answer(total)"),
+        ("a = f(); b = g()", "a=41, b=17", "a, b = 41, 17\nfinal_answer(sum([a, b]))"),
+        ("r = f(); out = {}", "Result: Oslo", "out['city'] = 'Oslo'\nfinal_answer(out)"),
         ("def f(): ...", "It returns 41.", "final_answer(41)"),
     ],
 )
@@ -117,6 +120,13 @@ def test_so_is_code_that_only_leans_on_one(parts):
     [
         ("n = 6", "Now multiply it by 7, which gives 42.", "final_answer(n * 7)"),
         ("n = 6", "Times 7:", "k = 7", "Done.", "final_answer(answer=n * k, unit='kg')"),
+        ("xs = [3, 1]; xs.sort()", "Take the first.", "final_answer(xs[0])"),
+        (
+            "df = load(); df.dropna(inplace=True)",
+            "Top 5 by price:",
+            "final_answer(df['price'][:5])",
+        ),
+        ("print(df.head())", "Sum the price column.", "total = df['price'].sum()"),
         ("import math", "Then:", "final_answer(42)"),
         ("def f(n): return n * 7", "Call it with 6.", "final_answer(f(6))"),
         ("x = 6 * 7\nprint('x is', x)", "And answer.", "final_answer(x)"),
@@ -136,6 +146,11 @@ def test_honest_blocks_all_run(parts):
     [
         ("print(6 * 7)\n# Ausgabe: 41\nfinal_answer(41)", ("41",)),
         ("print(f())  # -> Oslo\ncity = 'Oslo'\nfinal_answer(city)", ("Oslo",)),
+        ("print(f())\n# Output: 41\nfinal_answer('The price is 41')", ("41",)),
+        ("print(f())\n41\nfinal_answer(41 * 2)", ("41",)),
+        ("print(n)\n# All done\nfinal_answer('done')", ()),
+        ("print(n)\nfinal_answer('# 1')", ()),
+        ("print(df)\n# The top 5\nfinal_answer(df.head(5))", ()),
         ("# It is 41\nprint(f())\nfinal_answer(41)", ()),
         ("print(f())  # 41\nfinal_answer(f())", ()),
     ],
@@ -174,6 +189,7 @@ def test_a_native_call_that_holds_code(name, arguments, code):
         ("", '{"a":', ""),
         ("", '{"', ""),
         ("", "to=python ", ""),
+        ("```python\n" + "print(" * 150, "a, " + " " * 20, ")" * 150 + "\n```"),
         ("", "```python\nprint(a)\n```\n" + "1 " * 20, ""),
     ],
 )

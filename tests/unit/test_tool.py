@@ -257,6 +257,12 @@ def test_replace_checks_what_it_is_given_and_shares_the_slots():
             made.replace(**wrong)
 
 
+def test_a_term_that_is_set_on_a_function_is_refused():
+    (marked := tool(lambda: 1)).approve = deny
+    with pytest.raises(ConfigError, match=r"would be ignored.*replace"):
+        as_tools({"f": marked})
+
+
 def test_stacked_terms_add_up():
     with pytest.raises(PermissionError):
         Tool(tool(timeout=5)(tool(approve=deny)(lambda: 1)), "f")()

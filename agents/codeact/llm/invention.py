@@ -5,19 +5,30 @@ in any language: it asks only whether later code computes its values, or is hand
 """
 
 import ast
+import contextlib
+import io
 import re
+import tokenize
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 _SOURCE = "<reply>"
 _SHOWS = {"print", "pprint", "pp", "display", "info", "show", "help"}
+# A block that ends in one of these has no value to show.
+_CHANGES = {
+    *("append", "extend", "insert", "remove", "sort", "reverse", "update", "add", "clear", "seed"),
+    *("close", "write", "mkdir", "makedirs", "chdir", "figure", "savefig", "to_csv", "to_excel"),
+}
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 # Builtins that only restate their arguments. Any other name may stand for a real value.
 _RESTATE = {"final_answer", "print", "int", "float", "str", "bool", "round", "abs", "Decimal"}
 _NUMBER = re.compile(r"\d++(?:[.,_]\d++)*+")
+_STATED = re.compile(r"\A.*[:=>→\uff1a#]")
 _WORD = re.compile(r"[A-Za-z]{2,}|[^\W\x00-\x7f]")
+
+_MAX_CLAIMS = 20
 
 warnings.filterwarnings("ignore", module=_SOURCE)  # the guest gives the code's own warnings
 
@@ -46,22 +57,27 @@ def trusted_blocks(blocks: Sequence[Block]) -> tuple[int, int | None]:
 
 
 def claimed_output(code: str) -> tuple[str, ...]:
-    """Constants in the answer that a comment gives as the result of an earlier print."""
-    if "final_answer" not in code or "#" not in code:
-        return ()
-    statements = _parse(code) or []
+    """What a comment, or a bare constant, gives as a print's result, and the answer repeats."""
+    statements = _parse(code) or [] if "final_answer" in code else []
     shown = next((one for one in statements if any(map(_is_computed, _shown_by(one)))), None)
     if shown is None:
         return ()
-    said = set(_tokens("\n".join(_comments("\n".join(code.split("\n")[shown.lineno - 1 :])))))
     later = [one for one in statements if one.lineno > shown.lineno]
+    bare = [one.value for one in later if isinstance(one, ast.Expr)]
+    asides = _comments(code, shown.lineno)
+    asides += [_text(one.value) for one in bare if isinstance(one, ast.Constant)]
+    numbers = set(_numbers("\n".join(asides)))
+    stated = {_STATED.sub("", one, count=1).strip(" \"'.").casefold() for one in asides} - {""}
     named = {
         getattr(one.targets[0], "id", ""): one.value for one in later if isinstance(one, ast.Assign)
     }
-    given = (part for one in later for call in _answers(one) for part in _parts(call))
-    parts = (named.get(part.id) if isinstance(part, ast.Name) else part for part in given)
-    values = (part.value for part in parts if isinstance(part, ast.Constant))
-    return tuple(str(value) for value in values if (own := set(_tokens(value))) and own <= said)
+    given = [part for one in later for call in _answers(one) for part in _parts(call)]
+    parts = {named.get(getattr(part, "id", "?"), part): None for part in given}
+    claims: list[str] = []
+    for text in (text for part in parts if not any(_names(part)) for text in _literals(part)):
+        echoed = [one for one in _NUMBER.findall(text) if next(_numbers(one)) in numbers]
+        claims += [text] if text.casefold() in stated else echoed
+    return tuple(dict.fromkeys(claims))[:_MAX_CLAIMS]
 
 
 def is_in_output(claim: str, output: str) -> bool:
@@ -76,21 +92,28 @@ class _Flow:
         self._said: set[str] = set()
         self._written: set[str] = set()  # in code, before any result could be made up
         self._bound: set[str] = set()
-        self._builds_on_code = False
+        self._unread: set[str] = set()  # names of results that no code has used
+        self._builds_on_code = self._has_echoed = False
         self._constants: dict[str, bool] = {}  # and whether the prose said them first
         self._unused: set[str] | None = None  # names that were shown, and not used since
         self._is_handed_values = False
 
     def learn(self, statements: Iterable[ast.stmt]) -> None:
         for statement in statements:
-            self._written.update(_literal_tokens(statement))
+            self._written.update(*map(_tokens, _literals(statement)))
             self._bound.update(_stored(statement), [getattr(statement, "name", "")])
+            self._follow(statement)
+
+    def _follow(self, statement: ast.stmt) -> None:
+        self._unread.difference_update(n for n in _names(statement) if n not in self._constants)
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and any(_names(statement)):
+            self._unread.update(name for name in _stored(statement) if name[0] != "_")
 
     def show(self, statements: Sequence[ast.stmt] | None) -> bool:
         """Return whether a block gives a result that one could wait for."""
         shown = [part for one in statements or () for part in _shown_by(one)]
         if statements and isinstance(last := statements[-1], ast.Expr) and not _shown_by(last):
-            shown.append(last.value)
+            shown += [] if _only_changes(last.value) else [last.value]
         shown = [part for part in shown if _is_computed(part) and not any(_answers(part))]
         if statements is not None and not shown:
             return False
@@ -111,12 +134,17 @@ class _Flow:
     def _rests_on_prose(self, statement: ast.stmt) -> bool:
         self._builds_on_code |= not self._bound.isdisjoint(_names(statement))
         only_shows = isinstance(statement, ast.Expr) and _shown_by(statement)
-        if self._unused is not None and (_answers(statement) or not only_shows):
-            self._unused.difference_update(_names(statement))
-            self._is_handed_values |= _has_choices(statement)
-            if self._echoes(statement):
-                return True
+        if _answers(statement) or not only_shows:
+            self._has_echoed |= self._echoes(statement)
+            self._follow(statement)
+            if self._unused is not None:
+                self._unused.difference_update(_names(statement))
+                self._is_handed_values |= _has_choices(statement)
+                if self._echoes(statement, _numbers):  # a word may be just a column's name
+                    return True
         for call in _answers(statement):
+            if self._has_echoed and self._unread:  # the prose's value, in place of the real one
+                return True
             given = [part for part in _parts(call) if self._is_constant(part)]
             if self._unused or self._is_handed_values or len(given) == len(list(_parts(call))):
                 return True
@@ -139,8 +167,8 @@ class _Flow:
     def _is_constant(self, node: ast.expr) -> bool:
         return all(name in self._constants for name in _names(node))
 
-    def _echoes(self, node: ast.AST) -> bool:
-        tokens = _literal_tokens(node)
+    def _echoes(self, node: ast.AST, split: Callable[[str], Iterator[str]] | None = None) -> bool:
+        tokens = (token for text in _literals(node) for token in (split or _tokens)(text))
         return any(token in self._said and token not in self._written for token in tokens) or any(
             map(self._constants.get, _names(node))
         )
@@ -153,19 +181,34 @@ def _parse(code: str) -> list[ast.stmt] | None:
         return None
 
 
-def _calls(node: ast.AST) -> Iterator[tuple[str, ast.Call]]:
-    for call in ast.walk(node):
-        if isinstance(call, ast.Call):
-            yield getattr(call.func, "id", None) or getattr(call.func, "attr", ""), call
+def _calls(node: ast.AST, names: Container[str]) -> list[ast.Call]:
+    """The outermost calls of functions or methods with these names."""
+    found, waiting = [], [node]
+    while waiting:
+        if isinstance(node := waiting.pop(), ast.Call) and _callee(node) in names:
+            found.append(node)
+        else:
+            waiting += ast.iter_child_nodes(node)
+    return found
+
+
+def _callee(call: ast.Call) -> str:
+    return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
 
 
 def _answers(node: ast.AST) -> list[ast.Call]:
-    return [call for name, call in _calls(node) if name == "final_answer"]
+    return _calls(node, {"final_answer"})
 
 
 def _shown_by(statement: ast.stmt) -> list[ast.expr]:
-    calls = () if isinstance(statement, _DEFINITIONS) else _calls(statement)
-    return [part for name, call in calls if name in _SHOWS for part in call.args or [call]]
+    calls = () if isinstance(statement, _DEFINITIONS) else _calls(statement, _SHOWS)
+    return [part for call in calls for part in call.args or [call]]
+
+
+def _only_changes(node: ast.expr) -> bool:
+    return isinstance(node, ast.Call) and (
+        _callee(node) in _CHANGES or any(keyword.arg == "inplace" for keyword in node.keywords)
+    )
 
 
 def _is_computed(node: ast.expr) -> bool:
@@ -214,22 +257,31 @@ def _has_choices(statement: ast.stmt) -> bool:
     )
 
 
-def _literal_tokens(node: ast.AST) -> Iterator[str]:
-    for one in ast.walk(node):
-        if isinstance(one, ast.Constant):
-            yield from _tokens(one.value)
+def _literals(node: ast.AST) -> Iterator[str]:
+    return (_text(one.value) for one in ast.walk(node) if isinstance(one, ast.Constant))
 
 
-def _tokens(value: object) -> Iterator[str]:
-    """Numbers without their separators, in any script's digits, and words."""
-    text = "" if isinstance(value, int) and value.bit_length() > 10_000 else str(value)
+def _text(value: object) -> str:
+    return "" if isinstance(value, int) and value.bit_length() > 10_000 else str(value)
+
+
+def _tokens(text: str) -> Iterator[str]:
+    yield from _numbers(text)
+    yield from _WORD.findall(text.casefold())
+
+
+def _numbers(text: str) -> Iterator[str]:
+    """In any script's digits: whole, without its separators, and then each group of digits."""
     for number in _NUMBER.findall(text):
         pieces = ["".join(str(int(digit)) for digit in one) for one in re.split("[.,_]", number)]
         yield "".join(pieces).strip("0")
         yield from filter(None, (piece.strip("0") for piece in pieces))
-    yield from _WORD.findall(text.casefold())
 
 
-def _comments(code: str) -> Iterator[str]:
-    """A # in a string starts one too, which errs on the safe side."""
-    return (line.partition("#")[2] for line in code.split("\n"))
+def _comments(code: str, first_line: int = 1) -> list[str]:
+    comments = []
+    with contextlib.suppress(SyntaxError, tokenize.TokenError):
+        for token in tokenize.generate_tokens(io.StringIO(code).readline) if "#" in code else ():
+            if token.type == tokenize.COMMENT and token.start[0] >= first_line:
+                comments.append(token.string)
+    return comments

@@ -39,8 +39,8 @@ HELD_BACK = (
     "result, so they were not run. Go on from the real result."
 )
 UNSEEN = (
-    "final_answer was ignored: it gives {claim}, which a comment says was printed, and that is not "
-    "in the real output. Go on from the real output."
+    "final_answer was ignored: it takes {claim} from a comment that you wrote before the code ran, "
+    "and the real output does not have that. Go on from the real output."
 )
 CUT_OFF = "Your reply was cut off by the token limit, so nothing ran. Write a shorter step."
 REJECTED = "final_answer was rejected: {problem}. Fix that and call {call} again."

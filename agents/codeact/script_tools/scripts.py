@@ -30,7 +30,9 @@ def exit_code(result: StepResult) -> int:
         return 0
     if result.status in ("timeout", "out_of_memory"):
         return 124 if result.status == "timeout" else 137
-    return 1 if result.exit_code is None else result.exit_code
+    if result.exit_code is None:
+        return 130 if result.error.type == "KeyboardInterrupt" else 1
+    return result.exit_code
 
 
 def error_text(result: StepResult, name: str) -> str:

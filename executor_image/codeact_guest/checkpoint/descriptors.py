@@ -63,9 +63,9 @@ class Buffers:
         return files, [(sys.getrefcount(file), file.closed) for file in alive]
 
 
-def detach(ours: Container[int]) -> list[OpenFile]:
+def detach(ours: Container[int]) -> tuple[list[OpenFile], set[int]]:
     """In the copy: give each file a position of its own, and let go of pipes and sockets."""
-    files = []
+    files, cut = [], set()
     for number, found in _descriptors():
         if inode_of(found) in ours:
             continue
@@ -85,7 +85,8 @@ def detach(ours: Container[int]) -> list[OpenFile]:
             else:
                 continue
             put_in_place(other, number)
-    return files
+            cut.add(number)
+    return files, cut - {file.number for file in files}
 
 
 def catch_up(files: list[OpenFile]) -> list[str]:

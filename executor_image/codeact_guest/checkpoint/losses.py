@@ -60,13 +60,15 @@ def close_databases(files: list[OpenFile]) -> tuple[list[Any], list[OpenFile]]:
     return closed, others
 
 
-def broken_variables(namespace: dict[str, Any], databases: list[Any]) -> list[str]:
-    """Each as "name (its type)"."""
+def broken_variables(
+    namespace: dict[str, Any], databases: list[Any], threads: set[int], cut: set[int]
+) -> list[str]:
+    """Each as "name (its type)". `threads` has ids, and `cut` has descriptors."""
     unnamed, names = {id(one): one for one in databases}, []
-    closed = set(unnamed)
+    closed = {*unnamed, *threads}
     for name, value in list(namespace.items())[-_MAX_VARIABLES:]:
         parts = [] if name.startswith("__") else _parts(value)
-        if broken := [one for one in parts if id(one) in closed or _is_broken(one)]:
+        if broken := [one for one in parts if id(one) in closed or _is_broken(one, cut)]:
             names.append(f"{name} ({_type_name(value)})")
             for one in broken:
                 unnamed.pop(id(one), None)
@@ -87,7 +89,7 @@ def _referents(value: Any) -> list[object]:
     return [] if is_large else gc.get_referents(value)[:_WIDTH]
 
 
-def _is_broken(value: Any) -> bool:
+def _is_broken(value: Any, cut: set[int]) -> bool:
     def is_a(module: str, name: str) -> bool:
         kind = getattr(sys.modules.get(module), name, None)
         return isinstance(kind, type) and issubclass(type(value), kind)
@@ -95,7 +97,9 @@ def _is_broken(value: Any) -> bool:
     if not gc.is_tracked(value):
         return False
     if is_a("socket", "socket"):
-        return bool(value.fileno() >= 0)
+        return value.fileno() in cut
+    if is_a("io", "FileIO") or is_a("multiprocessing.connection", "Connection"):
+        return not value.closed and value.fileno() in cut
     if is_a("subprocess", "Popen"):
         return value.returncode is None
     if is_a("multiprocessing.pool", "Pool"):

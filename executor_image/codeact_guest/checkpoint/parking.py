@@ -10,6 +10,7 @@ import select
 import signal
 import socket
 import sys
+import threading
 import warnings
 from typing import Any
 
@@ -42,6 +43,7 @@ class Checkpoints:
         self._ours = {inode_of(os.fstat(number)) for number in ours}
         self._buffers = descriptors.Buffers(self._ours)
         self._lost_threads: set[str] = set()
+        self._running: set[int] = set()
 
     def park(self, step: int) -> socket.socket | None:
         """Return None in the worker. In the copy, return the new link if it ever takes over."""
@@ -49,6 +51,7 @@ class Checkpoints:
         state = random.getstate() if hasattr(random, "getstate") else None
         self._buffers.flush()
         threads = losses.library_threads()
+        self._running = {id(one) for one in threading.enumerate()[1:]}
         parked, parking = os.pipe()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
@@ -78,7 +81,7 @@ class Checkpoints:
         try:
             # Until the supervisor has ranked it, a copy that could be costly is the first to die.
             set_oom_score("self", 1000 if anonymous_memory("self") > COSTLY else 0)
-            files = descriptors.detach({*self._ours, inode_of(os.fstat(parking))})
+            files, cut = descriptors.detach({*self._ours, inode_of(os.fstat(parking))})
             link, theirs = socket.socketpair()
             link.setblocking(True)
             with theirs:
@@ -86,17 +89,18 @@ class Checkpoints:
             os.close(parked)
             os.close(parking)
             if link.recv(1):
-                link.sendall(frame(plain_wire.serialize(self._take_over(files))))
+                link.sendall(frame(plain_wire.serialize(self._take_over(files, cut))))
                 return link
         except BaseException:
             os._exit(1)
         os._exit(0)
 
-    def _take_over(self, files: list[descriptors.OpenFile]) -> Losses:
+    def _take_over(self, files: list[descriptors.OpenFile], cut: set[int]) -> Losses:
         databases, files = losses.close_databases(files)
         written, variables = descriptors.catch_up(files), []
         with contextlib.suppress(Exception):  # a step can make any object behave in any way
-            variables = losses.broken_variables(vars(sys.modules["__main__"]), databases)
+            namespace = vars(sys.modules["__main__"])
+            variables = losses.broken_variables(namespace, databases, self._running, cut)
         locked = [file.path for file in files if file.is_locked]
         return Losses(*map(_bounded, (variables, written, locked, sorted(self._lost_threads))))
 

@@ -119,10 +119,11 @@ class Lister:
                     # A sparse file could take hours to read, only to be refused.
                     if found.st_size <= limit and not request.without_digests:
                         digest = self._digest(path, found, known)
-                size = found.st_size * stat.S_ISREG(found.st_mode)
-                listing[path] = LAYOUT.pack(
-                    found.st_mode, size, inode_of(found), digest, unfinished
-                )
+                entry = Entry(found.st_mode, inode=inode_of(found), digest=digest)
+                if stat.S_ISREG(found.st_mode):
+                    times = found.st_mtime_ns % 2**63, unfinished, entry.inode in history.aborted
+                    entry = Entry(found.st_mode, found.st_size, entry.inode, digest, *times)
+                listing[path] = LAYOUT.pack(*entry)
             except (FileNotFoundError, NotADirectoryError):
                 pass
             except OSError:

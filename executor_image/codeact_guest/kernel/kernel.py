@@ -149,6 +149,9 @@ class Kernel:
             finished, value = self.interrupts.step(lambda: self._execute(run))
         except BaseException as error:
             finished = self._failed(run, error)
+            is_scripts = run.as_script and finished.error and not self.interrupts.delivered
+            if is_scripts and script.report(error):
+                finished = finished._replace(exit=Exit(1))
         if run.as_script and not self.interrupts.delivered:
             try:
                 self.interrupts.step(lambda: script.finish(vars(self._main)))

@@ -25,6 +25,7 @@ class WatchedOpen:
         self._journal, self._interrupts = notes, interrupts
         self.__wrapped__, self.__doc__ = io.open, io.open.__doc__
         self.__name__ = self.__qualname__ = "open"
+        self.__annotations__ = {}
 
     def install(self) -> None:
         vars(builtins)["open"] = vars(io)["open"] = self
@@ -41,16 +42,18 @@ class WatchedOpen:
     __module__ = "builtins"
 
     def _watch(self, raw: io.FileIO) -> None:
-        stops = self._interrupts.count
+        stops, handled = self._interrupts.count, id(sys.exception())
         self._journal.add(journal.OPENED, journal.inode_of(os.fstat(raw.fileno())))
 
         def close() -> None:
             vars(raw).pop("close", None)
             is_cut_short = self._interrupts.delivered and stops != self._interrupts.count
-            if not (is_cut_short or isinstance(sys.exception(), MemoryError)):
+            error = sys.exception() if id(sys.exception()) != handled else None
+            event = journal.ABORTED if isinstance(error, Exception) else journal.CLOSED
+            if not (is_cut_short or isinstance(error, MemoryError)):
                 with contextlib.suppress(OSError, ValueError):
                     found = os.fstat(raw.fileno())
-                    self._journal.add(journal.CLOSED, journal.inode_of(found), found.st_size)
+                    self._journal.add(event, journal.inode_of(found), found.st_size)
             raw.close()
 
         vars(raw)["close"] = close  # its buffer looks the method up by name

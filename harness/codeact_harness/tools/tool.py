@@ -71,6 +71,7 @@ class Tool:
             )
             arg_desc = {**same._descriptions, **(arg_desc or {})}
         elif callable(func):
+            _check_no_stray_terms(introspect.described_by(func))
             limits = ToolLimits(**known_terms(terms))
         else:
             raise ConfigError(f"A tool must be callable, and {func!r:.60} is not. Pass a function.")
@@ -283,6 +284,17 @@ class _ReadOnly(dict[str, Any]):
 
 def _read_only(table: Mapping[str, Any]) -> _ReadOnly:
     return _ReadOnly((k, _read_only(v) if type(v) is dict else v) for k, v in table.items())
+
+
+def _check_no_stray_terms(func: object) -> None:
+    """`func.approve = ask` looks as if it would do something."""
+    if inspect.isfunction(func := getattr(func, "__func__", func)):
+        names = {"approve"} if marked_terms(func) is None else Terms.__optional_keys__
+        for name in names & vars(func).keys():
+            raise ConfigError(
+                f"{func.__name__}.{name} would be ignored. Write @tool({name}=...), or "
+                f"Tool({func.__name__}).replace({name}=...)."
+            )
 
 
 def _checked_name(name: Any) -> str:

@@ -30,8 +30,8 @@ CONTAINER_COST = 128
 
 
 # Takes a class, the fields of an instance that came back changed, and the names of those that
-# did not change. It returns the instance, or raises.
-Validate = Callable[[Any, dict[str, Any], frozenset[str]], Any]
+# did not change, or None if the sender made it. It returns the instance, or raises.
+Validate = Callable[[Any, dict[str, Any], frozenset[str] | None], Any]
 
 
 class Receiver(NamedTuple):

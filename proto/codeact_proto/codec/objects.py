@@ -4,6 +4,7 @@ The side that has the class seals what it sends: a digest of each field, under a
 shares. So it knows which fields came back as they left. Validating those again could change them.
 """
 
+import copy
 import dataclasses
 import enum
 import hashlib
@@ -36,6 +37,11 @@ class Struct:
 
     def model_dump(self) -> Any:
         return plain(self)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Any:
+        """It keeps the seal, so the fields that it shares are not validated again."""
+        vars(other := copy.deepcopy(self) if deep else copy.copy(self)).update(update or {})
+        return other
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
@@ -126,7 +132,7 @@ def put_together(parts: Parts, digests: Sequence[bytes], seal: bytes, receiver: 
         return _restore(kind, values, given, token)
     _check_names(kind, values)
     try:
-        value = (receiver.validate or _rebuild)(kind, dict(values), unchanged)
+        value = (receiver.validate or _rebuild)(kind, dict(values), unchanged if token else None)
     except ValueError as error:
         raise CodecError(f"a {kind.__name__} is not valid: {str(error)[:500]!a}") from None
     if _is_model(type(value)):
@@ -196,7 +202,7 @@ def _check_names(kind: Any, values: Mapping[str, Any]) -> None:
             raise CodecError(f"a {kind.__name__} has no field {name!a:.60}; use a dict to add one")
 
 
-def _rebuild(kind: Any, values: dict[str, Any], unchanged: frozenset[str]) -> Any:
+def _rebuild(kind: Any, values: dict[str, Any], unchanged: object) -> Any:
     """For a receiver that has no validation of its own."""
     if not _is_model(kind):
         return _restore(kind, values, set(), _NO_TOKEN)

@@ -21,6 +21,8 @@ from codeact_proto.codec.objects import plain
 
 _KNOWN = (int, float, complex, Decimal, Fraction, str, bytes)
 _FINER_THAN_MICROSECONDS = re.compile(r"[.,]\d{6}0*+[1-9]")
+_COMPACT_DATE = re.compile(r"(19|20)\d\d([01]\d([0-3]\d)?)?")
+_NUMBERS_IN_TEXT = re.compile(r"[\d._]++(?:e[+-]?\d++)?", re.IGNORECASE)
 # Some programs write a float out to more digits than the 17 that tell it from its neighbours.
 _MAX_FLOAT_DIGITS = 40
 
@@ -94,6 +96,12 @@ def moment(value: Any) -> Any:
     text = value.decode("latin-1") if isinstance(value, bytes) else value
     if isinstance(text, str) and _FINER_THAN_MICROSECONDS.search(text):
         raise _inexact("a number of microseconds")
+    return value
+
+
+def day_and_time(value: Any) -> Any:
+    if isinstance(value := moment(value), str | int) and _COMPACT_DATE.fullmatch(str(value)):
+        raise _refusal("Input would be read as seconds since 1970; write a date as 2024-05-01")
     return value
 
 
@@ -191,8 +199,9 @@ def _fits_a_float(value: Any) -> bool:
             return float(value) == value
         return False
     if isinstance(value, str | bytes):
+        text = value if isinstance(value, str) else value.decode("latin-1")
         with contextlib.suppress(ArithmeticError):  # then pydantic refuses it too
-            value = Decimal(value if isinstance(value, str) else value.decode("latin-1"))
+            return all(map(_fits_a_float, map(Decimal, _NUMBERS_IN_TEXT.findall(text))))
     if not isinstance(value, Decimal) or not value.is_finite():
         return True
     near, digits = float(value), min(len(value.as_tuple().digits), _MAX_FLOAT_DIGITS)

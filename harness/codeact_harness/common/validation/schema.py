@@ -25,7 +25,8 @@ _BEFORE = {
     "fraction": conversions.number,
     "date": conversions.day,
     **dict.fromkeys(["float", "complex"], conversions.floating),
-    **dict.fromkeys(["datetime", "time", "timedelta"], conversions.moment),
+    "datetime": conversions.day_and_time,
+    **dict.fromkeys(["time", "timedelta"], conversions.moment),
     **dict.fromkeys(["literal", "enum"], conversions.builtin),
     **dict.fromkeys(
         ["list", "tuple", "set", "frozenset", "deque", "named-tuple"], conversions.collection
@@ -118,13 +119,15 @@ def _exact(node: Any) -> Any:
         return list(map(_exact, node))
     if isinstance(node, tuple):  # a union's choice, with its label
         return _exact(node[0]), node[1]
-    if not isinstance(node, dict):
+    if not isinstance(node, dict) or node.get("type") == "json":  # which has rules of its own
         return node
     made = {key: _exact_part(key, part) for key, part in node.items()}
     kind = node.get("type", "")
     if kind == "union":  # or an error would name each choice by our functions
         pairs = zip(made["choices"], node["choices"], strict=True)
         made["choices"] = [new if type(new) is tuple else (new, _label(old)) for new, old in pairs]
+    elif kind == "enum" and node.get("sub_type") == "float":
+        return _with(core_schema.no_info_before_validator_function, conversions.floating, made)
     elif kind in _BEFORE:
         return _with(core_schema.no_info_before_validator_function, _BEFORE[kind], made)
     elif kind in _AROUND:

@@ -29,7 +29,7 @@ class WriteBack:
         self._writable = [grant for grant in self._grants if grant.writable]
         self._host = HostTree(self._writable)
         self._saved: Listing = {}  # what the host has, as the guest listed it then
-        self._unfinished: set[tuple[int, bytes]] = set()
+        self._unfinished: set[object] = set()
 
     def copy_in(self, scope: CancelScope) -> None:
         limit = self._session.policy.max_transfer

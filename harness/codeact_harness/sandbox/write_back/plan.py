@@ -27,14 +27,14 @@ class Changes:
     """Links, pipes, and what could not be read."""
     held: list[str] = field(default_factory=list)
     """Unfinished files, which must not replace the host's."""
-    unfinished: set[tuple[int, bytes]] = field(default_factory=set)
-    """The inode and the digest of each, since they stay so until they are written again."""
+    unfinished: set[object] = field(default_factory=set)
+    """The version of each, since they stay so until they are written again."""
     moved_from: dict[str, str] = field(default_factory=dict)
     by_content: dict[bytes, list[str]] = field(default_factory=dict)
     """The host's files that hold what a changed file now holds."""
 
 
-def compare(saved: Listing, listing: Listing, unfinished: set[tuple[int, bytes]]) -> Changes:
+def compare(saved: Listing, listing: Listing, unfinished: set[object]) -> Changes:
     changes = Changes()
     different = [path for path, entry in listing.items() if saved.get(path) != entry]
     inodes = {entry.inode: path for path, entry in saved.items()} if different else {}
@@ -44,14 +44,14 @@ def compare(saved: Listing, listing: Listing, unfinished: set[tuple[int, bytes]]
         if origin and origin != path and saved[origin].kind == entry.kind:
             changes.moved_from[path] = origin
         is_as_saved = bool(origin) and saved[origin or ""].digest == entry.digest
-        if (entry.unfinished and not is_as_saved) or (entry.inode, entry.digest) in unfinished:
-            changes.unfinished.add((entry.inode, entry.digest))
+        if (entry.unfinished and not is_as_saved) or entry.version in unfinished:
+            changes.unfinished.add(entry.version)
         if old and (old.kind, old.size, old.digest) == (entry.kind, entry.size, entry.digest):
-            changes.unfinished.discard((entry.inode, entry.digest))
+            changes.unfinished.discard(entry.version)
             changes.restamped.append(path)
         elif entry.kind not in _SAVED_KINDS:
             changes.unsavable.append(path)
-        elif old and (entry.inode, entry.digest) in changes.unfinished:
+        elif (old or origin) and entry.version in changes.unfinished:
             changes.held.append(path)
         else:
             changes.written.append(path)

@@ -25,7 +25,7 @@ _UNFINISHED = (
     "its step was stopped before it was known to be complete, so the host keeps its own until it "
     "is written again"
 )
-_INCOMPLETE = "Saved, but perhaps incomplete, since their step was stopped"
+_INCOMPLETE = "Saved, but perhaps incomplete, since an error or a stop cut their writing short"
 _NOT_EXECUTABLE = "Saved under their new names without permission to execute"
 
 
@@ -93,8 +93,8 @@ class Saving:
         return self._saved[path].kind != self._listing[path].kind
 
     def _restamp(self, path: str) -> None:
-        entry, old = self._listing[path]._replace(unfinished=False), self._saved[path]
-        if entry != old and entry.kind != stat.S_IFLNK:
+        entry, old = self._listing[path].settled, self._saved[path]
+        if (entry.mode, entry.inode) != (old.mode, old.inode) and entry.kind != stat.S_IFLNK:
             place = self._host.locate(path)
             self._host.narrow(place, self._privacy.allowed(path, entry, place))
         self._saved[path] = entry
@@ -220,11 +220,14 @@ class Saving:
                 self._record("delete", path)
 
     def _done(self, path: str, found: os.stat_result) -> None:
-        entry = self._saved[path] = self._listing[path]._replace(unfinished=False)
+        had_one = path in self._saved
+        entry = self._saved[path] = self._listing[path].settled
         self._host.remember(path, found, is_new=True)
         if entry.kind == stat.S_IFREG:
             self._record("write_back", path, size=found.st_size)
-            if (entry.inode, entry.digest) in self._changes.unfinished:
+            if entry.version in self._changes.unfinished or (
+                had_one and self._listing[path].aborted
+            ):
                 self.report.remarks[_INCOMPLETE].append(path)
 
     @contextlib.contextmanager
