@@ -24,10 +24,11 @@ class Ranking:
 
     def rank(self, worker: int, copy: int) -> bool:
         """Return whether the copy is costly by now."""
-        self._looked_at = confinement.pinned_memory()
-        if (size := anonymous_memory(copy)) <= COSTLY:
+        if (size := anonymous_memory(copy)) <= COSTLY:  # and so it can never be
+            self._looked_at = 0
             set_oom_score(copy, self._own)
             return False
+        self._looked_at = confinement.pinned_memory()
         held = confinement.private_memory(copy)
         if held > COSTLY:
             set_oom_score(copy, _FIRST)
@@ -41,7 +42,7 @@ class Ranking:
 
     def is_stale(self) -> bool:
         """Files and other processes take memory too, and move the point of balance."""
-        if confinement.used_memory() < self._limit * _FULLNESS:
+        if not self._looked_at or confinement.used_memory() < self._limit * _FULLNESS:
             return False
         return abs(confinement.pinned_memory() - self._looked_at) >= _STRIDE
 

@@ -89,7 +89,8 @@ def take_apart(value: Any) -> Parts | None:
     if isinstance(value, Struct):
         fields = dict(vars(value))
     elif _is_model(kind):
-        fields = {name: item for name, item in vars(value).items() if name in kind.model_fields}
+        declared = kind.model_fields
+        fields = {name: item for name, item in vars(value).items() if name in declared}
         fields |= value.__pydantic_extra__ or {}
     elif dataclasses.is_dataclass(kind):
         fields = {name: getattr(value, name) for name in _shown(kind) if hasattr(value, name)}
@@ -170,7 +171,8 @@ def _restore(kind: Any, values: Mapping[str, Any], given: set[str], token: bytes
         raise CodecError(f"the private state of a {kind.__name__} is no longer held; get it again")
     value, state = object.__new__(kind), {**values, **(hidden.attributes if hidden else {})}
     if _is_model(kind):
-        extra = {name: state.pop(name) for name in values if name not in kind.model_fields}
+        declared = kind.model_fields
+        extra = {name: state.pop(name) for name in values if name not in declared}
         private = hidden.private if hidden else _default_private(kind)
         state = {
             "__dict__": state,
