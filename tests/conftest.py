@@ -13,6 +13,7 @@ from tests.support.web import Resolver, Site
 
 os.environ["LITELLM_MODE"] = "PRODUCTION"
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
 os.environ.pop("CODEACT_MODEL", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

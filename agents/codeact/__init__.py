@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         FinalOutput,
     )
     from codeact.integrations.smolagents import SmolagentsExecutor
-    from codeact.llm.litellm import LM
+    from codeact.llm.lm import LM
     from codeact.prediction import HistoryEntry, Prediction, Usage
     from codeact.records.loading import RunRecord, load_run
     from codeact.script_tools.tool import ScriptTool
@@ -51,7 +51,7 @@ _HOMES = {
     "codeact.integrations.dspy.types": "CodeExecutionError CodeInterpreterError FinalOutput",
     "codeact.integrations.dspy.interpreter": "PythonInterpreter",
     "codeact.integrations.smolagents": "SmolagentsExecutor",
-    "codeact.llm.litellm": "LM",
+    "codeact.llm.lm": "LM",
     "codeact.agents.predict": "Predict",
     "codeact.prediction": "HistoryEntry Prediction Usage",
     "codeact.agents.react": "ReAct",

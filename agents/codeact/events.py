@@ -12,6 +12,7 @@ from codeact_proto.preview import preview
 __all__ = [
     "Access",
     "Action",
+    "Delta",
     "End",
     "Event",
     "ModelCall",
@@ -53,6 +54,17 @@ class SandboxReady(Event):
     packages: list[str]
     policy: dict[str, Any]
     """The fields that were set, with only the names of credentials and variables."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delta(Event):
+    """The next piece of a reply, from `LM(stream=True)`. Records leave these out."""
+
+    kind = "delta"
+    text: str
+    reasoning: str = ""
+    attempt: int = 1
+    """When it rises, the reply broke off and starts again."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,10 @@ class Usage:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cost: float | None = 0.0
+    cached_tokens: int = 0
+    """Those of the prompt tokens that the provider read from its cache."""
+    abandoned_calls: int = 0
+    """Those of the calls whose reply never came whole. They may be billed beyond `cost`."""
 
     @property
     def total_tokens(self) -> int:
@@ -32,6 +36,8 @@ class Usage:
             self.prompt_tokens + other.prompt_tokens,
             self.completion_tokens + other.completion_tokens,
             None if self.cost is None or other.cost is None else self.cost + other.cost,
+            self.cached_tokens + other.cached_tokens,
+            self.abandoned_calls + other.abandoned_calls,
         )
 
 

@@ -220,7 +220,7 @@ def test_a_piped_question_and_json():
 @pytest.mark.parametrize("colour", [True, False])
 def test_in_a_terminal(colour):
     script = [
-        python(f"{ESCAPE}; final_answer(42)"),
+        "I will \x1b]0;print it.\n" + python(f"{ESCAPE}; final_answer(42)"),
         python("final_answer(earlier[0]['answer'] + '!')"),
     ]
     ours, theirs = pty.openpty()
@@ -235,6 +235,7 @@ def test_in_a_terminal(colour):
                     shown += piece
     os.close(ours)
     assert process.returncode == 0 and b"42!" in shown and b"\x1b]0;" not in shown
+    assert server.sent(0)["stream"] and shown.count(b"I will") == shown.count(b"earlier") == 1
     assert (b"\x1b[36mprint" in shown, b"\x1b[0m" in shown) == (colour, colour)
 
 

@@ -83,9 +83,9 @@ def test_no_key(monkeypatch):
 )
 def test_retries_are_bounded(script, message):
     with ModelServer(script) as server, pytest.raises(ModelError, match=message):
-        LM("openai/x", max_retries=1, timeout=1, **server.options)._complete(
-            HELLO, (), CancelScope()
-        )
+        LM(
+            "openai/x", max_retries=1, timeout=1 if "time" in message else 60, **server.options
+        )._complete(HELLO, (), CancelScope())
     assert len(server.requests) == len(script)
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 
 from codeact import Policy
 from codeact.events import Observation
-from codeact.llm import prompts
+from codeact.llm import images, prompts
 from codeact.prediction import HistoryEntry
 from codeact.records.format import from_fields, to_line
 from codeact.signatures.validation import Field, Fields
@@ -45,7 +45,7 @@ def show_and_record(result):
     text = prompts.observation(result)
     printable(text).encode()
     result._repr_html_().encode()
-    prompts.images(result)
+    images.shown(result)
     line = to_line(Observation(entry=HistoryEntry(1, "", "", text, result)))
     assert from_fields(json.loads(line), []).entry.result.status == result.status
 

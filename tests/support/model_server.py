@@ -3,9 +3,8 @@
 import json
 import time
 
+from tests.support.providers.base import KEY, split, sse
 from tests.support.web import Site
-
-KEY = "sk-canary-0123456789"
 
 
 def python(code):
@@ -53,6 +52,11 @@ class ModelServer(Site):
         }
         usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
         body = {"id": "x", "created": 1, "model": json.loads(request.body)["model"]}
+        if json.loads(request.body).get("stream"):
+            deltas = [{"delta": {"content": piece}} for piece in split(entry["content"])]
+            ends = {"delta": {}, "finish_reason": choice["finish_reason"]}
+            events = (sse({**body, "choices": [{"index": 0, **one}]}) for one in (*deltas, ends))
+            return 200, {"Content-Type": "text/event-stream"}, "".join(events).encode()
         return reply(200, {**body, "choices": [choice], "usage": usage})
 
 

@@ -15,8 +15,8 @@ from codeact.agents.batch import run_batch
 from codeact.budget import Budget
 from codeact.errors import SignatureError
 from codeact.events import Event, Start
-from codeact.llm.base import Model, ModelFunction
-from codeact.llm.litellm import as_model
+from codeact.llm.base import EXAMPLE, Model, ModelFunction
+from codeact.llm.lm import as_model
 from codeact.prediction import HistoryEntry, Prediction
 from codeact.runtime.effects import Loop
 from codeact.runtime.run_log import Listener, RunLog, deliver
@@ -56,7 +56,7 @@ class Agent(ABC):
         if comes_from(self._lm, "dspy"):
             raise ConfigError(
                 "lm cannot be a DSPy model. Pass its name and options to codeact.LM instead: "
-                'LM("openai/gpt-4o-mini", api_base=...).'
+                f'LM("{EXAMPLE}", api_base=...).'
             )
         if not isinstance(self._budget, Budget):
             raise ConfigError('budget must be a Budget, such as Budget(time="5m", cost=0.5).')

@@ -1,6 +1,7 @@
 """CodeAct: the model writes Python, and a sandbox runs it."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Protocol, Unpack
@@ -8,12 +9,12 @@ from typing import Any, Literal, Protocol, Unpack
 from codeact.agents.base import Agent, Options
 from codeact.errors import SignatureError
 from codeact.events import Access, Action, Observation, SandboxReady
-from codeact.llm import prompts
+from codeact.llm import code_calls, images, prompts
 from codeact.llm.invention import is_in_output
-from codeact.llm.parsing import parse_reply
+from codeact.llm.parsing import ParsedReply, parse_reply, without_reasoning
 from codeact.llm.transcript import Transcript
 from codeact.prediction import HistoryEntry
-from codeact.runtime.effects import Loop, RunCode, ask, last_pass
+from codeact.runtime.effects import CanSee, Loop, RunCode, Steps, ask, last_pass
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact_harness.audit import AuditEvent, AuditTarget, as_sink
@@ -52,6 +53,7 @@ class CodeAct(Agent):
         isolation: Literal["run", "step"] = "run",
         audit: AuditTarget | None = None,
         interpreter: Interpreter | None = None,
+        native_calls: bool = False,
         **options: Unpack[Options],
     ) -> None:
         # Kept, since it may own the folders that its policy grants.
@@ -70,7 +72,7 @@ class CodeAct(Agent):
         self._max_iters = at_least_one("max_iters", max_iters)
         self._source, self._policy = choose(executor, policy)
         self._audit = as_sink(audit)
-        self._isolation = isolation
+        self._isolation, self._native_calls = isolation, bool(native_calls)
         for field in self._fields.inputs:
             if field.name in self._tools:
                 raise SignatureError(
@@ -121,52 +123,78 @@ class CodeAct(Agent):
             policy=_without_secrets(self._policy),
         )
         run.log.emit(ready)
-        shape: dict[str, Any] = {"keeps_state": keeps_state, "max_iters": self._max_iters}
+        native = self._native_calls and run.model._takes_tools
+        shape: dict[str, Any] = {
+            "keeps_state": keeps_state,
+            "max_iters": self._max_iters,
+            "native": native,
+        }
         system = prompts.codeact_prompt(
             self._fields, self._tools.values(), self._policy, environment, **shape
         )
-        return self._loop(Transcript(system, task), run.inputs)
+        return self._loop(Transcript(system, task), run.inputs, native)
 
-    def _loop(self, transcript: Transcript, inputs: Inputs) -> Loop:
+    def _loop(self, transcript: Transcript, inputs: Inputs, native: bool = False) -> Loop:
         """Think, write code, observe."""
-        fields, call = self._fields, prompts.answer_call(self._fields)
+        fields, offered = self._fields, [code_calls.SCHEMA] * native
         for step in range(1, self._max_iters + 1):
-            if not (reply := (yield from ask(transcript))):
+            if not (reply := (yield from ask(transcript, tools=offered))):
                 return (yield from last_pass(transcript, fields, "budget"))
-            parsed = parse_reply(reply.text, reply.calls, self._tools)
+            if is_call := native and bool(reply.calls) and not reply.cut_off:
+                parsed = parse_reply("", code_calls.only_steps(reply).calls)
+                parsed = dataclasses.replace(parsed, thought=without_reasoning(reply.text))
+            else:
+                parsed = parse_reply(reply.text, reply.calls, self._tools)
             thought, code = parsed.thought or reply.reasoning, "" if reply.cut_off else parsed.code
             yield Action(thought=thought, code=code, sets_inputs=bool(code and inputs.missing))
             result = outputs = None
-            if not code:
-                told = [prompts.CUT_OFF if reply.cut_off else prompts.NO_CODE.format(call=call)]
-            elif not (ran := (yield RunCode(code))):
-                told = [prompts.OUT_OF_TIME]
+            if code:
+                told, result, outputs = yield from self._step(parsed, inputs)
             else:
-                result, tool_failures = ran
-                told = [prompts.observation(result), *tool_failures]
-                if inputs.missing and self._isolation == "run":
-                    told.append(prompts.INPUTS_RESET)
-                if unseen := result.answer and _unseen(parsed.claims, result):
-                    told.append(prompts.UNSEEN.format(claim=preview(unseen, 100)))
-                elif result.answer:
-                    try:
-                        outputs = fields.check_outputs(result.answer.args, result.answer.kwargs)
-                    except ValueError as problem:
-                        told.append(prompts.REJECTED.format(problem=problem, call=call))
-                if parsed.held_back:
-                    told.append(prompts.HELD_BACK.format(count=parsed.held_back))
-            if parsed.has_shell:
-                told.append(prompts.SHELL_NOT_RUN)
-            observation = "\n".join(filter(None, told))
+                lack = prompts.NO_CALL if native else prompts.NO_CODE
+                told = [
+                    prompts.CUT_OFF
+                    if reply.cut_off
+                    else lack.format(call=prompts.answer_call(fields))
+                ]
+            observation = "\n".join(filter(None, [*told, prompts.SHELL_NOT_RUN * parsed.has_shell]))
 
             yield Observation(entry=HistoryEntry(step, thought, code, observation, result))
             if outputs is not None:
                 return outputs, "final_answer"
-            # What ran, and not the raw reply, which may go on to a made-up result.
-            said = prompts.turn(parsed.thought, code) if code else reply.text.strip()
-            transcript.add(said, prompts.observed(result, observation))
-            transcript.images = prompts.images(result)
+            shown, observed = images.shown(result), prompts.observed(result, observation)
+            shown = shown if any(shown) and (yield CanSee()) else images.Shown()
+            if is_call:
+                results = code_calls.results(
+                    reply, observed.removeprefix("Observation:\n"), parsed.held_back
+                )
+                transcript.add_calls(reply.with_valid_calls(), results, shown)
+            else:  # what ran, and not the raw reply, which may go on to a made-up result
+                said = prompts.turn(parsed.thought, code) if code else reply.text.strip()
+                transcript.add(said, observed, shown)
         return (yield from last_pass(transcript, fields, "max_iters"))
+
+    def _step(
+        self, parsed: ParsedReply, inputs: Inputs
+    ) -> Steps[tuple[list[str], StepResult | None, dict[str, Any] | None]]:
+        """Return what to tell the model, the result, and the outputs if it has given them."""
+        if not (ran := (yield RunCode(parsed.code))):
+            return [prompts.OUT_OF_TIME], None, None
+        (result, tool_failures), outputs = ran, None
+        told = [prompts.observation(result), *tool_failures]
+        if inputs.missing and self._isolation == "run":
+            told.append(prompts.INPUTS_RESET)
+        if unseen := result.answer and _unseen(parsed.claims, result):
+            told.append(prompts.UNSEEN.format(claim=preview(unseen, 100)))
+        elif result.answer:
+            try:
+                outputs = self._fields.check_outputs(result.answer.args, result.answer.kwargs)
+            except ValueError as problem:
+                call = prompts.answer_call(self._fields)
+                told.append(prompts.REJECTED.format(problem=problem, call=call))
+        if parsed.held_back:
+            told.append(prompts.HELD_BACK.format(count=parsed.held_back))
+        return told, result, outputs
 
 
 def _unless_interrupted(

@@ -98,7 +98,7 @@ class ReAct(Agent):
             entry = HistoryEntry(step, choice.thought, "", told, None, choice.name, arguments)
             yield Observation(entry=entry)
         if reply.calls:
-            transcript.add_calls(_with_valid_json(reply), observations)
+            transcript.add_calls(reply.with_valid_calls(), observations)
         else:  # what ran, and not the raw reply, which may go on to a made-up result
             said = {"thought": choice.thought, "tool": choice.name, "args": choice.arguments}
             transcript.add(json.dumps(said, ensure_ascii=False), prompts.observed(None, told))
@@ -145,12 +145,3 @@ def _arguments(call: NativeCall) -> Any:
         return JSON.decode(call.arguments)
     except (ValueError, RecursionError):
         return None
-
-
-def _with_valid_json(reply: Reply) -> Reply:
-    """Providers refuse a conversation that holds malformed arguments."""
-    calls = [
-        call if isinstance(_arguments(call), dict) else dataclasses.replace(call, arguments="{}")
-        for call in reply.calls
-    ]
-    return dataclasses.replace(reply, calls=calls)

@@ -21,7 +21,8 @@ from codeact.cli.leftovers import Leftovers
 from codeact.errors import NoAnswerError
 from codeact.events import Event
 from codeact.llm import prompts
-from codeact.llm.litellm import as_model
+from codeact.llm.base import EXAMPLE
+from codeact.llm.lm import as_model
 from codeact.prediction import Prediction
 from codeact.script_tools.tool import ScriptTool
 from codeact.signatures.classes import Signature
@@ -38,9 +39,10 @@ _REMEMBERED = 5
 
 def run(arguments: argparse.Namespace) -> int:
     if not (arguments.model or os.environ.get("CODEACT_MODEL", "").strip()):
-        raise ConfigError("No model is set. Pass --model openai/gpt-4o-mini, or set CODEACT_MODEL.")
+        raise ConfigError(f"No model is set. Pass --model {EXAMPLE}, or set CODEACT_MODEL.")
     executor, policy = options.executor_from(arguments), options.policy_from(arguments)
     screen = Screen(sys.stderr, policy.write_paths)
+    model = as_model(arguments.model, stream=sys.stderr.isatty() and not arguments.json)
     budget = Budget(time=arguments.max_time, tokens=arguments.max_tokens, cost=arguments.max_cost)
     with contextlib.ExitStack() as servers:
         tools: list[Tool] = [ScriptTool.load(file, executor=executor) for file in arguments.tool]
@@ -60,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
                 Signature(f"{', '.join(inputs)} -> answer", notes),
                 tools,
                 arguments.max_iters,
-                lm=as_model(arguments.model),
+                lm=model,
                 executor=executor,
                 policy=policy,
                 budget=budget,

@@ -36,6 +36,7 @@ class Screen:
             stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         )
         self._mid_line = False
+        self._live: _LiveReply | None = None
 
     def line(self, text: str, style: str = "", indent: str = "") -> None:
         self._write_line(self._styled(textwrap.indent(printable(text), indent), style))
@@ -47,21 +48,31 @@ class Screen:
         margin = self._styled("  | ", "faint")
         self._write_line("\n".join(margin + line for line in code.split("\n")))
 
-    def output(self, text: str, style: str = "") -> None:
+    def output(self, text: str, style: str = "", margin: str = "  > ") -> None:
         """With a margin, so that a guest cannot pass its words off as ours."""
         for line in filter(None, re.split("(?<=\n)", printable(text))):
-            margin = "" if self._mid_line else self._styled("  > ", "faint")
-            self._stream.write(margin + self._styled(line, style))
+            lead = "" if self._mid_line else self._styled(margin, "faint")
+            self._stream.write(lead + self._styled(line, style))
             self._mid_line = not line.endswith("\n")
         self._stream.flush()
 
     def show(self, event: events.Event) -> None:
         match event:
+            case events.Delta():
+                if not self._live or self._live.attempt != event.attempt or self._live.is_over:
+                    again = self._live and not self._live.is_over
+                    self.line(f"\nStep {event.step}" + ", again" * bool(again), "bold")
+                    self._live = _LiveReply(self, event.attempt)
+                self._live.add(event)
+            case events.ModelCall() if self._live and not self._live.is_over:
+                self._live.end()
             case events.Action():
-                self.line(f"\nStep {event.step}", "bold")
-                if event.thought:
+                live, self._live = self._live, None
+                if not live:
+                    self.line(f"\nStep {event.step}", "bold")
+                if event.thought and not live:
                     self.line(event.thought, indent="  ")
-                if event.code:
+                if event.code and not (live and live.has_shown(event.code)):
                     self.code(event.code)
             case events.Output():
                 self.output(event.text, "red" if event.stream == "stderr" else "")
@@ -83,10 +94,12 @@ class Screen:
                 self.line("The conversation was shortened to fit the model.", "faint")
             case events.End(prediction=prediction, usage=usage) if prediction:
                 cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
+                cached = f" ({usage.cached_tokens} cached)" if usage.cached_tokens else ""
                 early = prediction.stop_reason != "final_answer"
                 why = f" Stopped by {prediction.stop_reason}." if early else ""
                 self.line(
-                    f"\nCalls: {usage.calls}, tokens: {usage.total_tokens}{cost}.{why}", "faint"
+                    f"\nCalls: {usage.calls}, tokens: {usage.total_tokens}{cached}{cost}.{why}",
+                    "faint",
                 )
 
     def _styled(self, text: str, style: str) -> str:
@@ -99,3 +112,42 @@ class Screen:
     def _write_line(self, text: str) -> None:
         self._end_line()
         print(text, file=self._stream, flush=True)
+
+
+class _LiveReply:
+    """Shows prose as it comes, and what is in a fence a line at a time, as code."""
+
+    def __init__(self, screen: Screen, attempt: int) -> None:
+        self.attempt, self.is_over = attempt, False
+        self._screen = screen
+        self._line, self._shown = "", 0
+        self._code: list[str] = []
+        self._in_fence = False
+
+    def add(self, delta: events.Delta) -> None:
+        self._screen.output(delta.reasoning, "faint", "  ")
+        for piece in re.split("(?<=\n)", delta.text):
+            if piece and not self._line:
+                self._screen._end_line()
+            self._line += piece
+            self._show(is_whole=piece.endswith("\n"))
+
+    def end(self) -> None:
+        self._show(is_whole=bool(self._line))
+        self.is_over = True
+
+    def has_shown(self, code: str) -> bool:
+        return code.split() == "\n".join(self._code).split()
+
+    def _show(self, *, is_whole: bool) -> None:
+        line = self._line
+        if "```".startswith(line.strip()[:3]) and not (is_whole and "```" not in line):
+            self._in_fence ^= is_whole  # until it is whole, it may turn out to be a fence
+        elif not self._in_fence:
+            self._screen.output(line[self._shown :], "", "  ")
+            self._shown = len(line)
+        elif is_whole:
+            self._code.append(line)
+            self._screen.code(line.rstrip("\r\n"))
+        if is_whole:
+            self._line, self._shown = "", 0

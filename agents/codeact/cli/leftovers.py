@@ -8,7 +8,7 @@ from pathlib import Path
 
 from codeact.cli.display import Screen
 from codeact.events import Event, Observation
-from codeact.llm import prompts
+from codeact.llm.images import real_images
 from codeact_harness.common import media_html
 from codeact_harness.errors import CodeActError
 from codeact_harness.results import Artifact, StepResult
@@ -35,7 +35,7 @@ class Leftovers:
             self.save_plots(event.entry.result)
 
     def save_plots(self, result: StepResult) -> None:
-        real = prompts.real_images(result)
+        real = real_images(result)
         for image in (one for one in result.artifacts if one.mime.startswith("image/")):
             try:
                 self.plots.append(path := self._save(image, image in real))

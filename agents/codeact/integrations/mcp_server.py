@@ -12,6 +12,7 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from codeact.llm import prompts
+from codeact.llm.images import real_images
 from codeact_harness.common import await_thread, format_size, printable
 from codeact_harness.errors import CodeActError
 from codeact_harness.policy import guest_path
@@ -34,7 +35,7 @@ def make_server(sandbox: Sandbox) -> MCPServer:
         with _as_tool_error():
             result = await sandbox.arun(code)
         text = types.TextContent(text=printable(prompts.observation(result)) or "(no output)")
-        images = [_image(image.data, image.mime) for image in prompts.real_images(result)]
+        images = [_image(image.data, image.mime) for image in real_images(result)]
         return types.CallToolResult(content=[text, *images], is_error=result.error is not None)
 
     @server.tool(structured_output=False)

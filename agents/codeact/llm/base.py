@@ -1,16 +1,20 @@
 """What the agents need from a model, and how a plain function becomes one."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from codeact.errors import ModelError
 from codeact.prediction import Usage
-from codeact_harness.common import CancelScope
+from codeact_harness.common import CancelScope, DeadlineExceeded
 
 Message = dict[str, Any]
 ModelFunction = Callable[[list[Message]], str | Awaitable[str | None] | None]
+
+# For messages. A test checks that litellm knows it, and has no date for its end.
+EXAMPLE = "openai/gpt-5.4-mini"
 
 _ONE_CALL = Usage(calls=1, cost=None)
 
@@ -21,6 +25,8 @@ class NativeCall:
     name: str
     arguments: str
     """JSON, if the model wrote it well."""
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """What must go back with it, such as a signature."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,44 @@ class Reply:
     calls: Sequence[NativeCall] = ()
     echo: Mapping[str, Any] | None = None
     """Signed reasoning and the like, which some providers want back with the calls' results."""
+    refusal: str | None = None
+    """If the provider refused or filtered it: its reason, which may be empty."""
+
+    def with_valid_calls(self) -> "Reply":
+        """Providers refuse a conversation that holds malformed arguments."""
+        calls = (
+            one if _is_object(one.arguments) else replace(one, arguments="{}") for one in self.calls
+        )
+        return replace(self, calls=list(calls))
+
+
+@dataclass
+class Attempts:
+    """The requests that one call makes. Its caller reads this even if it has stopped waiting."""
+
+    goes_on: bool = False
+    """Whether another call may continue the conversation."""
+    on_piece: Callable[[str, str, int], object] = lambda text, reasoning, attempt: None
+    count: int = 0
+    unanswered: int = 0
+    has_streamed: bool = False
+
+    def begin(self) -> None:
+        self.count, self.unanswered, self.has_streamed = self.count + 1, self.unanswered + 1, False
+
+    def answered(self) -> None:
+        self.unanswered -= 1
+
+    def piece(self, text: str, reasoning: str) -> None:
+        if text or reasoning:
+            self.has_streamed = True
+            self.on_piece(text, reasoning, self.count)
 
 
 class Model(ABC):
     name: str
+    _takes_tools = False
+    """Whether it may be sent tools, if the user says that it can call them."""
 
     def _calls_tools(self) -> bool:
         """Whether it takes `tools` and answers with calls."""
@@ -46,7 +86,13 @@ class Model(ABC):
         """Whether it can be shown images."""
 
     @abstractmethod
-    def _complete(self, messages: list[Message], tools: Sequence[Any], scope: CancelScope) -> Reply:
+    def _complete(
+        self,
+        messages: list[Message],
+        tools: Sequence[Any],
+        scope: CancelScope,
+        attempts: Attempts | None = None,
+    ) -> Reply:
         """It may block. What it awaits runs on the scope's loop, and is cancelled with it."""
 
 
@@ -58,9 +104,29 @@ class FunctionModel(Model):
     def _sees(self) -> bool:
         return getattr(self._function, "vision", False) is True
 
-    def _complete(self, messages: list[Message], tools: Sequence[Any], scope: CancelScope) -> Reply:
-        text = scope.settle(self._function(messages))
+    def _complete(
+        self,
+        messages: list[Message],
+        tools: Sequence[Any],
+        scope: CancelScope,
+        attempts: Attempts | None = None,
+    ) -> Reply:
+        (attempts := attempts or Attempts()).begin()
+        try:
+            text = scope.settle(self._function(messages))
+        except Exception as error:
+            if not isinstance(error, DeadlineExceeded):
+                attempts.answered()
+            raise
+        attempts.answered()
         if text is not None and not isinstance(text, str):
             kind = type(text).__name__
             raise ModelError(f"lm returned a {kind}. It must return the reply as a str.")
         return Reply(text or "")
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -64,8 +64,11 @@ def parse_reply(
     # Beside a fence, a tag is only markup in the prose.
     found = [(at, code) for at, code in scan.fenced or scan.tagged if code.strip()]
     known = {code.strip() for _, code in found}
-    called = [_code_in(call) for call in calls if call.name not in tools]
-    found += [(len(scan.prose), code) for code in called if code.strip() not in {"", *known}]
+    called = [code_in(call) for call in calls if call.name not in tools]
+    for code in called:
+        if code.strip() and code.strip() not in known:
+            found.append((len(scan.prose), code))
+            known.add(code.strip())
     starts = [0, *(at for at, _ in found)]
     blocks = [
         Block("\n".join(scan.prose[start:at]), code)
@@ -133,7 +136,7 @@ class _Scan:
         elif opening["call"]:  # whatever follows a call speaks for its result
             self._forget()
             code = re.split(_END_OF_MESSAGE, text[self._position :], maxsplit=1)[0]
-            self.fenced.append((0, _code_in(NativeCall("", "python", code))))
+            self.fenced.append((0, code_in(NativeCall("", "python", code))))
             self._position = len(text)
         elif opening["observation"]:
             if self.fenced or self.tagged:
@@ -210,7 +213,7 @@ class _Scan:
         return start + 1
 
 
-def _code_in(call: NativeCall) -> str:
+def code_in(call: NativeCall) -> str:
     try:
         arguments = json.loads(call.arguments)
     except (ValueError, RecursionError):

@@ -10,9 +10,9 @@ import pydantic_core
 
 from codeact.prediction import StopReason
 from codeact.signatures.validation import Field, Fields
-from codeact_harness.common import as_json, data_url, format_size
+from codeact_harness.common import as_json, format_size
 from codeact_harness.policy import Policy
-from codeact_harness.results import Artifact, StepError, StepResult
+from codeact_harness.results import StepError, StepResult
 from codeact_harness.sandbox import Environment, Sandbox
 from codeact_harness.tools import Failure, Tool, from_hint
 from codeact_proto.preview import preview, shorten
@@ -23,12 +23,13 @@ _INPUT_PREVIEW = 2000
 # A larger one is for a tool to page through.
 _MAX_TOOL_RESULT = 64 * 1024
 
-_MAX_IMAGES = 4
-_MAGIC = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
-
 NO_CODE = (
     "Your reply had no Python block, so nothing ran. Put code in a ```python block. "
     "If you have the answer, give it there with {call}."
+)
+NO_CALL = (
+    "Your reply had no code, so nothing ran. Call the python tool. If you have the answer, give it "
+    "there with {call}."
 )
 SHELL_NOT_RUN = (
     "Shell blocks are not run. Where the sandbox has subprocesses, use one from a ```python block: "
@@ -61,6 +62,7 @@ def codeact_prompt(
     *,
     keeps_state: bool,
     max_iters: int,
+    native: bool,
 ) -> str:
     state = (
         "Variables, imports and functions persist from step to step."
@@ -78,12 +80,14 @@ def codeact_prompt(
         "Any file that is not said to be saved for the user is deleted when the task ends.",
         "Nobody answers input().",
     ]
+    how = "call the python tool with your code" if native else "write one ```python block"
+    where = "in your code" if native else "in a block"
     sections = [
         "You solve a task by writing Python, one step at a time. In each reply, think briefly, "
-        "then write one ```python block and stop. It is run, and you are shown what it printed "
+        f"then {how} and stop. It is run, and you are shown what it printed "
         "and the value of its last expression. Never make up a result.",
         _task(fields),
-        f"When you have the answer, call {answer_call(fields)} in a block. That ends the task.\n"
+        f"When you have the answer, call {answer_call(fields)} {where}. That ends the task.\n"
         + _bullets(map(_field, fields.outputs)),
         "The sandbox:\n" + _bullets(facts),
     ]
@@ -199,20 +203,6 @@ def observation(result: StepResult) -> str:
 
 def failure(error: StepError) -> str:
     return error.traceback.rstrip() or f"{error.type}: {error.message}"
-
-
-def real_images(result: StepResult) -> list[Artifact]:
-    """Providers refuse a whole request for one false image."""
-    return [a for a in result.artifacts if a.data.startswith(_MAGIC.get(a.mime, ()))]
-
-
-def images(result: StepResult | None) -> list[dict[str, Any]]:
-    """As parts of a chat message."""
-    real = real_images(result)[:_MAX_IMAGES] if result else []
-    return [
-        {"type": "image_url", "image_url": {"url": data_url(image.mime, image.data)}}
-        for image in real
-    ]
 
 
 def _bullets(lines: Iterable[str]) -> str:

@@ -1,13 +1,22 @@
-"""The conversation with the model, which can be shortened when it no longer fits."""
+"""The conversation with the model.
+
+It only grows, so that each request begins with the last: providers cache that prefix, and Claude
+signs its thinking to it. When it no longer fits, it is shortened by a good part at once.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from codeact.llm.base import Message, Reply
+from codeact.llm.images import Shown
 from codeact_proto.preview import shorten
 
 _STUB = 300
 _DROPPED = "\n\n(The first {} turns are left out, for lack of room.)"
+_RETOLD = "\n\nSo far:\n\n"
+_IMAGES_GONE = "\n[Its images are no longer shown.]"
+_SIGNED = ("thinking_blocks", "reasoning_details", "reasoning_items")
+# Above 20 images Anthropic takes only small ones, and Gemini takes 20 MB in all.
+_MAX_IMAGES, _MAX_IMAGE_BYTES = 12, 17 << 20
 
 
 @dataclass
@@ -18,35 +27,41 @@ class Transcript:
     task: str
     turns: list[list[Message]] = field(default_factory=list)
     dropped: int = 0
-    images: list[dict[str, Any]] = field(default_factory=list)
-    """Of the last turn, for a model that can see."""
+    retold: int = 0
+    """So many of the first turns are told within the task, without their signed thinking."""
 
-    def add(self, said: str, observed: str) -> None:
-        self.turns.append([_say("assistant", said or "(empty)"), _say("user", observed)])
+    def add(self, said: str, observed: str, images: Shown = Shown()) -> None:  # noqa: B008
+        self._append([_say("assistant", said or "(empty)"), _say("user", observed)], images)
 
-    def add_calls(self, reply: Reply, results: list[str]) -> None:
+    def add_calls(self, reply: Reply, results: list[str], images: Shown = Shown()) -> None:  # noqa: B008
         calls = [
             {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            | dict(c.extra)
             for c in reply.calls
         ]
         said = {**_say("assistant", reply.text), **(reply.echo or {}), "tool_calls": calls}
         answers = zip(reply.calls, results, strict=True)
-        self.turns.append([said, *({**_say("tool", r), "tool_call_id": c.id} for c, r in answers)])
+        turn = [said, *({**_say("tool", r), "tool_call_id": c.id} for c, r in answers)]
+        # A tool's result can hold no image.
+        self._append([*turn, *[_say("user", "Its images:")] * any(images)], images)
 
     def messages(self, closing: str = "") -> list[Message]:
         """With `closing`, for a last call that offers no tools, calls are put into words."""
         task = self.task + (_DROPPED.format(self.dropped) if self.dropped else "")
+        if self.retold:
+            task += _RETOLD + "\n\n".join(map(_retold, self.turns[: self.retold]))
         messages = [_say("system", self.system), _say("user", task)]
-        for turn in self.turns:
+        for turn in self.turns[self.retold :]:
             messages += _in_words(turn) if closing and "tool_calls" in turn[0] else turn
         if closing:  # one message, since some providers refuse two in a row from the user
-            messages[-1] = _say("user", f"{messages[-1]['content']}\n\n{closing}")
-        return messages
+            last = messages[-1]
+            messages[-1] = {**last, **_say("user", f"{last['content']}\n\n{closing}")}
+        return list(map(_as_sent, messages))
 
     def shorten(self) -> bool:
         """Give up a good part, the oldest observations first. Return whether there was any."""
-        before, had_images = self._size(), bool(self.images)
-        self.images, goal = [], before * 0.6
+        before, had_images = self._size(), self._drop_images()
+        goal = before * 0.6
         for turn in self.turns[:-1]:
             if self._size() > goal:
                 _cut(turn, _STUB)
@@ -55,10 +70,34 @@ class Transcript:
                 self.turns[-1],
                 max(_STUB, _size(self.turns[-1][1:]) // 2 // len(self.turns[-1][1:])),
             )
-        if self._size() > before * 0.9 and not had_images:  # what is left is the model's own words
-            count = len(self.turns) // 2
+        had_thinking = self._drop_thinking()
+        if self._size() > before * 0.9 and not (had_images or had_thinking):
+            count = len(self.turns) // 2  # what is left is the model's own words
             self.turns, self.dropped = self.turns[count:], self.dropped + count
-        return had_images or self._size() < before
+            self.retold = max(0, self.retold - count)
+        return had_images or had_thinking or self._size() < before
+
+    def _append(self, turn: list[Message], images: Shown) -> None:
+        if any(images):
+            parts = [*images.parts, *(part for t in self.turns for part in t[-1].get("images", ()))]
+            size = sum(len(part["image_url"]["url"]) for part in parts)
+            if len(parts) > _MAX_IMAGES or size > _MAX_IMAGE_BYTES:
+                self._drop_images()
+                self._drop_thinking()
+            turn[-1] = _say("user", turn[-1]["content"] + images.remark) | {"images": images.parts}
+        self.turns.append(turn)
+
+    def _drop_images(self) -> bool:
+        turns = [turn for turn in self.turns if turn[-1].get("images")]
+        for turn in turns:
+            turn[-1] = _say("user", turn[-1]["content"] + _IMAGES_GONE)
+        return bool(turns)
+
+    def _drop_thinking(self) -> bool:
+        """It is void once what came before it has changed, and a call without it may be refused."""
+        if is_signed := any(turn[0].keys() & _SIGNED for turn in self.turns[self.retold :]):
+            self.retold = len(self.turns)
+        return is_signed
 
     def _size(self) -> int:
         return sum(map(_size, self.turns))
@@ -74,16 +113,34 @@ def _cut(turn: list[Message], limit: int) -> None:
             turn[index] = {**message, "content": short}
 
 
-def _in_words(turn: list[Message]) -> list[Message]:
+def _in_words(turn: list[Message], speaker: str = "I call") -> list[Message]:
     said, *results = turn
     calls = [
-        f"I call {c['function']['name']} with {c['function']['arguments']}"
+        f"{speaker} {c['function']['name']} with {c['function']['arguments']}"
         for c in said["tool_calls"]
     ]
+    told = (
+        f"Observation:\n{one['content']}" if one["role"] == "tool" else one["content"]
+        for one in results
+    )
     return [
         _say("assistant", "\n".join([said["content"], *calls]).strip()),
-        _say("user", "\n".join(f"Observation:\n{result['content']}" for result in results)),
+        {**_say("user", "\n".join(told)), "images": results[-1].get("images", ())},
     ]
+
+
+def _retold(turn: list[Message]) -> str:
+    said, observed = _in_words(turn, "You called") if "tool_calls" in turn[0] else turn
+    return f"{said['content']}\n{observed['content']}"
+
+
+def _as_sent(message: Message) -> Message:
+    plain = {key: item for key, item in message.items() if key != "images"}
+    if images := message.get("images"):
+        plain["content"] = [{"type": "text", "text": message["content"]}, *images]
+    elif "tool_calls" in message:  # Gemini refuses an empty text
+        plain["content"] = message["content"] or None
+    return plain
 
 
 def _say(role: str, content: str) -> Message:

@@ -29,9 +29,14 @@ class AskModel:
     """Answered with a Reply, a ContextWindowError, or None if time ran out."""
 
     messages: list[Message]
-    images: Sequence[Any] = ()
     tools: Sequence[Any] = ()
     is_last: bool = False
+    goes_on: bool = False
+
+
+@dataclass(frozen=True)
+class CanSee:
+    """Answered with whether the model can be shown images."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class CallTool:
     arguments: Mapping[str, Any]
 
 
-Request = NextTurn | AskModel | RunCode | CallTool | Event
+Request = NextTurn | AskModel | CanSee | RunCode | CallTool | Event
 Steps = Generator[Request, Any, Result]
 Ending = tuple[dict[str, Any], StopReason]
 Loop = Steps[Ending]
@@ -62,7 +67,7 @@ def ask(
     if not (is_last or (yield NextTurn())):
         return None
     while True:
-        outcome = yield AskModel(transcript.messages(closing), transcript.images, tools, is_last)
+        outcome = yield AskModel(transcript.messages(closing), tools, is_last, not closing)
         if not isinstance(outcome, ContextWindowError):
             return cast(Reply | None, outcome)
         if not transcript.shorten():

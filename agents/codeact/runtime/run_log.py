@@ -77,6 +77,10 @@ class RunLog:
             )
         self.emit(ModelCall(reply=reply.text, usage=reply.usage, duration=duration))
 
+    def count_abandoned(self, calls: int, duration: float) -> None:
+        self.usage += (usage := Usage(calls, abandoned_calls=calls))
+        self.emit(ModelCall(reply="", usage=usage, duration=duration))
+
     @contextlib.contextmanager
     def watch_tool(self, call: Call) -> Iterator[None]:
         args, kwargs = call.args, call.kwargs

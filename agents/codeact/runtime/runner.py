@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from codeact.errors import ContextWindowError, NoAnswerError
-from codeact.events import End, Output, Start
-from codeact.llm.base import Model, Reply
+from codeact.errors import ContextWindowError, ModelError, NoAnswerError
+from codeact.events import Delta, End, Output, Start
+from codeact.llm.base import Attempts, Model, Reply
 from codeact.prediction import Prediction
 from codeact.runtime import tracing
-from codeact.runtime.effects import AskModel, CallTool, Loop, NextTurn, Request, RunCode
+from codeact.runtime.effects import AskModel, CallTool, CanSee, Loop, NextTurn, Request, RunCode
 from codeact.runtime.run_log import RunLog
-from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded
+from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded, printable
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import Inputs, Sandbox
 from codeact_harness.tools import Call, Failure, Tool, Toolbox, describe_failure
@@ -96,6 +96,10 @@ class Run:
                 return may
             case AskModel():
                 return self._ask(request)
+            case CanSee():
+                with contextlib.suppress(DeadlineExceeded):
+                    return self.scope.call(self.model._sees)
+                return False
             case RunCode():
                 return self._run_code(request.code)
             case CallTool():
@@ -106,17 +110,19 @@ class Run:
         scope = self._overtime if request.is_last else self.scope
         started, attributes = time.monotonic(), tracing.of_model(self.model.name)
 
-        def complete() -> Reply:
-            *earlier, last = messages = request.messages
-            if request.images and self.model._sees():
-                parts = [{"type": "text", "text": last["content"]}, *request.images]
-                messages = [*earlier, {**last, "content": parts}]
-            return self.model._complete(messages, request.tools, scope)
+        def on_piece(text: str, reasoning: str, attempt: int) -> None:
+            if not scope.stopped:
+                self.log.emit(Delta(text=text, reasoning=reasoning, attempt=attempt))
 
+        def complete() -> Reply:
+            return self.model._complete(request.messages, request.tools, scope, attempts)
+
+        attempts = Attempts(request.goes_on, on_piece)
         try:
             with tracing.span("chat", attributes["gen_ai.request.model"], attributes) as span:
                 reply = scope.call(complete) if self._detach_model else complete()
                 reason = "length" if reply.cut_off else "tool_calls" if reply.calls else "stop"
+                reason = reason if reply.refusal is None else "content_filter"
                 span.update(tracing.of_usage(reply.usage))
                 span["gen_ai.response.finish_reasons"] = [reason]
         except ContextWindowError as error:
@@ -128,7 +134,16 @@ class Run:
                 f"The model did not reply within the budget of {self.log.budget.time:g} s. "
                 "Raise Budget(time=...), or check that its server is up."
             ) from None
+        finally:
+            if abandoned := attempts.unanswered:
+                self.log.count_abandoned(abandoned, time.monotonic() - started)
         self.log.count(request.messages, reply, time.monotonic() - started)
+        if reply.refusal is not None:
+            said = f" It said: {printable(reply.refusal[:300])}" if reply.refusal else ""
+            raise ModelError(
+                f"{self.model.name} refused to reply, or its provider filtered the reply, so "
+                f"nothing of it was used. Reword the task, or use another model.{said}"
+            )
         return reply
 
     @functools.cached_property

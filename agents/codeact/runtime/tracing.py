@@ -59,6 +59,7 @@ def of_model(name: str) -> Attributes:
 def of_usage(usage: Usage) -> Attributes:
     return {
         "gen_ai.usage.input_tokens": usage.prompt_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
         "gen_ai.usage.output_tokens": usage.completion_tokens,
     }
 

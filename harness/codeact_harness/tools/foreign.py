@@ -33,7 +33,7 @@ def from_langchain(tool: Any) -> Parts:
     if tool.args_schema is None and "tool_input" in tool.args:  # the kind that takes one string
         schema = {"properties": tool.args, "required": ["tool_input"]}
     # ainvoke runs a tool that has only a sync form on a thread.
-    function, args = schema_function(schema, tool.ainvoke)
+    function, args = schema_function(schema, tool.ainvoke, is_foreign=True)
     return function, python_name(tool.name), tool.description, args, None, None
 
 

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 
 from codeact_harness.common import on_loop, printable, running_loop, shared_loop
 from codeact_harness.errors import ConfigError, require
+from codeact_harness.tools import mcp_listing
 from codeact_harness.tools.foreign import Parts
 from codeact_harness.tools.schemas import python_name, schema_function
 
@@ -22,7 +23,6 @@ Tool = TypeVar("Tool")
 # A first start may download the server.
 _START_TIMEOUT, _STOP_TIMEOUT = 120, 10
 _READ_TIMEOUT = 300
-_MAX_PAGES = 100
 
 
 def from_mcp_tool(session: Any, tool: Any) -> Parts:
@@ -39,7 +39,7 @@ def from_mcp_tool(session: Any, tool: Any) -> Parts:
             reply = asyncio.wrap_future(on_loop(reply, home))
         return _value(await reply, tool.output_schema)
 
-    function, args = schema_function(tool.input_schema, call)
+    function, args = schema_function(tool.input_schema, call, is_foreign=True)
     return function, python_name(tool.name), tool.description or "", args, None, None
 
 
@@ -72,7 +72,7 @@ class McpTools(list[Tool]):
         server: str | Sequence[str],
         env: Mapping[str, str] | None,
         headers: Mapping[str, str] | None,
-        make: Callable[[Any, Any], Tool],
+        make: Callable[[Any, Any, str], Tool],
     ) -> None:
         self._make = make
         mcp = require("mcp", extra="mcp")
@@ -125,14 +125,12 @@ class McpTools(list[Tool]):
                 http = httpx2.AsyncClient(headers=headers, timeout=_READ_TIMEOUT)
                 await stack.enter_async_context(http)
                 address = streamable_http_client(address, http_client=http)
-            client = await stack.enter_async_context(mcp.Client(address))
-            tools, cursor = [], None
-            for _ in range(_MAX_PAGES):
-                page = await client.list_tools(cursor=cursor)
-                tools += [self._make(client, tool) for tool in page.tools]
-                if not (cursor := page.next_cursor):
-                    break
-            listed.set_result(tools)
+            client = await stack.enter_async_context(
+                mcp.Client(address, middleware=[mcp_listing.mend_listings])
+            )
+            found = await mcp_listing.list_tools(mcp, client)
+            named = zip(found, mcp_listing.python_names([tool.name for tool in found]), strict=True)
+            listed.set_result([self._make(client, tool, name) for tool, name in named])
             await asyncio.wrap_future(self._stop)
 
 

@@ -1,4 +1,4 @@
-"""JSON Schemas of arguments: from hints, into signatures, and as checks."""
+"""JSON Schemas of arguments: from hints, into signatures, and into what providers take."""
 
 import inspect
 import keyword
@@ -8,13 +8,15 @@ from typing import Any
 
 import pydantic
 
-from codeact_harness.common import Validator, as_json, without_numpy
-from codeact_harness.errors import ConfigError
+from codeact_harness.common import Validator, as_json
+from codeact_harness.tools.checks import checkable
 
 Schema = dict[str, Any]
 
 # Definitions that refer to each other twice over would grow without bound.
 _MAX_REFERENCES = 500
+_DATA = ("default", "const", "enum", "examples")
+_REMARKS = ("title", "description", "default", "$schema")
 _HINTS = {
     "string": str,
     "integer": int,
@@ -53,6 +55,9 @@ def to_hint(schema: Schema) -> Any:
 def self_contained(root: Mapping[str, Any]) -> Schema:
     """Put definitions in place. One that is recursive or remote becomes "anything"."""
     room = _MAX_REFERENCES
+    is_old = "/draft-0" in str(
+        root.get("$schema")
+    )  # then only a reference's remarks count beside it
 
     def expand(node: Any, parents: tuple[str, ...]) -> Any:
         nonlocal room
@@ -69,36 +74,35 @@ def self_contained(root: Mapping[str, Any]) -> Schema:
         for name in reference.split("/")[1:]:
             target = target.get(name, {}) if isinstance(target, Mapping) else {}
         found = expand(target, (*parents, reference))
+        own = {key: own[key] for key in own if not is_old or key in _REMARKS or node is root}
         return {**found, **own} if isinstance(found, dict) else own
 
     return dict(expand(root, ()))
 
 
-def checker(schema: Schema, name: str) -> Callable[[Any], Any]:
-    """The function gives the checked value, or raises a ValueError that a model can act on."""
-    import jsonschema
-
-    try:
-        jsonschema.Draft202012Validator.check_schema(schema)
-    except jsonschema.SchemaError as error:
-        raise ConfigError(
-            f"The schema of {name} is not valid JSON Schema: {error.message[:200]}. "
-            'Write one like {"type": "string"}.'
-        ) from None
-    validator = jsonschema.Draft202012Validator(schema)
-
-    def check(value: Any) -> Any:
+def as_offered(node: Any) -> Any:
+    """OpenAI refuses an array without one schema of `items`, and a pattern that `re` would."""
+    if isinstance(node, list):
+        return list(map(as_offered, node))
+    if not isinstance(node, dict):
+        return node
+    is_data = isinstance(node.get("type"), str | list)  # and not a table of properties
+    node = {k: v if is_data and k in _DATA else as_offered(v) for k, v in node.items()}
+    if isinstance(node.get("pattern"), str):
         try:
-            value = without_numpy(value)
-            problem = jsonschema.exceptions.best_match(validator.iter_errors(as_json(value)))
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{name}: it must be JSON data: {str(error)[:200]}") from None
-        if problem:
-            where = ".".join([name, *map(str, problem.absolute_path)])
-            raise ValueError(f"{where[:200]}: {problem.message[-500:]}")
-        return value
-
-    return check
+            re.compile(node["pattern"])
+        except re.error:
+            del node["pattern"]
+    if is_data and "array" in node["type"] and not isinstance(node.get("items"), dict):
+        if isinstance(node.get("items"), list):  # before draft 2020-12
+            node["prefixItems"] = node["items"]
+        kinds = [
+            one
+            for at, one in enumerate(node.get("prefixItems", ()))
+            if one not in node["prefixItems"][:at]
+        ]
+        node["items"] = kinds[0] if len(kinds) == 1 else {"anyOf": kinds} if kinds else {}
+    return node
 
 
 def python_name(name: str) -> str:
@@ -107,11 +111,15 @@ def python_name(name: str) -> str:
 
 
 def schema_function(
-    schema: Mapping[str, Any], invoke: Callable[[dict[str, Any]], Any]
+    schema: Mapping[str, Any], invoke: Callable[[dict[str, Any]], Any], *, is_foreign: bool = False
 ) -> tuple[Callable[..., Any], dict[str, Schema]]:
-    """Return a function with the parameters of an object's schema, and a schema for each."""
+    """Return a function with the parameters of an object's schema, and a schema for each.
+
+    What is not valid in a foreign schema is left out, since our user cannot mend it.
+    """
     whole = self_contained(schema)
     properties, required = whole.get("properties") or {}, whole.get("required") or ()
+    dialect = {"$schema": whole["$schema"]} if "$schema" in whole else {}
     real_names: dict[str, str] = {}
     args, parameters = {}, []
     for real in sorted(properties, key=lambda name: name not in required):
@@ -119,7 +127,8 @@ def schema_function(
         while name in real_names or (name != real and name in properties):
             name += "_"
         real_names[name] = real
-        args[name] = properties[real] if isinstance(properties[real], dict) else {}
+        own = {**dialect, **properties[real]} if isinstance(properties[real], dict) else {}
+        args[name] = checkable(own, real) if is_foreign else own
         default = (
             inspect.Parameter.empty if real in required else args[name].get("default", OMITTED)
         )

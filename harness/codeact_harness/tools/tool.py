@@ -19,7 +19,7 @@ from codeact_harness.common import (
     running_loop,
 )
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.tools import foreign, introspect, mcp, schemas
+from codeact_harness.tools import checks, foreign, introspect, mcp, schemas
 from codeact_harness.tools.limits import Terms, ToolLimits, known_terms, marked_terms
 from codeact_harness.tools.schemas import OMITTED, Schema
 
@@ -86,7 +86,7 @@ class Tool:
         self._types: dict[str, Any] = dict(arg_types or {})
         self._descriptions: dict[str, str] = dict(arg_desc or {})
         self._signature = self._declare(introspect.signature_of(func))
-        self._checks = {key: schemas.checker(one, key) for key, one in self._schemas.items()}
+        self._checks = {key: checks.checker(one, key) for key, one in self._schemas.items()}
         self._limits = limits  # from here on it is immutable
 
     def replace(
@@ -137,6 +137,7 @@ class Tool:
             schema = args[name] = dict(
                 self._schemas.get(name) or schemas.from_hint(parameter.annotation)
             )
+            schema.pop("$schema", None)
             if parameter.default is not Parameter.empty and "default" not in schema:
                 with contextlib.suppress(ValueError):  # JSON has no word for it
                     schema["default"] = as_json(parameter.default)
@@ -149,7 +150,7 @@ class Tool:
         required = [name for name, p in self._named.items() if p.default is Parameter.empty]
         parameters = {
             "type": "object",
-            "properties": copy.deepcopy(self.args),
+            "properties": schemas.as_offered(copy.deepcopy(self.args)),
             "required": required,
         }
         function = {"name": self.name, "description": self.desc, "parameters": parameters}
@@ -187,7 +188,11 @@ class Tool:
         **terms: Unpack[Terms],
     ) -> "mcp.McpTools[Tool]":
         """Take all tools of a server, given its command or its URL. Close the list to end it."""
-        return mcp.McpTools(server, env, headers, functools.partial(Tool.from_mcp_tool, **terms))
+
+        def make(session: Any, tool: Any, name: str) -> Tool:
+            return Tool.from_mcp_tool(session, tool, **terms).replace(name=name)
+
+        return mcp.McpTools(server, env, headers, make)
 
     def _check_not_blocked(self) -> None:
         if self._home and self._home is running_loop():
