@@ -84,7 +84,8 @@ executor: engine
 
 # The container where this machine can have one. In CI, it must.
 available: $(INSTALLED)
-	@if scripts/engine.sh start $(BIN)/python; then $(BIN)/codeact build; else test -z "$$CI"; fi
+	@scripts/engine.sh start $(BIN)/python && $(BIN)/codeact build || \
+		{ test -z "$$CI" && echo "codeact: going on without the container, on Pyodide" >&2; }
 
 pyodide: $(INSTALLED)
 	@$(BIN)/codeact build --executor pyodide

@@ -89,6 +89,7 @@ start() {
   answers >/dev/null && return 0
   install_docker
   install mmdebstrap mmdebstrap debian-archive-keyring
+  install ssh openssh-client
   stop_docker
   rm -f "$run_dir"/docker.{pid,sock} "$run_dir"/exec/containerd/containerd.{pid,sock,sock.ttrpc}
   write_config

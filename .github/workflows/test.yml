@@ -10,12 +10,15 @@ permissions:
 
 jobs:
   test:
-    runs-on: ubuntu-24.04
+    runs-on: ${{ matrix.machine }}
     timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.13"]
+        include:
+          - { machine: ubuntu-24.04, python: "3.11" }
+          - { machine: ubuntu-24.04, python: "3.13" }
+          - { machine: ubuntu-24.04-arm, python: "3.13" }
     steps:
       - uses: actions/checkout@v4
         with:
@@ -25,3 +28,18 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: .ci/run
       - run: .venv/bin/codeact verify --executor container
+
+  # These machines have no container engine, so this job is for Pyodide alone.
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: make pyodide
+      - run: .venv/bin/pytest -n 2 tests/contract tests/agents -k "pyodide and not container"
+      - run: .venv/bin/codeact verify --executor pyodide

@@ -130,6 +130,7 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         for module, names in _HOMES.items():
             if name in names.split():
+                importlib.import_module("codeact_harness.errors").check_system()
                 value = globals()[name] = getattr(importlib.import_module(module), name)
                 return value
         raise AttributeError(f"module 'codeact' has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -42,6 +43,11 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
     names = list(valid)
     close = difflib.get_close_matches(wrong.lower(), names, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names)}."
+
+
+def check_system() -> None:
+    if sys.platform == "win32":
+        raise ExecutorError("codeact does not run on Windows itself; install it in WSL 2.")
 
 
 def require(module: str, *, extra: str) -> Any:

@@ -7,10 +7,11 @@ import pytest
 
 from codeact import CodeAct, ExecutorError, Sandbox
 from codeact.testing import ScriptedLM
+from codeact_harness.common import cache_folder
 from codeact_harness.executors.build import recipe
 from codeact_harness.session import session
 from tests.support.executors import CONTAINER, altered
-from tests.support.images import SLIM, derive
+from tests.support.images import SLIM, derive, remove_with_layers, top_layer
 from tests.support.wheels import private_index
 
 pytestmark = pytest.mark.container
@@ -61,8 +62,9 @@ def test_a_package_that_does_not_exist(executor, monkeypatch):
     with private_index("other", "password") as (url, ca_file):
         monkeypatch.setenv("PIP_INDEX_URL", url)
         monkeypatch.setenv("PIP_CERT", str(ca_file))
-        with pytest.raises(ExecutorError, match=r"(?s)your packages.*No matching distribution"):
+        with pytest.raises(ExecutorError, match=r"(?s)your packages.*loopback.*No matching dis"):
             dataclasses.replace(SLIM, packages=["absent"]).build()
+    assert "Looking in indexes" in (cache_folder() / "build.log").read_text()
 
 
 def test_a_users_own_image_gets_the_guest_and_no_writable_volume(sandbox, request, engine):
@@ -101,18 +103,6 @@ def test_a_guest_that_exits_at_once_is_a_setup_error(executor):
     with pytest.raises(ExecutorError, match=r"(?s)stopped while starting.*no \\x1b\[2Jluck"):
         CodeAct(lm=lm, executor=broken)(question="?")
     assert lm.calls == []
-
-
-def remove_with_layers(engine, tag):
-    own = top_layer(engine, tag)
-    for image in (tag, own):
-        engine.remove_image(image, force=True)
-
-
-def top_layer(engine, image):
-    return next(
-        tag for step in engine.history(image) for tag in step["Tags"] or () if "-layer:" in tag
-    )
 
 
 def test_auto_takes_the_container_only_when_its_image_exists(executor, monkeypatch, capsys):

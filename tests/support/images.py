@@ -19,3 +19,15 @@ def derive(request, lines, base=None):
     assert b"errorDetail" not in log[-1]
     request.addfinalizer(lambda: engine.remove_image(tag, force=True))
     return tag
+
+
+def remove_with_layers(engine, tag):
+    own = top_layer(engine, tag)
+    for image in (tag, own):
+        engine.remove_image(image, force=True)
+
+
+def top_layer(engine, image):
+    return next(
+        tag for step in engine.history(image) for tag in step["Tags"] or () if "-layer:" in tag
+    )

@@ -6,11 +6,16 @@ import sys
 from collections.abc import Sequence
 
 from codeact.cli.parser import parse
-from codeact_harness.errors import CodeActError
+from codeact_harness.errors import CodeActError, check_system
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    try:
+        check_system()
+    except CodeActError as error:
+        print(error, file=sys.stderr)
+        return 2
     from codeact_harness.common import log_to_stderr, printable
 
     if arguments.verbose:

@@ -8,7 +8,7 @@ from codeact_harness.executors import BY_NAME, Executor, as_executor, to_stderr
 from codeact_harness.policy import Policy, guest_path, same_name
 
 _FLAGS = {
-    "container": {"variant", "image", "runtime", "package"},
+    "container": {"variant", "image", "runtime", "package", "platform"},
     "pyodide": {"package"},
     "kubernetes": {"image", "runtime", "namespace", "context"},
 }

@@ -139,6 +139,7 @@ def _add_executor(command: argparse.ArgumentParser, choices: list[str]) -> None:
     )
     container.add_argument("--image", help="your own image, in place of a variant")
     container.add_argument("--runtime", help="the engine's runtime, such as runsc for gVisor")
+    container.add_argument("--platform", help="linux/amd64 or linux/arm64; default: the engine's")
     if "kubernetes" in choices:
         pod = command.add_argument_group("for Kubernetes, where --runtime is a runtime class")
         pod.add_argument("--namespace", metavar="NAME", help="default: codeact")

@@ -68,6 +68,10 @@ class Guest(ABC):
     def stderr_tail(self) -> str:
         """What the guest's runtime wrote to its own stderr, for when it fails to start."""
 
+    def start_remedy(self) -> str | None:
+        """Why it failed to start and what to do, if that is known."""
+        return None
+
 
 class Executor(ABC):
     """Configuration only, so threads and agents may share one."""

@@ -71,11 +71,14 @@ class Session:
             scope.check()
             self.end(f"did not answer in {_START_TIMEOUT} s")
         if (ready := handshake.ready) is None:
+            remedy = guest.start_remedy() or (
+                "Check that the image can run Python under the policy's memory and processes, or "
+                "rebuild it with `codeact build`."
+            )
             self.close()
             said = printable(guest.stderr_tail().strip())
             raise ExecutorError(
-                f"The guest {self.ended} while starting. Check that the image can run Python "
-                "under the policy's memory and processes, or rebuild it with `codeact build`."
+                f"The guest {self.ended} while starting. {remedy}"
                 + (f" It said:\n{said}" if said else "")
             )
         _check_match(ready)

@@ -25,9 +25,13 @@ class Recipe:
     base: str
     layers: Sequence[Layer]
     context: Mapping[str, bytes]
+    platform: str | None = None
+    """By default, the engine's own."""
 
 
-def plan_image(base: str, *, data_stack: bool, packages: Sequence[str]) -> Recipe:
+def plan_image(
+    base: str, *, data_stack: bool, packages: Sequence[str], platform: str | None = None
+) -> Recipe:
     """Plan an image on `base`, which is `DEBIAN_IMAGE` or the id of a user's image."""
     steps = [("Python and gRPC", "python", _image_file("supervisor.lock"))]
     if data_stack:
@@ -36,7 +40,7 @@ def plan_image(base: str, *, data_stack: bool, packages: Sequence[str]) -> Recip
         steps.append(("your packages", "packages", "\n".join(sorted(packages)).encode()))
 
     layers = []
-    below = base
+    below = f"{base} {platform}" if platform else base
     for title, action, requirements in steps:
         files = {"install.sh": _image_file("install.sh"), "requirements.txt": requirements}
         below = f"codeact-layer:{digest({**files, action: below.encode()})}"
@@ -45,7 +49,7 @@ def plan_image(base: str, *, data_stack: bool, packages: Sequence[str]) -> Recip
     context = {f"guest/{name}": content for name, content in guest_source().items()}
     context["Dockerfile"] = _image_file("Dockerfile")
     tag = f"codeact-executor:{digest({**context, 'base': below.encode()})}"
-    return Recipe(tag, base, layers, context)
+    return Recipe(tag, base, layers, context, platform)
 
 
 def _image_file(name: str) -> bytes:

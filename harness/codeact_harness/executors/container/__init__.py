@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import platform as this_machine
+import resource
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from codeact_harness.errors import ConfigError, ExecutorError, suggest
+from codeact_harness.errors import CodeActError, ConfigError, ExecutorError, suggest
 from codeact_harness.executors.base import Capabilities, Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.build.pip_settings import check_requirements
 from codeact_harness.executors.build.recipe import DEBIAN_IMAGE, Recipe, plan_image
-from codeact_harness.executors.container import spec
+from codeact_harness.executors.container import setups, spec
 from codeact_harness.executors.linux import rules
 from codeact_harness.policy import PathGrant, Policy, as_copies
 
@@ -19,7 +22,6 @@ if TYPE_CHECKING:
     from codeact_harness.executors.container.engine import Client
 
 _VARIANTS = ("data", "slim")
-_UNIX_SOCKET = "http+docker://localhost"  # docker-py's name for any of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +38,16 @@ class Container(Executor):
     """The engine's address, in place of DOCKER_HOST and the Docker context."""
     runtime: str | None = None
     """One of the engine's runtimes, such as "runsc" for gVisor."""
+    platform: str | None = None
+    """Such as "linux/arm64", to build an image for machines that are unlike the engine's."""
 
     def __post_init__(self) -> None:
         if self.variant not in _VARIANTS:
             hint = suggest(str(self.variant), _VARIANTS)
             raise ConfigError(f"There is no image variant {self.variant!r}. {hint}")
         object.__setattr__(self, "packages", check_requirements(self.packages))
+        if self.platform is not None:
+            object.__setattr__(self, "platform", setups.check_platform(self.platform))
 
     @property
     def capabilities(self) -> Capabilities:
@@ -65,7 +71,7 @@ class Container(Executor):
         from codeact_harness.executors.container.sweep import sweep_if_due
 
         with self._engine() as client:
-            if client.base_url != _UNIX_SOCKET:
+            if not client.is_local:
                 grants = as_copies(grants, "the engine is remote")
             body = self._spec(policy, grants, client)
             sweep_if_due(client, self.host)
@@ -77,7 +83,9 @@ class Container(Executor):
     def checks(self) -> dict[str, Callable[[], str]]:
         def engine() -> str:
             with self._engine() as client, client:
-                info = client.info()
+                info = client.description
+            if problem := setups.obstacle(info, podman=client.is_podman):
+                raise ExecutorError(problem)
             warnings = "".join(f" {warning}" for warning in info.get("Warnings") or ())
             return (
                 f"version {info.get('ServerVersion')}, cgroup v{info.get('CgroupVersion', 1)}, "
@@ -97,26 +105,40 @@ class Container(Executor):
 
         try:
             with self._engine() as client, client:
+                if problem := setups.obstacle(client.description, podman=client.is_podman):
+                    return f"the container engine cannot be used. {problem}"
                 if image.inspect(client, self._plan(DEBIAN_IMAGE).tag):
                     return None
-        except ExecutorError as error:
-            is_denied = isinstance(error, engine.AccessDenied)
-            how = "fix the socket's permissions" if is_denied else "start Docker"
+        except CodeActError as error:
+            how = "start Docker"
+            if isinstance(error, engine.AccessDenied):
+                how = "fix the socket's permissions"
+            elif isinstance(error, engine.NotListening):
+                how = f"run {engine.start_podman()}"
+            elif isinstance(error, ConfigError):
+                return f"the container engine cannot be reached. {error}"
             return f"no container engine answered; for the container, {how} and run `codeact build`"
         return "the container's image is not built; to get it, run `codeact build`"
 
     def _plan(self, base: str) -> Recipe:
         data_stack = self.image is None and self.variant == "data"
-        return plan_image(base, data_stack=data_stack, packages=self.packages)
+        return plan_image(
+            base, data_stack=data_stack, packages=self.packages, platform=self.platform
+        )
 
     def _spec(self, policy: Policy, grants: Sequence[PathGrant], client: Client) -> dict[str, Any]:
         image, details = self._image(client, to_stderr)
+        _check_architecture(client, image, details)
+        # On a Mac the socket is local too, and the engine's user is another machine's.
+        shares_limit = client.is_local and sys.platform == "linux"
+        own_tasks = resource.getrlimit(resource.RLIMIT_NPROC)[1] if shares_limit else -1
         return spec.container_spec(
             policy,
             grants,
             image,
             runtime=self.runtime,
             podman=client.is_podman,
+            most_tasks=setups.most_tasks(client.description if client.is_podman else {}, own_tasks),
             resolves_localhost=self.image is None,
             volumes=list(details["Config"].get("Volumes") or ()),
         )
@@ -143,9 +165,21 @@ class Container(Executor):
 
         base = DEBIAN_IMAGE
         if self.image is not None:
-            details = image.find_or_pull(client, self.image, progress)
+            details = image.find_or_pull(client, self.image, self.platform, progress)
             if "codeact.source" in (details["Config"].get("Labels") or {}) and not self.packages:
                 return self.image, details
             base = details["Id"]
         plan = self._plan(base)
         return plan.tag, image.inspect(client, plan.tag) or image.build(client, plan, progress)
+
+
+def _check_architecture(client: Client, image: str, details: dict[str, Any]) -> None:
+    """Under emulation there can be no seccomp filter. The engine is asked only in case of doubt."""
+    found = setups.platform_of(details.get("Architecture"))
+    if client.is_local and found == setups.platform_of(this_machine.machine()):
+        return
+    if found != (own := setups.platform_of(client.description.get("Architecture"))):
+        raise ExecutorError(
+            f"The image {image} is for {found}, and the engine runs {own}. A guest cannot be "
+            f"confined under emulation: leave `platform` unset, or use an image for {own}."
+        )

@@ -1,6 +1,7 @@
 """Finds a container engine and connects to it. Run as a module, it checks that one answers."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import docker.context
 import docker.errors
 import docker.utils
 
-from codeact_harness.errors import ExecutorError
+from codeact_harness.errors import CodeActError, ExecutorError, require
 
 # requests' errors, which docker-py lets through, are OSErrors.
 ENGINE_ERRORS = (docker.errors.DockerException, OSError)
@@ -25,8 +26,30 @@ class AccessDenied(ExecutorError):
     """An engine is there, and this user may not reach it."""
 
 
+class NotListening(ExecutorError):
+    """Podman is installed, and its socket is off."""
+
+
 class Client(docker.APIClient):
     is_podman: bool
+    address: str
+
+    @property
+    def is_local(self) -> bool:
+        return "unix://" in self.address
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """`info`, which is slow, as it was when this process first asked."""
+        if self.address not in _descriptions:
+            _descriptions[self.address] = self.info()
+        return _descriptions[self.address]
+
+    def _set_auth_headers(self, headers: object) -> None:
+        """Our builds pull nothing. docker-py would ask every helper, and send every password."""
+
+
+_descriptions: dict[str, dict[str, Any]] = {}
 
 
 def connect(host: str | None = None) -> Client:
@@ -44,10 +67,22 @@ def connect(host: str | None = None) -> Client:
             f"{problem} Add your user to the socket's group (`sudo usermod -aG docker $USER`, then "
             "log in again), or use a rootless engine."
         )
+    if "ssh://" in tried:
+        raise ExecutorError(
+            f"{problem} Check that `ssh` logs in there without a prompt, and can run `docker info`."
+        )
+    if shutil.which("podman") and (not shutil.which("docker") or "podman" in tried):
+        raise NotListening(f"{problem} Podman is installed, so start its socket: {start_podman()}.")
     raise ExecutorError(
         f"{problem} Install and start Docker or Podman, or point DOCKER_HOST at one that is "
         "running."
     )
+
+
+def start_podman() -> str:
+    if sys.platform == "darwin":
+        return "`podman machine start`"
+    return f"`systemctl {'--user ' * bool(os.geteuid())}enable --now podman.socket`"
 
 
 def _endpoints(host: str | None) -> list[dict[str, Any]]:
@@ -80,14 +115,17 @@ def _endpoints(host: str | None) -> list[dict[str, Any]]:
 
 
 def _ping(endpoint: dict[str, Any]) -> Client:
-    # docker-py's own negotiation asks /version, for which the engine runs three programs.
     options = {**endpoint, "use_ssh_client": endpoint["base_url"].startswith("ssh://")}
+    if options["use_ssh_client"]:
+        require("paramiko", extra="ssh")  # docker-py imports it even to run the ssh program
+    # docker-py's own negotiation asks /version, for which the engine runs three programs.
     with docker.APIClient(**options, version="1.41") as probe:
         reply = probe.get(f"{probe.base_url}/_ping", timeout=_PING_TIMEOUT)
         reply.raise_for_status()
     version = reply.headers.get("API-Version", "auto")
     client = Client(**options, version=version, timeout=_CALL_TIMEOUT)
     client.is_podman = "Libpod-API-Version" in reply.headers
+    client.address = endpoint["base_url"]
     return client
 
 
@@ -110,5 +148,5 @@ def explain(error: BaseException) -> str:
 if __name__ == "__main__":
     try:
         connect().close()
-    except ExecutorError as error:
+    except CodeActError as error:
         sys.exit(str(error))

@@ -6,15 +6,14 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-import docker
 import docker.errors
 
 from codeact_harness.common import logged
-from codeact_harness.errors import PolicyError
+from codeact_harness.errors import ExecutorError, PolicyError
 from codeact_harness.executors.base import MountFailed
-from codeact_harness.executors.container import spec
+from codeact_harness.executors.container import setups, spec
 from codeact_harness.executors.container.attach import Attachment
-from codeact_harness.executors.container.engine import ENGINE_ERRORS, explain
+from codeact_harness.executors.container.engine import ENGINE_ERRORS, Client, explain
 from codeact_harness.executors.linux import rules
 from codeact_harness.executors.linux.grpc_guest import GrpcGuest
 from codeact_harness.policy import PathGrant, Policy
@@ -28,7 +27,7 @@ class ContainerGuest(GrpcGuest):
 
     def __init__(
         self,
-        client: docker.APIClient,
+        client: Client,
         body: dict[str, Any],
         policy: Policy,
         grants: Sequence[PathGrant],
@@ -52,6 +51,8 @@ class ContainerGuest(GrpcGuest):
             except docker.errors.APIError as error:
                 if self._runtime and "runtime" in explain(error).lower().partition(":")[0]:
                     raise _runtime_ignored(self._runtime) from error
+                if problem := self.start_remedy():
+                    raise ExecutorError(problem) from error
                 if body["HostConfig"]["Mounts"]:  # if they were not the cause, it will come again
                     raise MountFailed from error
                 raise
@@ -71,9 +72,13 @@ class ContainerGuest(GrpcGuest):
         if problems := rules.unmet(self._policy, self.grants, ready.confinement):
             raise PolicyError(
                 f"The engine did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
-                "Look for warnings in `docker info`. A rootless engine needs cgroup v2 with the "
-                "cpu, memory and pids controllers delegated to your user."
+                f"Look for warnings in `docker info`. {setups.DELEGATION}"
             )
+
+    def start_remedy(self) -> str | None:
+        with logged("ask the engine about itself", *ENGINE_ERRORS):
+            return setups.obstacle(self._client.description, podman=self._client.is_podman)
+        return None
 
     def _has_runtime(self) -> bool:
         return bool(

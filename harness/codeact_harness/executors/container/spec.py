@@ -30,6 +30,7 @@ def container_spec(
     volumes: Sequence[str] = (),
     runtime: str | None = None,
     podman: bool = False,
+    most_tasks: int = _TASKS_OF_ALL_GUESTS,
 ) -> dict[str, Any]:
     """The body of the engine's create call."""
     scratch = scratch_sizes(policy, grants)
@@ -37,7 +38,7 @@ def container_spec(
     gvisor = is_gvisor(runtime)
     # nproc counts a user's tasks across containers, so only under gVisor is it a guest's limit.
     # Podman needs one too, since its own default can be more than it is allowed to grant.
-    tasks = policy.processes if gvisor else _TASKS_OF_ALL_GUESTS
+    tasks = policy.processes if gvisor else min(most_tasks, _TASKS_OF_ALL_GUESTS)
     owner = "U" if podman else f"uid={USER}"  # so that a copied read path can be made read-only
     return {
         "Image": image,
@@ -61,6 +62,8 @@ def container_spec(
             "LogConfig": {"Type": "none"},
             "NetworkMode": "none",
             "IpcMode": "private",
+            # Whatever the engine's default, the guest must find its own limits at the top.
+            **({} if gvisor else {"CgroupnsMode": "private"}),
             "CapDrop": ["ALL"],
             "SecurityOpt": ["no-new-privileges"],
             "ReadonlyRootfs": True,

@@ -81,6 +81,9 @@ class PodGuest(GrpcGuest):
                 "nodes, or do the fetching in a tool."
             )
 
+    def start_remedy(self) -> str | None:
+        return spec.OTHER_ARCHITECTURE if "exec format error" in self.exit_reason else None
+
     def close(self) -> None:
         self._closed = True
         super().close()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,10 @@ EXEC_BRIDGE = ["python3", "-S", "-m", "codeact_guest.pod.exec_bridge"]
 _USERS = range(2**24, 2**31 - 1)
 _NO_MESH = {"istio.io/dataplane-mode": "none", "sidecar.istio.io/inject": "false"}
 _WILL_NOT_PULL = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+OTHER_ARCHITECTURE = (
+    "The image is for another architecture than the node's. Build it with `codeact build "
+    "--platform linux/amd64` (or linux/arm64), or choose the nodes with node_selector."
+)
 
 
 def _namespace() -> str:
@@ -166,6 +171,8 @@ def obstacle(pod: Pod) -> tuple[str, bool]:
     """Why the pod does not run yet, with the remedy, and whether waiting can help."""
     waiting = _state(pod).get("waiting", {})
     reason, message = waiting.get("reason", ""), waiting.get("message", "")
+    if re.search("exec format error|no match for platform", f"{exit_reason(pod)} {message}"):
+        return OTHER_ARCHITECTURE, False
     if ended := exit_reason(pod):
         return f"It {ended}. Check that its image came from `codeact build --tag`.", False
     if reason in _WILL_NOT_PULL:
