@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from codeact import ExecutorError, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
-from tests.support.executors import CONTAINER, EXECUTORS, ON_CLUSTER, ON_GVISOR
+from tests.support.executors import CONTAINER, EXECUTORS, ON_CLUSTER, ON_GVISOR, SLOWDOWN
 from tests.support.web import Resolver, Site
 
 os.environ["LITELLM_MODE"] = "PRODUCTION"
@@ -74,6 +74,8 @@ def sandbox(executor):
     with contextlib.ExitStack() as stack:
 
         def make(on=executor, tools=None, audit=None, **policy):
+            if SLOWDOWN > 1:
+                policy["timeout"] = Policy(**policy).timeout * SLOWDOWN
             return stack.enter_context(
                 Sandbox(on, tools=tools, policy=Policy(**policy), audit=audit)
             )

@@ -33,7 +33,7 @@ def test_timeout(sandbox, code, interruptible):
     result = box.run(f"print('started')\n{code}")
     assert (result.status, result.stdout) == ("timeout", "started\n")
     assert (result.state == "kept") == interruptible
-    assert 1 <= result.duration < 5
+    assert 0 <= result.duration - box.policy.timeout < 4
     assert_state_is_true(box, result)
 
 

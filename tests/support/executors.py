@@ -11,8 +11,13 @@ from codeact_harness.executors.container.engine import connect
 from codeact_harness.executors.linux.rules import LABEL
 from tests.support import cluster
 
-# `make test-podman` and `make test-gvisor` set these.
-CONTAINER = Container(host=os.environ.get("TEST_ENGINE"), runtime=os.environ.get("TEST_RUNTIME"))
+# `make test-podman`, `make test-gvisor` and `make test-vm` set these.
+CONTAINER = Container(
+    host=os.environ.get("TEST_ENGINE"),
+    runtime=os.environ.get("TEST_RUNTIME"),
+    image=os.environ.get("TEST_IMAGE"),
+)
+SLOWDOWN = float(os.environ.get("TEST_SLOWDOWN", "1"))
 PYODIDE = Pyodide()
 ON_CLUSTER = cluster.ADMIN is not None
 EXECUTORS = {"container": Kubernetes() if ON_CLUSTER else CONTAINER, "pyodide": PYODIDE}
