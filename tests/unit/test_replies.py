@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -224,6 +227,14 @@ PIECES = [
     "</think>",
     "x",
 ]
+
+
+def test_no_pattern_has_a_possessive_group():
+    """Before 3.11.5, as in Debian 12, one can end at the wrong place. An atomic group cannot."""
+    root = Path(__file__).parents[2]
+    folders = ("agents", "harness", "executor_image", "proto")
+    sources = [path for folder in folders for path in (root / folder).rglob("*.py")]
+    assert not [path for path in sources if re.search(r"\)[*+?]\+", path.read_text())]
 
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join))

@@ -24,7 +24,7 @@ _IMPORTS = (ast.Import, ast.ImportFrom)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 # Builtins that only restate their arguments. Any other name may stand for a real value.
 _RESTATE = {"final_answer", "print", "int", "float", "str", "bool", "round", "abs", "Decimal"}
-_NUMBER = re.compile(r"\d++(?:[.,_]\d++)*+")
+_NUMBER = re.compile(r"\d++(?>(?:[.,_]\d++)*)")
 _STATED = re.compile(r"\A.*[:=>→\uff1a#]")
 _WORD = re.compile(r"[A-Za-z]{2,}|[^\W\x00-\x7f]")
 

@@ -38,8 +38,8 @@ _NOT_BLANK = re.compile(r"[^ \t]")
 
 # A fence inside one of these is part of the program, not its end.
 _STRING_BODIES = {
-    **{q * 3: re.compile(rf"(?:[^\\{q}]|\\.|{q}(?!{q}{q}))*+", re.DOTALL) for q in "'\""},
-    **{q: re.compile(rf"(?:[^\\\n{q}]|\\.)*+", re.DOTALL) for q in "'\""},
+    **{q * 3: re.compile(rf"(?>(?:[^\\{q}]|\\.|{q}(?!{q}{q}))*)", re.DOTALL) for q in "'\""},
+    **{q: re.compile(rf"(?>(?:[^\\\n{q}]|\\.)*)", re.DOTALL) for q in "'\""},
 }
 
 
@@ -192,7 +192,7 @@ class _Scan:
     def _end_of_python(self, closing: str, position: int) -> tuple[int, int]:
         """Return the span of `closing`, or the end of the text if the code was left open."""
         text = self._text
-        comment = rf"\#(?:(?!(?:{closing})[ \t]*+$)[^\n])*+"
+        comment = rf"\#(?>(?:(?!(?:{closing})[ \t]*+$)[^\n])*)"
         tokens = re.compile(rf"(?P<end>{closing})|{comment}|(?P<quote>['\"])", re.MULTILINE)
         while token := tokens.search(text, position):
             if token["end"]:

@@ -14,7 +14,7 @@ MAX_SIZE = 1 << 20
 
 # tomllib takes quadratic time and memory over one.
 _MAX_KEY_PARTS = 32
-_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?>(?:[^"\\\n]|\\.)*)"|'[^'\n]*+')[ \t]*+"""
 _LONG_KEY = re.compile(rf"(?:\.{_KEY_PART}){{{_MAX_KEY_PARTS}}}")
 
 _QUOTES = 'Text needs straight quotes, as in name = "value".'
