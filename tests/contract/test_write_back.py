@@ -118,7 +118,7 @@ os.chmod('narrowed', 0o600); os.chmod('copied', 0o666)""")
 
 
 def test_a_files_group_goes_with_it(start, tmp_path):
-    group = max([1] if os.geteuid() == 0 else os.getgroups())
+    group = 1 if os.geteuid() == 0 else max([os.getegid(), *os.getgroups()])
     run = start({"moved": ("1", 0o640), "edited": ("2", 0o640)})
     for path in tmp_path.iterdir():
         os.chown(path, -1, group)
