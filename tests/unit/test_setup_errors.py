@@ -40,6 +40,11 @@ def lookup():
         (lambda: Sandbox().run("#" * (2**20 + 1)), "longer than 1 MiB"),
         (lambda: Sandbox().run("", {"a b": 1}), "Use a Python name"),
         (lambda: Container(variant="tiny"), "Choose from: data, slim"),
+        (lambda: Container(system_packages="gcc"), "must be a list"),
+        *(
+            (lambda name=name: Container(system_packages=[name]), "not a Debian package")
+            for name in ("-oX=1", "a b", "./a.deb", "git-", "lib*")
+        ),
         (lambda: Container(packages="polars"), "must be a list"),
         (lambda: Container(packages=["--index-url=x"]), "not a requirement"),
     ],

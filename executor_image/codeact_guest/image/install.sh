@@ -1,17 +1,17 @@
 #!/bin/sh
-# Installs one layer of the image: `install.sh python | locked | packages`.
+# Installs one layer of the image: `install.sh python | tools | locked | system | packages`.
 # It runs in a throwaway container. Its folder holds the host's index, proxy and CA settings, and
 # is deleted before the container is committed, so they reach no layer and no history.
-set -eu
+set -euf
 here=$(dirname "$0")
 trap 'rm -rf "$here"' EXIT
 . "$here/settings.sh"
 export DEBIAN_FRONTEND=noninteractive PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore \
   PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_PROGRESS_BAR=off PIP_NO_INPUT=1
 
-install_python() {
+apt_install() {
   if ! command -v apt-get >/dev/null; then
-    echo "This image has no python3 with pip, and no apt-get to install them." >&2
+    echo "This image has no apt-get, which is needed to install: $*" >&2
     exit 1
   fi
   if [ -s "$here/ca.pem" ]; then
@@ -19,9 +19,9 @@ install_python() {
     export APT_CONFIG="$here/apt.conf"
   fi
   apt-get update -qq
-  # libnss-myhostname resolves "localhost" in a container whose /etc/hosts is empty.
-  apt-get install -y -qq --no-install-recommends -o Dpkg::Use-Pty=0 \
-    python3 python3-pip python-is-python3 ca-certificates tzdata libnss-myhostname >/dev/null
+  # A name must not be taken for a regular expression.
+  apt-get install -y -qq --no-install-recommends -o Dpkg::Use-Pty=0 -o APT::Cmd::Pattern-Only=true \
+    "$@" >/dev/null
   apt-get clean
   rm -rf /var/lib/apt/lists/*
 }
@@ -34,14 +34,44 @@ pip_install() {
   python3 -m pip install --compile -r "$here/requirements.txt" "$@"
 }
 
+set_up_tools() {
+  localedef -i en_US -f UTF-8 en_US.UTF-8
+  git config --system user.name codeact
+  git config --system user.email codeact@localhost
+  git config --system init.defaultBranch main
+  # matplotlib reads every font. One sans-serif design for each script is enough.
+  find /usr/share/fonts -name 'NotoSerif*' -delete
+  rm -rf /usr/share/locale /usr/share/man
+}
+
+# So that no guest has to list the fonts before its first plot.
+list_fonts() {
+  MPLCONFIGDIR=/opt/codeact/matplotlib python3 -c 'import matplotlib.font_manager'
+}
+
 case $1 in
   python)
-    python3 -m pip --version >/dev/null 2>&1 || install_python
+    # libnss-myhostname resolves "localhost" in a container whose /etc/hosts is empty.
+    python3 -m pip --version >/dev/null 2>&1 ||
+      apt_install python3 python3-pip python-is-python3 ca-certificates tzdata libnss-myhostname
     python3 -c 'import sys; sys.version_info >= (3, 11) or sys.exit("This image has Python %d.%d; codeact needs 3.11 or later." % sys.version_info[:2])'
     # Apart from the steps' packages, so that neither can break the other.
     pip_install --target /opt/codeact/supervisor-packages
-    find / -xdev -type f -perm /6000 -exec chmod a-s {} +
     ;;
-  locked) pip_install --no-deps --ignore-installed ;;
+  tools)
+    apt_install $(cat "$here/requirements.txt")
+    set_up_tools
+    ;;
+  locked)
+    pip_install --no-deps --ignore-installed
+    find /usr/local/lib -path '*/tests/*' -name '*.pyc' -delete
+    list_fonts
+    ;;
+  system)
+    apt_install $(cat "$here/requirements.txt")
+    rm -rf /opt/codeact/matplotlib
+    list_fonts 2>/dev/null || true
+    ;;
   packages) pip_install ;;
 esac
+find / -xdev -type f -perm /6000 -exec chmod a-s {} +

@@ -13,7 +13,12 @@ from typing import TYPE_CHECKING, Any, Literal
 from codeact_harness.errors import CodeActError, ConfigError, ExecutorError, suggest
 from codeact_harness.executors.base import Capabilities, Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.build.pip_settings import check_requirements
-from codeact_harness.executors.build.recipe import DEBIAN_IMAGE, Recipe, plan_image
+from codeact_harness.executors.build.recipe import (
+    DEBIAN_IMAGE,
+    Recipe,
+    check_system_packages,
+    plan_image,
+)
 from codeact_harness.executors.container import setups, spec
 from codeact_harness.executors.linux import rules
 from codeact_harness.policy import PathGrant, Policy, as_copies
@@ -32,6 +37,8 @@ class Container(Executor):
     """The data variant has pandas and its kin; slim has the standard library alone."""
     packages: Sequence[str] = ()
     """pip requirements to add to the image."""
+    system_packages: Sequence[str] = ()
+    """Debian packages to add to the image."""
     image: str | None = None
     """Your own image, in place of a variant. The guest is added on top, unless it has one."""
     host: str | None = None
@@ -46,6 +53,7 @@ class Container(Executor):
             hint = suggest(str(self.variant), _VARIANTS)
             raise ConfigError(f"There is no image variant {self.variant!r}. {hint}")
         object.__setattr__(self, "packages", check_requirements(self.packages))
+        object.__setattr__(self, "system_packages", check_system_packages(self.system_packages))
         if self.platform is not None:
             object.__setattr__(self, "platform", setups.check_platform(self.platform))
 
@@ -123,7 +131,11 @@ class Container(Executor):
     def _plan(self, base: str) -> Recipe:
         data_stack = self.image is None and self.variant == "data"
         return plan_image(
-            base, data_stack=data_stack, packages=self.packages, platform=self.platform
+            base,
+            data_stack=data_stack,
+            packages=self.packages,
+            system_packages=self.system_packages,
+            platform=self.platform,
         )
 
     def _spec(self, policy: Policy, grants: Sequence[PathGrant], client: Client) -> dict[str, Any]:
@@ -166,7 +178,8 @@ class Container(Executor):
         base = DEBIAN_IMAGE
         if self.image is not None:
             details = image.find_or_pull(client, self.image, self.platform, progress)
-            if "codeact.source" in (details["Config"].get("Labels") or {}) and not self.packages:
+            has_guest = "codeact.source" in (details["Config"].get("Labels") or {})
+            if has_guest and not (self.packages or self.system_packages):
                 return self.image, details
             base = details["Id"]
         plan = self._plan(base)
