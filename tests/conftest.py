@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from codeact import ExecutorError, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
+from codeact_harness.sandbox import step
 from tests.support.executors import CONTAINER, EXECUTORS, ON_CLUSTER, ON_GVISOR, SLOWDOWN
 from tests.support.web import Resolver, Site
 
@@ -15,6 +16,9 @@ os.environ["LITELLM_MODE"] = "PRODUCTION"
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
 os.environ.pop("CODEACT_MODEL", None)
+
+# Under emulation, even writing a traceback takes longer than a stopped step is usually given.
+step.INTERRUPT_GRACE *= SLOWDOWN
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

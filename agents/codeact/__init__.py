@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from codeact_harness.executors.container import Container
     from codeact_harness.executors.kubernetes import Kubernetes
     from codeact_harness.executors.pyodide import Pyodide
+    from codeact_harness.file import File
     from codeact_harness.policy.policy import Policy
     from codeact_harness.pool import Pool
     from codeact_harness.results import Artifact, StepError, StepResult
@@ -67,6 +68,7 @@ _HOMES = {
     "codeact_harness.executors.container": "Container",
     "codeact_harness.executors.kubernetes": "Kubernetes",
     "codeact_harness.executors.pyodide": "Pyodide",
+    "codeact_harness.file": "File",
     "codeact_harness.policy.policy": "Policy",
     "codeact_harness.pool": "Pool",
     "codeact_harness.results": "Artifact StepError StepResult",
@@ -89,6 +91,7 @@ __all__ = [
     "Container",
     "ContextWindowError",
     "ExecutorError",
+    "File",
     "FinalOutput",
     "HistoryEntry",
     "InputField",

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from codeact_harness.file import File
 from codeact_harness.results import StepResult
 from codeact_proto.preview import preview
 
@@ -57,7 +58,10 @@ class HistoryEntry:
 
 @dataclass(frozen=True, repr=False)
 class Prediction:
-    """The signature's outputs, as attributes and by key, and how the run came to them."""
+    """The signature's outputs, as attributes and by key, and how the run came to them.
+
+    `images` has the run's plots as files, unless an output has that name.
+    """
 
     _outputs: Mapping[str, Any]
     history: list[HistoryEntry]
@@ -88,11 +92,22 @@ class Prediction:
 
     def __getattr__(self, name: str) -> Any:
         outputs = vars(self).get("_outputs", {})
+        if name == "images" and name not in outputs:
+            return self._images()
         if name not in outputs:
             raise AttributeError(
                 f"The prediction has no {name!r}; it has {', '.join(outputs)}, and to_dict()."
             )
         return outputs[name]
+
+    def _images(self) -> list[File]:
+        """An SVG can run a script, so it stays among the artifacts."""
+        results = (entry.result for entry in self.history if entry.result)
+        found = (one for result in results for one in result.artifacts if one._is_picture)
+        return [
+            File(name=f"plot-{number}.{one.mime.removeprefix('image/')}", data=one.data)
+            for number, one in enumerate(found, 1)
+        ]
 
     def __repr__(self) -> str:
         shown = "".join(f"{name}={preview(value, 200)}, " for name, value in self._outputs.items())

@@ -20,9 +20,10 @@ class Capture:
         # One byte over the limit, so that the host knows of the cut even if the tail never comes.
         self._room = self._limit + 1
         self._tail = bytearray()
-        self._skipped = 0
+        self._skipped = self.written = 0
 
     def write(self, data: bytes) -> None:
+        self.written += len(data)
         self.unsent += data[: self._room]
         self._tail += data[self._room :]
         self._room = max(0, self._room - len(data))

@@ -11,6 +11,10 @@ JOURNAL_DESCRIPTOR = 5
 # From a parked copy: its step and its pid.
 REPORT = struct.Struct("QI")
 
+# The worker asks how many bytes its step has written to stdout and stderr, and is told.
+ASK_POSITION = b"?"
+POSITION = struct.Struct("QQ")
+
 # A parked copy that holds more memory than this gives way to the step. With less, it outlives a
 # step that runs out of memory. Even an idle interpreter soon changes a few megabytes.
 COSTLY = 16 << 20

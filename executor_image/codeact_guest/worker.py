@@ -10,15 +10,23 @@ import os
 import select
 import socket
 import sys
+import threading
 
 from codeact_guest.checkpoint.parking import Checkpoints
-from codeact_guest.control import JOURNAL_DESCRIPTOR, LINK_DESCRIPTOR, set_oom_score
+from codeact_guest.control import (
+    ASK_POSITION,
+    JOURNAL_DESCRIPTOR,
+    LINK_DESCRIPTOR,
+    POSITION,
+    set_oom_score,
+)
 from codeact_guest.journal import Journal
 from codeact_guest.kernel.kernel import Kernel
 from codeact_guest.kernel.warmup import warm_up
 from codeact_proto.framing import HEADER_SIZE, frame, message_size
 
 _CHILDREN_TIMEOUT = 0.5
+_PATIENCE = 5
 # A fork takes a core, which the reply needs on its way to the host.
 _REPLY_FIRST_MS = 3
 
@@ -31,6 +39,7 @@ class CPython:
         self._link.set_inheritable(False)
         self._process = os.getpid()
         self._checkpoints = Checkpoints()
+        self._asking = threading.Lock()
         os.set_inheritable(JOURNAL_DESCRIPTOR, False)
         self.kernel = Kernel(self, Journal(io.FileIO(JOURNAL_DESCRIPTOR, "a+")))
 
@@ -55,6 +64,18 @@ class CPython:
     def before_step(self, step: int) -> None:
         """Nothing is left to do: `after_reply` has done it while the host was busy."""
 
+    def position(self) -> tuple[int, int] | None:
+        """Only the supervisor knows it, since subprocesses write to the same pipes."""
+        if os.getpid() != self._process:
+            return None
+        control, answer = self._checkpoints.control, b""
+        with self._asking, contextlib.suppress(OSError):
+            _drain(control)
+            control.send(ASK_POSITION)
+            while len(answer) != POSITION.size and select.select([control], [], [], _PATIENCE)[0]:
+                answer = control.recv(POSITION.size)
+        return POSITION.unpack(answer) if len(answer) == POSITION.size else None
+
     def after_step(self) -> None:
         if os.getpid() != self._process:
             os._exit(0)  # a forked child that ran off the end of the step
@@ -68,7 +89,7 @@ class CPython:
         with contextlib.suppress(Exception):  # with no pid to spare, the older copy stands
             while link := self._checkpoints.park(step):
                 self._link.close()
-                self._link, self._process = link, os.getpid()
+                self._link, self._process, self._asking = link, os.getpid(), threading.Lock()
                 self.kernel.start_over()
             # Each page now faults on its first write. Take that cost while the model thinks.
             if not self._has_request(within_ms=0):
@@ -83,11 +104,15 @@ class CPython:
 def _wait_for_children(control: socket.socket) -> None:
     """The supervisor kills an interrupted step's processes, whose zombies would still hold pids."""
     if select.select([control], [], [], _CHILDREN_TIMEOUT)[0]:
-        with contextlib.suppress(BlockingIOError):
-            while control.recv(1, socket.MSG_DONTWAIT):
-                pass
+        _drain(control)
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def _drain(control: socket.socket) -> None:
+    with contextlib.suppress(BlockingIOError):
+        while control.recv(1, socket.MSG_DONTWAIT):
             pass
 
 

@@ -10,6 +10,8 @@ from codeact_harness.common.html import media_html, text_html
 Status = Literal["ok", "error", "timeout", "out_of_memory", "crashed"]
 State = Literal["kept", "rolled_back", "lost"]
 
+MAGIC = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
+
 
 @dataclass(frozen=True)
 class StepError:
@@ -32,6 +34,27 @@ class Artifact:
 
     mime: str
     data: bytes = field(repr=False)
+
+    @property
+    def _is_picture(self) -> bool:
+        """Whether it begins as the PNG or JPEG that it claims to be."""
+        return self.data.startswith(MAGIC.get(self.mime, ()))
+
+
+@dataclass(frozen=True)
+class Display:
+    text: str
+    is_image: bool = False
+
+
+@dataclass(frozen=True)
+class Screen:
+    """A step as a notebook would leave it, where that differs from its streams."""
+
+    output: tuple[str | Display, ...]
+    """The pieces of stdout and the displays between them."""
+    stderr: str
+    hides_value: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +82,7 @@ class StepResult:
     """What the host knows and the code's author should: what was lost, what was refused."""
     duration: float = 0.0
     _load_value: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
+    _screen: Screen | None = field(default=None, repr=False, compare=False)
 
     @property
     def value(self) -> Any:

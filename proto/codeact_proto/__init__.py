@@ -23,6 +23,7 @@ MAX_CONCURRENT_TOOL_CALLS = 8
 # Per step. One artifact must fit in one message.
 MAX_ARTIFACTS = 16
 MAX_ARTIFACT_SIZE = 3 << 20
+MAX_DISPLAYS = 200
 
 # The richest first, each with the method that offers it.
 ARTIFACT_TYPES = {

@@ -1,6 +1,6 @@
 """Bounded text for values and messages."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
@@ -15,12 +15,12 @@ def shorten(text: str, limit: int) -> str:
     return f"{head}[... {len(text) - limit} characters dropped ...]{tail}"
 
 
-def preview(value: object, limit: int) -> str:
+def preview(value: object, limit: int, represent: Callable[[Any], str] = repr) -> str:
     """A repr whose cost follows the limit and not the size of the value."""
     text = []
     room = limit
     try:
-        for piece in _pieces(value, limit, ()):
+        for piece in _pieces(value, limit, (), represent):
             text.append(piece[:room])
             room -= len(piece)
             if room < 0:
@@ -30,14 +30,16 @@ def preview(value: object, limit: int) -> str:
     return "".join(text)
 
 
-def _pieces(value: Any, limit: int, parents: tuple[int, ...]) -> Iterator[str]:
+def _pieces(
+    value: Any, limit: int, parents: tuple[int, ...], represent: Callable[[Any], str]
+) -> Iterator[str]:
     kind = type(value)
     if kind in (str, bytes, bytearray):
         yield repr(value[: limit + 1])
     elif kind is int and value.bit_length() > 14_000:  # repr refuses more than 4300 digits
         yield f"<int of {value.bit_length()} bits>"
     elif kind not in _BRACKETS or not value:
-        yield repr(value)
+        yield represent(value)
     else:
         opening, closing = _BRACKETS[kind][0], _BRACKETS[kind][1]
         yield opening
@@ -47,10 +49,10 @@ def _pieces(value: Any, limit: int, parents: tuple[int, ...]) -> Iterator[str]:
             inner = (*parents, id(value))
             for index, item in enumerate(value):
                 yield ", " if index else ""
-                yield from _pieces(item, limit, inner)
+                yield from _pieces(item, limit, inner, represent)
                 if kind is dict:
                     yield ": "
-                    yield from _pieces(value[item], limit, inner)
+                    yield from _pieces(value[item], limit, inner, represent)
             yield "," if kind is tuple and len(value) == 1 else ""
         yield closing
 

@@ -54,6 +54,42 @@ def test_exec(execute, code, status, out, err):
     assert execute(code, "a", "--", "-b") == (status, out, err)
 
 
+def test_exec_takes_code_and_variables(executor, capsys, monkeypatch):
+    monkeypatch.setenv("MINE", "yes")
+    code = "import os, sys; print(sys.argv, os.environ['MINE'], os.environ['B']);"
+    code += "open('f', 'wb').write(bytes(20 << 20))"
+    flags = "--executor", executor.name, "--env", "MINE", "--env", "B=c=d"
+    assert main(["exec", "-c", code, "a", *flags, "b", "--disk", "16m"]) == 1
+    out, err = capsys.readouterr()
+    assert out == "['-c', 'a', 'b'] yes c=d\n" and "No space" in err and '"<string>", line 1' in err
+    assert main(["exec", "-c", code, *flags, "--disk", "32m"]) == 0
+
+
+@pytest.mark.container
+def test_exec_limits_cpus_and_prints_as_python_does(capsys):
+    code = "import os, pandas; print(os.cpu_count(), pandas.get_option('display.max_colwidth'))"
+    assert main(["exec", "--executor", "container", "--cpus", "2", "-c", code]) == 0
+    assert capsys.readouterr().out == "2 50\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("exce a.py", "there is no command 'exce'. Did you mean 'exec'?"),
+        ("run hi --modle x", "there is no flag --modle. Did you mean --model?"),
+        ("exec a.py --mem=1g", "Did you mean --memory? If it is the script's"),
+        ("tool tset a", "Did you mean 'test'?"),
+        ("doctor --executor pyodid", "Did you mean 'pyodide'?"),
+        ("run what is this", "Put quotes around"),
+        ("exec", "or -c CODE"),
+    ],
+)
+def test_a_slip_gets_the_nearest_word(words, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(words.split())
+    assert message in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("verbose", [False, True])
 def test_verbose_tells_the_guests_story(executor, verbose):
     command = [

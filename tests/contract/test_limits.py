@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from codeact import SandboxClosedError
+from tests.support.executors import SLOWDOWN
 
 
 def assert_state_is_true(box, result):
@@ -33,7 +34,7 @@ def test_timeout(sandbox, code, interruptible):
     result = box.run(f"print('started')\n{code}")
     assert (result.status, result.stdout) == ("timeout", "started\n")
     assert (result.state == "kept") == interruptible
-    assert 0 <= result.duration - box.policy.timeout < 4
+    assert 0 <= result.duration - box.policy.timeout < 4 * SLOWDOWN
     assert_state_is_true(box, result)
 
 

@@ -16,6 +16,7 @@ import pandas as pd
 from codeact import Policy
 from codeact.events import Observation
 from codeact.llm import images, prompts
+from codeact.llm.observations import Observer
 from codeact.prediction import HistoryEntry
 from codeact.records.format import from_fields, to_line
 from codeact.signatures.validation import Field, Fields
@@ -42,7 +43,7 @@ SIGNATURES.append(Fields((), (Field("a"), Field("b"))))
 
 def show_and_record(result):
     """It must raise nothing, and the record must open again."""
-    text = prompts.observation(result)
+    text = Observer().whole(result)
     printable(text).encode()
     result._repr_html_().encode()
     images.shown(result)

@@ -17,7 +17,8 @@ from tests.support.wheels import private_index
 pytestmark = pytest.mark.container
 
 MODULES = """pandas pandas_ta numpy scipy sklearn matplotlib.pyplot seaborn requests httpx bs4 lxml
-openpyxl xlsxwriter yaml tabulate jinja2 jsonschema PIL sympy"""
+openpyxl xlsxwriter yaml tabulate jinja2 jsonschema PIL sympy xlrd pypdf pdfplumber docx pytz
+IPython.display"""
 
 
 def test_the_data_packages_are_there_and_byte_compiled(sandbox):
@@ -31,6 +32,40 @@ import importlib, importlib.util as u, os
     assert (
         f"pandas=={box.run('import pandas; pandas.__version__').value}" in box.environment.packages
     )
+
+
+def test_documents_programs_and_a_locale(box):
+    code = """
+import docx, locale, matplotlib.pyplot as plt, pandas, pypdf, struct
+record = lambda kind, data: struct.pack("<HH", kind, len(data)) + data
+number = record(3, struct.pack("<HH3xd", 0, 0, 2.5))
+open("old.xls", "wb").write(record(9, b"\\7\\0\\x10\\0") + number + record(10, b""))
+(document := docx.Document()).add_paragraph("Dear"); document.save("a.docx")
+plt.figtext(0, 0, "Total"); plt.savefig("a.pdf"); plt.close()
+status = !python -m venv v && v/bin/pip -V && git init r && \\
+  git -C r commit --allow-empty -m x; echo $?
+big = !LC_ALL=en_US.UTF-8 printf "%'d" 1234; rm -r v r
+(float(pandas.read_excel("old.xls", header=None).iloc[0, 0]),
+ docx.Document("a.docx").paragraphs[0].text,
+ pypdf.PdfReader("a.pdf").pages[0].extract_text(), status[-1], big[0])"""
+    result = box.run(code)
+    assert (result.error, result.value) == (None, (2.5, "Dear", "Total", "0", "1,234"))
+    assert {"git", "patch", "make", "curl", "rg", "unzip", "ps"} <= set(box.environment.programs)
+
+
+def test_the_image_is_under_its_size(engine):
+    assert engine.inspect_image(CONTAINER.build())["Size"] < 1.5e9
+
+
+def test_a_system_package_comes_without_its_setuid_bit(sandbox, engine):
+    executor = dataclasses.replace(SLIM, system_packages=["jq", "fuse3"])
+    try:
+        box = sandbox(executor)
+        result = box.run("!echo [7] | jq '.[0]'; stat -c %a /usr/bin/fusermount3")
+        assert (result.stdout, box.environment.programs) == ("7\n755\n", ("jq",))
+        box.close()
+    finally:
+        remove_with_layers(engine, executor.build())
 
 
 def test_the_slim_variant_has_none(sandbox):

@@ -8,6 +8,17 @@ from codeact_harness.executors.container.engine import connect
 from tests.support.executors import CONTAINER
 
 SLIM = dataclasses.replace(CONTAINER, variant="slim")
+# Libraries that the default image lacks, in one image for all the tests that need them.
+WITH_MORE = dataclasses.replace(
+    CONTAINER,
+    packages=[
+        "aiohttp==3.14.5",
+        "altair==6.4.0",
+        "bokeh==3.10.2",
+        "ipykernel==7.4.0",
+        "plotly==7.3.0",
+    ],
+)
 
 
 def derive(request, lines, base=None):

@@ -14,7 +14,8 @@ from tests.support.web import Site
 def wheel(name):
     info = f"{name}-1.0.dist-info"
     files = {
-        f"{name}.py": "VALUE = 7\n",
+        f"{name}.py": "VALUE = 7\ndef main(): print('ran')\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/RECORD": "",

@@ -112,6 +112,14 @@ class Agent(ABC):
     def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
         """Return the run's loop, and lend the run what `owned` will close. This may block."""
 
+    def _refuse_file_outputs(self) -> None:
+        for field in self._fields.outputs:
+            if field.has_files:
+                raise SignatureError(
+                    f"{type(self).__name__} runs no code, so it cannot make the file {field.name}. "
+                    "Use CodeAct."
+                )
+
     def _check_inputs(self, inputs: Mapping[str, Any]) -> Inputs:
         return Inputs(self._fields.check_inputs(inputs))
 

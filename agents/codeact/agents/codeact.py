@@ -11,15 +11,27 @@ from codeact.errors import SignatureError
 from codeact.events import Access, Action, Observation, SandboxReady
 from codeact.llm import code_calls, images, prompts
 from codeact.llm.invention import is_in_output
+from codeact.llm.observations import MAX_OBSERVATION, Observer
 from codeact.llm.parsing import ParsedReply, parse_reply, without_reasoning
+from codeact.llm.previews import MAX_PREVIEW, is_image
 from codeact.llm.transcript import Transcript
 from codeact.prediction import HistoryEntry
-from codeact.runtime.effects import CanSee, Loop, RunCode, Steps, ask, last_pass
+from codeact.runtime.effects import (
+    CanSee,
+    CheckOutputs,
+    Loop,
+    RunCode,
+    Steps,
+    ask,
+    last_pass,
+    show_inputs,
+)
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact_harness.audit import AuditEvent, AuditTarget, as_sink
 from codeact_harness.common import DeadlineExceeded, at_least_one, before_exit
 from codeact_harness.errors import ConfigError, suggest
+from codeact_harness.file import from_image
 from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import ExecutorLike, Inputs, Sandbox, choose
@@ -54,6 +66,8 @@ class CodeAct(Agent):
         audit: AuditTarget | None = None,
         interpreter: Interpreter | None = None,
         native_calls: bool = False,
+        max_observation: int = MAX_OBSERVATION,
+        max_preview: int = MAX_PREVIEW,
         **options: Unpack[Options],
     ) -> None:
         # Kept, since it may own the folders that its policy grants.
@@ -70,6 +84,8 @@ class CodeAct(Agent):
             hint = suggest(str(isolation), _ISOLATIONS)
             raise ConfigError(f"There is no isolation {isolation!r}. {hint}")
         self._max_iters = at_least_one("max_iters", max_iters)
+        self._observer = Observer(max_observation)
+        self._max_preview = at_least_one("max_preview", max_preview)
         self._source, self._policy = choose(executor, policy)
         self._audit = as_sink(audit)
         self._isolation, self._native_calls = isolation, bool(native_calls)
@@ -92,29 +108,31 @@ class CodeAct(Agent):
             if self._audit:
                 self._audit(event)
 
-        def lend() -> None:
+        def lend() -> Sandbox:
             sink = audit if run.log.has_listeners else self._audit
-            run.sandbox = Sandbox(self._source, tools=run.toolbox, policy=self._policy, audit=sink)
-            run.sandbox._keep(run.inputs)
-            owned.callback(before_exit, run.sandbox.close)
+            box = run.sandbox = Sandbox(
+                self._source, tools=run.toolbox, policy=self._policy, audit=sink
+            )
+            box._keep(run.inputs)
+            owned.callback(before_exit, box.close)
             if look := self._before_close:
-                owned.push(functools.partial(_unless_interrupted, look, run.sandbox))
+                owned.push(functools.partial(_unless_interrupted, look, box))
+            return box
 
-        def replace(result: StepResult) -> None:
+        def replace() -> None:
             owned.close()
-            lend()
-            if not result.answer:  # after one there is rarely another step
-                run.started = run.sandbox._begin()
+            run.started = lend()._begin()
 
-        lend()
         keeps_state = self._isolation == "run"
         run.after_step = None if keeps_state else replace
-        task = prompts.variables_prompt(self._fields, run.inputs.values)
+        task = functools.partial(prompts.variables_prompt, self._fields, limit=self._max_preview)
         try:
-            environment, run.started = run.scope.call(run.sandbox._expect)
+            environment, run.started = run.scope.call(lend()._expect)
         except DeadlineExceeded:
-            transcript = Transcript(prompts.answer_prompt(self._fields), task)
+            transcript = Transcript(prompts.answer_prompt(self._fields), task(run.inputs.values))
             return last_pass(transcript, self._fields, "budget")
+        if not any(one.lower().startswith("pillow==") for one in environment.packages):
+            _images_as_files(run.inputs, self._policy)
         ready = SandboxReady(
             executor=self._source.executor.resolve().name,
             isolation=self._isolation,
@@ -128,15 +146,17 @@ class CodeAct(Agent):
             "keeps_state": keeps_state,
             "max_iters": self._max_iters,
             "native": native,
+            "max_observation": self._observer.limit,
         }
         system = prompts.codeact_prompt(
             self._fields, self._tools.values(), self._policy, environment, **shape
         )
-        return self._loop(Transcript(system, task), run.inputs, native)
+        return self._loop(Transcript(system, task(run.inputs.values)), run.inputs, native)
 
     def _loop(self, transcript: Transcript, inputs: Inputs, native: bool = False) -> Loop:
         """Think, write code, observe."""
         fields, offered = self._fields, [code_calls.SCHEMA] * native
+        yield from show_inputs(transcript, inputs.values, has_code=True)
         for step in range(1, self._max_iters + 1):
             if not (reply := (yield from ask(transcript, tools=offered))):
                 return (yield from last_pass(transcript, fields, "budget"))
@@ -163,7 +183,8 @@ class CodeAct(Agent):
             if outputs is not None:
                 return outputs, "final_answer"
             shown, observed = images.shown(result), prompts.observed(result, observation)
-            shown = shown if any(shown) and (yield CanSee()) else images.Shown()
+            if any(shown) and not (yield CanSee()):
+                shown, observed = images.Shown(), observed + images.CANNOT_SEE
             if is_call:
                 results = code_calls.results(
                     reply, observed.removeprefix("Observation:\n"), parsed.held_back
@@ -181,20 +202,28 @@ class CodeAct(Agent):
         if not (ran := (yield RunCode(parsed.code))):
             return [prompts.OUT_OF_TIME], None, None
         (result, tool_failures), outputs = ran, None
-        told = [prompts.observation(result), *tool_failures]
+        told = [self._observer.whole(result), *tool_failures]
         if inputs.missing and self._isolation == "run":
             told.append(prompts.INPUTS_RESET)
         if unseen := result.answer and _unseen(parsed.claims, result):
             told.append(prompts.UNSEEN.format(claim=preview(unseen, 100)))
         elif result.answer:
-            try:
-                outputs = self._fields.check_outputs(result.answer.args, result.answer.kwargs)
-            except ValueError as problem:
+            given = result.answer.args, result.answer.kwargs
+            outputs = yield CheckOutputs(functools.partial(self._fields.check_outputs, *given))
+            if isinstance(outputs, ValueError):
                 call = prompts.answer_call(self._fields)
-                told.append(prompts.REJECTED.format(problem=problem, call=call))
+                told.append(prompts.REJECTED.format(problem=outputs, call=call))
+                outputs = None
         if parsed.held_back:
             told.append(prompts.HELD_BACK.format(count=parsed.held_back))
         return told, result, outputs
+
+
+def _images_as_files(inputs: Inputs, policy: Policy) -> None:
+    """For a guest that has no pillow."""
+    found = {name: from_image(one, name) for name, one in inputs.values.items() if is_image(one)}
+    if found:
+        inputs.update(found, policy)
 
 
 def _unless_interrupted(

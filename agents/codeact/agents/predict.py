@@ -9,7 +9,7 @@ from codeact.errors import NoAnswerError
 from codeact.llm import prompts
 from codeact.llm.extraction import extract_outputs
 from codeact.llm.transcript import Transcript
-from codeact.runtime.effects import Loop, ask
+from codeact.runtime.effects import Loop, ask, show_inputs
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact.signatures.tool_calls import ToolCalls
@@ -21,6 +21,7 @@ class Predict(Agent):
 
     def __init__(self, signature: SignatureLike, **options: Unpack[Options]) -> None:
         super().__init__(signature, None, options)
+        self._refuse_file_outputs()
 
     def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
         lists = [value for value in run.inputs.values.values() if _is_tools(value)]
@@ -33,6 +34,7 @@ class Predict(Agent):
         fields = self._fields
         shown = {name: value for name, value in inputs.items() if not (tools and _is_tools(value))}
         transcript = Transcript(prompts.answer_prompt(fields), prompts.inputs_prompt(fields, shown))
+        yield from show_inputs(transcript, shown, has_code=False)
         closing = prompts.CALL_TOOLS if tools else prompts.json_request(fields)
         schemas = [tool.format_as_litellm_function_call() for tool in tools]
         if not (reply := (yield from ask(transcript, closing, schemas))):

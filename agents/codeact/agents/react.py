@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 from pydantic.fields import FieldInfo
@@ -15,7 +16,7 @@ from codeact.llm.extraction import JSON, json_objects
 from codeact.llm.parsing import without_reasoning
 from codeact.llm.transcript import Transcript
 from codeact.prediction import HistoryEntry, StopReason
-from codeact.runtime.effects import CallTool, Loop, Steps, ask, last_pass
+from codeact.runtime.effects import CallTool, Loop, Steps, ask, last_pass, show_inputs
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact.signatures.validation import Field
@@ -49,6 +50,7 @@ class ReAct(Agent):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(signature, tools, options)
+        self._refuse_file_outputs()
         self._max_iters = at_least_one("max_iters", max_iters)
         if _FINISH.name in self._tools:
             raise ConfigError('ReAct has a finish tool. Rename yours: Tool(func, name="complete").')
@@ -62,13 +64,14 @@ class ReAct(Agent):
         described = [] if native else self._offered.values()
         system = prompts.react_prompt(self._fields, described, self._max_iters)
         task = prompts.inputs_prompt(self._fields, run.inputs.values)
-        return self._loop(Transcript(system, task), native)
+        return self._loop(Transcript(system, task), run.inputs.values, native)
 
-    def _loop(self, transcript: Transcript, native: bool) -> Loop:
+    def _loop(self, transcript: Transcript, inputs: Mapping[str, Any], native: bool) -> Loop:
         schemas = [
             one.format_as_litellm_function_call() for one in self._offered.values() if native
         ]
         why: StopReason = "max_iters"
+        yield from show_inputs(transcript, inputs, has_code=False)
         for step in range(1, self._max_iters + 1):
             if not (reply := (yield from ask(transcript, tools=schemas))):
                 why = "budget"

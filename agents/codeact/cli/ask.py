@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not (arguments.model or os.environ.get("CODEACT_MODEL", "").strip()):
         raise ConfigError(f"No model is set. Pass --model {EXAMPLE}, or set CODEACT_MODEL.")
     executor, policy = options.executor_from(arguments), options.policy_from(arguments)
-    screen = Screen(sys.stderr, policy.write_paths)
+    screen = Screen(sys.stderr, policy.write_paths, arguments.max_observation)
     model = as_model(arguments.model, stream=sys.stderr.isatty() and not arguments.json)
     budget = Budget(time=arguments.max_time, tokens=arguments.max_tokens, cost=arguments.max_cost)
     with contextlib.ExitStack() as servers:
@@ -65,6 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
                 lm=model,
                 executor=executor,
                 policy=policy,
+                max_observation=arguments.max_observation,
                 budget=budget,
                 record=arguments.record,
                 on_event=on_event,
@@ -78,6 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
                         {"error": str(error), "history": _turns(error.history), **leftovers.fields}
                     )
                 raise
+            leftovers.save_answer(prediction.answer)
             if arguments.json:
                 print_json({**_answer_fields(prediction), **leftovers.fields})
             else:

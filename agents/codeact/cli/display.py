@@ -13,7 +13,7 @@ from pygments.formatters import TerminalFormatter
 from pygments.lexers import PythonLexer
 
 from codeact import events
-from codeact.llm import prompts
+from codeact.llm.observations import MAX_OBSERVATION, Observer
 from codeact_harness.common import printable
 from codeact_harness.policy import is_within
 from codeact_proto.preview import preview
@@ -29,7 +29,13 @@ def print_json(fields: Mapping[str, Any]) -> None:
 class Screen:
     """Writes whole lines, or output behind a margin, and only ever printable text."""
 
-    def __init__(self, stream: TextIO, write_paths: Mapping[str, Path] | None = None) -> None:
+    def __init__(
+        self,
+        stream: TextIO,
+        write_paths: Mapping[str, Path] | None = None,
+        max_observation: int = MAX_OBSERVATION,
+    ) -> None:
+        self._observer = Observer(max_observation)
         self._write_paths = write_paths or {}
         self._stream = stream
         self._has_colour = (
@@ -86,8 +92,11 @@ class Screen:
                         self.line(f"saved {host}{path.removeprefix(guest)}", "faint", "  ")
             case events.Observation(entry=entry):
                 # What was printed has been shown already.
-                shown = prompts.printed(entry.result) if entry.result else ""
-                if rest := entry.observation.removeprefix(shown).strip("\n"):
+                rest = entry.observation
+                if result := entry.result:
+                    more = rest.removeprefix(self._observer.whole(result))
+                    rest = self._observer.beside_streams(result) + more
+                if rest := rest.strip("\n"):
                     self._end_line()
                     self.output(rest + "\n", "red" if entry.result and entry.result.error else "")
             case events.Shortened():

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from codeact.cli.display import Screen
 from codeact.events import Event, Observation
-from codeact.llm.images import real_images
+from codeact.llm.previews import media
 from codeact_harness.common import media_html
 from codeact_harness.errors import CodeActError
+from codeact_harness.file import File, from_image
 from codeact_harness.results import Artifact, StepResult
 from codeact_harness.sandbox import Sandbox
 
@@ -24,6 +25,7 @@ class Leftovers:
         self.plots: list[str] = []
         self.dropped_files: list[str] = []
         self._folder, self._screen = Path(folder).expanduser(), screen
+        self._saved: set[int] = set()
         self._numbers = itertools.count(1)
 
     @property
@@ -35,16 +37,28 @@ class Leftovers:
             self.save_plots(event.entry.result)
 
     def save_plots(self, result: StepResult) -> None:
-        real = real_images(result)
-        for image in (one for one in result.artifacts if one.mime.startswith("image/")):
-            try:
-                self.plots.append(path := self._save(image, image in real))
-                self._screen.line(f"saved {path}", "faint", "  ")
-            except OSError as error:
-                self._screen.line(
-                    f"codeact: a plot was not saved in {self._folder}: {error.strerror}. "
-                    "Choose another folder with --plots."
-                )
+        for image in result.artifacts:
+            if image.mime.startswith("image/"):
+                self._save_plot(image)
+
+    def save_answer(self, answer: object) -> None:
+        """A figure that is an answer has usually been shown too."""
+        for one in media(answer):
+            file = one if isinstance(one, File) else from_image(one)
+            image = Artifact(file.mime, file.data)
+            if image._is_picture and hash(image) not in self._saved:
+                self._save_plot(image)
+
+    def _save_plot(self, image: Artifact) -> None:
+        self._saved.add(hash(image))
+        try:
+            self.plots.append(path := self._save(image, image._is_picture))
+            self._screen.line(f"saved {path}", "faint", "  ")
+        except OSError as error:
+            self._screen.line(
+                f"codeact: a plot was not saved in {self._folder}: {error.strerror}. "
+                "Choose another folder with --plots."
+            )
 
     def name_dropped_files(self, sandbox: Sandbox) -> None:
         with contextlib.suppress(CodeActError):  # then the guest is gone, and a note has said so

@@ -7,8 +7,9 @@ from codeact_harness.errors import ConfigError
 from codeact_harness.executors import BY_NAME, Executor, as_executor, to_stderr
 from codeact_harness.policy import Policy, guest_path, same_name
 
+_LIMITS = ("timeout", "memory", "cpus", "disk")
 _FLAGS = {
-    "container": {"variant", "image", "runtime", "package", "platform"},
+    "container": {"variant", "image", "runtime", "package", "system_package", "platform"},
     "pyodide": {"package"},
     "kubernetes": {"image", "runtime", "namespace", "context"},
 }
@@ -23,10 +24,12 @@ def executor_from(arguments: argparse.Namespace) -> Executor:
     for flag in sorted(given.keys() - _FLAGS[name]):
         owner = next(other for other in _FLAGS if flag in _FLAGS[other])
         raise ConfigError(
-            f"--{flag} is for the {owner} executor. Drop it, or pass --executor {owner}."
+            f"--{flag.replace('_', '-')} is for the {owner} executor. Drop it, or pass "
+            f"--executor {owner}."
         )
     renamed = {
         "package": "packages",
+        "system_package": "system_packages",
         "runtime": "runtime_class" if name == "kubernetes" else "runtime",
     }
     return BY_NAME[name](**{renamed.get(flag, flag): value for flag, value in given.items()})
@@ -34,7 +37,9 @@ def executor_from(arguments: argparse.Namespace) -> Executor:
 
 def policy_from(arguments: argparse.Namespace) -> Policy:
     policy = Policy() if arguments.policy is None else Policy.load(arguments.policy)
-    changes = {name: given for name in ("timeout", "memory") if (given := getattr(arguments, name))}
+    changes = {name: given for name in _LIMITS if (given := getattr(arguments, name)) is not None}
+    if arguments.env:
+        changes["env"] = {**policy.env, **dict(map(_variable, arguments.env))}
     if arguments.allow:
         changes["allow_hosts"] = [*policy.allow_hosts, *arguments.allow]
     is_whole = any(os.path.normpath(flag) == "." for flag in arguments.write)
@@ -48,6 +53,13 @@ def policy_from(arguments: argparse.Namespace) -> Policy:
             if paths.setdefault(guest, host) != host:
                 raise ConfigError(f"Two paths would both be {guest}. Name one: GUEST={host}.")
     return policy.model_copy(update=changes)
+
+
+def _variable(flag: str) -> tuple[str, str]:
+    name, is_pair, value = flag.partition("=")
+    if not is_pair and name not in os.environ:
+        raise ConfigError(f"--env {name:.60}: there is no such variable here. Write NAME=VALUE.")
+    return name, value if is_pair else os.environ[name]
 
 
 def _grant(flag: str, *, writable: bool) -> tuple[str, str]:

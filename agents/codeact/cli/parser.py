@@ -1,8 +1,11 @@
 """The commands and their flags."""
 
 import argparse
+import difflib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
+
+from codeact_harness.errors import suggest
 
 
 class _Version(argparse.Action):
@@ -13,23 +16,56 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+class _Parser(argparse.ArgumentParser):
+    """Its errors point to the nearest command, choice or flag."""
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            what = action.option_strings[0] if action.option_strings else "command"
+            self.error(f"there is no {what} {value!r:.60}. {suggest(value, action.choices)}")
+
+    def refuse(self, word: str, remedy: str = "") -> NoReturn:
+        if not word.startswith("-"):
+            self.error(
+                f"{word!r:.60} is one argument too many. Put quotes around text with spaces."
+            )
+        flag = word.partition("=")[0]
+        flags = [one for action in self._actions for one in action.option_strings]
+        begun = [one for one in flags if one.startswith(flag)]
+        close = begun or difflib.get_close_matches(flag.lower(), flags, 1, 0.7)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        self.error(f"there is no flag {flag!r:.60}.{hint}{remedy}".replace("'", "", 2))
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     if len(argv) > 1 and argv[0] in ("-v", "--verbose"):
         return argparse.Namespace(**{**vars(parse(argv[1:])), "verbose": True})
-    parser = make_parser()
-    if list(argv[:1]) != ["exec"]:
-        return parser.parse_args(argv)
+    if list(argv[:1]) == ["exec"]:
+        return _parse_exec(argv)
+    arguments, more = make_parser().parse_known_args(argv)
+    for word in sorted(more, key=lambda word: not word.startswith("-")):
+        arguments.parser.refuse(word)
+    return arguments
+
+
+def _parse_exec(argv: Sequence[str]) -> argparse.Namespace:
     # argparse cannot resume a list of positionals after a flag.
     end = argv.index("--") if "--" in argv else len(argv)
-    arguments, more = parser.parse_known_args(argv[:end])
-    for flag in (word for word in more if word.startswith("-")):
-        parser.error(f"there is no flag {flag}. If it is the script's, put -- before it.")
-    arguments.arguments += [*more, *argv[end + 1 :]]
+    arguments, more = make_parser().parse_known_args(argv[:end])
+    for flag in (word for word in more if word.startswith("-") and word != "-"):
+        arguments.parser.refuse(flag, " If it is the script's, put -- before it.")
+    first = [] if arguments.file is None else [arguments.file]
+    arguments.arguments = [*first, *arguments.arguments, *more]
+    if arguments.code is None:
+        if not arguments.arguments:
+            arguments.parser.error("give a FILE, - for standard input, or -c CODE")
+        arguments.file = arguments.arguments.pop(0)
+    arguments.arguments += argv[end + 1 :]
     return arguments
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="codeact", description="Run model-written Python in a locked-down sandbox."
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
@@ -47,7 +83,12 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("--max-cost", type=float, metavar="DOLLARS", help="a budget")
 
     script = _command(commands, "exec", "scripts.execute", "run a script in a sandbox")
-    script.add_argument("file", metavar="FILE", help="the script, or - for standard input")
+    script.add_argument(
+        "file", nargs="?", metavar="FILE", help="the script, or - for standard input"
+    )
+    script.add_argument(
+        "-c", dest="code", metavar="CODE", help="the script itself, in place of FILE"
+    )
     script.add_argument(
         "arguments", nargs="*", metavar="ARG", help="its arguments; put -- before any flags"
     )
@@ -72,6 +113,14 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument("--id", help="which run of the file; default: the last")
 
     mcp = _command(commands, "mcp", "serve.mcp", "serve a sandbox to an MCP client, over stdio")
+    for command in (run, mcp):
+        command.add_argument(
+            "--max-observation",
+            type=int,
+            default=20_000,
+            metavar="N",
+            help="characters of a step that the model reads; default: %(default)s",
+        )
     build = _command(commands, "build", "setup.build", "prepare an executor ahead of time")
     build.add_argument("--tag", metavar="NAME", help="also name the image, for your registry")
     cluster = _command(commands, "manifests", "setup.manifests", "print what a cluster needs")
@@ -100,7 +149,7 @@ def _command(commands: Any, name: str, function: str, summary: str) -> argparse.
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=summary, allow_abbrev=False
     )
-    parser.set_defaults(command=function)
+    parser.set_defaults(command=function, parser=parser)
     parser.add_argument("-v", "--verbose", action="store_true", help="log each guest's life")
     return parser
 
@@ -118,6 +167,9 @@ def _add_policy(parser: argparse.ArgumentParser) -> None:
     _repeated(policy, "--allow", "HOST", "a host to reach")
     policy.add_argument("--timeout", metavar="DURATION", help="for each step; default: 30s")
     policy.add_argument("--memory", metavar="SIZE", help="default: 512m")
+    policy.add_argument("--cpus", type=float, metavar="N", help="default: 1")
+    policy.add_argument("--disk", metavar="SIZE", help="for all files; default: 256m")
+    _repeated(policy, "--env", "NAME[=VALUE]", "a variable for the guest, by default with yours")
 
 
 def _add_executor(command: argparse.ArgumentParser, choices: list[str]) -> None:
@@ -137,6 +189,7 @@ def _add_executor(command: argparse.ArgumentParser, choices: list[str]) -> None:
         type=str.lower,
         help="data (the default) has pandas and its kin; slim has the standard library alone",
     )
+    _repeated(container, "--system-package", "NAME", "a Debian package to add")
     container.add_argument("--image", help="your own image, in place of a variant")
     container.add_argument("--runtime", help="the engine's runtime, such as runsc for gVisor")
     container.add_argument("--platform", help="linux/amd64 or linux/arm64; default: the engine's")

@@ -25,7 +25,9 @@ _MAX_OUTPUT = "64m"
 
 def execute(arguments: argparse.Namespace) -> int:
     name, policy = arguments.file, options.policy_from(arguments)
-    if name != "-":
+    if arguments.code is not None:
+        name, code = "-c", arguments.code
+    elif name != "-":
         code = scripts.read_script(Path(name).expanduser())
     else:
         try:
@@ -42,7 +44,11 @@ def execute(arguments: argparse.Namespace) -> int:
     def capture(name: str, data: bytes, final: bool) -> None:
         captured[name] += data
 
-    variables = {"__argv__": [name, *arguments.arguments], "__file__": Path(name).name}
+    variables: dict[str, Any] = {"__argv__": [name, *arguments.arguments]}
+    if arguments.code is None:
+        variables["__file__"] = Path(name).name
+    else:
+        name = "<string>"
     with Sandbox(options.executor_from(arguments), policy=policy) as sandbox:
         result = sandbox._run_script(code, variables, capture if arguments.json else streams.write)
         if not arguments.json:

@@ -18,5 +18,5 @@ def mcp(arguments: argparse.Namespace) -> int:
     if "lifetime" not in policy.model_fields_set:
         policy = policy.model_copy(update={"lifetime": _LIFETIME})
     with Sandbox(options.executor_from(arguments), policy=policy) as sandbox:
-        make_server(sandbox).run()
+        make_server(sandbox, arguments.max_observation).run()
     return 0

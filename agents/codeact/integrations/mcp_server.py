@@ -13,28 +13,30 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from codeact.llm import prompts
 from codeact.llm.images import real_images
+from codeact.llm.observations import MAX_OBSERVATION, Observer
 from codeact_harness.common import await_thread, format_size, printable
 from codeact_harness.errors import CodeActError
 from codeact_harness.policy import guest_path
+from codeact_harness.results import MAGIC
 from codeact_harness.sandbox import Sandbox
 
 # A file travels inside one JSON message, and then into a model's context.
 _MAX_FILE = 8 << 20
-_IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 
 
-def make_server(sandbox: Sandbox) -> MCPServer:
+def make_server(sandbox: Sandbox, max_observation: int = MAX_OBSERVATION) -> MCPServer:
+    observer = Observer(max_observation, images="shown")
     summary = prompts.sandbox_summary(sandbox)
     server: MCPServer = MCPServer("codeact", instructions=summary, log_level="WARNING")
 
     @server.tool(
         description="Run Python like a notebook cell. Variables persist between calls. You get "
-        f"what it printed, its last expression, and its matplotlib figures as images. {summary}"
+        f"what it printed or displayed, its last expression, and its plots as images. {summary}"
     )
     async def run_python(code: str) -> types.CallToolResult:
         with _as_tool_error():
             result = await sandbox.arun(code)
-        text = types.TextContent(text=printable(prompts.observation(result)) or "(no output)")
+        text = types.TextContent(text=printable(observer.whole(result)) or "(no output)")
         images = [_image(image.data, image.mime) for image in real_images(result)]
         return types.CallToolResult(content=[text, *images], is_error=result.error is not None)
 
@@ -87,7 +89,7 @@ def _image(data: bytes, mime: str) -> types.ImageContent:
 
 
 def _file(path: str, data: bytes) -> types.ContentBlock:
-    for magic, mime in _IMAGES.items():
+    for mime, magic in MAGIC.items():
         if data.startswith(magic):
             return _image(data, mime)
     with contextlib.suppress(UnicodeDecodeError):

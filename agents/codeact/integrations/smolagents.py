@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from codeact.llm import prompts
+from codeact.llm import observations
 from codeact_harness.audit import AuditTarget
 from codeact_harness.common import printable
 from codeact_harness.errors import SandboxClosedError, TransferError, require
@@ -24,7 +24,9 @@ class SmolagentsExecutor:
         *,
         policy: Policy | None = None,
         audit: AuditTarget | None = None,
+        max_observation: int = observations.MAX_OBSERVATION,
     ) -> None:
+        self._observer = observations.Observer(max_observation, images="drawn, which nobody sees")
         self._theirs = require("smolagents.local_python_executor", extra="smolagents")
         self._executor, self._policy = choose(executor, policy)
         self._audit = audit
@@ -54,7 +56,8 @@ class SmolagentsExecutor:
         self.state["_print_outputs"] = ""
         result = self._step(code_action)
         # smolagents writes these to the terminal as they are.
-        logs = self.state["_print_outputs"] = printable(result.stdout + result.stderr)
+        seen = self._observer.join(self._observer.shown(result), observations.warned(result))
+        logs = self.state["_print_outputs"] = printable(seen) + "\n" * bool(seen)
         notes = list(result.notes)
         if result.answer:
             answer = self._final_answer(*result.answer.args, **result.answer.kwargs)
@@ -63,7 +66,7 @@ class SmolagentsExecutor:
             result = self._step(name)  # its prompts count on seeing that value
             notes += result.notes
         if result.error:
-            told = "\n".join([prompts.failure(result.error), *notes])
+            told = self._observer.join(observations.problems(result)[0], "\n".join(notes))
             raise self._theirs.InterpreterError(printable(told))
         logs += printable("".join(f"{note}\n" for note in notes))
         return self._theirs.CodeOutput(_last_value(result), logs, False)
@@ -128,7 +131,12 @@ def _assigned_last(code: str) -> str | None:
 
 
 def _last_value(result: StepResult) -> Any:
+    """smolagents shows it through `str`, on the host, where pandas would hide columns."""
+    if observations.screen(result).hides_value:
+        return None
     try:
+        if comes_from(result.value, "pandas") and hasattr(result.value, "iloc"):
+            return result.value if str(result.value) == result.text else printable(result.text)
         return printable(result.value) if isinstance(result.value, str) else result.value
     except TransferError:
         return printable(result.text)

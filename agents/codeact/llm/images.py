@@ -1,15 +1,26 @@
-"""Which of a step's images a model can be shown. A provider refuses a whole request for one."""
+"""Which images a model can be shown. A provider refuses a whole request for one."""
 
+import contextlib
+import io
 import struct
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from codeact.llm.previews import is_image
 from codeact_harness.common import data_url
-from codeact_harness.results import Artifact, StepResult
+from codeact_harness.file import File
+from codeact_harness.results import MAGIC, Artifact, StepResult
 
-_MAGIC = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
-_MAX_IMAGES = 4
+CANNOT_SEE = "\n[You cannot see images. Compute what you need to know of them.]"
+
+_PICTURES = {f"image/{kind.lower()}": kind for kind in ("PNG", "JPEG", "GIF", "WEBP", "BMP")}
+_MAX_IMAGES, MAX_INPUTS = 4, 8
 # Anthropic's limit, which is the lowest.
 _MAX_SIDE = 8000
+# They go with every request.
+_MAX_INPUT_SIZE = 1 << 20
+# Providers scale a larger one down themselves.
+_USEFUL_SIDE = 1568
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
@@ -21,19 +32,68 @@ class Shown(NamedTuple):
 
 
 def real_images(result: StepResult) -> list[Artifact]:
-    return [one for one in result.artifacts if one.data.startswith(_MAGIC.get(one.mime, ()))]
+    return [one for one in result.artifacts if one._is_picture]
 
 
 def shown(result: StepResult | None) -> Shown:
     real = real_images(result) if result else []
-    fitting = [image for image in real if 0 < max(_size(image)) <= _MAX_SIDE][:_MAX_IMAGES]
-    urls = (data_url(image.mime, image.data) for image in fitting)
+    fitting = [image for image in real if _fits(image)][:_MAX_IMAGES]
     remark = (
         f"\n[{len(real) - len(fitting)} not shown to you: you see {_MAX_IMAGES} images a step, of "
         f"at most {_MAX_SIDE} pixels a side]"
     )
-    parts = tuple({"type": "image_url", "image_url": {"url": url}} for url in urls)
-    return Shown(parts, remark * (len(fitting) < len(real)))
+    return Shown(_parts(fitting), remark * (len(fitting) < len(real)))
+
+
+def pictures(media: Iterable[Any]) -> list[Any]:
+    """Those of the inputs' files and images that could be looked at."""
+    return [one for one in media if is_image(one) or one.mime in _PICTURES]
+
+
+def of_inputs(given: Sequence[Any]) -> Shown:
+    """Only the user's own images are decoded here."""
+    found = [(one, _as_sent(one)) for one in given[:MAX_INPUTS]]
+    sent = [(one, image) for one, image in found if image]
+    names = ", ".join(one.name if isinstance(one, File) else "a PIL image" for one, _ in sent)
+    remark = f"\n\nThe images attached are, in the inputs' order: {names}." * bool(sent)
+    if missing := len(given) - len(sent):
+        remark += f"\n[{missing} of the input images are not shown to you.]"
+    return Shown(_parts(image for _, image in sent), remark)
+
+
+def _as_sent(picture: Any) -> Artifact | None:
+    if isinstance(picture, File) and picture.size <= _MAX_INPUT_SIZE:
+        data = picture.data
+        for mime, magic in MAGIC.items():
+            if data.startswith(magic) and _fits(image := Artifact(mime, data)):
+                return image
+    with contextlib.suppress(Exception):  # without pillow, or for a file that is no image
+        return _scaled(picture)
+    return None
+
+
+def _scaled(picture: Any) -> Artifact | None:
+    from PIL import Image, ImageOps
+
+    if isinstance(picture, File):
+        picture = Image.open(io.BytesIO(picture.data), formats=list(_PICTURES.values()))
+    image = ImageOps.exif_transpose(picture).convert("RGBA")
+    image.thumbnail((_USEFUL_SIDE, _USEFUL_SIDE))
+    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    for kind, options in (("png", {}), ("jpeg", {"quality": 85}), ("jpeg", {"quality": 40})):
+        image.save(buffer := io.BytesIO(), kind, **options)
+        if buffer.tell() <= _MAX_INPUT_SIZE:
+            return Artifact(f"image/{kind}", buffer.getvalue())
+    return None
+
+
+def _parts(images: Iterable[Artifact]) -> tuple[dict[str, Any], ...]:
+    urls = (data_url(image.mime, image.data) for image in images)
+    return tuple({"type": "image_url", "image_url": {"url": url}} for url in urls)
+
+
+def _fits(image: Artifact) -> bool:
+    return 0 < max(_size(image)) <= _MAX_SIDE
 
 
 def _size(image: Artifact) -> tuple[int, ...]:

@@ -13,6 +13,8 @@ import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from codeact_proto.notebook_syntax import translate
+
 _SOURCE = "<reply>"
 _SHOWS = {"print", "pprint", "pp", "display", "info", "show", "help"}
 # A block that ends in one of these has no value to show.
@@ -175,10 +177,10 @@ class _Flow:
 
 
 def _parse(code: str) -> list[ast.stmt] | None:
-    try:
-        return ast.parse(code, _SOURCE).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    for with_magics in (False, True):
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            return ast.parse(translate(code)[0] if with_magics else code, _SOURCE).body
+    return None
 
 
 def _calls(node: ast.AST, names: Container[str]) -> list[ast.Call]:

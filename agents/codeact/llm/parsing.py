@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from codeact.llm.base import NativeCall
 from codeact.llm.invention import Block, claimed_output, trusted_blocks
+from codeact_proto.notebook_syntax import is_cell_magic
 
 _PYTHON = re.compile(r"(?:python|py|ipython)[\d.]*|tool_code", re.IGNORECASE)
 _SHELL = re.compile(r"(?:ba|z)?sh|shell|terminal", re.IGNORECASE)
@@ -75,7 +76,9 @@ def parse_reply(
         for start, (at, code) in zip(starts, found, strict=False)
     ]
     seen = next((n for n, (at, _) in enumerate(found) if n and at > scan.observation), len(found))
-    count, first_shown = trusted_blocks(blocks[:seen])
+    # A cell magic would take the blocks after it as its own text, and must come first itself.
+    alone = next((n for n, one in enumerate(blocks) if is_cell_magic(one.code)), None)
+    count, first_shown = trusted_blocks(blocks[: seen if alone is None else min(seen, alone or 1)])
     end = min(
         found[first_shown][0] if first_shown is not None else len(scan.prose), scan.observation
     )

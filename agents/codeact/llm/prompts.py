@@ -8,20 +8,22 @@ from typing import Any
 
 import pydantic_core
 
+from codeact.errors import SignatureError
+from codeact.llm import images, previews
 from codeact.prediction import StopReason
 from codeact.signatures.validation import Field, Fields
-from codeact_harness.common import as_json, format_size
+from codeact_harness.common import as_json, decode_text, format_size
+from codeact_harness.file import File
 from codeact_harness.policy import Policy
-from codeact_harness.results import StepError, StepResult
+from codeact_harness.results import StepResult
 from codeact_harness.sandbox import Environment, Sandbox
 from codeact_harness.tools import Failure, Tool, from_hint
 from codeact_proto.preview import preview, shorten
 
-# Room for a real question or a short document; data beyond it is for the code to read.
-_INPUT_PREVIEW = 2000
-
 # A larger one is for a tool to page through.
 _MAX_TOOL_RESULT = 64 * 1024
+# For an agent that runs no code, and so must be shown the text.
+_MAX_FILE = 1 << 20
 
 NO_CODE = (
     "Your reply had no Python block, so nothing ran. Put code in a ```python block. "
@@ -32,8 +34,8 @@ NO_CALL = (
     "there with {call}."
 )
 SHELL_NOT_RUN = (
-    "Shell blocks are not run. Where the sandbox has subprocesses, use one from a ```python block: "
-    "subprocess.run(command, shell=True)."
+    "Shell blocks are not run. Where the sandbox has a shell, use it from a ```python block: "
+    "!command, %%bash on the first line, or subprocess.run."
 )
 HELD_BACK = (
     "Only the code above ran. Your reply went on to {count} more block(s) before you had seen this "
@@ -48,6 +50,7 @@ REJECTED = "final_answer was rejected: {problem}. Fix that and call {call} again
 INPUTS_RESET = "The input variables will be set again."
 OUT_OF_TIME = "Time is up, so nothing ran."
 INVALID = "\nYour previous attempt was rejected: {problem}."
+_GIVE_FILES = "\nFor a File, give the path of a file that you wrote, or a matplotlib figure."
 FINISHED = "Completed."
 CALL_TOOLS = "Call the tools that this needs."
 _TOOL_CHOICE = '{"thought": "...", "tool": "<name>", "args": {...}}'
@@ -63,6 +66,7 @@ def codeact_prompt(
     keeps_state: bool,
     max_iters: int,
     native: bool,
+    max_observation: int,
 ) -> str:
     state = (
         "Variables, imports and functions persist from step to step."
@@ -70,25 +74,26 @@ def codeact_prompt(
         else "Each step starts in a new sandbox: only the input variables exist. Variables, "
         "imports and files of earlier steps are gone."
     )
-    packages = ", ".join(package.replace("==", " ") for package in environment.packages)
     facts = [
         f"Python {environment.python}. {state}",
-        f"Installed beside the standard library: {packages or 'nothing'}.",
+        environment._installed(with_versions=True),
+        *_programs(environment),
         f"You have {max_iters} steps. One may take {policy.timeout:g} s, and you see at most "
-        f"{format_size(policy.max_output)} of its output.",
+        f"{min(max_observation, policy.max_output)} characters of its output.",
         *environment.limits,
-        "Any file that is not said to be saved for the user is deleted when the task ends.",
+        _fate_of_files(fields, policy),
         "Nobody answers input().",
     ]
     how = "call the python tool with your code" if native else "write one ```python block"
     where = "in your code" if native else "in a block"
     sections = [
         "You solve a task by writing Python, one step at a time. In each reply, think briefly, "
-        f"then {how} and stop. It is run, and you are shown what it printed "
-        "and the value of its last expression. Never make up a result.",
+        f"then {how} and stop. It is run like a notebook cell, and you are shown what it "
+        "printed or displayed and the value of its last expression. Never make up a result.",
         _task(fields),
         f"When you have the answer, call {answer_call(fields)} {where}. That ends the task.\n"
-        + _bullets(map(_field, fields.outputs)),
+        + _bullets(map(_field, fields.outputs))
+        + _GIVE_FILES * any(field.has_files for field in fields.outputs),
         "The sandbox:\n" + _bullets(facts),
     ]
     if stubs := "\n\n".join(map(_stub, tools)):
@@ -107,6 +112,7 @@ def sandbox_summary(sandbox: Sandbox) -> str:
             f"Python {environment.python} runs in a sandbox, for at most "
             f"{sandbox.policy.timeout:g} s at a time.",
             environment.what_is_installed,
+            *_programs(environment),
             *environment.limits,
         ]
     )
@@ -133,19 +139,18 @@ def inputs_prompt(fields: Fields, inputs: Mapping[str, Any]) -> str:
     """For an agent with no sandbox, whose model must see its inputs whole."""
     wanted = ", ".join(field.name for field in fields.outputs)
     shown = [f"<{name}>\n{as_text(value)}\n</{name}>" for name, value in inputs.items()]
+    files = dict.fromkeys(one for one in previews.media(inputs) if isinstance(one, File))
+    shown += (_file_text(file) for file in files if not images.pictures([file]))
     return _sections(*shown, f"Produce: {wanted}.")
 
 
-def variables_prompt(fields: Fields, inputs: Mapping[str, Any]) -> str:
+def variables_prompt(fields: Fields, inputs: Mapping[str, Any], limit: int) -> str:
     wanted = ", ".join(field.name for field in fields.outputs)
-    lines = [f"{name} = {preview(value, _INPUT_PREVIEW)}" for name, value in inputs.items()]
-    if not lines:
+    if not inputs:
         return f"Produce: {wanted}."
-    return (
-        "These variables are already set. One marked as cut short is whole in the sandbox.\n\n"
-        + "\n".join(lines)
-        + f"\n\nFrom them, produce: {wanted}."
-    )
+    shown = previews.variables(inputs, limit)
+    cut = " One marked as cut short is whole in the sandbox." * ("cut short" in shown)
+    return f"These variables are already set.{cut}\n\n{shown}\n\nFrom them, produce: {wanted}."
 
 
 def extraction_prompt(fields: Fields, why: StopReason) -> str:
@@ -185,24 +190,28 @@ def observed(result: StepResult | None, text: str) -> str:
     return f"{label}:\n{text or '(no output)'}"
 
 
-def printed(result: StepResult) -> str:
-    stderr = result.stderr and f"stderr:\n{result.stderr.rstrip()}"
-    return "\n".join(filter(None, [result.stdout.removesuffix("\n"), stderr]))
+def _programs(environment: Environment) -> list[str]:
+    names = ", ".join(environment.programs)
+    return [f"Programs beside the usual ones: {names}."] if names else []
 
 
-def observation(result: StepResult) -> str:
-    parts = [printed(result)]
-    if result.text:
-        parts.append(f"Value: {result.text}")
-    if count := sum(artifact.mime.startswith("image/") for artifact in result.artifacts):
-        parts.append(f"[{count} image{'s' * (count > 1)} kept for the user]")
-    if result.error:
-        parts.append(failure(result.error))
-    return "\n".join(filter(None, [*parts, *result.notes]))
+def _fate_of_files(fields: Fields, policy: Policy) -> str:
+    kept = ["saved for the user"] * bool(policy.write_paths)
+    kept += ["given to final_answer"] * any(field.has_files for field in fields.outputs)
+    unless = f", unless they are {' or '.join(kept)}" if kept else ""
+    return f"Files are deleted when the task ends{unless}. Plots that you show are kept."
 
 
-def failure(error: StepError) -> str:
-    return error.traceback.rstrip() or f"{error.type}: {error.message}"
+def _file_text(file: File) -> str:
+    try:
+        if file.size > _MAX_FILE or "\0" in (text := decode_text(file.data)):
+            raise ValueError
+    except ValueError:
+        raise SignatureError(
+            f"{file.name} is not an image, nor text of up to {format_size(_MAX_FILE)}, so the "
+            "model cannot be shown it. Use CodeAct, whose code can read it."
+        ) from None
+    return f"<file name={json.dumps(file.name, ensure_ascii=False)}>\n{text}\n</file>"
 
 
 def _bullets(lines: Iterable[str]) -> str:
@@ -246,6 +255,8 @@ def as_text(value: Any) -> str:
 def _as_data(value: Any) -> Any:
     if isinstance(value, Tool):
         return value.format_as_litellm_function_call()["function"]
+    if isinstance(value, File) or previews.is_image(value):
+        return previews.name_of(value)
     # The repr of a frame or an array leaves out most of it.
     whole = getattr(value, "to_csv", None) or getattr(value, "tolist", None)
     return whole() if whole else repr(value)

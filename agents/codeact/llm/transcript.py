@@ -29,6 +29,8 @@ class Transcript:
     dropped: int = 0
     retold: int = 0
     """So many of the first turns are told within the task, without their signed thinking."""
+    images: list[Message] = field(default_factory=list)
+    """Those of the inputs. They stay with the task."""
 
     def add(self, said: str, observed: str, images: Shown = Shown()) -> None:  # noqa: B008
         self._append([_say("assistant", said or "(empty)"), _say("user", observed)], images)
@@ -50,7 +52,7 @@ class Transcript:
         task = self.task + (_DROPPED.format(self.dropped) if self.dropped else "")
         if self.retold:
             task += _RETOLD + "\n\n".join(map(_retold, self.turns[: self.retold]))
-        messages = [_say("system", self.system), _say("user", task)]
+        messages = [_say("system", self.system), {**_say("user", task), "images": self.images}]
         for turn in self.turns[self.retold :]:
             messages += _in_words(turn) if closing and "tool_calls" in turn[0] else turn
         if closing:  # one message, since some providers refuse two in a row from the user
@@ -79,7 +81,8 @@ class Transcript:
 
     def _append(self, turn: list[Message], images: Shown) -> None:
         if any(images):
-            parts = [*images.parts, *(part for t in self.turns for part in t[-1].get("images", ()))]
+            earlier = (part for turn in self.turns for part in turn[-1].get("images", ()))
+            parts = [*self.images, *earlier, *images.parts]
             size = sum(len(part["image_url"]["url"]) for part in parts)
             if len(parts) > _MAX_IMAGES or size > _MAX_IMAGE_BYTES:
                 self._drop_images()

@@ -145,7 +145,7 @@ def _is_json(value: Any, depth: int) -> bool:
 
 def _pack_result(result: StepResult) -> dict[str, Any]:
     fields = _fields(result)
-    del fields["_load_value"]
+    del fields["_load_value"], fields["_screen"]
     fields["answer"] = result.answer and _convert(_fields(result.answer), _pack)
     fields["artifacts"] = [
         {"mime": artifact.mime, "data": base64.b64encode(artifact.data).decode()}
@@ -163,7 +163,14 @@ def _unpack_result(fields: Mapping[str, Any]) -> Any:
     answer = fields["answer"] and _build(Answer, _convert(fields["answer"], _unpack))
     loader = _not_recorded if fields["text"] else None
     return _build(
-        StepResult, {**fields, "artifacts": artifacts, "answer": answer, "_load_value": loader}
+        StepResult,
+        {
+            **fields,
+            "artifacts": artifacts,
+            "answer": answer,
+            "_load_value": loader,
+            "_screen": None,
+        },
     )
 
 

@@ -3,19 +3,24 @@
 import contextlib
 import difflib
 import hashlib
+import re
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from codeact.events import Action, SandboxReady, Start, ToolUse
+from codeact.llm.previews import media
 from codeact.records.format import MAX_VALUE_SIZE, Unavailable
 from codeact.records.loading import RunRecord
+from codeact_harness.common import CancelScope, Validator
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import Executor
+from codeact_harness.file import File
 from codeact_harness.policy import Policy
-from codeact_harness.results import StepResult
+from codeact_harness.results import Answer, StepResult
 from codeact_harness.sandbox import Inputs, Sandbox
 from codeact_proto import codec
 from codeact_proto.codec.objects import plain
@@ -58,8 +63,8 @@ def replay(record: RunRecord, executor: Executor, policy: Policy) -> Iterator[Re
     for name, value in record.inputs.items():
         if isinstance(value, Unavailable):
             raise ConfigError(
-                f"The input {name} cannot be read here. If it is an array or a frame, install "
-                "codeact-harness's data extra."
+                f"The input {name} cannot be read here. If it is an array, a frame or an image, "
+                "install codeact-harness's data extra."
             )
     tools, inputs = _RecordedTools(), Inputs(record.inputs)
     stubs = {name: tools.stub(name) for name in record._all(Start)[0].tools}
@@ -83,7 +88,38 @@ def replay(record: RunRecord, executor: Executor, policy: Policy) -> Iterator[Re
             }
             if calls := tools.differences():
                 differences["tool calls"] = calls
+            is_last = record.prediction and action.step == record.history[-1].step
+            if is_last and (changed := _changed_files(record, result.answer, sandbox)):
+                differences["files"] = changed
             yield Replayed(action.step, differences)
+
+
+def _changed_files(record: RunRecord, answer: Answer | None, sandbox: Sandbox) -> list[str]:
+    """The answer has only their paths, so each is found by its name and fetched again."""
+    if not (record.prediction and answer):
+        return []
+    recorded = [one for one in media(record.prediction.to_dict()) if isinstance(one, File)]
+    names, now = {file.name for file in recorded}, []
+    with sandbox._fetching_files(CancelScope()):
+        for value in _leaves(plain([answer.args, answer.kwargs])):
+            if isinstance(value, str | PurePath) and PurePath(value).name in names:
+                with contextlib.suppress(ValueError):
+                    value = Validator(File)(value, "file")
+            now += [value] if isinstance(value, File) else []
+    return [
+        f"{sign}{file!r} #{_digest(file.data)}"
+        for lost in recorded
+        if lost not in now
+        for sign, file in [("-", lost), *(("+", one) for one in now if one.name == lost.name)]
+    ]
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list | tuple | set):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 class _RecordedTools:
@@ -135,8 +171,8 @@ def _shown(value: Any) -> str:
     """Text that differs whenever the value does, though a repr may leave parts out."""
     if isinstance(value, set | frozenset):  # their order changes from one process to the next
         return f"{{{', '.join(sorted(map(_shown, value)))}}}"
-    text = preview(value, _SHOWN)
-    if "..." in text:
+    text = re.sub(r" at 0x[0-9A-F]+>", ">", preview(value, _SHOWN))  # as PIL writes it
+    if "..." in text or next(media(value), None) is not None:
         with contextlib.suppress(ValueError):
             text += f" #{_digest(codec.encode(plain(value), MAX_VALUE_SIZE))}"
     return text

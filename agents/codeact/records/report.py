@@ -12,9 +12,14 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from codeact.events import Event, SandboxReady, Start
+from codeact.llm.previews import media
 from codeact.records.loading import RunRecord
-from codeact_harness.common import media_html, printable
+from codeact_harness.common import data_url, media_html, printable
+from codeact_harness.file import File, from_image
+from codeact_harness.results import MAGIC
 from codeact_proto.preview import preview
+
+_MAX_FILES, _MAX_FILE = 20, 10 << 20
 
 
 def report(record: RunRecord) -> str:
@@ -25,6 +30,7 @@ def report(record: RunRecord) -> str:
         python=_python,
         artifact=lambda artifact: markupsafe.Markup(media_html(artifact.mime, artifact.data)),
         preview=preview,
+        files=_files,
         runs=_runs,
         shown=lambda value: value[:20_000] if isinstance(value, str) else preview(value, 20_000),
         seconds=lambda seconds: f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms",
@@ -45,6 +51,19 @@ def _runs(events: list[Event]) -> Iterator[tuple[str, Iterator[Event]]]:
     """Neighbours of one kind. Tool calls and accesses share a table."""
     shown = (event for event in events if event.kind != "output")
     return itertools.groupby(shown, lambda event: event.kind.replace("access", "tool"))
+
+
+def _files(value: Any) -> Iterator[markupsafe.Markup]:
+    """A picture is shown, and any other file is offered as a download of no type."""
+    for one in itertools.islice(media(value), _MAX_FILES):
+        file = one if isinstance(one, File) else from_image(one)
+        if file.size > _MAX_FILE:
+            continue
+        if file.mime in MAGIC:
+            yield markupsafe.Markup(media_html(file.mime, file.data))
+        else:
+            link = markupsafe.Markup('<div><a download="{0}" href="{1}">Save {0}</a></div>')
+            yield link.format(file.name, data_url("application/octet-stream", file.data))
 
 
 def _inert(value: Any) -> Any:

@@ -3,13 +3,14 @@
 A loop does no I/O. It yields what it needs, and is sent the outcome. It also yields its events.
 """
 
-from collections.abc import Generator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-from codeact.errors import ContextWindowError, NoAnswerError
+from codeact.errors import ContextWindowError, ModelError, NoAnswerError
 from codeact.events import Event, Shortened
-from codeact.llm import prompts
+from codeact.llm import images, previews, prompts
 from codeact.llm.base import Message, Reply
 from codeact.llm.extraction import extract_outputs
 from codeact.llm.transcript import Transcript
@@ -47,6 +48,13 @@ class RunCode:
 
 
 @dataclass(frozen=True)
+class CheckOutputs:
+    """Answered with what `check` returns, or with its ValueError. It may fetch files."""
+
+    check: Callable[[], dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class CallTool:
     """Answered with the result and the failure, of which one is None."""
 
@@ -54,7 +62,7 @@ class CallTool:
     arguments: Mapping[str, Any]
 
 
-Request = NextTurn | AskModel | CanSee | RunCode | CallTool | Event
+Request = NextTurn | AskModel | CanSee | RunCode | CheckOutputs | CallTool | Event
 Steps = Generator[Request, Any, Result]
 Ending = tuple[dict[str, Any], StopReason]
 Loop = Steps[Ending]
@@ -75,16 +83,32 @@ def ask(
         yield Shortened()
 
 
+def show_inputs(
+    transcript: Transcript, inputs: Mapping[str, Any], *, has_code: bool
+) -> Steps[None]:
+    """Attach their images. Without code, a model that cannot see them has nothing to go by."""
+    if not (pictures := images.pictures(previews.media(inputs))):
+        return
+    shown = images.of_inputs(pictures) if (yield CanSee()) else images.Shown((), images.CANNOT_SEE)
+    if len(shown.parts) < len(pictures) and not has_code:
+        raise ModelError(
+            f"Only {len(shown.parts)} of the {len(pictures)} input images can be shown: the model "
+            f"must be able to see (LM(..., vision=True) says so), and takes {images.MAX_INPUTS}. "
+            "Scaling one down needs pillow."
+        )
+    transcript.images, transcript.task = list(shown.parts), transcript.task + shown.remark
+
+
 def last_pass(transcript: Transcript, fields: Fields, why: StopReason, attempts: int = 1) -> Loop:
     """Have the model state the outputs, from what it has seen."""
     request, correction = prompts.extraction_prompt(fields, why), ""
     for _ in range(attempts):
         reply = yield from ask(transcript, request + correction, is_last=True)
         assert reply
-        try:
-            return extract_outputs(reply, fields), why
-        except ValueError as error:
-            problem, correction = error, prompts.INVALID.format(problem=error)
+        outputs = yield CheckOutputs(functools.partial(extract_outputs, reply, fields))
+        if not isinstance(problem := outputs, ValueError):
+            return outputs, why
+        correction = prompts.INVALID.format(problem=problem)
     remedy = {
         "max_iters": "Raise max_iters",
         "budget": "Raise the budget",

@@ -13,7 +13,16 @@ from codeact.events import Delta, End, Output, Start
 from codeact.llm.base import Attempts, Model, Reply
 from codeact.prediction import Prediction
 from codeact.runtime import tracing
-from codeact.runtime.effects import AskModel, CallTool, CanSee, Loop, NextTurn, Request, RunCode
+from codeact.runtime.effects import (
+    AskModel,
+    CallTool,
+    CanSee,
+    CheckOutputs,
+    Loop,
+    NextTurn,
+    Request,
+    RunCode,
+)
 from codeact.runtime.run_log import RunLog
 from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded, printable
 from codeact_harness.results import StepResult
@@ -27,10 +36,10 @@ class Run:
     It borrows its sandbox, and the loop its transcript: it makes and closes neither.
     """
 
-    sandbox: Sandbox
+    sandbox: Sandbox | None = None
     started: Future[Any] | None = None
     """The start of the sandbox's guest."""
-    after_step: Callable[[StepResult], None] | None = None
+    after_step: Callable[[], None] | None = None
 
     def __init__(
         self,
@@ -48,6 +57,7 @@ class Run:
         self._detach_tools = bool(log.budget.time or self.scope.loop)
         self._detach_model = bool(log.budget.time or caller)
         self._prediction: Prediction | None = None
+        self._has_answered = False
 
     @contextlib.contextmanager
     def reporting(self, start: Start) -> Iterator[None]:
@@ -102,6 +112,8 @@ class Run:
                 return False
             case RunCode():
                 return self._run_code(request.code)
+            case CheckOutputs():
+                return self._check_outputs(request)
             case CallTool():
                 return self._call_tool(request)
         return self.log.emit(request)
@@ -152,6 +164,8 @@ class Run:
         return CancelScope(self._caller, self.log.budget.time)
 
     def _run_code(self, code: str) -> tuple[StepResult, list[str]] | None:
+        if self._has_answered and self.after_step:
+            self.after_step()
         self._check_started()
         if self.scope.stopped:
             return None
@@ -159,15 +173,25 @@ class Run:
         def emit(stream: str, text: str) -> None:
             self.log.emit(Output(stream=stream, text=text))
 
+        assert self.sandbox
         with tracing.tool_span("python") as span:
             result = self.sandbox._run(
                 code, None, self.scope, emit if self.log.has_listeners else None
             )
             if result.status != "ok":
                 span["error.type"] = result.status
-        if self.after_step and not self.scope.cancelled:
-            self.after_step(result)
+        self._has_answered = bool(result.answer)  # its files may yet be wanted
+        if self.after_step and not (self.scope.cancelled or result.answer):
+            self.after_step()
         return result, self.log.take_tool_failures()
+
+    def _check_outputs(self, request: CheckOutputs) -> dict[str, Any] | ValueError:
+        box = self.sandbox
+        try:
+            with box._fetching_files(self._caller) if box else contextlib.nullcontext():
+                return request.check()
+        except ValueError as problem:
+            return problem
 
     def _check_started(self) -> None:
         if self.started and self.scope.wait(self.started):

@@ -13,7 +13,8 @@ import pydantic
 from codeact.signatures.tool_calls import ToolCalls
 from codeact.signatures.validation import Field
 from codeact_harness.common import Validator
-from codeact_harness.errors import suggest
+from codeact_harness.errors import require, suggest
+from codeact_harness.file import File
 from codeact_harness.tools import Tool
 
 _TYPES: dict[str, Any] = {
@@ -22,7 +23,7 @@ _TYPES: dict[str, Any] = {
         for kind in (
             *(str, int, float, bool, bytes, complex, list, tuple, set, frozenset, dict),
             *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta),
-            *(decimal.Decimal, uuid.UUID, Tool, ToolCalls),
+            *(decimal.Decimal, uuid.UUID, Tool, ToolCalls, File),
         )
     },
     **{
@@ -93,8 +94,10 @@ def _type(node: ast.expr) -> Any:
                 value=ast.Name(id="typing" | "datetime" | "decimal" | "uuid"), attr=name
             )
         ):
+            if name == "Image":
+                return require("PIL.Image", extra="data").Image
             if name not in _TYPES:
-                raise ValueError(f"there is no type {name!r}. {suggest(name, _TYPES)}")
+                raise ValueError(f"there is no type {name!r}. {suggest(name, [*_TYPES, 'Image'])}")
             return _TYPES[name]
         case ast.Constant(value=value) if value is None or value is ...:
             return value

@@ -11,6 +11,8 @@ from pydantic.fields import FieldInfo
 
 from codeact.errors import SignatureError
 from codeact_harness.common import Validator, is_variable_name
+from codeact_harness.file import SCHEMA_FORMAT
+from codeact_harness.tools import from_hint
 from codeact_proto.preview import preview
 
 _RESERVED_OUTPUTS = ("history", "trajectory", "usage", "stop_reason", "to_dict")
@@ -31,6 +33,10 @@ class Field:
     @functools.cached_property
     def validate(self) -> Validator:
         return Validator(self.hint)
+
+    @functools.cached_property
+    def has_files(self) -> bool:
+        return SCHEMA_FORMAT in str(from_hint(self.hint))
 
     def __str__(self) -> str:
         if self.type is Any:

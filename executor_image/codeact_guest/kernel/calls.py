@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from codeact_guest.kernel.channel import Channel, Received
+from codeact_guest.kernel.file_values import figure_as_file
 from codeact_guest.kernel.interrupts import Interrupts
 from codeact_proto import MAX_CONCURRENT_TOOL_CALLS, codec
 from codeact_proto.v1.plain import Answer, GuestMessage, ToolCall, ToolReply, ToolStub
@@ -82,7 +83,7 @@ class Calls:
         if os.getpid() != self._process:
             raise RuntimeError(f"{name}() cannot be called from a child process; use threads")
         try:
-            return codec.encode((args, kwargs), self.max_transfer, self._kept)
+            return codec.encode((args, kwargs), self.max_transfer, self._kept, figure_as_file)
         except codec.CodecError as error:
             raise TypeError(f"{name}(): {error}") from None
 

@@ -1,44 +1,63 @@
 """Runs source like a notebook cell, and describes its failure."""
 
 import ast
-import functools
 import linecache
 import os
 import sys
 import traceback
 from typing import Any
 
+from codeact_guest.kernel import awaiting
 from codeact_proto.preview import shorten
 from codeact_proto.v1.plain import Error
 
-_CO_COROUTINE = 0x80  # inspect has the name, and is slow to import
+_FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _NOT_THE_USERS = (
     os.path.dirname(os.path.dirname(__file__)),
     *(path for path in sys.path if os.path.isabs(path)),
 )
 
 
-def execute(source: str, step: int, namespace: dict[str, Any]) -> Any:
-    """Run `source` and return the value of its last expression."""
+def execute(
+    source: str, step: int, namespace: dict[str, Any], *, as_script: bool = False
+) -> tuple[Any, bool]:
+    """Return the value of the last expression, and whether a semicolon hides it."""
     name = f"<step {step}>"
-    source = source.removeprefix("\ufeff")
-    lines = source.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    linecache.cache[name] = len(source), None, [line + "\n" for line in lines], name
+    source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    linecache.cache[name] = len(source), None, [line + "\n" for line in source.split("\n")], name
+    return run(source, name, namespace, has_magics=not as_script)
 
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    module = compile(source, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
-    assert isinstance(module, ast.Module)
+
+def run(
+    source: str, name: str, namespace: dict[str, Any], *, has_magics: bool = True
+) -> tuple[Any, bool]:
+    module = parse(source, name, has_magics=has_magics)
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
-    parts = [compile(module, name, "exec", flags, dont_inherit=True)]
-    if isinstance(last, ast.Expr):
-        parts.append(compile(ast.Expression(last.value), name, "eval", flags, dont_inherit=True))
+    parts = [compile(module, name, "exec", _FLAGS, dont_inherit=True)]
+    if not isinstance(last, ast.Expr):
+        return awaiting.evaluate(parts, namespace), False
+    parts.append(compile(ast.Expression(last.value), name, "eval", _FLAGS, dont_inherit=True))
+    line = source.split("\n")[(last.end_lineno or 1) - 1].encode("utf-8", "surrogatepass")
+    is_hidden = line[last.end_col_offset :].lstrip().startswith(b";")
+    return awaiting.evaluate(parts, namespace), is_hidden
 
-    value = None
-    for code in parts:
-        value = eval(code, namespace)
-        if code.co_flags & _CO_COROUTINE:
-            value = _await(value)
-    return value
+
+def parse(source: str, name: str, *, has_magics: bool = True) -> ast.Module:
+    """Valid Python is taken as it is."""
+    try:
+        module = compile(source, name, "exec", _FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
+    except SyntaxError as error:
+        if not has_magics:
+            raise
+        problem = error
+    else:
+        assert isinstance(module, ast.Module)
+        return module
+    from codeact_guest.kernel.notebook import syntax
+
+    if with_magics := syntax.parse(source, name):
+        return with_magics
+    raise problem
 
 
 def identifier(name: str) -> str:
@@ -48,26 +67,6 @@ def identifier(name: str) -> str:
     import unicodedata
 
     return unicodedata.normalize("NFKC", name)
-
-
-def _await(coroutine: Any) -> Any:
-    task = _loop().create_task(coroutine)
-    try:
-        return _loop().run_until_complete(task)
-    finally:
-        task.cancel()
-
-
-@functools.cache
-def _loop() -> Any:
-    """One for all steps, so that a client opened in one still works in the next."""
-    import asyncio
-
-    return asyncio.new_event_loop()
-
-
-def forget_loop() -> None:
-    _loop.cache_clear()
 
 
 def describe(error: BaseException, limit: int) -> Error:

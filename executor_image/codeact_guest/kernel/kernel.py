@@ -13,12 +13,12 @@ from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
 from codeact_guest.journal import Journal
-from codeact_guest.kernel import cell, files, script
+from codeact_guest.kernel import awaiting, cell, file_values, files, open_files, script
 from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
-from codeact_guest.kernel.display import BackendChooser, display
 from codeact_guest.kernel.interrupts import Interrupts
-from codeact_guest.kernel.open_files import WatchedOpen
+from codeact_guest.kernel.notebook.display import Position, display
+from codeact_guest.kernel.notebook.libraries import ImportHook
 from codeact_guest.kernel.streams import Streams
 from codeact_guest.kernel.warmup import warm_up
 from codeact_proto import MAX_LISTING_SIZE, WORKDIR, codec
@@ -50,6 +50,8 @@ class Runtime(Link, Protocol):
 
     def before_step(self, step: int) -> None: ...
 
+    def position(self) -> Position: ...
+
     def after_step(self) -> None: ...
 
     def after_reply(self, step: int) -> None: ...
@@ -74,6 +76,7 @@ class Kernel:
         self.on_tunnel: Callable[[Tunnel], None] = lambda tunnel: None
         self._stubs: dict[str, object] | None = None
         self._held: dict[int, object] = {}
+        self._imports, self._hides_value = ImportHook(), False
         self._upload, self._lister = files.Upload(), files.Lister(journal)
 
     def serve(self) -> NoReturn:
@@ -81,7 +84,9 @@ class Kernel:
         sys.modules["__main__"] = self._main
         sys.argv = [""]
         sys.path[0] = ""
-        sys.meta_path.insert(0, BackendChooser())
+        sys.meta_path.insert(0, self._imports)
+        display.position = self._position
+        file_values.register()
         vars(builtins).setdefault("display", display)
         os.chdir(WORKDIR)
         while True:
@@ -104,7 +109,11 @@ class Kernel:
         """In a forked copy: forget what belonged to the original and to its threads."""
         self._requests.clear()
         self.channel.reset()
-        cell.forget_loop()
+        awaiting.forget_loop()
+
+    def _position(self) -> Position:
+        self._streams.flush()
+        return self.interrupts.defer(self._runtime.position)
 
     def _deliver(self, message: HostMessage) -> None:
         if message.tool_reply:
@@ -119,11 +128,11 @@ class Kernel:
 
     def set_up(self, hello: Hello) -> None:
         self.hello = hello
-        self._text_limit = min(hello.max_output, _MAX_TEXT)
+        self._text_limit = display.text_limit = min(hello.max_output, _MAX_TEXT)
         self._max_transfer = self._calls.max_transfer = hello.max_transfer
         _set_variables(hello.env)
         if hello.writes_back:
-            WatchedOpen(self._journal, self.interrupts).install()
+            open_files.WatchedOpen(self._journal, self.interrupts).install()
 
     def _accept(self, assignment: Assignment) -> None:
         """Leave alone whatever steps have since changed."""
@@ -145,6 +154,7 @@ class Kernel:
         self._runtime.before_step(run.step)
         self.interrupts.listen()
         finished, value, started, self._began = Finished(run.step), None, monotonic(), False
+        self._hides_value = False
         try:
             finished, value = self.interrupts.step(lambda: self._execute(run))
         except BaseException as error:
@@ -160,13 +170,13 @@ class Kernel:
         if monotonic() - started > run.timeout_ms / 1000:
             finished = finished._replace(overran=True)
         self._streams.flush()
+        artifacts, dropped, screen = display.take(hides_value=self._hides_value)
         self._runtime.after_step()
         self._calls.switch_to(0)
-        artifacts, dropped = display.take()
         for artifact in artifacts:
             self.channel.send(GuestMessage(artifact=artifact))
-        if dropped:
-            finished = finished._replace(dropped_artifacts=dropped)
+        if dropped or screen:
+            finished = finished._replace(dropped_artifacts=dropped, screen=screen)
         if value is not None:
             finished = finished._replace(value=self.channel.payload(value))
         self.channel.send(GuestMessage(finished=finished))
@@ -194,13 +204,19 @@ class Kernel:
         self._began = True
         if run.as_script:
             script.begin(namespace)
+            self._imports.keep_table_defaults()
         source = run.code.decode("utf-8", "surrogatepass")
         try:
-            value = cell.execute(source, run.step, namespace)
+            value, is_hidden = cell.execute(source, run.step, namespace, as_script=run.as_script)
         except AnswerGiven:
             value = None
+        except Exception as error:
+            if not isinstance(error, MemoryError):
+                with contextlib.suppress(Exception):  # the figure may be what failed
+                    display.show_figures()
+            raise
         if value is not None:
-            display.show(value)
+            self._hides_value = is_hidden or display.show_last_value(value)
         display.show_figures()
         if value is None:
             return Finished(run.step), None
@@ -245,6 +261,8 @@ class Kernel:
         if request.get_files:
             return codec.encode(list(map(files.read_start, request.get_files.files)), 2**63)
         if request.get_file:
+            if request.get_file.is_answer:
+                open_files.flush(open_files.writers())
             for chunk in files.read(os.fsdecode(request.get_file.path), request.get_file.limit):
                 self.channel.send(GuestMessage(chunk=chunk))
         elif request.end_upload:

@@ -16,7 +16,7 @@ def warm_up() -> None:
     request = HostMessage(run=Run(1, _CODE.encode(), Payload(), 1000))
     plain_wire.parse(HostMessage, plain_wire.serialize(request))
     # With builtins of its own, since a step may have replaced the real ones.
-    value = cell.execute(_CODE, 0, {"sink": io.StringIO(), "__builtins__": dict(_BUILTINS)})
+    value, _ = cell.execute(_CODE, 0, {"sink": io.StringIO(), "__builtins__": dict(_BUILTINS)})
     data = bytes(codec.encode(value, _LIMIT))
     codec.decode(data, _LIMIT)
     finished = Finished(1, text=preview(value, _LIMIT), value=Payload(data))

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import site
@@ -6,7 +7,16 @@ import sys
 from codeact_guest.pod import confine
 from codeact_guest.supervisor import confinement, seccomp
 from codeact_guest.supervisor.processes import Processes
-from codeact_proto import HEARTBEAT
+from codeact_proto import HEARTBEAT, HOME
+
+
+def _copy_font_list() -> None:
+    """The image has it ready, and matplotlib wants it in a folder that it can write."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir("matplotlib"):
+            os.makedirs(folder := f"{HOME}/.cache/matplotlib", exist_ok=True)
+            with open(f"matplotlib/{name}", "rb") as source, open(f"{folder}/{name}", "wb") as copy:
+                copy.write(source.read())
 
 
 def main() -> None:
@@ -29,9 +39,11 @@ def main() -> None:
 
     # Made now, since Python looks for pip's folder only as it starts.
     os.makedirs(site.getusersitepackages())
+    os.environ["PATH"] = f"{site.getuserbase()}/bin:{os.environ.get('PATH', os.defpath)}"
     processes = Processes(found.memory)
     processes.start_worker()  # it boots while gRPC is being imported
 
+    _copy_font_list()
     sys.path.insert(0, os.path.abspath("supervisor-packages"))
     from codeact_guest.supervisor.server import serve
 

@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 
-from codeact_guest.control import REPORT, set_oom_score
+from codeact_guest.control import ASK_POSITION, POSITION, REPORT, set_oom_score
 from codeact_proto import CHUNK_SIZE, plain_wire
 from codeact_proto.framing import FrameError, FrameReader
 from codeact_proto.v1.plain import Losses
@@ -21,7 +21,7 @@ class Parked:
         self.control.setblocking(False)
         self.pid: int | None = None
         self.step = 0
-        self.is_ranked = False
+        self.is_ranked = self.is_asked_position = False
         self.dying: set[int] = set()
         """Copies that were killed, and may still hold their memory."""
         self._link: socket.socket | None = None
@@ -31,6 +31,7 @@ class Parked:
         with contextlib.suppress(OSError):
             for _ in range(16):
                 data, descriptors, _flags, _ = socket.recv_fds(self.control, REPORT.size, 1)
+                self.is_asked_position |= data == ASK_POSITION
                 for descriptor in descriptors:
                     os.set_inheritable(descriptor, False)
                     step, pid = REPORT.unpack(data.ljust(REPORT.size, b"\0"))
@@ -42,6 +43,11 @@ class Parked:
         """After an interrupted step, the worker waits until its processes have been killed."""
         with contextlib.suppress(OSError):
             self.control.send(b"!")
+
+    def tell_position(self, stdout: int, stderr: int) -> None:
+        self.is_asked_position = False
+        with contextlib.suppress(OSError):
+            self.control.send(POSITION.pack(stdout, stderr))
 
     def wake(self) -> tuple[int, socket.socket, Losses] | None:
         """Return the new worker and its link, once it has shown that it is alive."""

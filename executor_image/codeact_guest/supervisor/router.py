@@ -91,10 +91,12 @@ class Router:
             self._proxy = ProxyPort(self._events, hello.max_tunnels, self._post_tunnel)
         self._hello, self._env = message, hello.env
         self._adopt_worker(self._hello)
-        digest, packages = manifest.read()
+        digest, packages, programs = manifest.read()
         python = sys.version.split()[0]
         mounts = confinement.readable(hello.mounts)
-        ready = Ready(PROTOCOL_VERSION, digest, python, packages, self._confinement, mounts)
+        ready = Ready(
+            PROTOCOL_VERSION, digest, python, packages, self._confinement, mounts, programs
+        )
         self._post(GuestMessage(ready=ready))
 
     def from_host(self, messages: Iterator[bytes]) -> None:
@@ -125,6 +127,10 @@ class Router:
                     self._watch()
                 for descriptor, _ in events:
                     self._handle(descriptor)
+                if self._processes.parked.is_asked_position:
+                    self._read_all_output()
+                    written = (capture.written for capture in self._captures.values())
+                    self._processes.parked.tell_position(*written)
                 self._flush_when_due()
                 outbox, self._outbox = self._outbox, []
             yield from outbox
@@ -280,8 +286,7 @@ class Router:
             self._post(GuestMessage(done=Done(error=Error("Died", f"the interpreter {reason}"))))
 
     def _end_step(self, result: bytes) -> None:
-        for pipe in self._captures:
-            self._read_output(pipe)
+        self._read_all_output()
         self._flush_output(result)
         self._step, self._settled = 0, False
 
@@ -290,6 +295,10 @@ class Router:
         if not self._settled:
             self._settled = True
             self._processes.remember()
+
+    def _read_all_output(self) -> None:
+        for pipe in self._captures:
+            self._read_output(pipe)
 
     def _read_output(self, pipe: int) -> None:
         # One read empties a pipe, and a writer that never stops cannot keep us here.

@@ -23,10 +23,11 @@ class Capture {
   }
 
   reset() {
-    Object.assign(this, { room: this.limit + 1, tail: [], tailSize: 0, skipped: 0 });
+    Object.assign(this, { room: this.limit + 1, tail: [], tailSize: 0, skipped: 0, written: 0 });
   }
 
   write(bytes) {
+    this.written += bytes.length;
     const live = bytes.subarray(0, this.room);
     this.room -= live.length;
     this.sendOutput(live, 0);

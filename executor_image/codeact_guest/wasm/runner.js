@@ -43,6 +43,7 @@ try {
     (step) => link.beginStep(step),
     () => (link.endStep(), disk.sweep()),
     (milliseconds) => link.sleep(milliseconds),
+    (stream) => link.captures[stream].written,
     (limit) => link.limitOutput(limit),
     settings.digest,
     held.map(({ name }) => name).join(" "),

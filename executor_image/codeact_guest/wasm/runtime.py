@@ -29,7 +29,9 @@ class Pyodide:
         begin_step: Callable[..., None],
         end_step: Callable[[], None],
         sleep: Callable[[float], bool],
+        written: Callable[[int], int],
     ) -> None:
+        self._written = written
         self.before_step, self.after_step, self._sleep = begin_step, end_step, sleep
         self._link = open("/dev/host", "r+b", buffering=0)  # noqa: SIM115
         self._size = 0
@@ -59,6 +61,9 @@ class Pyodide:
             rest = rest[self._link.readinto(rest) :]
         return data
 
+    def position(self) -> tuple[int, int]:
+        return self._written(0), self._written(1)
+
     def after_reply(self, step: int) -> None:
         """There is no fork, and so no checkpoint."""
 
@@ -75,10 +80,16 @@ def preload() -> None:
 
 
 def main(
-    begin_step: Any, end_step: Any, sleep: Any, limit_output: Any, digest: str, permissions: str
+    begin_step: Any,
+    end_step: Any,
+    sleep: Any,
+    written: Any,
+    limit_output: Any,
+    digest: str,
+    permissions: str,
 ) -> NoReturn:
     random.seed()  # or every guest would continue the snapshot's sequence
-    runtime = Pyodide(begin_step, end_step, sleep)
+    runtime = Pyodide(begin_step, end_step, sleep, written)
     time.sleep = runtime.sleep  # type: ignore[assignment]
     event_loop.install()
     # These two would end the runtime.

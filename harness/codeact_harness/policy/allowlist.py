@@ -19,6 +19,11 @@ from codeact_harness.policy.addresses import (
 
 PORTS = {"http": 80, "https": 443}
 
+_OWN_SERVER = (
+    ". Through the proxy that is the host's address. For a server of your own in the sandbox, "
+    'bypass it: proxies={"http": ""} in requests, or curl --noproxy "*"'
+)
+
 
 class Refusal(Exception):
     """A request that is not let through. `reason` is for programs, the message for people."""
@@ -113,6 +118,10 @@ def _parse_hosts(text: str) -> str | Network:
     return ipaddress.ip_network(host)
 
 
+def _is_loopback(host: Host) -> bool:
+    return host == "localhost" if isinstance(host, str) else host.is_loopback
+
+
 class Allowlist:
     """Refuses what no entry covers, and a private address unless an entry names it."""
 
@@ -122,12 +131,18 @@ class Allowlist:
     def covers(self, target: Target) -> bool:
         return any(entry.covers(target) for entry in self.entries)
 
+    @property
+    def has_loopback(self) -> bool:
+        hosts = (entry.hosts for entry in self.entries)
+        return any(_is_loopback(one if isinstance(one, str) else one[0]) for one in hosts)
+
     def check_target(self, target: Target) -> None:
         """Comes before any DNS query, which would itself be a way out."""
         if not self.covers(target):
             is_near = self.covers(Target(target.host, 443)) or self.covers(Target(target.host, 80))
             port = f", which would have to name the port {target.port}" if is_near else ""
-            raise Refusal("not_listed", f"{target} is not in the sandbox's allow_hosts{port}")
+            own = _OWN_SERVER * _is_loopback(target.host)
+            raise Refusal("not_listed", f"{target} is not in the sandbox's allow_hosts{port}{own}")
 
     def check_addresses(self, target: Target, addresses: Sequence[Address]) -> list[Address]:
         """Return those of a listed target's addresses that may be dialled."""

@@ -1,5 +1,6 @@
 """From what happened in a step to its result. No I/O and no clock."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,11 +8,20 @@ from typing import Any, Literal
 from codeact_harness.common import format_size, printable
 from codeact_harness.errors import TransferError
 from codeact_harness.policy import Policy
-from codeact_harness.results import Answer, Artifact, State, Status, StepError, StepResult
+from codeact_harness.results import (
+    Answer,
+    Artifact,
+    Display,
+    Screen,
+    State,
+    Status,
+    StepError,
+    StepResult,
+)
 from codeact_harness.sandbox.output import Output
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.payloads import decode, decode_arguments
-from codeact_proto import MAX_ARTIFACT_SIZE, MAX_ARTIFACTS, codec
+from codeact_proto import MAX_ARTIFACT_SIZE, MAX_ARTIFACTS, MAX_DISPLAYS, codec
 from codeact_proto.v1.executor_pb2 import Died, Finished
 
 FetchValue = Callable[[int], bytes | bytearray]
@@ -47,7 +57,21 @@ _DROPPED = (
 )
 _NOT_RUN = "This happened before the step began, so its code was not run."
 # As urllib, requests, httpx and the resolver name them.
-_NETWORK_ERRORS = ("URLError", "ConnectionError", "ConnectError", "gaierror")
+_NETWORK_ERRORS = (
+    "URLError",
+    "ConnectionError",
+    "ConnectError",
+    "gaierror",
+    "ClientConnectorError",
+    "ClientConnectorDNSError",
+    "MaxRetryError",
+)
+# Those of clients that went past the proxy.
+_BYPASS_ERRORS = ("gaierror", "ClientConnectorDNSError")
+_ONLY_PROXY = (
+    "The sandbox has no DNS. Allowed hosts are reached by HTTP through the proxy in $https_proxy, "
+    "which requests, httpx, urllib and curl use by themselves."
+)
 
 
 @dataclass(frozen=True)
@@ -92,8 +116,12 @@ def outcome(facts: StepFacts, policy: Policy, fetch_value: FetchValue) -> StepRe
         notes.append(printable(facts.environment.what_is_installed[:1000]))
     if error and error.type in _NETWORK_ERRORS and not policy.allow_hosts:
         notes.append("The sandbox has no network, since allow_hosts (--allow) is empty.")
+    if error and error.type in _BYPASS_ERRORS and policy.allow_hosts:
+        notes.append(_ONLY_PROXY)
     if finished and finished.dropped_artifacts:
         notes.append(_DROPPED.format(finished.dropped_artifacts))
+    if finished and finished.screen.dropped_texts:
+        notes.append(f"The text of {finished.screen.dropped_texts} displays was left out.")
     if not facts.as_script:  # which has no state to lose
         notes += _state_notes(facts.loss, died)
     if not ran:
@@ -124,11 +152,26 @@ def outcome(facts: StepFacts, policy: Policy, fetch_value: FetchValue) -> StepRe
         notes=tuple(notes),
         duration=facts.duration,
         _load_value=_value_loader(facts, policy, fetch_value),
+        _screen=_screen(facts, policy),
     )
 
 
 def outlived(policy: Policy) -> str:
     return f"the sandbox reached its lifetime of {policy.lifetime:g} s"
+
+
+def _screen(facts: StepFacts, policy: Policy) -> Screen | None:
+    if not (facts.finished and facts.finished.HasField("screen")):
+        return None
+    screen, (stdout, stderr) = facts.finished.screen, facts.output.streams
+    displays = screen.displays[:MAX_DISPLAYS]
+    starts = [screen.stdout_cleared, *(one.position for one in displays)]
+    first, *rest = stdout.split(list(itertools.accumulate(starts, max)))
+    output: list[str | Display] = [first]
+    for one, printed in zip(displays, rest, strict=True):
+        output += Display(_bounded(one.text, policy), one.is_image), printed
+    (after_clearing,) = stderr.split([screen.stderr_cleared])
+    return Screen(tuple(filter(None, output)), after_clearing, screen.hides_value)
 
 
 def _state_notes(loss: Loss | None, died: Died | None) -> list[str]:

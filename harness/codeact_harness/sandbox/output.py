@@ -3,7 +3,7 @@
 import codecs
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -84,13 +84,19 @@ class Stream:
         return bytes(data)
 
     def text(self) -> str:
-        if not self.truncated:
-            return self._data.decode(errors="replace")
-        tail_size = self._limit // 2
-        head = self._data[: self._limit - tail_size].decode(errors="replace")
-        tail = self._data[-tail_size:].decode(errors="replace")
-        dropped = len(self._data) + self._skipped - self._limit
-        return head + _gap(dropped) + tail
+        return self.split([0])[0]
+
+    def split(self, starts: Sequence[int]) -> list[str]:
+        """The pieces that begin so many bytes into all that was written. They must be in order."""
+        data, places = self._data, list(starts)
+        if self.truncated:
+            tail = self._limit // 2
+            head, dropped = self._limit - tail, len(data) + self._skipped - self._limit
+            gap = _gap(dropped).encode()
+            data = data[:head] + gap + data[len(data) - tail :]
+            places = [at if at <= head else max(head, at - dropped) + len(gap) for at in starts]
+        ends = [*places[1:], len(data)]
+        return [data[at:end].decode(errors="replace") for at, end in zip(places, ends, strict=True)]
 
 
 def _gap(dropped: int) -> str:

@@ -22,6 +22,7 @@ from codeact_harness.common import (
     clock,
 )
 from codeact_harness.errors import ConfigError, TransferError
+from codeact_harness.file import fetching
 from codeact_harness.policy import Policy, guest_path
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import transfers
@@ -306,6 +307,25 @@ class Sandbox:
             "get", path, scope, lambda session, at: transfers.get(session, at, sink, scope)
         )
         return buffer.getvalue() if to is None else None
+
+    def _fetching_files(self, scope: CancelScope) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile, a path that is validated as a File is fetched from the guest."""
+        limit = self.policy.max_transfer
+
+        def get(path: str) -> bytes:
+            data, own = io.BytesIO(), CancelScope(scope)  # a failure cancels it
+
+            def move(session: Session, _: str) -> int:
+                deadline = ProgressDeadline()
+                return transfers.download(session, path, data, limit, deadline, own, is_answer=True)
+
+            try:
+                self._transfer("get", path, own, move)
+            except TransferError as error:
+                raise ValueError(str(error).rstrip(".")) from None
+            return data.getvalue()
+
+        return fetching(get, limit)
 
     def _transfer(
         self, action: str, path: GuestPath, scope: CancelScope, move: Callable[[Session, str], int]

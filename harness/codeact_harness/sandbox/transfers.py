@@ -150,10 +150,13 @@ def download(
     limit: int,
     deadline: ProgressDeadline,
     scope: CancelScope,
+    *,
+    is_answer: bool = False,
 ) -> int:
     """Return how many bytes came."""
     query = _Download(sink, limit, deadline, scope)
-    session.ask(query, [HostMessage(get_file=GetFile(path=os.fsencode(path), limit=limit))])
+    request = GetFile(path=os.fsencode(path), limit=limit, is_answer=is_answer)
+    session.ask(query, [HostMessage(get_file=request)])
     scope.check()  # so that the file does not take its name
     if query.failure:
         raise query.failure

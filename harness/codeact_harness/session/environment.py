@@ -3,7 +3,13 @@
 import dataclasses
 from collections.abc import Iterable
 
+from packaging.utils import canonicalize_name
+
+from codeact_harness.executors.build.recipe import data_packages
 from codeact_harness.policy import Policy
+from codeact_harness.policy.allowlist import Allowlist
+
+_LOOPBACK = "localhost,127.0.0.1,0.0.0.0,::1"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,18 +20,47 @@ class Environment:
     packages: tuple[str, ...]
     limits: tuple[str, ...]
     gvisor: bool = False
+    programs: tuple[str, ...] = ()
+    """Well-known ones that shell lines can run."""
 
     @property
     def what_is_installed(self) -> str:
-        names = ", ".join(package.partition("==")[0] for package in self.packages)
-        return f"Installed beside the standard library: {names or 'nothing'}."
+        return self._installed(with_versions=False)
+
+    def _installed(self, *, with_versions: bool) -> str:
+        """What only serves the data packages would take more words than those do."""
+        chosen, needed = data_packages()
+        names = {canonicalize_name(one.partition("==")[0]): one for one in self.packages}
+        left_out = needed if chosen <= names.keys() else frozenset()
+        listed = ", ".join(
+            one.replace("==", " ") if with_versions else one.partition("==")[0]
+            for name, one in names.items()
+            if name not in left_out
+        )
+        rest = ", and what those depend on" * bool(left_out)
+        return f"Installed beside the standard library: {listed or 'nothing'}{rest}."
 
 
 def describe(
-    policy: Policy, limits: Iterable[str], python: str, packages: Iterable[str], gvisor: bool
+    policy: Policy,
+    limits: Iterable[str],
+    python: str,
+    packages: Iterable[str],
+    gvisor: bool,
+    programs: Iterable[str] = (),
 ) -> Environment:
     kernel = ["The kernel is gVisor's."] if gvisor else []
-    return Environment(python, tuple(packages), (*limits, *kernel, *_access(policy)), gvisor)
+    sentences = *limits, *kernel, *_access(policy)
+    return Environment(python, tuple(packages), sentences, gvisor, tuple(programs))
+
+
+def variables(policy: Policy) -> dict[str, str]:
+    """Loopback is the guest's own, unless the allowlist opens some of the host's."""
+    if not policy.allow_hosts:
+        return {"PIP_RETRIES": "0", **policy.env}
+    if Allowlist(policy.allow_hosts).has_loopback:
+        return dict(policy.env)
+    return {**dict.fromkeys(["no_proxy", "NO_PROXY"], _LOOPBACK), **policy.env}
 
 
 def _access(policy: Policy) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import codeact_harness.file  # noqa: F401  (it teaches the codec about File)
 from codeact_harness.common import as_python_reads, is_variable_name, validate_changed
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.policy import Policy

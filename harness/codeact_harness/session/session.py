@@ -11,7 +11,7 @@ from codeact_harness.errors import ConfigError, ExecutorError, ProtocolError, Tr
 from codeact_harness.executors.base import Executor, Guest
 from codeact_harness.executors.build.source import source_digest
 from codeact_harness.policy import Policy
-from codeact_harness.session.environment import describe
+from codeact_harness.session.environment import describe, variables
 from codeact_harness.session.exchanges import Exchange, ProgressDeadline, Query
 from codeact_harness.session.tunnels import Tunnels, capacity
 from codeact_proto import PROTOCOL_VERSION
@@ -59,7 +59,7 @@ class Session:
             protocol=PROTOCOL_VERSION,
             max_output=policy.max_output,
             max_transfer=policy.max_transfer,
-            env=[f"{name}={value}" for name, value in policy.env.items()],
+            env=[f"{name}={value}" for name, value in variables(policy).items()],
             max_tunnels=capacity(policy.max_connections) if policy.allow_hosts else 0,
             mounts=[grant.guest for grant in guest.grants if not grant.why_copied],
             checkpoints=executor.capabilities.checkpoints and policy.checkpoints is not False,
@@ -85,7 +85,7 @@ class Session:
         guest.check(ready)
         python, limits = ready.python_version, executor.describe(policy, guest.grants)
         self.environment = describe(
-            policy, limits, python, ready.packages, ready.confinement.gvisor
+            policy, limits, python, ready.packages, ready.confinement.gvisor, ready.programs
         )
         logger.debug("guest %s: handshake passed, Python %s", guest.name, printable(python[:40]))
 

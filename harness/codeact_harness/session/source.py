@@ -73,7 +73,12 @@ class GuestSource:
 
         def remember(started: Future[Session]) -> None:
             if not started.exception() and (real := started.result().environment) != known:
-                found = {"python": real.python, "packages": real.packages, "gvisor": real.gvisor}
+                found = {
+                    "python": real.python,
+                    "packages": real.packages,
+                    "gvisor": real.gvisor,
+                    "programs": real.programs,
+                }
                 with (
                     logged("cache a guest's contents", OSError),
                     folder_below(str(path.parent), ()) as folder,

@@ -6,6 +6,6 @@ raises only `CodecError`, and its memory and time are bounded by the limit that 
 
 from codeact_proto.codec.decoder import decode
 from codeact_proto.codec.encoder import encode
-from codeact_proto.codec.format import CodecError, Kept, TooLargeError
+from codeact_proto.codec.format import CodecError, Extension, Kept, TooLargeError, register
 
-__all__ = ["CodecError", "Kept", "TooLargeError", "decode", "encode"]
+__all__ = ["CodecError", "Extension", "Kept", "TooLargeError", "decode", "encode", "register"]

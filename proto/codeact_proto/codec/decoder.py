@@ -13,9 +13,11 @@ from codeact_proto.codec.format import (
     MAX_DEPTH,
     SIZE,
     CodecError,
+    Extension,
     Receiver,
     TooLargeError,
     Validate,
+    extensions,
 )
 
 _CONSTANTS = {b"N": None, b"T": True, b"F": False}
@@ -83,15 +85,25 @@ class _Decoder:
                 return items
             return kind(items if kind is tuple else _well_spread(items))
         if tag == b"r":
-            from codeact_proto.codec import records
-
             self.position += 1
-            name, fields = self.read(depth), self.read(depth)
-            if type(name) is str and type(fields) is tuple:
+            if type(name := self.read(depth)) is str and name in extensions:
+                return self._read_extension(extensions[name], depth)
+            if type(name) is str and type(fields := self.read(depth)) is tuple:
+                from codeact_proto.codec import records
+
                 return records.put_together(name, fields, self._receiver)
         if tag == b"o":
             return self._read_object(depth)
         raise CodecError("a value is malformed")
+
+    def _read_extension(self, extension: Extension, depth: int) -> object:
+        """Its bytes are not copied, so that a large file needs no more memory than it must."""
+        if self._data[self.position :][: SIZE.size] == SIZE.pack(b"t", 2):
+            self.position += SIZE.size
+            self._spend(CONTAINER_COST + 2 * ITEM_COST)
+            if type(path := self.read(depth)) is str and self._data[self.position] == ord("b"):
+                return extension.put_together(path, self._read_sized())
+        raise CodecError(f"a {extension.name} has the wrong fields")
 
     def _read_object(self, depth: int) -> object:
         from codeact_proto.codec import objects

@@ -1,5 +1,6 @@
 """Values to bytes."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from codeact_proto.codec.format import (
@@ -13,6 +14,7 @@ from codeact_proto.codec.format import (
     CodecError,
     Kept,
     TooLargeError,
+    extensions,
     type_name,
 )
 
@@ -20,8 +22,14 @@ if TYPE_CHECKING:
     from codeact_proto.codec.objects import Parts
 
 
-def encode(value: object, limit: int, kept: Kept | None = None) -> bytearray:
-    encoder = _Encoder(limit, kept)
+Substitute = Callable[[Any], object]
+
+
+def encode(
+    value: object, limit: int, kept: Kept | None = None, substitute: Substitute | None = None
+) -> bytearray:
+    """`substitute` is given a value that cannot cross, and returns one that can, or None."""
+    encoder = _Encoder(limit, kept, substitute)
     try:
         encoder.write(value)
     except RecursionError:
@@ -36,14 +44,14 @@ def encode(value: object, limit: int, kept: Kept | None = None) -> bytearray:
 class _Encoder:
     """Writes one value, and refuses one that passes the limit or contains itself."""
 
-    def __init__(self, limit: int, kept: Kept | None) -> None:
+    def __init__(self, limit: int, kept: Kept | None, substitute: Substitute | None) -> None:
         self.output = bytearray()
         self._limit = limit
         self._room = limit
         self._in_record = 0  # whose fields may hold a view, to spare a copy
         self._in_object = 0
         self._open: list[int] = []
-        self._kept = kept
+        self._kept, self._substitute = kept, substitute
 
     def write(self, value: Any) -> None:
         kind = type(value)
@@ -85,6 +93,12 @@ class _Encoder:
             else:
                 for item in tuple(value):
                     self.write(item)
+        elif extension := extensions.get(kind):
+            fields = extension.take_apart(value, bool(self._in_object), self._check_room)
+            if type(fields) is tuple:
+                self.output += b"r"
+                self.write(extension.name)
+            self.write(fields)
         else:
             self._write_record(kind, value)
         self._open.pop()
@@ -106,6 +120,9 @@ class _Encoder:
             return
         self._check_room(records.least_size(value))
         record = records.take_apart(value)
+        if record is None and self._substitute and (other := self._substitute(value)):
+            self.write(other)
+            return
         if record is None:
             raise CodecError(
                 f"a value of type {type_name(kind)} cannot cross the sandbox boundary; "

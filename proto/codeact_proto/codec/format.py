@@ -6,7 +6,7 @@ I s b a      a size and that many bytes: a long int, str, bytes, bytearray
 l t S Z      a count and that many values: list, tuple, set, frozenset
 m            a count and that many keys and values, alternating: dict
 o            an object: its class's key and name, as str; its fields, as m; and its seal, as b
-r            a str that names an entry of `records`, and a tuple of its fields
+r            a str that names an entry of `records` or an extension, and a tuple of its fields
 """
 
 import struct
@@ -38,6 +38,24 @@ class Receiver(NamedTuple):
     spend: Callable[[int], None]
     validate: Validate | None
     trusts_sender: bool
+
+
+class Extension(NamedTuple):
+    """A record whose type differs from side to side. Its fields are a path and bytes."""
+
+    name: str
+    kinds: tuple[type, ...]
+    take_apart: Callable[[Any, bool, Callable[[int], None]], object]
+    """It is told whether the value is in an object, and given a check of the size before it reads.
+    It returns the fields as a tuple, or else a value to send instead."""
+    put_together: Callable[[str, memoryview], object]
+
+
+extensions: dict[object, Extension] = {}
+
+
+def register(extension: Extension) -> None:
+    extensions.update(dict.fromkeys([extension.name, *extension.kinds], extension))
 
 
 class Kept(deque[object]):

@@ -5,6 +5,7 @@ The guest imports this module only when it meets such a value.
 
 import importlib.util
 import ipaddress
+import math
 import re
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -122,7 +123,11 @@ _BY_NAME = {record.kind.__name__: record for record in _RECORDS}
 
 
 # By a type's top-level package: our module for it, and what that needs.
-_LIBRARIES = {"numpy": ("arrays", "numpy"), "pandas": ("frames", "pandas and pyarrow")}
+_LIBRARIES = {
+    "numpy": ("arrays", "numpy"),
+    "pandas": ("frames", "pandas and pyarrow"),
+    "PIL": ("images", "pillow"),
+}
 
 
 def least_size(value: Any) -> int:
@@ -130,6 +135,8 @@ def least_size(value: Any) -> int:
     if _library(type(value)) not in _LIBRARIES:
         return len(value) if type(value) in (OrderedDict, Counter, defaultdict, deque) else 0
     size = getattr(value, "size", 0)
+    if _library(type(value)) == "PIL" and type(size) is tuple:
+        return math.prod(size) // 8
     return size if type(size) is int else 0
 
 
@@ -172,7 +179,9 @@ def put_together(name: str, fields: tuple[Any, ...], receiver: Receiver) -> obje
             return _scalar(*fields)
         if library in _LIBRARIES:
             value = _module(library).put_together(name, fields)
-            if name == "pandas.RangeIndex" or (getattr(value, "size", 1) == 0 and value.ndim):
+            if library == "PIL":  # a bit may take a byte, and a row a pointer
+                receiver.spend((value.mode == "1") * value.width * value.height + 8 * value.height)
+            elif name == "pandas.RangeIndex" or (getattr(value, "size", 1) == 0 and value.ndim):
                 receiver.spend(8 * max(value.shape))  # long, though it took no bytes
             return value
     except (CodecError, MemoryError):

@@ -108,20 +108,22 @@ class ToolStub(_message.Message):
     def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ..., answers: bool = ...) -> None: ...
 
 class Ready(_message.Message):
-    __slots__ = ("protocol", "source_digest", "python_version", "packages", "confinement", "mounts")
+    __slots__ = ("protocol", "source_digest", "python_version", "packages", "confinement", "mounts", "programs")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     SOURCE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     PACKAGES_FIELD_NUMBER: _ClassVar[int]
     CONFINEMENT_FIELD_NUMBER: _ClassVar[int]
     MOUNTS_FIELD_NUMBER: _ClassVar[int]
+    PROGRAMS_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     source_digest: str
     python_version: str
     packages: _containers.RepeatedScalarFieldContainer[str]
     confinement: Confinement
     mounts: _containers.RepeatedCompositeFieldContainer[Mount]
-    def __init__(self, protocol: _Optional[int] = ..., source_digest: _Optional[str] = ..., python_version: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., confinement: _Optional[_Union[Confinement, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ...) -> None: ...
+    programs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, protocol: _Optional[int] = ..., source_digest: _Optional[str] = ..., python_version: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., confinement: _Optional[_Union[Confinement, _Mapping]] = ..., mounts: _Optional[_Iterable[_Union[Mount, _Mapping]]] = ..., programs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Mount(_message.Message):
     __slots__ = ("path", "device", "inode", "modified_ns")
@@ -272,7 +274,7 @@ class Artifact(_message.Message):
     def __init__(self, mime: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Finished(_message.Message):
-    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory", "dropped_artifacts", "not_run", "overran", "exit")
+    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory", "dropped_artifacts", "not_run", "overran", "exit", "screen")
     STEP_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
@@ -284,6 +286,7 @@ class Finished(_message.Message):
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
     OVERRAN_FIELD_NUMBER: _ClassVar[int]
     EXIT_FIELD_NUMBER: _ClassVar[int]
+    SCREEN_FIELD_NUMBER: _ClassVar[int]
     step: int
     error: Error
     text: str
@@ -295,7 +298,32 @@ class Finished(_message.Message):
     not_run: bool
     overran: bool
     exit: Exit
-    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ..., dropped_artifacts: _Optional[int] = ..., not_run: bool = ..., overran: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ...) -> None: ...
+    screen: Screen
+    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ..., dropped_artifacts: _Optional[int] = ..., not_run: bool = ..., overran: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., screen: _Optional[_Union[Screen, _Mapping]] = ...) -> None: ...
+
+class Screen(_message.Message):
+    __slots__ = ("displays", "stdout_cleared", "stderr_cleared", "hides_value", "dropped_texts")
+    DISPLAYS_FIELD_NUMBER: _ClassVar[int]
+    STDOUT_CLEARED_FIELD_NUMBER: _ClassVar[int]
+    STDERR_CLEARED_FIELD_NUMBER: _ClassVar[int]
+    HIDES_VALUE_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_TEXTS_FIELD_NUMBER: _ClassVar[int]
+    displays: _containers.RepeatedCompositeFieldContainer[Display]
+    stdout_cleared: int
+    stderr_cleared: int
+    hides_value: bool
+    dropped_texts: int
+    def __init__(self, displays: _Optional[_Iterable[_Union[Display, _Mapping]]] = ..., stdout_cleared: _Optional[int] = ..., stderr_cleared: _Optional[int] = ..., hides_value: bool = ..., dropped_texts: _Optional[int] = ...) -> None: ...
+
+class Display(_message.Message):
+    __slots__ = ("position", "text", "is_image")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    IS_IMAGE_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    text: str
+    is_image: bool
+    def __init__(self, position: _Optional[int] = ..., text: _Optional[str] = ..., is_image: bool = ...) -> None: ...
 
 class Exit(_message.Message):
     __slots__ = ("code",)
@@ -392,12 +420,14 @@ class EndUpload(_message.Message):
     def __init__(self, pieces: _Optional[int] = ...) -> None: ...
 
 class GetFile(_message.Message):
-    __slots__ = ("path", "limit")
+    __slots__ = ("path", "limit", "is_answer")
     PATH_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    IS_ANSWER_FIELD_NUMBER: _ClassVar[int]
     path: bytes
     limit: int
-    def __init__(self, path: _Optional[bytes] = ..., limit: _Optional[int] = ...) -> None: ...
+    is_answer: bool
+    def __init__(self, path: _Optional[bytes] = ..., limit: _Optional[int] = ..., is_answer: bool = ...) -> None: ...
 
 class GetFiles(_message.Message):
     __slots__ = ("files",)

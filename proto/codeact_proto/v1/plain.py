@@ -71,6 +71,7 @@ class EndUpload(NamedTuple):
 class GetFile(NamedTuple):
     path: bytes = b""
     limit: int = 0
+    is_answer: bool = False
 
 
 class ListFiles(NamedTuple):
@@ -154,6 +155,7 @@ class Ready(NamedTuple):
     packages: Sequence[str] = ()
     confinement: Confinement | None = None
     mounts: Sequence[Mount] = ()
+    programs: Sequence[str] = ()
 
 
 class Error(NamedTuple):
@@ -164,6 +166,20 @@ class Error(NamedTuple):
 
 class Exit(NamedTuple):
     code: int = 0
+
+
+class Display(NamedTuple):
+    position: int = 0
+    text: str = ""
+    is_image: bool = False
+
+
+class Screen(NamedTuple):
+    displays: Sequence[Display] = ()
+    stdout_cleared: int = 0
+    stderr_cleared: int = 0
+    hides_value: bool = False
+    dropped_texts: int = 0
 
 
 class Finished(NamedTuple):
@@ -178,6 +194,7 @@ class Finished(NamedTuple):
     not_run: bool = False
     overran: bool = False
     exit: Exit | None = None
+    screen: Screen | None = None
 
 
 class ToolCall(NamedTuple):
@@ -303,6 +320,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
     GetFile: {
         1: ("path", bytes, False),
         2: ("limit", int, False),
+        3: ("is_answer", bool, False),
     },
     ListFiles: {
         1: ("paths", str, True),
@@ -376,6 +394,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         4: ("packages", str, True),
         5: ("confinement", Confinement, False),
         6: ("mounts", Mount, True),
+        7: ("programs", str, True),
     },
     Error: {
         1: ("type", str, False),
@@ -384,6 +403,18 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
     },
     Exit: {
         1: ("code", int, False),
+    },
+    Display: {
+        1: ("position", int, False),
+        2: ("text", str, False),
+        3: ("is_image", bool, False),
+    },
+    Screen: {
+        1: ("displays", Display, True),
+        2: ("stdout_cleared", int, False),
+        3: ("stderr_cleared", int, False),
+        4: ("hides_value", bool, False),
+        5: ("dropped_texts", int, False),
     },
     Finished: {
         1: ("step", int, False),
@@ -397,6 +428,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         9: ("not_run", bool, False),
         10: ("overran", bool, False),
         11: ("exit", Exit, False),
+        12: ("screen", Screen, False),
     },
     ToolCall: {
         1: ("call", int, False),

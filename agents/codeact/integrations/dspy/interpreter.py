@@ -19,7 +19,7 @@ from codeact.integrations.dspy.types import (
     FinalOutput,
     for_dspy,
 )
-from codeact.llm import prompts
+from codeact.llm import observations, prompts
 from codeact_harness.errors import CodeActError, ConfigError, TransferError
 from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, StepResult
@@ -54,7 +54,11 @@ class PythonInterpreter:
         *,
         executor: ExecutorLike = "auto",
         policy: Policy | None = None,
+        max_observation: int | None = None,
     ) -> None:
+        limit = observations.MAX_OBSERVATION if max_observation is None else max_observation
+        self._observer = observations.Observer(limit, images="drawn, which nobody sees")
+        self._cuts_output = max_observation is not None
         source, base = choose(executor, policy)
         if deno_command and source is executor:
             raise ConfigError("deno_command cannot change a pool. Give it Pyodide(deno=...).")
@@ -91,12 +95,19 @@ class PythonInterpreter:
         if result.answer:
             return for_dspy(FinalOutput)(self._outputs(result.answer))
         if result.error and result.error.type in _SYNTAX_ERRORS:
-            raise SyntaxError(f"Invalid Python syntax.\n{prompts.observation(result)}")
+            raise SyntaxError(f"Invalid Python syntax.\n{self._observer.whole(result)}")
         if result.error:
-            raise for_dspy(CodeExecutionError)(prompts.observation(result))
-        if result.notes:
-            return prompts.observation(result)
-        return _as_json_can_hold(result) if result.text else result.stdout
+            raise for_dspy(CodeExecutionError)(self._observer.whole(result))
+        screen = observations.screen(result)
+        has_value = bool(result.text) and not screen.hides_value
+        if result.notes or (has_value and any(not isinstance(one, str) for one in screen.output)):
+            return self._observer.whole(result)
+        if has_value:
+            return _as_json_can_hold(result)
+        # Programs read this too, and DSPy's modules cut it themselves.
+        shown = self._observer.shown(result)
+        shown = result.stdout if shown == result.stdout.rstrip("\n") else f"{shown}\n"
+        return observations.cut(shown, self._observer.limit) if self._cuts_output else shown
 
     def __call__(self, code: str, variables: Mapping[str, Any] | None = None) -> Any:
         return self.execute(code, variables)

@@ -147,6 +147,11 @@ def without_numpy(value: Any) -> Any:
     return builtin(value)
 
 
+def image(value: Any) -> Any:
+    """A guest's figure comes as a File."""
+    return value._as_image() if hasattr(type(value), "_as_image") else value
+
+
 def as_json(value: Any, fallback: Callable[[Any], Any] | None = None) -> Any:
     """Raise ValueError for what JSON cannot hold, unless `fallback` makes something of it."""
 

@@ -128,6 +128,8 @@ def _exact(node: Any) -> Any:
         made["choices"] = [new if type(new) is tuple else (new, _label(old)) for new, old in pairs]
     elif kind == "enum" and node.get("sub_type") == "float":
         return _with(core_schema.no_info_before_validator_function, conversions.floating, made)
+    elif kind == "is-instance" and getattr(node["cls"], "__module__", "") == "PIL.Image":
+        return _with(core_schema.no_info_before_validator_function, conversions.image, made)
     elif kind in _BEFORE:
         return _with(core_schema.no_info_before_validator_function, _BEFORE[kind], made)
     elif kind in _AROUND:

@@ -1,0 +1,94 @@
+"""What a model is told of its inputs, which its code has whole."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from codeact_harness.common import format_size
+from codeact_harness.file import File
+from codeact_harness.tools import comes_from
+from codeact_proto.codec.objects import take_apart
+from codeact_proto.preview import preview
+
+MAX_PREVIEW = 20_000
+# Data is for the code to read. So is text that is too long to be shown whole.
+_GLIMPSE = 2000
+_ROWS, _COLUMNS, _CELL, _FILES = 5, 200, 200, 30
+_SCALARS = {str, int, float, bool, bytes, type(None)}
+_CONTAINERS = (list, tuple, set, frozenset)
+
+
+def variables(inputs: Mapping[str, Any], limit: int) -> str:
+    lines = [_variable(name, value, limit) for name, value in inputs.items()]
+    if files := list(dict.fromkeys(one for one in media(inputs) if isinstance(one, File))):
+        lines.append("\nThose paths lead to these files:")
+        lines += [
+            f"- {file.name}: {format_size(file.size)}, {file.mime}" for file in files[:_FILES]
+        ]
+        lines += [f"- and {len(files) - _FILES} more"] * (len(files) > _FILES)
+    return "\n".join(lines)
+
+
+def media(value: Any, depth: int = 20) -> Iterator[Any]:
+    """The files and PIL images in a value, in order."""
+    if isinstance(value, File) or is_image(value):
+        yield value
+        return
+    if isinstance(value, Mapping):
+        value = value.values()
+    elif not isinstance(value, _CONTAINERS):
+        value = parts.fields.values() if (parts := take_apart(value)) else ()
+    for item in value if depth else ():
+        if type(item) not in _SCALARS:
+            yield from media(item, depth - 1)
+
+
+def is_image(value: object) -> bool:
+    return comes_from(value, "PIL") and hasattr(value, "getpixel")
+
+
+def name_of(one: Any) -> str:
+    """Of a file or an image."""
+    if isinstance(one, File):
+        return f"<file {one.name}, {format_size(one.size)}, {one.mime}>"
+    return f"<PIL image, {one.mode}, {one.width} x {one.height}>"
+
+
+def _variable(name: str, value: Any, limit: int) -> str:
+    glimpse = min(limit, _GLIMPSE)
+    if type(value) is str and len(value) <= limit:
+        return f"{name} = {value!r}"
+    if type(value) is str:
+        head, tail = value[: glimpse * 3 // 4], value[-(glimpse // 4 or 1) :]
+        return f"{name} = {head!r} ... {tail!r} [str of length {len(value)}, cut short]"
+    if not _is_frame(value):
+        return f"{name} = {preview(value, glimpse, _describe)}"
+    rows = value.iloc[:_ROWS, :_COLUMNS] if value.ndim > 1 else value.iloc[:_ROWS]
+    width = {"max_colwidth": _CELL} if value.ndim > 1 else {}
+    which = f"Its first {_ROWS} rows" if len(value) > _ROWS else "Its rows"
+    text = f"{name} = {_describe(value)}" + f"\n{which}:\n{rows.to_string(**width)}" * bool(
+        len(rows)
+    )
+    return text if len(text) <= (room := max(limit, _GLIMPSE)) else f"{text[:room]}... [cut short]"
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, File):
+        return repr(value._guest_path)
+    if is_image(value):
+        return name_of(value)
+    if _is_frame(value) and value.ndim > 1:
+        columns = [f"{name!r}: {kind}" for name, kind in value.dtypes.iloc[:_COLUMNS].items()]
+        columns += ["cut short"] * (value.shape[1] > _COLUMNS)
+        return f"<DataFrame, shape {value.shape}, dtypes {{{', '.join(columns)}}}>"
+    if _is_frame(value):
+        return f"<Series {value.name!r}, shape {value.shape}, dtype {value.dtype}>"
+    if comes_from(value, "numpy") and getattr(value, "shape", None):
+        return f"<shape {value.shape}, dtype {value.dtype}: {value!r}>"
+    if (parts := take_apart(value)) and next(media(value), None) is not None:
+        fields = (f"{key}={preview(one, _GLIMPSE, _describe)}" for key, one in parts.fields.items())
+        return f"{parts.title}({', '.join(fields)})"
+    return repr(value)
+
+
+def _is_frame(value: object) -> bool:
+    return comes_from(value, "pandas") and hasattr(value, "iloc")

@@ -1,0 +1,1 @@
+"""What a notebook has and plain Python lacks: displays, magics and shell lines."""

@@ -1,0 +1,165 @@
+"""Fits libraries to a step as they are imported: what they show becomes a display."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from codeact_guest.kernel.notebook.display import display
+
+# Wide enough for any table that a model could read. Its observation has a limit of its own.
+_WIDE = 1000
+
+
+class ImportHook:
+    """Adapts a module once it has run. It changes nothing for subprocesses."""
+
+    def __init__(self) -> None:
+        self.adapters = {**_ADAPTERS, **_TABLES}
+
+    def keep_table_defaults(self) -> None:
+        """A script prints what it would under `python`."""
+        self.adapters = _ADAPTERS
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name not in self.adapters:
+            return None
+        finders = (one for one in sys.meta_path if one is not self and hasattr(one, "find_spec"))
+        spec: Any = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
+        if spec and spec.loader:
+            spec.loader = _Loader(spec.loader, self.adapters[name])
+        elif name == "IPython" and _is_imported_by_step():
+            from codeact_guest.kernel.notebook import ipython
+
+            return ipython.spec()
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: Any, adapt: Callable[[Any], object]) -> None:
+        self._loader, self._adapt = loader, adapt
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        with contextlib.suppress(AttributeError, KeyError, TypeError):  # a version that differs
+            self._adapt(module)
+
+
+def _is_imported_by_step() -> bool:
+    """A library that looks for IPython must not find a stand-in."""
+    frame: Any = sys._getframe(2)
+    while "importlib" in frame.f_code.co_filename:
+        frame = frame.f_back
+    return frame.f_globals is vars(sys.modules["__main__"])
+
+
+def _show(value: object, *_: object, **__: object) -> None:
+    display(value)
+
+
+def _pandas(pandas: Any) -> None:
+    for option in ("max_columns", "width", "max_colwidth", "max_info_columns"):
+        pandas.set_option(f"display.{option}", _WIDE)
+
+
+def _polars(polars: Any) -> None:
+    polars.Config(tbl_cols=_WIDE, tbl_width_chars=65_535, fmt_str_lengths=_WIDE)
+
+
+def _pyplot(pyplot: Any) -> None:
+    save = pyplot.savefig
+
+    @functools.wraps(save)
+    def savefig(*args: Any, **kwargs: Any) -> Any:
+        """Showing a figure closes it, and pyplot would then save a new, white one."""
+        drawn = pyplot.gcf().get_children()[1:] if pyplot.get_fignums() else []
+        if display.last_figure and not drawn:
+            print("No figure is open, so savefig saved the one last shown.", file=sys.stderr)
+            return display.last_figure.savefig(*args, **kwargs)
+        if all(map(_is_empty_axes, drawn)):
+            print(
+                "savefig saved an empty figure. One is closed once it is shown, and at the end of "
+                "its step: draw it again, or keep it in a variable.",
+                file=sys.stderr,
+            )
+        return save(*args, **kwargs)
+
+    def show(*_: object, **__: object) -> None:
+        display.show_figures()
+
+    pyplot.savefig, pyplot.show = savefig, show
+    pyplot.Figure.show = lambda figure, *_, **__: display(figure)
+
+
+def _is_empty_axes(part: Any) -> bool:
+    return hasattr(part, "has_data") and not (part.has_data() or part.texts or part.tables)
+
+
+def _fonts(text: Any) -> None:
+    from codeact_guest.kernel.notebook import fonts
+
+    fonts.add_fall_backs(text)
+
+
+def _plotly(renderers: Any) -> None:
+    def show(figure: Any, *_: object, **__: object) -> None:
+        from plotly.graph_objects import Figure
+
+        display(Figure(figure) if isinstance(figure, dict) else figure)
+
+    renderers.show = show
+
+
+def _ipython(functions: ModuleType) -> None:
+    from codeact_guest.kernel.notebook import ipython
+
+    vars(functions).update(ipython.FUNCTIONS)
+
+
+def _tqdm(notebook: Any) -> None:
+    """Its widgets need a browser."""
+    text = sys.modules["tqdm.std"]
+    notebook.tqdm = notebook.tqdm_notebook = text.tqdm
+    notebook.trange = notebook.tnrange = text.trange
+
+
+def _webbrowser(webbrowser: Any) -> None:
+    """bokeh and others show a page by writing it and opening that."""
+
+    def open_page(url: str, *_: object, **__: object) -> bool:
+        from urllib.parse import unquote
+
+        if not os.path.isfile(path := unquote(url.removeprefix("file://"))):
+            return False
+        with open(path, "rb") as page:
+            display({"text/html": page.read()}, raw=True)
+        return True
+
+    webbrowser.open = open_page
+
+
+def _aiohttp(client: Any) -> None:
+    """Unlike other clients, it ignores the proxy variables unless it is told."""
+    client.ClientSession.__init__.__kwdefaults__["trust_env"] = True
+
+
+_TABLES: dict[str, Callable[[Any], object]] = {"pandas": _pandas, "polars": _polars}
+_ADAPTERS: dict[str, Callable[[Any], object]] = {
+    "IPython": lambda _: None,
+    "IPython.core.display_functions": _ipython,
+    "matplotlib.pyplot": _pyplot,
+    "matplotlib.text": _fonts,
+    "PIL.Image": lambda module: setattr(module.Image, "show", _show),
+    "plotly.io._renderers": _plotly,
+    "altair": lambda altair: setattr(altair.TopLevelMixin, "show", _show),
+    "tqdm.notebook": _tqdm,
+    "webbrowser": _webbrowser,
+    "aiohttp.client": _aiohttp,
+}

@@ -1,0 +1,65 @@
+"""Parses a cell that has magics. Errors and tracebacks show its lines as they were written."""
+
+import ast
+import builtins
+import linecache
+from typing import Any
+
+from codeact_guest.kernel import cell
+from codeact_guest.kernel.notebook import magics
+from codeact_proto.notebook_syntax import HELPER, translate
+
+
+def parse(source: str, name: str) -> ast.Module | None:
+    """Return None if it has none."""
+    python, replaced = translate(source)
+    if not replaced:
+        return None
+    vars(builtins)[HELPER] = magics
+    try:
+        module = cell.parse(python, name, has_magics=False)
+    except SyntaxError as error:
+        if error.lineno in replaced:
+            _point_at_line(error, name, error.lineno)
+        raise
+    magics_on = _Magics(name, set(replaced))
+    magics_on.visit(module)
+    return module
+
+
+class _Magics(ast.NodeTransformer):
+    """What `%time` measures is put in its place, so that it has the scope and can await."""
+
+    def __init__(self, name: str, lines: set[int]) -> None:
+        self._name, self._lines = name, lines
+
+    def visit(self, node: ast.AST) -> Any:
+        if not (isinstance(node, ast.Expr | ast.Assign) and node.lineno in self._lines):
+            return self.generic_visit(node)
+        number, made = node.lineno, self._timed(node) or node
+        width = len(linecache.getline(self._name, number).rstrip().encode(errors="replace"))
+        for part in ast.walk(made):  # no caret is drawn under a whole line
+            vars(part).update(lineno=number, end_lineno=number, col_offset=0, end_col_offset=width)
+        return made
+
+    def _timed(self, node: ast.Expr | ast.Assign) -> ast.stmt | None:
+        match node.value:
+            case ast.Call(args=[ast.Constant("time"), ast.Constant(str(code))]):
+                try:
+                    body = cell.parse(code, self._name).body
+                except SyntaxError as error:
+                    _point_at_line(error, self._name, node.lineno)
+                    raise
+            case _:
+                return None
+        timer = ast.parse(f"{HELPER}.Timer()", mode="eval").body
+        match body:
+            case [ast.Expr(value)]:
+                node.value = ast.Call(ast.Attribute(timer, "stop", ast.Load()), [value], [])
+                return node
+        return ast.With([ast.withitem(timer)], body or [ast.Pass()])
+
+
+def _point_at_line(error: SyntaxError, name: str, number: int) -> None:
+    error.lineno = error.end_lineno = number
+    error.text, error.offset, error.end_offset = linecache.getline(name, number), None, None
