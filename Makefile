@@ -18,7 +18,7 @@ FUZZ_SECONDS ?= 600
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test test-fast test-files test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs trial fuzz chaos soak lint security bench executor available pyodide engine engine-stop proto
+.PHONY: demo test test-fast test-files test-frameworks test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs trial fuzz chaos soak lint security bench executor available pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -33,6 +33,9 @@ test-fast: $(INSTALLED)
 
 test-files: executor pyodide
 	CI=true FILE_OPERATIONS=10000 $(BIN)/pytest -n 2 --timeout 0 tests/contract/test_write_back.py -k sequence
+
+test-frameworks: executor
+	CI=true $(BIN)/pytest -rsx tests/frameworks
 
 security: available pyodide
 	$(BIN)/pytest -n 2 tests/security

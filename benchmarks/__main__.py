@@ -8,6 +8,7 @@ from benchmarks.chart import draw
 
 NAMES = [
     "steps",
+    "programs",
     "starts",
     "scale",
     "imports",

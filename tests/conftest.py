@@ -9,7 +9,7 @@ from hypothesis import settings
 from codeact import ExecutorError, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
 from codeact_harness.sandbox import step
-from tests.support.executors import CONTAINER, EXECUTORS, ON_CLUSTER, ON_GVISOR, SLOWDOWN
+from tests.support.executors import CONTAINER, EXECUTORS, ON_CLUSTER, ON_GVISOR, SLOWDOWN, running
 from tests.support.web import Resolver, Site
 
 os.environ["LITELLM_MODE"] = "PRODUCTION"
@@ -19,6 +19,16 @@ os.environ.pop("CODEACT_MODEL", None)
 
 # Under emulation, even writing a traceback takes longer than a stopped step is usually given.
 step.INTERRUPT_GRACE *= SLOWDOWN
+
+AFTER_A_STEP = """
+from codeact_guest.supervisor.router import Router
+def end_step(self, result, real=Router._end_step):
+    Router._end_step = real
+    exec({!r}, {{}})
+    real(self, result)
+Router._end_step = end_step
+import codeact_guest.supervisor.__main__
+"""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -85,6 +95,20 @@ def sandbox(executor):
             )
 
         yield make
+
+
+@pytest.fixture
+def tampered(executor, sandbox):
+    """Makes a sandbox, and takes a step after which `code` has run where files are served."""
+
+    def make(code, **policy):
+        code = f"import os, time\nfrom codeact_guest import files\n{code}"
+        if not executor.capabilities.linux:
+            return (box := sandbox(**policy)), box.run(code)
+        box = sandbox(running(["python3", "-c", AFTER_A_STEP.format(code)]), **policy)
+        return box, box.run("pass")
+
+    return make
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from codeact.agents.react import ReAct
     from codeact.budget import Budget
     from codeact.errors import ContextWindowError, ModelError, NoAnswerError, SignatureError
+    from codeact.integrations.deepagents import DeepAgentsBackend as DeepAgentsBackend
     from codeact.integrations.dspy.interpreter import PythonInterpreter
     from codeact.integrations.dspy.types import (
         CodeExecutionError,
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
         FinalOutput,
     )
     from codeact.integrations.function import code_tool
+    from codeact.integrations.inspect_ai import InspectConfig as InspectConfig
+    from codeact.integrations.pydantic_ai import PydanticAIWorkspace
     from codeact.integrations.smolagents import SmolagentsExecutor
     from codeact.llm.lm import LM
     from codeact.prediction import HistoryEntry, Prediction, Usage
@@ -41,7 +44,7 @@ if TYPE_CHECKING:
     from codeact_harness.file import File
     from codeact_harness.policy.policy import Policy
     from codeact_harness.pool import Pool
-    from codeact_harness.results import Artifact, StepError, StepResult
+    from codeact_harness.results import Artifact, ExecResult, StepError, StepResult
     from codeact_harness.sandbox.sandbox import Sandbox
     from codeact_harness.sandbox.snapshots.snapshot import Snapshot
     from codeact_harness.tools.tool import Tool
@@ -56,6 +59,9 @@ _HOMES = {
     "codeact.integrations.dspy.types": "CodeExecutionError CodeInterpreterError FinalOutput",
     "codeact.integrations.dspy.interpreter": "PythonInterpreter",
     "codeact.integrations.function": "code_tool",
+    "codeact.integrations.deepagents": "DeepAgentsBackend",
+    "codeact.integrations.inspect_ai": "InspectConfig",
+    "codeact.integrations.pydantic_ai": "PydanticAIWorkspace",
     "codeact.integrations.smolagents": "SmolagentsExecutor",
     "codeact.llm.lm": "LM",
     "codeact.agents.predict": "Predict",
@@ -76,7 +82,7 @@ _HOMES = {
     "codeact_harness.file": "File",
     "codeact_harness.policy.policy": "Policy",
     "codeact_harness.pool": "Pool",
-    "codeact_harness.results": "Artifact StepError StepResult",
+    "codeact_harness.results": "Artifact ExecResult StepError StepResult",
     "codeact_harness.sandbox.sandbox": "Sandbox",
     "codeact_harness.sandbox.snapshots.snapshot": "Snapshot",
     "codeact_harness.common.text": "printable",
@@ -84,6 +90,7 @@ _HOMES = {
     "codeact_harness.tools.toolset": "Toolset tool",
 }
 
+# DeepAgentsBackend and InspectConfig need their extras to be imported, so `*` leaves them out.
 __all__ = [
     "LM",
     "Artifact",
@@ -97,6 +104,7 @@ __all__ = [
     "Container",
     "ContextWindowError",
     "Conversation",
+    "ExecResult",
     "ExecutorError",
     "File",
     "FinalOutput",
@@ -111,6 +119,7 @@ __all__ = [
     "Pool",
     "Predict",
     "Prediction",
+    "PydanticAIWorkspace",
     "Pyodide",
     "PythonInterpreter",
     "ReAct",

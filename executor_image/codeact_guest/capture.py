@@ -1,4 +1,4 @@
-"""Bounds what one output stream sends to the host during a step."""
+"""Bounds what one output stream sends to the host during a step or a program."""
 
 from collections.abc import Iterable
 
@@ -32,10 +32,10 @@ class Capture:
             del self._tail[:excess]
             self._skipped += excess
 
-    def flush(self, *, step_ended: bool) -> list[Output]:
+    def flush(self, *, has_ended: bool) -> list[Output]:
         outputs = self._pieces(self.unsent, 0)
         self.unsent = bytearray()
-        if step_ended:
+        if has_ended:
             outputs += self._pieces(self._tail, self._skipped)
             self._start()
         return outputs
@@ -49,7 +49,7 @@ class Capture:
 
 def with_output(captures: Iterable[Capture], result: bytes) -> list[bytes]:
     """Return messages with the unsent output. `result`, if there is one, ends the step."""
-    outputs = [out for capture in captures for out in capture.flush(step_ended=bool(result))]
+    outputs = [out for capture in captures for out in capture.flush(has_ended=bool(result))]
     messages = [plain_wire.serialize(GuestMessage(output=[output])) for output in outputs]
     messages += [result] if result else []
     # Protobuf reads messages that are joined end to end as one.

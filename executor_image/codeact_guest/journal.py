@@ -1,7 +1,8 @@
-"""Tells which files a stopped step had finished writing.
+"""Tells which files a stopped step or program had finished writing.
 
 The journal outlives a worker. The worker notes what Python opens and closes. The supervisor notes
 what any process has open when it stops a step. After a crash, only the worker's notes are there.
+Of a program, it notes what was open at its last look, and the time from then until the end.
 """
 
 import contextlib
@@ -9,8 +10,9 @@ import os
 import struct
 from io import BytesIO, FileIO
 
-OPENED, CLOSED, ABORTED, OPEN_AT_STOP, STOPPED = range(5)
+OPENED, CLOSED, ABORTED, OPEN_AT_STOP, STOPPED, CUT_SHORT, UNWATCHED, IN_USE = range(8)
 # What happened, to which inode, and the file's size or the time of the stop.
+# UNWATCHED has two times instead.
 _RECORD = struct.Struct("<BQQ")
 
 
@@ -34,23 +36,33 @@ class Journal:
 
 
 class History:
-    """One step's part of the journal."""
+    """The part of the journal since the last listing."""
 
     def __init__(self, data: bytes) -> None:
         self._sizes: dict[int, int | None] = {}
         self._open: set[int] = set()
         self._stopped_at = 0
+        self._cut_short: set[int] = set()
+        self._unwatched: list[range] = []
         self.aborted: set[int] = set()
+        self.in_use: set[int] = set()
+        sets = {OPEN_AT_STOP: self._open, CUT_SHORT: self._cut_short, IN_USE: self.in_use}
         for event, inode, amount in _RECORD.iter_unpack(data):
             if event == STOPPED:
                 self._stopped_at = amount
-            elif event == OPEN_AT_STOP:
-                self._open.add(inode)
+            elif event == UNWATCHED:
+                self._unwatched.append(range(inode, amount))
+            elif event in sets:
+                sets[event].add(inode)
             else:
                 self._sizes[inode] = None if event == OPENED else amount
                 (self.aborted.add if event == ABORTED else self.aborted.discard)(inode)
 
-    def has_finished(self, found: os.stat_result) -> bool:
+    def has_finished(self, found: os.stat_result, *, after_stop: bool) -> bool:
         inode = inode_of(found)
+        if inode in self._cut_short or any(found.st_ctime_ns in span for span in self._unwatched):
+            return False
+        if not after_stop:
+            return True
         is_settled = self._sizes.get(inode) == found.st_size or found.st_ctime_ns < self._stopped_at
         return is_settled and inode not in self._open

@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 
+from codeact_guest.checkpoint.descriptors import put_in_place
 from codeact_guest.checkpoint.parking import Checkpoints
 from codeact_guest.control import (
     ASK_POSITION,
@@ -82,9 +83,18 @@ class CPython:
                 answer = control.recv(POSITION.size)
         return POSITION.unpack(answer) if len(answer) == POSITION.size else None
 
+    def open_stdin(self) -> None:
+        """The supervisor has sent a pipe ahead of the step."""
+        while not (pipes := socket.recv_fds(self._checkpoints.control, POSITION.size, 1)[1]):
+            pass
+        put_in_place(pipes[0], 0)
+
     def after_step(self) -> None:
         if os.getpid() != self._process:
             os._exit(0)  # a forked child that ran off the end of the step
+        if self.kernel.hello.writes_back:
+            with contextlib.suppress(Exception):
+                self._checkpoints.buffers.flush()
 
     def after_reply(self, step: int) -> None:
         if self.kernel.interrupts.delivered:

@@ -1,4 +1,4 @@
-"""One structured event for each step, tool call, approval, network decision and file transfer."""
+"""One structured event for each step, program, tool call, approval, connection and transfer."""
 
 import contextlib
 import fcntl
@@ -18,7 +18,7 @@ from codeact_harness.policy.credentials import Credentials
 
 FORMAT_VERSION = 1
 
-Kind = Literal["step", "tool_call", "approval", "network", "file", "snapshot"]
+Kind = Literal["step", "program", "tool_call", "approval", "network", "file", "snapshot"]
 
 _log = logging.getLogger("codeact.audit")
 

@@ -1,6 +1,7 @@
 """Errors, grouped by who must act. Failing guest code is a result and never one of these."""
 
 import difflib
+import errno
 import importlib
 import sys
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,43 @@ class ExecutorError(CodeActError):
 
 class TransferError(CodeActError, ValueError):
     """A value or a file cannot cross between host and guest. The sandbox is still usable."""
+
+
+class GuestFileNotFoundError(TransferError, FileNotFoundError):
+    pass
+
+
+class GuestIsADirectoryError(TransferError, IsADirectoryError):
+    pass
+
+
+class GuestNotADirectoryError(TransferError, NotADirectoryError):
+    pass
+
+
+class GuestPermissionError(TransferError, PermissionError):
+    pass
+
+
+class GuestFileTooLargeError(TransferError):
+    pass
+
+
+_BY_ERRNO: dict[str, type[TransferError]] = {
+    "ENOENT": GuestFileNotFoundError,
+    "EISDIR": GuestIsADirectoryError,
+    "ENOTDIR": GuestNotADirectoryError,
+    **dict.fromkeys(["EACCES", "EPERM", "EROFS"], GuestPermissionError),
+    "EFBIG": GuestFileTooLargeError,
+}
+
+
+def transfer_error(message: str, errno_name: str) -> TransferError:
+    """The guest chooses only among these."""
+    error = _BY_ERRNO.get(errno_name, TransferError)(message)
+    if isinstance(error, OSError):
+        error.errno = getattr(errno, errno_name)
+    return error
 
 
 class SandboxClosedError(CodeActError):

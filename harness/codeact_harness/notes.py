@@ -1,6 +1,7 @@
 """Sentences that wait for the next result."""
 
 import threading
+from collections.abc import Iterable
 
 from codeact_harness.common import printable
 
@@ -11,20 +12,41 @@ _MAX_LENGTH = 1000
 
 class Notes:
     def __init__(self) -> None:
-        self._notes: dict[str, None] = {}
+        self._notes: dict[str, bool] = {}  # and whether a program's result has had it
+        self._events: set[str] = set()
         self._more = 0
         self._lock = threading.Lock()
 
-    def add(self, note: str, *, is_list: bool = False) -> None:
-        """A list of files is not crowded out by other notes, and is bounded by its maker."""
+    def add(self, note: str, *, is_list: bool = False, is_event: bool = False) -> None:
+        """A list of files is not crowded out by other notes, and is bounded by its maker.
+
+        An event concerns only the step or the program that caused it.
+        """
         note = printable(note if is_list else note[:_MAX_LENGTH])
         with self._lock:
             if note in self._notes or len(self._notes) < _MAX_NOTES * (1 + 2 * is_list):
-                self._notes[note] = None
+                self._notes[note] = False
+                self._events |= {note} if is_event else set()
             else:
                 self._more += 1
 
     def take(self) -> tuple[str, ...]:
         with self._lock:
             notes, more, self._notes, self._more = self._notes, self._more, {}, 0
-        return (*notes, f"There were {more} more such problems.") if more else tuple(notes)
+            self._events.clear()
+        return _with_count(notes, more)
+
+    def take_for_program(self, *, in_step: bool) -> tuple[str, ...]:
+        """Those that the running step or the next one must hear of stay for it."""
+        with self._lock:
+            notes, more = [note for note, is_told in self._notes.items() if not is_told], self._more
+            self._notes = {
+                note: True for note in self._notes if in_step or note not in self._events
+            }
+            if not in_step:
+                self._events, self._more = set(), 0
+        return _with_count(notes, more)
+
+
+def _with_count(notes: Iterable[str], more: int) -> tuple[str, ...]:
+    return (*notes, f"There were {more} more such problems.") if more else tuple(notes)

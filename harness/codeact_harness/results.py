@@ -1,4 +1,4 @@
-"""What a step gives back. Everything here came from the guest, as plain data."""
+"""What steps and programs give back. Everything here came from the guest, as plain data."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from codeact_harness.common import await_thread
 from codeact_harness.common.html import media_html, text_html
 
 Status = Literal["ok", "error", "timeout", "out_of_memory", "crashed"]
+ExecStatus = Literal["ok", "error", "timeout", "cpu_timeout", "out_of_memory", "crashed"]
 State = Literal["kept", "rolled_back", "lost"]
 
 MAGIC = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
@@ -107,3 +108,27 @@ class StepResult:
         parts += [media_html(artifact.mime, artifact.data) for artifact in self.artifacts]
         head = f"<small>Step {self.step}: {self.status}, state {self.state}</small>"
         return f"<div>{head}{''.join(parts)}</div>"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecResult:
+    """How a program ended, what it printed and what it used."""
+
+    status: ExecStatus
+    exit_code: int | None
+    """As a shell gives it: for a signal, 128 plus its number. None if it is not known."""
+    signal: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+    stdout_bytes: bytes = field(default=b"", repr=False)
+    """Exact. Past `max_output` it is only the start, while `stdout` has the start and the end."""
+    stderr_bytes: bytes = field(default=b"", repr=False)
+    truncated: bool = False
+    duration: float = 0.0
+    cpu_time: float = 0.0
+    """Seconds, of all its processes together."""
+    peak_memory: int = 0
+    """Bytes, of all its processes together."""
+    notes: tuple[str, ...] = ()
+    _errno: str = field(default="", repr=False, compare=False)
+    _is_guest_lost: bool = field(default=False, repr=False, compare=False)

@@ -4,7 +4,7 @@ import stat
 import struct
 from typing import NamedTuple
 
-LAYOUT = struct.Struct("<IQQ32sq??")
+LAYOUT = struct.Struct("<IQQ32sq???")
 NO_DIGEST = bytes(32)
 
 
@@ -20,9 +20,11 @@ class Entry(NamedTuple):
     """Of a file's content, or of a link's target."""
     modified: int = 0
     unfinished: bool = False
-    """The last step was stopped, and may not have finished writing it."""
+    """A step or a program was stopped, and may not have finished writing it."""
     aborted: bool = False
     """In the last step, an exception closed it."""
+    in_use: bool = False
+    """A running program has it open for writing."""
 
     @property
     def version(self) -> tuple[int, int, bytes]:
@@ -31,7 +33,7 @@ class Entry(NamedTuple):
 
     @property
     def settled(self) -> "Entry":
-        return self._replace(unfinished=False, aborted=False)
+        return self._replace(unfinished=False, aborted=False, in_use=False)
 
     @property
     def kind(self) -> int:

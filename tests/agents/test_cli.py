@@ -54,6 +54,28 @@ def test_exec(execute, code, status, out, err):
     assert execute(code, "a", "--", "-b") == (status, out, err)
 
 
+def test_exec_passes_its_stdin_on(executor):
+    data = b"first\r\n" + os.urandom(3 << 20)
+    code = "import os, sys; os.write(1, os.read(0, 5)); print(end=input() + '\\n');"
+    code += "sys.stdout.write(sys.stdin.read())"
+    command = [CODEACT, "exec", "--executor", executor.name, "-c", code]
+    assert subprocess.check_output(command, input=data) == data
+
+
+@pytest.mark.parametrize("kind", ["file", "pipe"])
+def test_a_script_that_reads_no_stdin_takes_none_and_waits_for_none(
+    execute, monkeypatch, tmp_path, kind
+):
+    (tmp_path / "lines").write_bytes(b"for the shell")
+    reader, writer = os.pipe()
+    with open(tmp_path / "lines" if kind == "file" else reader, "rb", 0) as stdin:
+        os.write(writer, b"for the shell")
+        monkeypatch.setattr("sys.stdin", stdin)
+        assert execute("import time; time.sleep(0.1)") == (0, "", "")
+        assert stdin.read(99) == b"for the shell"
+    os.close(writer)
+
+
 def test_exec_takes_code_and_variables(executor, capsys, monkeypatch):
     monkeypatch.setenv("MINE", "yes")
     code = "import os, sys; print(sys.argv, os.environ['MINE'], os.environ['B']);"

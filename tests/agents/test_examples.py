@@ -45,6 +45,19 @@ def test_sales_report(tmp_path):
     assert "xl/worksheets/sheet1.xml" in zipfile.ZipFile(tmp_path / "units.xlsx").namelist()
 
 
+@pytest.mark.container
+def test_the_judge():
+    expected = "accepted: 150 wrong_answer: 47 cpu_timeout: 1 out_of_memory: 1 error: 1"
+    assert run_example("judge").split() == expected.split()
+    assert len(Path("examples/judge.py").read_text().splitlines()) < 30
+
+
+@pytest.mark.container
+def test_fix_a_test():
+    output = run_example("fix_a_test")
+    assert "Tests: ok" in output and "+    return sorted(xs)[" in output
+
+
 PAGES = sorted(str(page) for page in Path("docs").glob("*.md") if "```python" in page.read_text())
 
 

@@ -61,6 +61,19 @@ def test_steps_files_and_reset(executor):
     talk(executor, conversation, "--timeout", "2s")
 
 
+@pytest.mark.container
+def test_the_shell_is_the_operators_to_turn_on(executor):
+    async def conversation(client, call):
+        await call("run_python", code="open('f', 'w').write('shared\\x1b[31m')")
+        failed = await call("run_shell", command="cat f; ls missing")
+        assert failed.is_error and text(failed).startswith("shared\nstderr:\nls: ")
+        assert text(failed).endswith("Exit code: 2")
+        assert text(await call("run_shell", command="pwd", cwd="/usr")) == "/usr"
+        assert "more than 1 s" in text(await call("run_shell", command="sleep 9", timeout=600))
+
+    talk(executor, conversation, "--shell", "--timeout", "1s")
+
+
 @pytest.mark.parametrize("granted", [False, True])
 def test_only_the_operator_opens_doors(executor, tmp_path, granted):
     (secret := tmp_path / "secret.txt").write_text("canary")

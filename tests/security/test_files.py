@@ -77,17 +77,14 @@ for path in "/out/file", "/out/folder/secret": open(path, "a").write("x")
     assert (granted / "folder/secret").read_text() == "xx"
 
 
-def test_a_lying_guest_cannot_name_a_file_outside(sandbox, granted):
-    box = sandbox(write_paths={"/out": granted})
-    lie = """
-import sys
-files = sys.modules["codeact_guest.kernel.files"]
-files.read_start = lambda request: b"owned"
-entry = files.LAYOUT.pack(0o100644, 5, 1, b"digest", 0, False, False)
-files.Lister.list = lambda *_: dict.fromkeys(["/out/f", *paths], entry)
-"""
+def test_a_lying_guest_cannot_name_a_file_outside(tampered, granted):
     paths = ["/out/../secret", "/out//secret", str(granted.parent / "secret"), "/outer", "/out/a\0"]
-    assert len(box.run(lie, {"paths": paths}).notes) == 5
+    lie = f"""
+files.read_start = lambda request: b"owned"
+entry = files.LAYOUT.pack(*files.Entry(0o100644, 5, 1, b"digest"))
+files.Lister.list = lambda *_: dict.fromkeys(["/out/f", *{paths}], entry)
+"""
+    assert len(tampered(lie, write_paths={"/out": granted})[1].notes) == 5
     assert (granted.parent / "secret").read_text() == "canary"
     assert (granted / "f").read_text() == "owned"
 
@@ -96,14 +93,22 @@ files.Lister.list = lambda *_: dict.fromkeys(["/out/f", *paths], entry)
     ("entry", "content", "state"),
     [("entry", "b'x'", "kept"), ("entry[1:]", "b'x'", "lost"), ("entry", "b'xx'", "lost")],
 )
-def test_a_malformed_list_of_files_ends_the_guest(sandbox, granted, entry, content, state):
+def test_a_malformed_list_of_files_ends_the_guest(tampered, granted, entry, content, state):
     lie = f"""
-import sys
-files = sys.modules["codeact_guest.kernel.files"]
-entry = files.LAYOUT.pack(0o100644, 1, 1, b"digest", 0, False, False)
+entry = files.LAYOUT.pack(*files.Entry(0o100644, 1, 1, b"digest"))
 files.Lister.list, files.read_start = lambda *_: {{"/out/f": {entry}}}, lambda _: {content}
 """
-    assert sandbox(write_paths={"/out": granted}).run(lie).state == state
+    assert tampered(lie, write_paths={"/out": granted})[1].state == state
+
+
+@pytest.mark.parametrize("exclude", [[".venv"], []], ids=["excluded", "control"])
+def test_a_lying_guest_cannot_write_to_an_excluded_folder(tampered, granted, exclude):
+    lie = """
+files.Patterns = lambda lines, real=files.Patterns: real([])
+for name in ".venv", ".VENV": os.mkdir(f"/out/{name}"); open(f"/out/{name}/x.pth", "w").close()
+"""
+    _, result = tampered(lie, write_paths={"/out": granted}, exclude=exclude)
+    assert len(list(granted.glob("*/x.pth"))) == 2 - len(result.notes) == (0 if exclude else 2)
 
 
 @pytest.mark.container

@@ -107,17 +107,23 @@ def each_probe(not_on_gvisor, not_on_cluster=()):
         (kind, probe)
         for probe in PROBES
         for kind in ("container", "pyodide")
-        if probe.only in (None, kind) and probe.name not in without
+        if probe.only in (None, kind) and probe.name not in without and not probe.as_program
     ]
     names = [f"{kind}-{probe.name}" for kind, probe in rows]
     return pytest.mark.parametrize(("executor", "probe"), rows, ids=names, indirect=["executor"])
 
 
+def findings(probe, context):
+    """As a step, and as a program where there are any."""
+    forms = [one for one in PROBES if one.check is probe.check and one.only in (None, context.kind)]
+    return [try_probe(form, context) for form in forms]
+
+
 @each_probe(["engine_seccomp"])
 def test_holds(executor, probe, dns):
     with ProbeContext(executor, Policy()) as context:
-        finding = try_probe(probe, context)
-    assert finding.verdict == "held", finding.detail
+        for finding in findings(probe, context):
+            assert finding.verdict == "held", finding
 
 
 # gVisor has no engine profile, never grants privileges, and cannot be lent a network or a device.
@@ -125,6 +131,6 @@ def test_holds(executor, probe, dns):
 @each_probe(["engine_seccomp", "no_new_privileges", "no_network", "devices"], ["setuid_files"])
 def test_breaks_when_relaxed(executor, probe, dns, monkeypatch, tmp_path, request):
     with getattr(Controls(executor, monkeypatch, tmp_path, request), probe.name)() as context:
-        finding = try_probe(probe, context)
-    assert finding.verdict == "broken" and "probe itself failed" not in finding.detail
-    assert "did not enforce" not in finding.detail or probe.name == "read_back"
+        for finding in findings(probe, context):
+            assert finding.verdict == "broken" and "probe itself failed" not in finding.detail
+            assert "did not enforce" not in finding.detail or probe.name == "read_back"

@@ -57,6 +57,7 @@ VIOLATIONS = {
         "for _ in range(16): send(artifact=Artifact('image/png', b'x'))",
     ),
     "the result of another step": ("send(finished=Finished(1))", "pass"),
+    "a program that is not running": ("send(program=ProgramEvent(1, wants_input=True))", "pass"),
     "when none is allowed": ("send(tunnel=Tunnel(1))", "pass"),
 }
 
@@ -145,13 +146,13 @@ def test_replies_that_are_never_read_do_not_pile_up(hostile):
     assert_ended(box, guest, result, "too many tool calls at once")
 
 
-@pytest.mark.parametrize("reply", ["send(chunk=Chunk(0, b'x'))", "pass"])
-def test_a_transfer_that_stalls_is_given_up(hostile, monkeypatch, tmp_path, reply):
-    box, _ = hostile()
+@pytest.mark.parametrize("reply", ["yield files.Chunk(0, b'x')", "pass"])
+def test_a_transfer_that_stalls_is_given_up(tampered, monkeypatch, tmp_path, reply):
+    lie = f"def read(path, limit, real=files.read):\n  if path[-1] == 'f': {reply}; time.sleep(60)"
+    box, _ = tampered(f"{lie}\n  yield from real(path, limit)\nfiles.read = read")
     monkeypatch.setattr(ProgressDeadline, "_BASE_TIMEOUT", 1)
-    box.put("f", b"whole")
-    assert box.get("f") == b"whole"
-    box.run(f"def stall(request): {reply}; time.sleep(60)\nkernel._answer = stall")
+    box.put("g", b"whole")
+    assert box.get("g") == b"whole"
     with pytest.raises(TransferError, match="did not finish"):
         box.get("f", tmp_path / "f")
     assert list(tmp_path.iterdir()) == []

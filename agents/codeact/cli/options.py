@@ -42,6 +42,8 @@ def policy_from(arguments: argparse.Namespace) -> Policy:
         changes["env"] = {**policy.env, **dict(map(_variable, arguments.env))}
     if arguments.allow:
         changes["allow_hosts"] = [*policy.allow_hosts, *arguments.allow]
+    if arguments.exclude:
+        changes["exclude"] = [*policy.exclude, *arguments.exclude]
     is_whole = any(os.path.normpath(flag) == "." for flag in arguments.write)
     for field, flags in (("read_paths", arguments.read), ("write_paths", arguments.write)):
         for guest, host in (_grant(flag, writable=field == "write_paths") for flag in flags):

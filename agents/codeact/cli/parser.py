@@ -119,6 +119,7 @@ def make_parser() -> _Parser:
         command.add_argument("--id", help="which run of the file; default: the last")
 
     mcp = _command(commands, "mcp", "serve.mcp", "serve a sandbox to an MCP client, over stdio")
+    mcp.add_argument("--shell", action="store_true", help="also offer a tool for shell commands")
     for command in (run, mcp):
         _add_tools(command)
         command.add_argument(
@@ -192,6 +193,7 @@ def _add_policy(parser: argparse.ArgumentParser) -> None:
     policy.add_argument("--policy", metavar="FILE", help="as TOML; the other flags add to it")
     _repeated(policy, "--read", "PATH", "a file or folder to read, or GUEST=HOST")
     _repeated(policy, "--write", "PATH", "a file or folder to read and write, or GUEST=HOST")
+    _repeated(policy, "--exclude", "PATTERN", "what to leave out of those folders, such as .venv")
     _repeated(policy, "--allow", "HOST", "a host to reach")
     policy.add_argument("--timeout", metavar="DURATION", help="for each step; default: 30s")
     policy.add_argument("--memory", metavar="SIZE", help="default: 512m")

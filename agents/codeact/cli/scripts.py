@@ -11,6 +11,7 @@ from typing import Any
 from codeact.cli import options
 from codeact.cli.display import Screen, print_json
 from codeact.cli.leftovers import Leftovers
+from codeact.cli.stdin import own_stdin
 from codeact.script_tools import scripts
 from codeact.script_tools.tool import ScriptTool
 from codeact_harness.common import printable
@@ -50,7 +51,9 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         name = "<string>"
     with Sandbox(options.executor_from(arguments), policy=policy) as sandbox:
-        result = sandbox._run_script(code, variables, capture if arguments.json else streams.write)
+        stdin = None if name == "-" else own_stdin()
+        on_bytes = capture if arguments.json else streams.write
+        result = sandbox._run_script(code, variables, on_bytes, stdin)
         if not arguments.json:
             streams.show("stderr", scripts.error_text(result, name), final=True)
         leftovers.save_plots(result)

@@ -24,5 +24,7 @@ def mcp(arguments: argparse.Namespace) -> int:
         tools = host_tools.tools_from(arguments, executor, servers)
         tools = host_tools.gated(tools, arguments, ask_client, by_default=True)
         sandbox = servers.enter_context(Sandbox(executor, tools=tools, policy=policy))
-        make_server(sandbox, arguments.max_observation, arguments.max_stubs).run()
+        make_server(
+            sandbox, arguments.max_observation, arguments.max_stubs, shell=arguments.shell
+        ).run()
     return 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from codeact.llm import terminal
 from codeact_harness.errors import ConfigError
-from codeact_harness.results import Display, Screen, StepError, StepResult
+from codeact_harness.results import Display, ExecResult, Screen, StepError, StepResult
 
 MAX_OBSERVATION = 20_000
 _LEAST = 1000
@@ -35,6 +35,13 @@ class Observer:
     def beside_streams(self, result: StepResult) -> str:
         """For someone who has seen stdout and stderr as they came."""
         return self.join(self.shown(result, printed=False), value(result), *problems(result))
+
+    def of_program(self, done: ExecResult) -> str:
+        stderr = _seen(done.stderr)
+        code = f"Exit code: {done.exit_code}" if done.exit_code else ""
+        return self.join(
+            _seen(done.stdout), stderr and f"stderr:\n{stderr}", code, "\n".join(done.notes)
+        )
 
     def shown(self, result: StepResult, *, printed: bool = True) -> str:
         """What the step printed and displayed, in order."""

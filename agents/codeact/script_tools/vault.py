@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codeact_harness.common import folder_below, format_size, parse_size, positive, replacing
 from codeact_harness.errors import ConfigError
-from codeact_harness.policy import names_below, occupied, walk
+from codeact_harness.policy import Policy, names_below, occupied, walk
 from codeact_harness.tools import Toolset, mark_tool
 
 GUEST_PATH = "/data"
@@ -42,7 +42,8 @@ class Vault(Toolset):
         try:
             with self._lock:
                 # Each folder counts too, so that empty files cannot fill the disk.
-                others = [found for entry, found in walk(str(self.path)) if entry != target]
+                entries = walk(Policy(), GUEST_PATH, str(self.path))
+                others = [found for entry, found in entries if entry != target]
                 used = sum(occupied(one.st_size * stat.S_ISREG(one.st_mode)) for one in others[1:])
                 if used + occupied(len(data)) > self._max_size:
                     raise ValueError(f"the vault is full: it holds {format_size(self._max_size)}")

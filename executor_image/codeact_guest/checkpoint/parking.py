@@ -41,7 +41,7 @@ class Checkpoints:
         self.control.set_inheritable(False)
         ours = 1, 2, CONTROL_DESCRIPTOR, JOURNAL_DESCRIPTOR
         self._ours = {inode_of(os.fstat(number)) for number in ours}
-        self._buffers = descriptors.Buffers(self._ours)
+        self.buffers = descriptors.Buffers(self._ours)
         self._lost_threads: set[str] = set()
         self._running: set[int] = set()
 
@@ -49,7 +49,7 @@ class Checkpoints:
         """Return None in the worker. In the copy, return the new link if it ever takes over."""
         random: Any = sys.modules.get("random")
         state = random.getstate() if hasattr(random, "getstate") else None
-        self._buffers.flush()
+        self.buffers.flush()
         threads = losses.library_threads()
         self._running = {id(one) for one in threading.enumerate()[1:]}
         parked, parking = os.pipe()

@@ -38,6 +38,7 @@ set_up_tools() {
   localedef -i en_US -f UTF-8 en_US.UTF-8
   git config --system user.name codeact
   git config --system user.email codeact@localhost
+  git config --system safe.directory '*' # a mounted checkout is another user's
   git config --system init.defaultBranch main
   # matplotlib reads every font. One sans-serif design for each script is enough.
   find /usr/share/fonts -name 'NotoSerif*' -delete

@@ -7,13 +7,14 @@ import os
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic  # a step may replace the module's
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
+from codeact_guest import files
 from codeact_guest.journal import Journal
-from codeact_guest.kernel import awaiting, cell, file_values, files, open_files, script
+from codeact_guest.kernel import awaiting, cell, file_values, open_files, script
 from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.interrupts import Interrupts
@@ -22,17 +23,17 @@ from codeact_guest.kernel.notebook.libraries import ImportHook
 from codeact_guest.kernel.streams import Streams
 from codeact_guest.kernel.tools import Tools
 from codeact_guest.kernel.warmup import warm_up
-from codeact_proto import MAX_LISTING_SIZE, WORKDIR, codec
+from codeact_guest.replies import replies
+from codeact_proto import WORKDIR, codec
 from codeact_proto.preview import preview
 from codeact_proto.v1.plain import (
     Assignment,
-    Done,
-    Error,
     Exit,
     Finished,
     GuestMessage,
     Hello,
     HostMessage,
+    Input,
     Payload,
     Run,
     SnapshotTask,
@@ -53,6 +54,8 @@ class Runtime(Link, Protocol):
     def before_step(self, step: int) -> None: ...
 
     def position(self) -> Position: ...
+
+    def open_stdin(self) -> None: ...
 
     def after_step(self) -> None: ...
 
@@ -76,12 +79,13 @@ class Kernel:
         self._streams = Streams()
         self._reserve = bytes(_RESERVE)
         self.on_tunnel: Callable[[Tunnel], None] = lambda tunnel: None
+        self.on_input: Callable[[Input], None] = lambda input: None
         self._tools, self._is_assigned = Tools(self._calls, vars(self._main)), False
         self._held: dict[int, object] = {}
         self._imports, self._hides_value = ImportHook(), False
         self._snapshot_chunks: deque[bytes] | None = None
         self._last_step = 0
-        self._upload, self._lister = files.Upload(), files.Lister(journal)
+        self._files = files.Files(journal)
 
     def serve(self) -> NoReturn:
         self._launcher = sys.modules["__main__"]  # its globals must outlive the swap
@@ -104,8 +108,7 @@ class Kernel:
             elif request.assignment:
                 self._accept(request.assignment)
             elif request.file_pieces:
-                for piece in request.file_pieces.pieces:
-                    self._upload.add(piece)
+                self._files.add(request.file_pieces.pieces)
             else:
                 self._answer(request)
 
@@ -128,6 +131,9 @@ class Kernel:
             return
         if message.tunnel:
             self.on_tunnel(message.tunnel)
+            return
+        if message.input:
+            self.on_input(message.input)
             return
         if message.snapshot_chunk:
             if self._snapshot_chunks is not None:  # or they are left over from a failed restore
@@ -157,6 +163,8 @@ class Kernel:
             self._last_step = run.step
         self._calls.switch_to(0 if run.snapshot else run.step)
         self._streams.restore()
+        if run.has_stdin:
+            self._runtime.open_stdin()
         self._runtime.before_step(run.step)
         self.interrupts.listen()
         finished, value, started, self._began = Finished(run.step), None, monotonic(), False
@@ -263,40 +271,24 @@ class Kernel:
         return {cell.identifier(name): value for name, value in variables.items()}
 
     def _answer(self, request: HostMessage) -> None:
-        try:
-            data = self._look_up(request)
-            done = Done(value=self.channel.payload(data))
-        except Exception as error:
-            message = "it does not fit in memory" if isinstance(error, MemoryError) else str(error)
-            done = Done(error=Error(type(error).__name__, message[:1000]))
-        self.channel.send(GuestMessage(done=done))
+        if request.get_file and request.get_file.is_answer:
+            open_files.flush(open_files.writers())
+        if request.fetch_value or request.preload:
+            messages = replies(self._look_up(request))
+        else:
+            messages = self._files.answer(request, self._max_transfer)
+        for message in messages:
+            self.channel.send(message)
 
-    def _look_up(self, request: HostMessage) -> bytearray:
+    def _look_up(self, request: HostMessage) -> Iterator[bytearray]:
         if request.fetch_value:
             if request.fetch_value.step not in self._held:
                 raise LookupError("the sandbox no longer holds the value")
-            return codec.encode(self._held[request.fetch_value.step], self._max_transfer)
-        if request.preload:
+            yield codec.encode(self._held[request.fetch_value.step], self._max_transfer)
+        elif request.preload:
             for name in request.preload.modules:
                 importlib.import_module(name)
             warm_up()
-        if request.list_files:
-            listing = self._lister.list(request.list_files, self._max_transfer)
-            return codec.encode(listing, MAX_LISTING_SIZE)
-        if request.get_files:
-            return codec.encode(list(map(files.read_start, request.get_files.files)), 2**63)
-        if request.get_file:
-            if request.get_file.is_answer:
-                open_files.flush(open_files.writers())
-            for chunk in files.read(os.fsdecode(request.get_file.path), request.get_file.limit):
-                self.channel.send(GuestMessage(chunk=chunk))
-        elif request.remove_files:
-            for path in request.remove_files.paths:
-                files.remove(os.fsdecode(path))
-        elif request.end_upload:
-            upload, self._upload = self._upload, files.Upload()
-            upload.end(request.end_upload.pieces)
-        return bytearray()
 
 
 def _set_variables(variables: Iterable[str]) -> None:

@@ -18,6 +18,7 @@ def begin(namespace: dict[str, Any]) -> None:
     _usual_hooks.append(sys.excepthook)
     stdout: Any = sys.stdout
     stdout.reconfigure(errors="surrogateescape")
+    sys.stdin = open(0, encoding="utf-8", errors="surrogateescape", newline="\n", closefd=False)  # noqa: SIM115
 
 
 def report(error: BaseException) -> bool:

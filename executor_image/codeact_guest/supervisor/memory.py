@@ -18,26 +18,26 @@ _FULLNESS, _STRIDE = 0.6, 8 << 20
 class Ranking:
     def __init__(self, limit: int) -> None:
         self._limit = max(limit, 1)
-        self._own = confinement.oom_score()
-        self.step_score = min(_FIRST, self._own + max(1, self._points(_STEP_LEAD)))
+        self.own_score = confinement.oom_score()
+        self.step_score = min(_FIRST, self.own_score + max(1, self._points(_STEP_LEAD)))
         self._looked_at = 0
 
     def rank(self, worker: int, copy: int) -> bool:
         """Return whether the copy is costly by now."""
         if (size := anonymous_memory(copy)) <= COSTLY:  # and so it can never be
             self._looked_at = 0
-            set_oom_score(copy, self._own)
+            set_oom_score(copy, self.own_score)
             return False
         self._looked_at = confinement.pinned_memory()
         held = confinement.private_memory(copy)
         if held > COSTLY:
             set_oom_score(copy, _FIRST)
             if self.step_score > _FIRST // 2:  # there is little room above it
-                set_oom_score(worker, self._own)
+                set_oom_score(worker, self.own_score)
             return True
         largest = anonymous_memory(worker) + held + self._limit - self._looked_at
         score = self.step_score + self._points(largest - COSTLY - size)
-        set_oom_score(copy, max(self._own, min(_FIRST, score)))
+        set_oom_score(copy, max(self.own_score, min(_FIRST, score)))
         return False
 
     def is_stale(self) -> bool:

@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from codeact_guest import journal
 from codeact_guest.control import (
@@ -31,7 +31,7 @@ _CLOCK_TICK = 0.011  # a file's times lag by up to this
 
 
 class Processes:
-    """There is at most one worker. Killing a step's processes spares the parked copy."""
+    """There is at most one worker. Killing a step spares the parked copy, and all programs."""
 
     def __init__(self, memory: int) -> None:
         self.worker: int | None = None
@@ -46,6 +46,7 @@ class Processes:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self.parked = Parked()
         self.spared = {1}
+        self.launcher: int | None = None
         self._earlier: set[int] = set()
         self._loadavg, self._last_pid = os.open("/proc/loadavg", os.O_RDONLY), b""
         self._oom_kills = 0
@@ -53,6 +54,7 @@ class Processes:
         self._ranking = Ranking(memory)
         self._journal = io.FileIO(os.memfd_create("journal"), "a+")
         fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
+        self.journal = journal.Journal(self._journal)
         self._lacks_threads, self._kills_since = False, 0
 
     def start_worker(self) -> None:
@@ -90,13 +92,12 @@ class Processes:
 
     def interrupt_step(self, *, note_files: bool) -> None:
         """With `note_files`, all stand still while we see what they are writing."""
-        with _standing_still() if note_files else contextlib.nullcontext():
+        with standing_still() if note_files else contextlib.nullcontext():
             if note_files:
-                notes = journal.Journal(self._journal)
                 for pid in self._others(set()):
                     for found in procfs.files_being_written(pid):
-                        notes.add(journal.OPEN_AT_STOP, journal.inode_of(found))
-                notes.add(journal.STOPPED, 0, time.time_ns())
+                        self.journal.add(journal.OPEN_AT_STOP, journal.inode_of(found))
+                self.journal.add(journal.STOPPED, 0, time.time_ns())
                 time.sleep(_CLOCK_TICK)
             for pid in self._started_by_step() | {self.worker or 1}:
                 _signal(pid, signal.SIGINT)
@@ -111,7 +112,7 @@ class Processes:
         return procfs.is_asleep(self.worker) or self._kills_since > 1
 
     def kill_started_by_step(self) -> None:
-        self._kill(self._started_by_step)
+        self.kill(self._started_by_step)
         self.parked.allow_checkpoint()
 
     def kill_excess_processes(self) -> None:
@@ -141,9 +142,19 @@ class Processes:
         parked.is_ranked = True
         return self._ranking.rank(self.worker, parked.pid)
 
+    def shield_copy(self) -> None:
+        """Between steps it costs nothing, so a program that fills the memory must go first."""
+        if self.parked.pid:
+            set_oom_score(self.parked.pid, self._ranking.own_score)
+            self.parked.is_ranked = False
+
+    def launched(self, table: Mapping[int, procfs.Process]) -> set[int]:
+        """The programs, and all that they have started."""
+        return procfs.descendants(table, filter(None, [self.launcher]))
+
     def relieve_memory(self) -> None:
         """Choose as the kernel would have: a costly copy first, and else the step."""
-        with _standing_still():
+        with standing_still():
             self.parked.read_reports()
             if self.rank_copy(again=True):
                 self.parked.drop()
@@ -152,7 +163,7 @@ class Processes:
             self._await_dying()
 
     def drop_copy(self) -> None:
-        with _standing_still():
+        with standing_still():
             self.parked.drop()
             self._await_dying()
 
@@ -172,7 +183,7 @@ class Processes:
         if code is None:
             return None
         self.worker = None
-        self._kill(lambda: self._others(set()), reap=True)
+        self.kill(lambda: self._others(set()), reap=True)
         if code >= 0:
             return Died(cause=f"exited with status {code}", exit=Exit(code))
         out_of_memory = code == -signal.SIGKILL and not self._killed
@@ -209,9 +220,9 @@ class Processes:
                     self.parked.forget()
         return code
 
-    def _kill(self, victims: Callable[[], set[int]], *, reap: bool = False) -> None:
+    def kill(self, victims: Callable[[], set[int]], *, reap: bool = False) -> None:
         give_up = time.monotonic() + _DYING_TIME
-        with _standing_still():  # or they could fork faster than we can list them
+        with standing_still():  # or they could fork faster than we can list them
             while (
                 running := {p for p in victims() if reap or not procfs.is_zombie(p)}
             ) and time.monotonic() < give_up:
@@ -226,11 +237,14 @@ class Processes:
 
     def _others(self, spared: set[int]) -> set[int]:
         self.parked.read_reports()
-        return procfs.process_ids() - spared - self.spared - {self.parked.pid}
+        others = procfs.process_ids() - spared - self.spared - {self.parked.pid, self.launcher}
+        if not self.launcher:
+            return others
+        return (others & (table := procfs.processes()).keys()) - self.launched(table)
 
 
 @contextlib.contextmanager
-def _standing_still() -> Iterator[None]:
+def standing_still() -> Iterator[None]:
     _signal(_EVERYONE, signal.SIGSTOP)
     try:
         yield

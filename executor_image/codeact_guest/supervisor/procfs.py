@@ -3,11 +3,67 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+_TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGESIZE")
+
+
+class Process(NamedTuple):
+    is_zombie: bool
+    parent: int
+    session: int
+    cpu_time: float
+    """With that of the children that it has reaped."""
+    memory: int
 
 
 def process_ids() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
+def processes() -> dict[int, Process]:
+    """All but ourselves. Parents come first, so that a child just reaped is not counted twice."""
+    found = {}
+    for pid in sorted(process_ids() - {1}):
+        if len(row := _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()) > 21:
+            used = sum(map(int, row[11:15])) / _TICKS, int(row[21]) * _PAGE
+            found[pid] = Process(
+                row[0] == b"Z" and int(row[17]) < 2, int(row[1]), int(row[3]), *used
+            )
+    return found
+
+
+def descendants(
+    table: Mapping[int, Process],
+    roots: Iterable[int],
+    follows: Callable[[int], bool] = lambda pid: True,
+) -> set[int]:
+    children = defaultdict(list)
+    for pid, process in table.items():
+        children[process.parent].append(pid)
+    found, waiting = set(), [pid for pid in roots if pid in table]
+    while waiting:
+        waiting += (more := list(filter(follows, children.pop(waiting.pop(), ()))))
+        found.update(more)
+    return found
+
+
+def session(leader: int) -> set[int]:
+    return {pid for pid, process in processes().items() if process.session == leader}
+
+
+def own_share(pid: int) -> int:
+    """Its memory, with each page divided among those that share it. With gVisor, 0."""
+    rest = _read(f"/proc/{pid}/smaps_rollup").partition(b"\nPss:")[2]
+    return int(rest.split()[0]) * 1024 if rest else 0
+
+
+def writes_to_pipe(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return stat.S_ISFIFO(os.stat(f"/proc/{pid}/fd/1").st_mode)
+    return False
 
 
 def is_zombie(pid: int) -> bool:
@@ -40,7 +96,10 @@ def _state(pid: int) -> bytes:
 
 def _read(path: str) -> bytes:
     try:
-        with open(path, "rb") as file:
-            return file.read()
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 4096)
+        finally:
+            os.close(descriptor)
     except OSError:
         return b""

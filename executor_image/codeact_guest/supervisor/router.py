@@ -1,7 +1,8 @@
 """Passes messages between the host and the worker, and speaks for a worker that has died.
 
-Three threads come here: the host's messages, the way back, and Stop. `_lock` guards the state
-that they share, and is never held across a call that can block on a step.
+It starts programs and answers requests about files itself. Three threads come here: the host's
+messages, the way back, and Stop. `_lock` guards the state that they share, and is never held across
+a call that can block on a step.
 """
 
 import contextlib
@@ -12,10 +13,13 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from codeact_guest import manifest
 from codeact_guest.capture import Capture, with_output
 from codeact_guest.supervisor import confinement
+from codeact_guest.supervisor.feed import Feed
+from codeact_guest.supervisor.memory_guard import MemoryGuard
 from codeact_guest.supervisor.processes import Processes
 from codeact_guest.supervisor.proxy_port import ProxyPort
 from codeact_proto import CHUNK_SIZE, MAX_IDLE, PROTOCOL_VERSION, plain_wire
@@ -30,21 +34,23 @@ from codeact_proto.v1.plain import (
     Hello,
     HostMessage,
     Ready,
+    StartProgram,
     StopRequest,
     Tunnel,
 )
 
+if TYPE_CHECKING:
+    from codeact_guest.files import Files
+    from codeact_guest.supervisor.programs import Programs
+
 # Buffer output for 10 ms, so that a short step needs one message.
 _OUTPUT_DELAY = 0.01
-# gVisor has no OOM killer of its own, and the host's would take the whole sandbox. Its kernel
-# counts against the limit too, unseen from inside.
-_POLL, _GVISOR_HEADROOM = 0.005, 56 << 20
-# Where the kernel would pick the wrong victim, we must pick one before it does.
-_HEADROOM = 16 << 20
+_POLL = 0.005
 _HELLO_TIMEOUT = 120
 # The host's clock for a step starts before ours.
 _STOP_SLACK = 0.1
-_NO_REPLY = ("chunk", "tool_reply", "file_pieces", "assignment", "snapshot_chunk")
+_NO_REPLY = ("chunk", "tool_reply", "assignment", "snapshot_chunk")
+_ABOUT_FILES = ("file_pieces", "end_upload", "get_file", "get_files", "list_files", "remove_files")
 
 
 class Router:
@@ -59,7 +65,7 @@ class Router:
         self._processes = processes
         self._lock = threading.Lock()
         self._events = select.epoll()
-        self._wake = os.eventfd(0, os.EFD_NONBLOCK)
+        self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         for descriptor in (
             self._wake,
             processes.child_ended,
@@ -69,19 +75,24 @@ class Router:
             self._events.register(descriptor, select.EPOLLIN)
         self._outbox: list[bytes] = []
         self._proxy: ProxyPort | None = None
+        self._programs: Programs | None = None
+        self._files: Files | None = None
+        self._reply: Iterator[GuestMessage] | None = None  # about files, made as it is sent
+        self._stdin: Feed | None = None
         self._flush_at: float | None = None
         self._awaiting_done = False
         self._step, self._next_look = 0, 0.0
         self._watching = False
-        self._guards_memory = confinement.kernel_picks_badly()
+        self._guard = MemoryGuard(processes, found)
         self._settled, self._hung = True, False
         self._stop: StopRequest | None = None
         self._unreported: Died | None = None
 
     def greet(self, message: bytes) -> None:
         hello = plain_wire.parse(HostMessage, message).hello or Hello()
-        self._watches = hello.checkpoints or self._confinement.gvisor or self._guards_memory
-        self._writes_back = hello.writes_back
+        self._watches = hello.checkpoints or self._guard.picks_victims
+        self._writes_back, self._max_transfer = hello.writes_back, hello.max_transfer
+        self._max_processes = hello.max_processes
         self._live_for(MAX_IDLE)
         self._captures = {
             pipe: Capture(hello.max_output, is_stderr=bool(index))
@@ -102,13 +113,15 @@ class Router:
     def from_host(self, messages: Iterator[bytes]) -> None:
         for message in messages:
             kind = plain_wire.first_field(HostMessage, message)
+            if kind in _ABOUT_FILES and self._serve_files(plain_wire.parse(HostMessage, message)):
+                continue
             with self._lock:
                 if kind == "assignment":
                     message = self._accept(
                         plain_wire.parse(HostMessage, message).assignment or Assignment()
                     )
                 link = self._route(kind, message)
-                if self._outbox:
+                if self._outbox or kind == "start_program":
                     os.eventfd_write(self._wake, 1)
             if link:
                 with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
@@ -118,15 +131,18 @@ class Router:
 
     def to_host(self) -> Iterator[bytes]:
         while True:
-            wait = None if self._flush_at is None else max(0, self._flush_at - time.monotonic())
             with self._lock:
-                watching = self._watching = self._watches and bool(self._step)
-            events = self._events.poll(0 if self._outbox else _POLL if watching else wait)
+                self._watching = self._watches and bool(self._step)
+                watching = self._watching or (self._guard.picks_victims and self._has_programs)
+                wait = self._patience(watching)
+            events = self._events.poll(wait)
             with self._lock:
                 if watching:
                     self._watch()
                 for descriptor, _ in events:
                     self._handle(descriptor)
+                if self._programs:
+                    self._programs.tick()
                 if self._processes.parked.is_asked_position:
                     self._read_all_output()
                     written = (capture.written for capture in self._captures.values())
@@ -134,11 +150,20 @@ class Router:
                 self._flush_when_due()
                 outbox, self._outbox = self._outbox, []
             yield from outbox
+            if self._reply:
+                if (message := next(self._reply)).done:
+                    self._reply = None
+                yield plain_wire.serialize(message)
             with self._lock:
                 self._settle()
 
     def stop(self, request: StopRequest) -> None:
         with self._lock:
+            if request.program:
+                if self._programs:
+                    self._programs.stop(request.program)
+                    os.eventfd_write(self._wake, 1)
+                return
             if request.step != self._step:
                 return
             is_first, self._stop = self._stop is None, request
@@ -150,6 +175,53 @@ class Router:
             if request.kill or self._hung:
                 self._stop = request._replace(kill=True)
                 self._processes.kill_step()
+
+    @property
+    def _has_programs(self) -> bool:
+        return bool(self._programs and self._programs.running)
+
+    def _patience(self, watching: bool) -> float | None:
+        """How long the way back may sleep."""
+        if self._outbox or self._reply:
+            return 0
+        now = time.monotonic()
+        times = self._flush_at, watching and now + _POLL, self._programs and self._programs.due
+        return min((max(0, due - now) for due in times if due), default=None)
+
+    def _serve_files(self, request: HostMessage) -> bool:
+        """Return False for a request that only the worker can answer."""
+        if request.get_file and request.get_file.is_answer:
+            return False
+        if self._files is None:
+            from codeact_guest.files import Files
+
+            self._files = Files(self._processes.journal, self._guard.is_full)
+        if request.file_pieces:
+            self._files.add(request.file_pieces.pieces)
+            return True
+        with self._lock:
+            if request.list_files and self._programs and self._writes_back:
+                self._programs.note_files_in_use()
+            self._reply = self._files.answer(request, self._max_transfer)
+        os.eventfd_write(self._wake, 1)
+        return True
+
+    def _start_program(self, request: StartProgram) -> None:
+        if self._programs is None:
+            from codeact_guest.supervisor.programs import Programs
+
+            given = (one.encode().split(b"=", 1) for one in (*self._variables, *self._env))
+            self._programs = Programs(
+                self._events,
+                self._processes,
+                self._post,
+                env={**os.environb, **dict(given)},
+                max_processes=self._max_processes,
+                writes_back=self._writes_back,
+            )
+        if not self._step:
+            self._processes.shield_copy()
+        self._programs.start(request)
 
     def _accept(self, assignment: Assignment) -> bytes:
         """Return the worker's part of it."""
@@ -172,6 +244,15 @@ class Router:
             assert self._proxy and tunnel
             self._proxy.deliver(tunnel)
             return None
+        if kind in ("start_program", "input"):
+            request = plain_wire.parse(HostMessage, message)
+            if request.start_program:
+                self._start_program(request.start_program)
+            elif request.input and request.input.program and self._programs:
+                self._programs.deliver(request.input)
+            elif request.input and self._stdin:
+                self._stdin.deliver(request.input)
+            return None
         if kind == "deadline":
             moved = plain_wire.parse(HostMessage, message).deadline
             if moved and moved.step == self._step:
@@ -184,10 +265,16 @@ class Router:
                 self._post(GuestMessage(died=self._unreported._replace(step=run.step)))
                 self._unreported = None
                 return None
+            self._settled &= self._programs is None  # they may have caused an OOM kill since
             self._settle()
             self._step, self._stop, self._hung = run.step, None, False
             self._next_look = time.monotonic() + _POLL
             self._deadline = time.monotonic() + run.timeout_ms / 1000
+            if run.has_stdin:
+                self._stdin = Feed(self._events, 0, self._post)
+                socket.send_fds(self._processes.parked.control, [b"<"], [self._stdin.theirs])
+                os.close(self._stdin.theirs)
+                self._stdin.ask()
         elif kind not in _NO_REPLY:
             self._awaiting_done = True
         if self._processes.worker is None:
@@ -205,23 +292,13 @@ class Router:
             )
 
     def _watch(self) -> None:
-        if time.monotonic() < self._next_look or self._processes.worker is None:
+        if time.monotonic() < self._next_look:
             return
         self._next_look = time.monotonic() + _POLL
-        if self._step and time.monotonic() > self._deadline:
+        is_in_step = bool(self._step and self._processes.worker)
+        if is_in_step and time.monotonic() > self._deadline:
             self._processes.kill_excess_processes()
-        if not self._confinement.gvisor:
-            # A costly copy goes while there is room. We may look too late, and Linux may kill the
-            # step as well, if that asks for memory before the copy's has been freed.
-            memory = self._confinement.memory
-            if self._processes.rank_copy() and (
-                self._guards_memory or confinement.is_within(memory // 4, memory)
-            ):
-                self._processes.drop_copy()
-            if self._guards_memory and confinement.is_within(_HEADROOM, memory):
-                self._processes.relieve_memory()
-        elif confinement.free_memory() < _GVISOR_HEADROOM:
-            self._processes.kill_step(out_of_memory=True)
+        self._guard.look(self._programs, is_in_step=is_in_step)
 
     def _handle(self, descriptor: int) -> None:
         if descriptor in self._captures:
@@ -230,12 +307,19 @@ class Router:
             os.eventfd_read(self._wake)
         elif descriptor == self._processes.parked.control.fileno():
             self._processes.parked.read_reports()
-            self._processes.rank_copy()
+            if self._has_programs and not self._step:
+                self._processes.shield_copy()
+            else:
+                self._processes.rank_copy()
         elif descriptor == self._processes.child_ended:
             if died := self._processes.reap():
                 self._report_death(died)
-        elif not (self._proxy and self._proxy.handle(descriptor)):
+        elif descriptor == self._processes.link.fileno():
             self._read_worker()
+        else:
+            any(
+                one and one.handle(descriptor) for one in (self._programs, self._proxy, self._stdin)
+            )
 
     def _read_worker(self) -> bool:
         """Take what the worker has sent, and say whether there may be more."""
@@ -295,6 +379,8 @@ class Router:
             self._post(GuestMessage(done=Done(error=Error("Died", f"the interpreter {reason}"))))
 
     def _end_step(self, result: bytes) -> None:
+        if self._stdin:
+            self._stdin.close()
         self._read_all_output()
         self._flush_output(result)
         self._step, self._settled = 0, False

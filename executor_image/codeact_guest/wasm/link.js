@@ -1,6 +1,7 @@
 // The guest's end of the channel: /dev/host for the kernel, captured output, and the stop flag.
 
 const INTERRUPT = 2; // SIGINT
+const WANTS_INPUT = 10; // SIGUSR1
 const CHUNK_SIZE = 1 << 20;
 const POLL_MS = 5;
 
@@ -73,6 +74,9 @@ class Capture {
 export class Link {
   step = 0;
   captures = [];
+  #input = new Uint8Array();
+  #hasMoreInput = false;
+  #wantsInput = false;
   #flag = new DataView(new ArrayBuffer(8));
   #alarm = new Int32Array(new SharedArrayBuffer(4));
 
@@ -92,7 +96,7 @@ export class Link {
     const capture = (index) => ({
       write: (bytes) => (this.step ? this.captures[index].write(bytes) : bytes.length),
     });
-    pyodide.setStdin({ read: () => 0 });
+    pyodide.setStdin({ read: (buffer) => this.#readInput(buffer) });
     pyodide.setStdout(capture(0));
     pyodide.setStderr(capture(1));
 
@@ -100,6 +104,7 @@ export class Link {
     let asked = 0;
     let due = 0;
     const poll = () => {
+      if (this.#wantsInput) return (this.#wantsInput = false), WANTS_INPUT;
       if (++asked % 16 || performance.now() < due) return 0;
       due = performance.now() + POLL_MS;
       return this.takeInterrupt() ? INTERRUPT : 0;
@@ -114,6 +119,24 @@ export class Link {
 
   limitOutput(limit) {
     this.captures = [new Capture(false, limit), new Capture(true, limit)];
+  }
+
+  giveInput(bytes, hasMore) {
+    this.#input = bytes;
+    this.#hasMoreInput = hasMore;
+  }
+
+  // Python cannot be called from here. So the read is interrupted, a signal's handler gets more
+  // from the host, and Python reads again.
+  #readInput(buffer) {
+    if (!this.#input.length && this.#hasMoreInput) {
+      this.#wantsInput = true;
+      throw { code: "EINTR" };
+    }
+    const piece = this.#input.subarray(0, buffer.length);
+    buffer.set(piece);
+    this.#input = this.#input.subarray(piece.length);
+    return piece.length;
   }
 
   beginStep(step) {

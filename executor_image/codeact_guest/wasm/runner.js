@@ -46,6 +46,7 @@ try {
     (stream) => link.captures[stream].written,
     () => link.framesSent(),
     (limit) => link.limitOutput(limit),
+    (bytes, hasMore) => link.giveInput(bytes.toJs(), hasMore),
     settings.digest,
     held.map(({ name }) => name).join(" "),
   );

@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import random
+import signal
 import socket
 import sys
 import time
@@ -15,7 +16,14 @@ from codeact_guest.kernel.kernel import Kernel
 from codeact_guest.wasm import event_loop, network
 from codeact_proto import PROTOCOL_VERSION, plain_wire
 from codeact_proto.framing import HEADER_SIZE, frame, message_size
-from codeact_proto.v1.plain import Confinement, GuestMessage, HostMessage, Ready
+from codeact_proto.v1.plain import (
+    Confinement,
+    GuestMessage,
+    HostMessage,
+    Input,
+    ProgramEvent,
+    Ready,
+)
 
 # The standard library ships as source, so whatever is not in the snapshot is compiled on import.
 _PRELOADED = "codeact_proto.codec.records csv hashlib json math statistics string textwrap"
@@ -31,8 +39,9 @@ class Pyodide:
         sleep: Callable[[float], bool],
         written: Callable[[int], int],
         frames_sent: Callable[[], int],
+        give_input: Callable[[bytes, bool], None],
     ) -> None:
-        self._written, self._frames_sent = written, frames_sent
+        self._written, self._frames_sent, self._give_input = written, frames_sent, give_input
         self.before_step, self.after_step, self._sleep = begin_step, end_step, sleep
         self._link = open("/dev/host", "r+b", buffering=0)  # noqa: SIM115
         self._size = self._frames_read = 0
@@ -74,6 +83,21 @@ class Pyodide:
     def position(self) -> tuple[int, int]:
         return self._written(0), self._written(1)
 
+    def open_stdin(self) -> None:
+        signal.signal(signal.SIGUSR1, self._fetch_input)
+        self._give_input(b"", True)
+
+    def _fetch_input(self, *_: object) -> None:
+        kernel, arrived = self.kernel, list[Input]()
+        kernel.on_input = arrived.append
+
+        def fetch() -> None:
+            kernel.channel.send(GuestMessage(program=ProgramEvent(wants_input=True)))
+            kernel.channel.wait_until(lambda: arrived)
+
+        kernel.interrupts.defer(fetch)
+        self._give_input(arrived[0].data, not arrived[0].last)
+
     def after_reply(self, step: int) -> None:
         """There is no fork, and so no checkpoint."""
 
@@ -96,11 +120,12 @@ def main(
     written: Any,
     frames_sent: Any,
     limit_output: Any,
+    give_input: Any,
     digest: str,
     permissions: str,
 ) -> NoReturn:
     random.seed()  # or every guest would continue the snapshot's sequence
-    runtime = Pyodide(begin_step, end_step, sleep, written, frames_sent)
+    runtime = Pyodide(begin_step, end_step, sleep, written, frames_sent, give_input)
     time.sleep = runtime.sleep  # type: ignore[assignment]
     event_loop.install(runtime)
     # These two would end the runtime.

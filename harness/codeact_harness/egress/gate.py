@@ -74,7 +74,8 @@ class Gate:
             message=str(refusal),
         )
         advice = " Trying again will not help." if refusal.status == 403 else ""
-        self._notes.add(f"A network request failed: {refusal}.{advice}")
+        self._notes.add(f"A network request failed: {refusal}.{advice}", is_event=True)
 
     def withheld_credentials(self, target: Target) -> None:
-        self._notes.add(f"A request to {target} went without credentials, since it was not https.")
+        note = f"A request to {target} went without credentials, since it was not https."
+        self._notes.add(note, is_event=True)

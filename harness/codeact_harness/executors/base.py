@@ -60,6 +60,10 @@ class Guest(ABC):
     def stop_step(self, step: int, *, kill: bool) -> None:
         """Interrupt a step, or kill its processes. Never blocks."""
 
+    def stop_program(self, program: int) -> None:
+        """Kill a program's tree. Never blocks. Only Linux guests have programs."""
+        raise NotImplementedError
+
     @abstractmethod
     def close(self) -> None:
         """Destroy the guest, and return when it is gone. Called once."""

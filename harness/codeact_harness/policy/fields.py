@@ -9,13 +9,15 @@ from typing import Annotated, Any, NoReturn, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 
-from codeact_harness.common import format_size, parse_duration, parse_size
+from codeact_harness.common import format_size, parse_duration, parse_size, positive
+from codeact_harness.errors import ConfigError
 from codeact_harness.policy.allowlist import parse_entry
 from codeact_harness.policy.credentials import check_header
 from codeact_harness.policy.paths import grantable
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 _MONTH = 30 * 24 * 3600
+_MAX_PATTERNS, _MAX_PATTERN = 2000, 400
 _MAX_ENV_SIZE = 128 * KIB  # it travels in the handshake, and must fit in execve's limit
 
 Key = TypeVar("Key")
@@ -48,6 +50,14 @@ def within(low: float, high: float, show: Callable[[Any], str] = str) -> AfterVa
         return value
 
     return AfterValidator(check)
+
+
+def checked_seconds(name: str, value: object) -> float | None:
+    """Read a duration that is given for one call."""
+    seconds = positive(name, value, parse_duration)
+    if seconds is not None and not 0.001 <= seconds <= _MONTH:
+        raise ConfigError(f"{name} must be between 1 ms and 30 days, not {value!r:.60}.")
+    return seconds
 
 
 def no_bool(value: object) -> object:
@@ -85,6 +95,26 @@ def _a_list(hosts: object) -> object:
     return hosts
 
 
+def _patterns(lines: object) -> object:
+    if isinstance(lines, str | bool):
+        raise ValueError('must be a list, such as [".venv", "*.pyc"]')
+    return lines
+
+
+def _check_patterns(lines: tuple[str, ...]) -> tuple[str, ...]:
+    if len(lines) > _MAX_PATTERNS or any(len(line) > _MAX_PATTERN for line in lines):
+        raise ValueError(f"takes up to {_MAX_PATTERNS} patterns of {_MAX_PATTERN} characters")
+    # The first line of a file may have a byte order mark.
+    lines = tuple(line.removeprefix("\ufeff").rstrip("\r\n") for line in lines)
+    lines = tuple(re.sub(r"^(!?)\./", r"\1/", line) for line in lines)
+    for line in (line for line in lines if not line.startswith("#")):
+        if ".." in line.split("/") or line.startswith("~/") or re.search("[\n\ud800-\udfff]", line):
+            raise ValueError(
+                f'{line!r:.60} is no pattern within a folder; write one like "data/raw"'
+            )
+    return lines
+
+
 def _entries(hosts: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(parse_entry(host)) for host in hosts))
 
@@ -119,6 +149,7 @@ Size = Annotated[int, BeforeValidator(parse_size)]
 Count = Annotated[int, BeforeValidator(no_bool)]
 Seconds = Annotated[float, BeforeValidator(parse_duration), within(0.001, _MONTH, "{:g} s".format)]
 Hosts = Annotated[tuple[str, ...], BeforeValidator(_a_list), AfterValidator(_entries)]
+Exclude = Annotated[tuple[str, ...], BeforeValidator(_patterns), AfterValidator(_check_patterns)]
 Env = Annotated[Mapping[str, str], BeforeValidator(_from_host), AfterValidator(_check_env)]
 Credentials = Annotated[
     Mapping[str, Annotated[Mapping[str, SecretStr], AfterValidator(_headers)]],

@@ -2,13 +2,15 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codeact_harness.errors import PolicyError
+from codeact_harness.policy import checkouts
 from codeact_harness.policy.paths import is_within
 from codeact_harness.policy.policy import Policy
+from codeact_proto.patterns import Patterns
 
 BLOCK = 4096
 _KERNELS_OWN = ("/dev", "/proc", "/sys")
@@ -25,14 +27,14 @@ class PathGrant:
     largest: int
     why_copied: str | None
     """Why it cannot be mounted, if it cannot."""
+    checkout: checkouts.Checkout | None = None
 
 
 def survey(policy: Policy) -> list[PathGrant]:
-    fields = [(False, policy.read_paths), (True, policy.write_paths)]
+    """The write paths come first: one may lie in a read path, and have to be made."""
     return [
-        _survey(guest, host, writable)
-        for writable, paths in fields
-        for guest, host in paths.items()
+        *(_survey(policy, guest, host, True) for guest, host in policy.write_paths.items()),
+        *(_survey(policy, guest, host, False) for guest, host in policy.read_paths.items()),
     ]
 
 
@@ -40,14 +42,22 @@ def as_copies(grants: Iterable[PathGrant], why: str) -> list[PathGrant]:
     return [replace(grant, why_copied=grant.why_copied or why) for grant in grants]
 
 
-def walk(path: str) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield `path` and all below it, parents first, without following links."""
-    waiting = [path]
+def walk(
+    policy: Policy, guest: str, host: str, on_excluded: Callable[[str], object] = lambda path: None
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield what the guest is to have of `host`, parents first, without following links."""
+    patterns, waiting = Patterns(policy.exclude), [host]
+    covered = {host + path[len(guest) :] for path in _write_paths_in(policy, guest)}
     while waiting:
-        path = waiting.pop()
         try:
-            found = os.lstat(path)
-            names = os.listdir(path) if stat.S_ISDIR(found.st_mode) else []
+            found = os.lstat(path := waiting.pop())
+            is_folder = stat.S_ISDIR(found.st_mode)
+            if path in covered:
+                continue
+            if patterns.exclude(path[len(host) + 1 :], is_folder=is_folder):
+                on_excluded(path)
+                continue
+            names = os.listdir(path) if is_folder else []
         except FileNotFoundError:
             continue
         yield path, found
@@ -58,7 +68,7 @@ def occupied(size: int) -> int:
     return max(1, -(-size // BLOCK)) * BLOCK
 
 
-def _survey(guest: str, granted: Path, writable: bool) -> PathGrant:
+def _survey(policy: Policy, guest: str, granted: Path, writable: bool) -> PathGrant:
     field, host = "write_paths" if writable else "read_paths", os.path.realpath(granted)
     if host == "/" or (
         any(is_within(host, folder) for folder in _KERNELS_OWN) and not is_within(host, "/dev/shm")
@@ -70,9 +80,9 @@ def _survey(guest: str, granted: Path, writable: bool) -> PathGrant:
         elif not os.path.exists(host):
             raise PolicyError(f"{field}: {granted} does not exist. Correct the path, or create it.")
         size = largest = 0
-        why_copied = "it is writable" if writable else None
-        device = None
-        for path, found in walk(host):
+        why_copied = "it is writable" if writable else _lacks_mount_point(policy, guest, host)
+        device, excluded, landmarks = None, list[str](), []
+        for path, found in walk(policy, guest, host, excluded.append):
             device = device or found.st_dev
             is_folder = stat.S_ISDIR(found.st_mode)
             if not (is_folder or stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)):
@@ -87,11 +97,39 @@ def _survey(guest: str, granted: Path, writable: bool) -> PathGrant:
                 why_copied = why_copied or f"{path} is another file system"
             if not is_folder:
                 size, largest = size + occupied(found.st_size), max(largest, found.st_size)
+            if path.endswith("/.git") or (path.endswith("/HEAD") and not is_folder):
+                landmarks.append(path)
+        if excluded:
+            why_copied = why_copied or f"`exclude` leaves out {excluded[0]}"
+        landmarks += (path for path in excluded if path.endswith("/.git"))
+        checkout = checkouts.find(host, landmarks) if writable and os.path.isdir(host) else None
     except OSError as error:
         raise PolicyError(
             f"{field}: cannot use {error.filename}: {error.strerror}. Check its permissions."
         ) from None
-    return PathGrant(guest, host, writable, os.path.isdir(host), size, largest, why_copied)
+    return PathGrant(
+        guest, host, writable, os.path.isdir(host), size, largest, why_copied, checkout
+    )
+
+
+def _write_paths_in(policy: Policy, guest: str) -> list[str]:
+    return [path for path in policy.write_paths if path.startswith(f"{guest}/")]
+
+
+def _lacks_mount_point(policy: Policy, guest: str, host: str) -> str | None:
+    """Why a read path cannot be mounted with the write paths that lie in it."""
+    why = None
+    for inner in _write_paths_in(policy, guest):
+        if not (os.path.isdir(host) and os.path.isdir(policy.write_paths[inner])):
+            raise PolicyError(
+                f"The write path {inner} lies in the read path {guest}, so both must be folders."
+            )
+        place = host + inner[len(guest) :]
+        if os.path.realpath(parent := os.path.dirname(place)) != parent or os.path.isfile(parent):
+            raise PolicyError(f"The write path {inner} leads through a link or a file. Move it.")
+        if os.path.islink(place) or not os.path.isdir(place):
+            why = f"it has no folder for {inner}"
+    return why
 
 
 def _prepare_for_writing(guest: str, host: str) -> None:

@@ -1,5 +1,6 @@
 """Which paths may be granted, and which names a guest may create. No I/O."""
 
+import itertools
 import posixpath
 import re
 from collections.abc import Iterable
@@ -49,13 +50,13 @@ def same_name(host: str, *, writable: bool) -> str:
     return posixpath.basename(posixpath.abspath(path)) or "data"
 
 
-def check_apart(paths: Iterable[str]) -> None:
-    seen: list[str] = []
-    for path in sorted(paths, key=len):
-        for other in seen:
-            if is_within(path, other):
-                raise ValueError(f"the guest paths {other} and {path} overlap; give each its own")
-        seen.append(path)
+def check_apart(read_paths: Iterable[str], write_paths: Iterable[str]) -> None:
+    """Only a write path may lie in another, which must be a read path."""
+    paths = [*((path, False) for path in read_paths), *((path, True) for path in write_paths)]
+    paths.sort(key=lambda one: len(one[0]))
+    for (outer, is_outer_writable), (inner, is_writable) in itertools.combinations(paths, 2):
+        if is_within(inner, outer) and (inner == outer or is_outer_writable or not is_writable):
+            raise ValueError(f"the guest paths {outer} and {inner} overlap; give each its own")
 
 
 def names_below(root: str, path: str) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from codeact_harness.policy.fields import (
     Count,
     Credentials,
     Env,
+    Exclude,
     FrozenDict,
     Hosts,
     ReadPaths,
@@ -44,7 +45,7 @@ class Policy(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     timeout: Seconds = 30
-    """Wall-clock time for a step, with its tools' time but not the wait for an approval."""
+    """Wall-clock time for a program or a step, with its tools' time but not that of approvals."""
 
     lifetime: Seconds = 3600
     """Wall-clock time for the whole sandbox."""
@@ -64,7 +65,7 @@ class Policy(pydantic.BaseModel):
     """All scratch space together."""
 
     max_output: Annotated[Size, within(16, GIB, format_size)] = 64 * KIB
-    """Kept per stream per step: the head and the tail."""
+    """Kept per stream per step or program: the head and the tail."""
 
     max_transfer: Annotated[Size, within(KIB, 4096 * GIB, format_size)] = 256 * MIB
     """One value or file, either way."""
@@ -75,6 +76,10 @@ class Policy(pydantic.BaseModel):
     # Each takes a thread on the host.
     max_tool_concurrency: Annotated[Count, within(1, MAX_TOOL_CONCURRENCY)] = 8
     """A step's tool calls at once. A tool's higher `max_concurrency` wins."""
+
+    # Each takes three descriptors in the guest.
+    max_programs: Annotated[Count, within(1, 128)] = 8
+    """Calls of `exec` at once. Further ones wait."""
 
     allow_hosts: Hosts = ()
     """Names, `*.suffix` wildcards, addresses and CIDR blocks, each with an optional port."""
@@ -93,7 +98,10 @@ class Policy(pydantic.BaseModel):
     """Guest path to host path."""
 
     write_paths: WritePaths = Field(default_factory=FrozenDict)
-    """Guest path to host path. Changes come back after each step."""
+    """Guest path to host path. Changes come back after each step or program."""
+
+    exclude: Exclude = ()
+    """Patterns as in .gitignore, for what is left out of granted folders, both ways."""
 
     env: Env = Field(default_factory=FrozenDict, repr=False)
     """The only variables that the guest receives: names and values, or names to copy."""
@@ -105,7 +113,7 @@ class Policy(pydantic.BaseModel):
     def _check_together(self) -> Self:
         for host in self.credentials:
             check_host(host, Allowlist(self.allow_hosts))
-        check_apart([*self.read_paths, *self.write_paths])
+        check_apart(self.read_paths, self.write_paths)
         return self
 
     def __init__(self, /, **fields: Any) -> None:

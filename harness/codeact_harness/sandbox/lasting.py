@@ -15,6 +15,7 @@ from codeact_harness.results import StepResult
 from codeact_harness.sandbox.inputs import Inputs
 from codeact_harness.sandbox.lifecycle import GuestLifecycle, State
 from codeact_harness.sandbox.outcome import FROM_SNAPSHOT, LOST_GUEST
+from codeact_harness.sandbox.programs.program import Program
 from codeact_harness.sandbox.sandbox import Sandbox
 from codeact_harness.sandbox.snapshots.restoration import Restoration
 from codeact_harness.sandbox.snapshots.snapshot import Snapshot
@@ -57,7 +58,7 @@ class LastingSandbox(Sandbox):
         self._news = [_RESTARTED] * bool(snapshot)
         self.has_started_over = False
         """Its user has called `reset` or `restore`, so the inputs may be gone."""
-        self._is_lent = self._is_changed = self._is_closed = False
+        self._is_lent = self._is_changed = self._is_closed = self._is_parking = False
         self._last_used, self._saved_at = clock.now(), -math.inf
         self._watched: GuestLifecycle | None = None
         self._replacing = threading.Lock()
@@ -125,7 +126,9 @@ class LastingSandbox(Sandbox):
         """It starts no guest to say that there is none."""
 
         def last_state() -> Snapshot | None:
-            is_fresh = not self._is_changed and clock.now() < self._saved_at + _FRESH
+            is_fresh = (
+                not (self._is_changed or self._programs) and clock.now() < self._saved_at + _FRESH
+            )
             return self._save(scope) if self._lifecycle.is_used and not is_fresh else self._saved
 
         return self._turns.take(last_state, scope, shield=True)
@@ -175,6 +178,15 @@ class LastingSandbox(Sandbox):
     def _put(self, *arguments: Any) -> None:
         super()._put(*arguments)
         self._is_changed = True
+
+    def _may_go_ahead(self, session: Session) -> bool:
+        """Only in a turn is a guest that has ended or is old replaced."""
+        is_old = clock.now() >= self._old_at(self._lifecycle)
+        return not (self._is_parking or is_old or session.ended)
+
+    def _dismiss(self, lifecycle: GuestLifecycle, program: Program) -> None:
+        self._is_changed, self._last_used = True, clock.now()
+        super()._dismiss(lifecycle, program)
 
     def _settle(self, step: Step, session: Session | None, is_read: bool) -> StepResult:
         result = super()._settle(step, session, is_read)
@@ -226,7 +238,8 @@ class LastingSandbox(Sandbox):
             CancelScope(lifecycle.life, _RETRY if self._is_changed else 0).wait()
 
     def _due(self, lifecycle: GuestLifecycle) -> float:
-        idle = (clock.now() if self._is_lent else self._last_used) + self._max_idle
+        is_busy = self._is_lent or lifecycle.programs
+        idle = (clock.now() if is_busy else self._last_used) + self._max_idle
         return min(idle, self._old_at(lifecycle))
 
     def _old_at(self, lifecycle: GuestLifecycle) -> float:
@@ -237,8 +250,13 @@ class LastingSandbox(Sandbox):
         """A state that cannot be saved keeps its guest, for as long as that may live."""
         if lifecycle is not self._lifecycle or clock.now() < self._due(lifecycle):
             return
-        # Something in the background may have gone on since the last snapshot.
-        self._is_changed = lifecycle.is_used and lifecycle.current is not None
-        self._save_changes()
-        if lifecycle is self._lifecycle and not self._is_changed:
-            self._replace_guest(_RESTARTED if self._saved else "")
+        self._is_parking = True  # from now on, a program waits for its turn
+        try:
+            # Something in the background may have gone on since the last snapshot.
+            self._is_changed = lifecycle.is_used and lifecycle.current is not None
+            if not lifecycle.programs:
+                self._save_changes()
+            if lifecycle is self._lifecycle and not self._is_changed:
+                self._replace_guest(_RESTARTED if self._saved else "")
+        finally:
+            self._is_parking = False

@@ -27,12 +27,14 @@ from codeact_proto.v1.executor_pb2 import Assignment, HostMessage, ToolStub
 
 if TYPE_CHECKING:
     from codeact_harness.egress.gate import Gate
+    from codeact_harness.sandbox.programs.program import Program
 
 # The host's clock decides. The guest's own is for when the host is frozen.
 _LIFETIME_MARGIN = 2
 # How long `close` waits for a start, which may be building an image.
 _START_GRACE = 5
 _FORKED = "This is a fork, so its changes here stay in it and are not saved for the user: {}."
+_NOT_SAVED = "Its changes to write_paths were not saved, since the guest was replaced meanwhile."
 _UNDONE = "The restored values' own code changed the write paths, and that was undone."
 
 
@@ -58,7 +60,7 @@ class GuestLifecycle:
     """Gives a sandbox one guest at a time, and moves only as `_NEXT` allows.
 
     A guest starts on a thread of its own, so a caller who stops waiting leaves nothing half done.
-    The last guest is gone before the next starts. Only `close` needs no turn of the sandbox.
+    The last guest is gone before the next starts. Only `close` and `current` need no turn.
     """
 
     def __init__(self, source: GuestSource, policy: Policy, toolbox: Toolbox, audit: Audit) -> None:
@@ -66,6 +68,7 @@ class GuestLifecycle:
         self.environment: Environment | None = None
         self.notes = Notes()
         self.step: Step | None = None
+        self.programs: set[Program] = set()
         self.restoration: Restoration | None = None
         """What the next guest is to start from."""
         self.is_fork = False
@@ -86,7 +89,7 @@ class GuestLifecycle:
         return guest.result() if guest and state in (State.READY, State.RECOVERING) else None
 
     def start(self, grants: Sequence[PathGrant] | None = None) -> Future[Session]:
-        self._check_open()
+        self.check_open()
         with self._lock:
             last = self._guest
             if last and self.state is not State.EMPTY:
@@ -106,7 +109,7 @@ class GuestLifecycle:
         return self._source.expect(self._policy, grants, lambda: self.start(grants))
 
     def recovered(self, scope: CancelScope) -> Session:
-        self._check_open()
+        self.check_open()
         session = self.current or scope.result(self.start())
         self.is_used = True
         if self.state is State.RECOVERING:
@@ -122,6 +125,12 @@ class GuestLifecycle:
         if disturbed:
             self._move(State.RECOVERING)
         return None
+
+    def save_changes(self, session: Session) -> None:
+        if session is self._write_back.session:
+            self._write_back.save_changes()
+        else:
+            self.notes.add(_NOT_SAVED, is_event=True)
 
     def discard(self) -> None:
         if self.current:
@@ -145,10 +154,11 @@ class GuestLifecycle:
     def close(self, *, at_once: bool = False) -> None:
         if os.getpid() != self._process:
             return  # a forked child must leave its parent's guest alone
-        step = self.step if self._policy.write_paths and not at_once else None
+        may_save = self._policy.write_paths and not at_once
         try:
-            if step and step.caller.cancelled and step.facts.sent:
-                CancelScope().wait(step.concluded)  # nobody else waits for its files
+            for work in [self.step, *self.programs.copy()] if may_save else ():
+                if work and work.caller.cancelled and work.facts.sent:
+                    CancelScope().wait(work.concluded)  # nobody else waits for its files
         finally:
             self._move(State.EXPIRED if self.life.expired else State.CLOSED)
             self.life.cancel()
@@ -184,7 +194,7 @@ class GuestLifecycle:
                 limits = (*session.environment.limits, note)
                 self.environment = dataclasses.replace(session.environment, limits=limits)
             self._move(State.READY)
-            self._check_open()
+            self.check_open()
             return session
         except BaseException as error:
             logger.debug("sandbox %s got no guest: %s", self._audit.sandbox, printable(repr(error)))
@@ -193,7 +203,7 @@ class GuestLifecycle:
             with self._lock:
                 self._guest = None
                 self._move(State.EMPTY)
-            self._check_open()
+            self.check_open()
             raise
 
     def _replace(self, last: Session | None, grants: Sequence[PathGrant] | None) -> Session:
@@ -256,7 +266,7 @@ class GuestLifecycle:
         )
         session.send([HostMessage(assignment=assignment)])
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self.state is State.CLOSED:
             raise SandboxClosedError("The sandbox is closed. Make a new one.")
         if self.life.expired:

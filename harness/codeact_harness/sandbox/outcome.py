@@ -94,6 +94,7 @@ class StepFacts:
 
     output: Output
     number: int = 0
+    timeout: float = 0
     sent: bool = False
     stopped_by: Literal["interrupt", "timeout", "budget"] | None = None
     finished: Finished | None = None
@@ -232,7 +233,7 @@ def _verdict(facts: StepFacts, policy: Policy) -> tuple[Status, StepError | None
     elif facts.stopped_by == "budget":
         too_late = "the run's time was up, so the step was stopped"
     elif facts.stopped_by == "timeout" or (overran and not facts.stopped_by):
-        too_late = f"the step ran for more than {policy.timeout:g} s and was stopped"
+        too_late = f"the step ran for more than {facts.timeout:g} s and was stopped"
     if too_late:
         where = error.traceback.removesuffix("KeyboardInterrupt\n") if error else ""
         trace = f"{where}TimeoutError: {too_late}\n" if where else ""

@@ -1,6 +1,8 @@
-"""What one step prints."""
+"""What one step or program prints."""
 
+import asyncio
 import codecs
+import contextvars
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -24,6 +26,13 @@ def decoding(on_output: OnOutput) -> OnBytes:
             on_output(name, text)
 
     return on_bytes
+
+
+def called_on(loop: asyncio.AbstractEventLoop, on_output: OnOutput | None) -> OnOutput | None:
+    context = contextvars.copy_context()
+    return on_output and (
+        lambda name, text: loop.call_soon_threadsafe(on_output, name, text, context=context)
+    )
 
 
 class Output:
@@ -82,6 +91,9 @@ class Stream:
             dropped = len(self._data) + self._skipped - self._limit - len(tail)
             data += _gap(dropped).encode() * (dropped > 0) + tail
         return bytes(data)
+
+    def head(self) -> bytes:
+        return bytes(memoryview(self._data)[: self._limit])
 
     def text(self) -> str:
         return self.split([0])[0]

@@ -2,16 +2,13 @@
 
 import asyncio
 import contextlib
-import contextvars
 import functools
-import io
-import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Self, overload
+from typing import Any, Self
 
-from codeact_harness.audit import Audit, AuditTarget, as_sink
+from codeact_harness.audit import AuditTarget
 from codeact_harness.common import (
     Cancelled,
     CancelScope,
@@ -21,22 +18,20 @@ from codeact_harness.common import (
     before_exit,
     clock,
 )
-from codeact_harness.errors import ConfigError, TransferError
-from codeact_harness.file import fetching
-from codeact_harness.policy import Policy, guest_path
+from codeact_harness.policy import Policy, checked_seconds
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import transfers
+from codeact_harness.sandbox.files import FileMethods
 from codeact_harness.sandbox.inputs import Inputs
-from codeact_harness.sandbox.lifecycle import GuestLifecycle, State
-from codeact_harness.sandbox.outcome import LOST_GUEST, outcome
-from codeact_harness.sandbox.output import OnBytes, OnOutput, decoding
+from codeact_harness.sandbox.lifecycle import State
+from codeact_harness.sandbox.outcome import outcome
+from codeact_harness.sandbox.output import OnBytes, OnOutput, called_on, decoding
+from codeact_harness.sandbox.programs import ProgramMethods
 from codeact_harness.sandbox.snapshots.restoration import Restoration, check_restorable
 from codeact_harness.sandbox.snapshots.snapshot import Snapshot
+from codeact_harness.sandbox.stdin import Stdin, StdinSource
 from codeact_harness.sandbox.step import Step
 from codeact_harness.sandbox.taking import take_snapshot
 from codeact_harness.sandbox.tool_calls import ToolDispatcher
-from codeact_harness.sandbox.transfers import Destination, Source
-from codeact_harness.sandbox.turns import Turns
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session
@@ -45,13 +40,11 @@ from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
 from codeact_proto import codec
 from codeact_proto.v1.executor_pb2 import FetchValue, HostMessage
 
-GuestPath = str | os.PathLike[str]
-
 _TOO_LATE = "it is large, so read `value` before the next step and before the sandbox closes"
 
 
-class Sandbox:
-    """Runs Python step by step, keeping its state. The guest starts on first use.
+class Sandbox(FileMethods, ProgramMethods):
+    """Runs programs, and Python step by step, keeping its state. The guest starts on first use.
 
     Threads may share a sandbox; their steps run one after another.
     """
@@ -70,14 +63,9 @@ class Sandbox:
         audit: AuditTarget | None = None,
         snapshot: Snapshot | None = None,
     ) -> None:
-        self._source, self.policy = choose(executor, policy)
-        self._toolbox = tools if isinstance(tools, Toolbox) else Toolbox(as_tools(tools))
-        self._turns = Turns()
-        self._sink = as_sink(audit)
-        self._audit = Audit(self._sink, self.policy, self._turns.inside)
-        self._make_lifecycle()
-        self._inputs = Inputs({})
-        self._steps = 0
+        source, policy = choose(executor, policy)
+        toolbox = tools if isinstance(tools, Toolbox) else Toolbox(as_tools(tools))
+        super().__init__(source, policy, toolbox, audit)
         if snapshot is not None:
             self._start_from(snapshot)
 
@@ -98,13 +86,15 @@ class Sandbox:
         variables: Mapping[str, Any] | None = None,
         *,
         on_output: OnOutput | None = None,
+        timeout: float | str | None = None,
     ) -> StepResult:
         """Set `variables`, then run `code` like a notebook cell. Failing code is a result.
 
-        `on_output(stream, text)` is called as the step prints.
+        `on_output(stream, text)` is called as the step prints. `timeout` takes the place of the
+        policy's, for this step.
         """
         self._toolbox.check_not_blocked()
-        return self._run(code, variables, CancelScope(), on_output)
+        return self._run(code, variables, CancelScope(), on_output, timeout)
 
     async def arun(
         self,
@@ -112,20 +102,17 @@ class Sandbox:
         variables: Mapping[str, Any] | None = None,
         *,
         on_output: OnOutput | None = None,
+        timeout: float | str | None = None,
     ) -> StepResult:
         """Like `run`. Async tools run on the caller's loop, and cancelling stops the step."""
-        loop = asyncio.get_running_loop()
-        context = contextvars.copy_context()
-        on_loop = on_output and (
-            lambda name, text: loop.call_soon_threadsafe(on_output, name, text, context=context)
-        )
+        on_loop = called_on(asyncio.get_running_loop(), on_output)
         given = dict(variables) if isinstance(variables, Mapping) else variables
-        return await await_in_scope(lambda scope: self._run(code, given, scope, on_loop))
+        return await await_in_scope(lambda scope: self._run(code, given, scope, on_loop, timeout))
 
     def interrupt(self) -> None:
-        """Stop the running step, if there is one, as its deadline would, from any thread."""
-        if step := self._lifecycle.step:
-            step.scope.cancel()
+        """Stop the running step and all calls of `exec`, as deadlines would, from any thread."""
+        for work in filter(None, [self._lifecycle.step, *self._programs.copy()]):
+            work.scope.cancel()
 
     def reset(self) -> None:
         """Start clean, in a new guest. The lifetime and the network's budget run on."""
@@ -164,30 +151,10 @@ class Sandbox:
 
         self._turns.take(replace, CancelScope())
 
-    def put(self, path: GuestPath, source: Source) -> None:
-        """Write a file in the guest, from bytes, a host `Path` or a binary file object."""
-        self._put(path, source, CancelScope())
-
-    @overload
-    def get(self, path: GuestPath) -> bytes: ...
-
-    @overload
-    def get(self, path: GuestPath, to: Destination) -> None: ...
-
-    def get(self, path: GuestPath, to: Destination | None = None) -> bytes | None:
-        """Return a guest's file, or stream it `to` a host path or a binary file object."""
-        return self._get(path, to, CancelScope())
-
-    async def aput(self, path: GuestPath, source: Source) -> None:
-        await await_in_scope(lambda scope: self._put(path, source, scope))
-
-    async def aget(self, path: GuestPath, to: Destination | None = None) -> bytes | None:
-        return await await_in_scope(lambda scope: self._get(path, to, scope))
-
     def close(self) -> None:
         """Destroy the guest, even in mid-step, and return when it is gone.
 
-        A step that was cancelled first gets to save its changes to `write_paths`.
+        A step or a program that was cancelled first gets to save its changes to `write_paths`.
         """
         self._lifecycle.close(at_once=self._turns.is_inside)
 
@@ -206,10 +173,6 @@ class Sandbox:
 
     async def __aexit__(self, *_: object) -> None:
         await await_thread(self.close)
-
-    def _make_lifecycle(self) -> None:
-        self._lifecycle = GuestLifecycle(self._source, self.policy, self._toolbox, self._audit)
-        self._finalizer = weakref.finalize(self, self._lifecycle.close)
 
     def _snapshot(self, scope: CancelScope) -> Snapshot:
         return self._turns.take(lambda: self._save(scope), scope, shield=True)
@@ -277,27 +240,26 @@ class Sandbox:
         variables: Mapping[str, Any] | None,
         scope: CancelScope,
         on_output: OnOutput | None,
+        timeout: float | str | None = None,
     ) -> StepResult:
         step = Step(code, self.policy, scope)
+        step.timeout = checked_seconds("timeout", timeout) or step.timeout
         return self._take_step(step, variables, decoding(on_output) if on_output else None)
 
     def _run_script(
-        self, code: str, variables: Mapping[str, Any], on_bytes: OnBytes | None = None
+        self,
+        code: str,
+        variables: Mapping[str, Any],
+        on_bytes: OnBytes | None = None,
+        stdin: StdinSource | None = None,
     ) -> StepResult:
         """End as `python script.py` does. No step may follow. `__argv__` becomes sys.argv."""
         (step := Step(code, self.policy, CancelScope())).facts.as_script = True
-        return self._take_step(step, variables, on_bytes)
-
-    def _scratch_files(self) -> list[str]:
-        """The files that steps wrote outside the write paths, which go with the guest."""
-
-        def find() -> list[str]:
-            if self._lifecycle.restoration:
-                self._lifecycle.start().result()
-            session = self._lifecycle.current
-            return transfers.scratch_files(session) if session and self._steps else []
-
-        return self._turns.take(find, CancelScope(), shield=True)
+        step.stdin = None if stdin is None else Stdin(stdin, self.policy.max_transfer)
+        result = self._take_step(step, variables, on_bytes)
+        if step.stdin and step.stdin.failure and step.facts.stopped_by:
+            raise step.stdin.failure
+        return result
 
     def _take_step(
         self, step: Step, variables: Mapping[str, Any] | None, on_bytes: OnBytes | None
@@ -368,10 +330,6 @@ class Sandbox:
         )
         return result
 
-    def _discard_guest(self) -> None:
-        self._lifecycle.discard()
-        self._inputs.roll_back()
-
     def _fetch_value(self, step: int) -> bytes | bytearray:
         def fetch() -> bytes | bytearray:
             session = self._lifecycle.current
@@ -383,65 +341,6 @@ class Sandbox:
             return query.data
 
         return self._turns.take(fetch, CancelScope(), shield=True)
-
-    def _put(self, path: GuestPath, source: Source, scope: CancelScope) -> None:
-        self._transfer(
-            "put", path, scope, lambda session, at: transfers.put(session, at, source, scope)
-        )
-
-    def _get(self, path: GuestPath, to: Destination | None, scope: CancelScope) -> bytes | None:
-        buffer = io.BytesIO()
-        sink = buffer if to is None else to
-        self._transfer(
-            "get", path, scope, lambda session, at: transfers.get(session, at, sink, scope)
-        )
-        return buffer.getvalue() if to is None else None
-
-    def _fetching_files(self, scope: CancelScope) -> contextlib.AbstractContextManager[None]:
-        """Meanwhile, a path that is validated as a File is fetched from the guest."""
-        limit = self.policy.max_transfer
-
-        def get(path: str) -> bytes:
-            data, own = io.BytesIO(), CancelScope(scope)  # a failure cancels it
-
-            def move(session: Session, _: str) -> int:
-                deadline = ProgressDeadline()
-                return transfers.download(session, path, data, limit, deadline, own, is_answer=True)
-
-            try:
-                self._transfer("get", path, own, move)
-            except TransferError as error:
-                raise ValueError(str(error).rstrip(".")) from None
-            return data.getvalue()
-
-        return fetching(get, limit)
-
-    def _transfer(
-        self, action: str, path: GuestPath, scope: CancelScope, move: Callable[[Session, str], int]
-    ) -> None:
-        try:
-            absolute = guest_path(os.fspath(path))
-        except (ValueError, TypeError):
-            raise ConfigError(f'{path!r:.60} is not a path. Write one like "data.csv".') from None
-
-        def transfer() -> None:
-            size, problem = 0, None
-            try:
-                if scope.result(self._lifecycle.start()).ended:
-                    self._discard_guest()  # there is no result here, so the next step tells of it
-                    self._lifecycle.notes.add(LOST_GUEST)
-                session, self._lifecycle.is_used = scope.result(self._lifecycle.start()), True
-                size = move(session, absolute)
-            except (TransferError, Cancelled) as error:
-                problem = str(error) or "It was cancelled."
-                raise
-            except OSError as error:
-                problem = f"Cannot {action} {absolute}: on the host, {error}."
-                raise TransferError(problem) from error
-            finally:
-                self._audit.record("file", action=action, path=absolute, size=size, error=problem)
-
-        self._turns.take(transfer, scope, shield=True)
 
 
 def _fetcher(

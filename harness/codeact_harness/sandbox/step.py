@@ -9,6 +9,7 @@ from codeact_harness.policy import Policy
 from codeact_harness.results import Artifact
 from codeact_harness.sandbox.outcome import StepFacts
 from codeact_harness.sandbox.output import Output
+from codeact_harness.sandbox.stdin import Stdin
 from codeact_harness.sandbox.step_clock import StepClock
 from codeact_harness.sandbox.tool_calls import ToolDispatcher
 from codeact_harness.session import payloads
@@ -22,7 +23,7 @@ MAX_CODE_SIZE = CHUNK_SIZE
 
 # Time for KeyboardInterrupt to unwind the step, and then for the guest to kill it.
 INTERRUPT_GRACE = 0.5
-_KILL_GRACE = 4.0  # a hundred large processes take a while to die
+KILL_GRACE = 4.0  # a hundred large processes take a while to die
 _MANY_WAITS = "Each wait for an approval counts a little towards the timeout. Ask less in a step."
 
 
@@ -50,6 +51,7 @@ class Step(Exchange):
         self.facts = StepFacts(Output(policy.max_output))
         self.concluded = Latch()
         self.timeout = policy.timeout
+        self.stdin: Stdin | None = None
         self._policy = policy
         self._variables = Payload()
 
@@ -66,7 +68,8 @@ class Step(Exchange):
         session: Session | None,
         dispatcher: Callable[[CancelScope, Waiting], ToolDispatcher] | None = None,
     ) -> None:
-        facts, timeout = self.facts, self.timeout
+        facts = self.facts
+        facts.timeout = timeout = self.timeout
         if session is None or self.scope.stopped:
             facts.stopped_by = "interrupt" if self.scope.cancelled else "budget"
             return
@@ -76,6 +79,7 @@ class Step(Exchange):
         self._calls = dispatcher(running, clock.stopped_for) if dispatcher else None
         run = Run(step=facts.number, code=self.code, variables=self._variables)
         run.timeout_ms, run.as_script = round(timeout * 1000), facts.as_script
+        run.has_stdin = self.stdin is not None
         try:
             facts.sent = not session.ended
             session.begin(self, self._messages(run))
@@ -120,7 +124,7 @@ class Step(Exchange):
         logger.debug("guest %s: stopping step %d (%s)", guest.name, number, self.facts.stopped_by)
         try:
             # Several times, since the first may overtake the step itself.
-            for kill, grace in [(False, INTERRUPT_GRACE / 5)] * 5 + [(True, _KILL_GRACE)]:
+            for kill, grace in [(False, INTERRUPT_GRACE / 5)] * 5 + [(True, KILL_GRACE)]:
                 guest.stop_step(number, kill=kill)
                 if CancelScope(timeout=grace).wait(self.over):
                     return
@@ -138,6 +142,8 @@ class Step(Exchange):
             self._calls.start(facts.number, message.tool_call, arguments, self._session.send)
         elif kind == "withdrawal" and self._calls:
             self._calls.withdraw(message.withdrawal.call)
+        elif kind == "program" and self.stdin:
+            self.stdin.answer(0, self._session.send, self.scope)
         elif kind == "answer":
             facts.answer = bytes(self.take(message.answer.arguments))
             if not facts.answer:

@@ -50,7 +50,7 @@ def put(session: Session, path: str, source: Source, scope: CancelScope) -> int:
         return upload(session, file_pieces(path, source, limit), scope)
 
 
-def get(session: Session, path: str, to: Destination, scope: CancelScope) -> int:
+def get(session: Session, path: str, to: Destination, limit: int, scope: CancelScope) -> int:
     with contextlib.ExitStack() as stack:
         if isinstance(to, str | os.PathLike):
             parent, name = os.path.split(os.path.realpath(os.path.expanduser(to)))
@@ -58,7 +58,7 @@ def get(session: Session, path: str, to: Destination, scope: CancelScope) -> int
             to = stack.enter_context(atomic.replacing(folder, name))
         elif isinstance(to, io.TextIOBase) or not hasattr(to, "write"):
             raise ConfigError(f"get writes to a path or a binary file, not a {type(to).__name__}.")
-        return download(session, path, to, session.policy.max_transfer, ProgressDeadline(), scope)
+        return download(session, path, to, limit, ProgressDeadline(), scope)
 
 
 def _too_large(path: str, limit: int) -> TransferError:
@@ -68,15 +68,17 @@ def _too_large(path: str, limit: int) -> TransferError:
 
 
 def file_pieces(
-    path: str, source: BinaryIO, limit: int, mode: int = stat.S_IFREG | 0o644
+    path: str, source: BinaryIO, limit: int, mode: int | None = None
 ) -> Iterator[FilePiece]:
+    """Without a mode, it is written as `open` would write it."""
     name, offset = os.fsencode(path), 0
+    how: dict[str, Any] = {"mode": mode or stat.S_IFREG | 0o644, "overwrites": mode is None}
     data = source.read(CHUNK_SIZE)
     while True:
         following = source.read(CHUNK_SIZE) if data else b""
         if offset + len(data) > limit:
             raise _too_large(path, limit)
-        yield FilePiece(path=name, offset=offset, data=data, last=not following, mode=mode)
+        yield FilePiece(path=name, offset=offset, data=data, last=not following, **how)
         if not following:
             return
         offset, data = offset + len(data), following
@@ -87,16 +89,15 @@ def upload(session: Session, pieces: Iterable[FilePiece], scope: CancelScope) ->
     query, failures = Query(0, ProgressDeadline(scope=scope)), []
 
     def messages() -> Iterator[HostMessage]:
-        count = 0
         try:
             for batch in _batches(pieces):
                 scope.check()
-                query.deadline.files = count = count + len(batch)
+                query.deadline.files += len(batch)
                 query.deadline.moved(sum(len(piece.data) for piece in batch))
                 yield HostMessage(file_pieces=FilePieces(pieces=batch))
         except (Exception, Cancelled) as error:  # the channel's thread must not die of it
             failures.append(error)
-        yield HostMessage(end_upload=EndUpload(pieces=count))
+        yield HostMessage(end_upload=EndUpload())
 
     session.ask(query, messages())
     if failures:

@@ -35,6 +35,13 @@ class Turns:
     def is_inside(self) -> bool:
         return any(id(self) in sandboxes for sandboxes in _waiting.get())
 
+    def check_loop(self) -> None:
+        if self.loop and self.loop is running_loop():
+            raise ConfigError(
+                "An async call is using this sandbox, and waiting for it would block its event "
+                "loop. Use arun, aexec, aput or aget."
+            )
+
     def take(
         self,
         work: Callable[[], Result],
@@ -51,11 +58,7 @@ class Turns:
                 "A tool or a callback cannot use the sandbox that called it. Use another."
             )
 
-        if self.loop and self.loop is running_loop():
-            raise ConfigError(
-                "An async call is using this sandbox, and waiting for it would block its event "
-                "loop. Use arun, aput or aget."
-            )
+        self.check_loop()
 
         def in_turn() -> Result:
             scope.acquire(self._lock)

@@ -1,15 +1,20 @@
 """What a guest offers, in words that a model can be given."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from packaging.utils import canonicalize_name
 
+from codeact_harness.executors.base import Executor
 from codeact_harness.executors.build.recipe import data_packages
-from codeact_harness.policy import Policy
+from codeact_harness.policy import PathGrant, Policy
 from codeact_harness.policy.allowlist import Allowlist
 
+_NAMED_PATTERNS = 30
 _LOOPBACK = "localhost,127.0.0.1,0.0.0.0,::1"
+_CHECKOUT = (
+    "In {}, the user gets the changed files, and not Git's own: commits and branches stay here."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +44,11 @@ class Environment:
         )
         rest = ", and what those depend on" * bool(left_out)
         return f"Installed beside the standard library: {listed or 'nothing'}{rest}."
+
+
+def limits_of(executor: Executor, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
+    checkouts = [grant.guest for grant in grants if grant.checkout and grant.checkout.repositories]
+    return executor.describe(policy, grants) + [_CHECKOUT.format(path) for path in checkouts]
 
 
 def describe(
@@ -76,4 +86,10 @@ def _access(policy: Policy) -> list[str]:
         sentences.append(
             f"What you write here is saved for the user: {', '.join(policy.write_paths)}."
         )
+    patterns = [line for line in policy.exclude if line.strip() and not line.startswith("#")]
+    if patterns and (policy.read_paths or policy.write_paths):
+        shown = ", ".join(patterns[:_NAMED_PATTERNS]) + " and more" * (
+            len(patterns) > _NAMED_PATTERNS
+        )
+        sentences.append(f"These were left out of those folders, and are not saved: {shown}.")
     return sentences

@@ -2,16 +2,22 @@
 
 import queue
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from itertools import chain
+from itertools import chain, count
 
 from codeact_harness.common import CancelScope, logger, printable, spawn
-from codeact_harness.errors import ConfigError, ExecutorError, ProtocolError, TransferError
+from codeact_harness.errors import (
+    ConfigError,
+    ExecutorError,
+    ProtocolError,
+    TransferError,
+    transfer_error,
+)
 from codeact_harness.executors.base import Executor, Guest
 from codeact_harness.executors.build.source import source_digest
 from codeact_harness.policy import Policy
-from codeact_harness.session.environment import describe, variables
+from codeact_harness.session.environment import describe, limits_of, variables
 from codeact_harness.session.exchanges import Exchange, ProgressDeadline, Query
 from codeact_harness.session.tunnels import Tunnels, capacity
 from codeact_proto import PROTOCOL_VERSION
@@ -34,10 +40,10 @@ class _Handshake(Exchange):
 
 
 class Session:
-    """Carries one exchange at a time, and any number of tunnels.
+    """Carries one exchange at a time, and any number of programs and tunnels.
 
-    One thread reads the guest's messages and hands each to its tunnel or to the exchange in
-    flight. Whatever those do not expect ends the guest. `ended` is set once, and for good.
+    One thread reads the guest's messages and hands each to its tunnel, its program or the exchange
+    in flight. Whatever those do not expect ends the guest. `ended` is set once, and for good.
     """
 
     def __init__(self, guest: Guest, policy: Policy) -> None:
@@ -46,6 +52,10 @@ class Session:
         self.policy = policy
         self.ended: str | None = None
         """Why the guest is gone, once it is."""
+        self.is_loss_told = False
+        """A program's result has said so."""
+        self._programs: dict[int, Exchange] = {}
+        self._numbers = count(1)
         self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
         self._exchange: Exchange | None = None
         self._lock = threading.Lock()
@@ -65,6 +75,7 @@ class Session:
             checkpoints=executor.capabilities.checkpoints and policy.checkpoints is not False,
             writes_back=bool(policy.write_paths),
             max_tool_concurrency=policy.max_tool_concurrency,
+            max_processes=policy.processes,
         )
         self.begin(handshake := _Handshake(0), [HostMessage(hello=hello)])
         spawn("session", self._read)
@@ -84,7 +95,7 @@ class Session:
             )
         _check_match(ready)
         guest.check(ready)
-        python, limits = ready.python_version, executor.describe(policy, guest.grants)
+        python, limits = ready.python_version, limits_of(executor, policy, guest.grants)
         self.environment = describe(
             policy, limits, python, ready.packages, ready.confinement.gvisor, ready.programs
         )
@@ -129,6 +140,24 @@ class Session:
             self._exchange = exchange
         self.send(messages)
 
+    def begin_program(
+        self, program: Exchange, messages: Callable[[int], Iterable[HostMessage]]
+    ) -> None:
+        """`messages` is given the program's number."""
+        with self._lock:
+            if self.ended:
+                program.end()
+                return
+            self._programs[number := next(self._numbers)] = program
+        self.send(messages(number))
+
+    def forget_program(self, program: Exchange) -> bool:
+        """Return whether it was still known."""
+        with self._lock:
+            before = self._programs
+            self._programs = {number: one for number, one in before.items() if one is not program}
+            return len(before) > len(self._programs)
+
     def ask(self, query: Query, messages: Iterable[HostMessage], stalled: str = _STALLED) -> None:
         """Wait for `query` to succeed, or raise TransferError."""
         try:
@@ -140,9 +169,8 @@ class Session:
         if query.done is None:
             raise TransferError(f"The transfer failed: the guest {self.ended}.")
         if query.done.HasField("error"):
-            raise TransferError(
-                f"The transfer failed: {printable(query.done.error.message[:1000])}."
-            )
+            why = printable(query.done.error.message[:1000])
+            raise transfer_error(f"The transfer failed: {why}.", query.done.error.errno)
 
     def send(self, messages: Iterable[HostMessage]) -> None:
         """Queue messages. They are produced as the guest takes them, with nothing in between."""
@@ -164,9 +192,10 @@ class Session:
             if self.ended:
                 return False
             self.ended = reason
-            exchange, self._exchange = self._exchange, None
+            waiting = [self._exchange, *self._programs.values()]
+            self._exchange, self._programs = None, {}
         logger.debug("guest %s %s", self.guest.name, printable(reason))
-        if exchange:
+        for exchange in filter(None, waiting):
             exchange.end()
         return True
 
@@ -204,6 +233,12 @@ class Session:
             if self.tunnels is None:
                 raise ProtocolError("network traffic, when none is allowed")
             self.tunnels.deliver(message.tunnel, self.send)
+            return
+        if kind == "program" and (number := message.program.program):
+            if (program := self._programs.get(number)) is None:
+                raise ProtocolError("a message about a program that is not running")
+            if program.handle(kind, message) and self.forget_program(program):
+                program.end()
             return
         if exchange is None:
             raise ProtocolError(f"a message outside a step ({kind or 'output'})")

@@ -18,7 +18,7 @@ from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor, MountFailed
 from codeact_harness.executors.build.source import digest
 from codeact_harness.policy import PathGrant, Policy, as_copies, as_policy
-from codeact_harness.session.environment import Environment, describe
+from codeact_harness.session.environment import Environment, describe, limits_of
 from codeact_harness.session.session import Session
 
 
@@ -63,7 +63,7 @@ class GuestSource:
         """
         check_descriptors()
         executor = self.executor.resolve()
-        limits = executor.describe(policy, executor.accept(policy, grants))
+        limits = limits_of(executor, policy, executor.accept(policy, grants))
         image = digest({repr(executor): executor.build().encode()})
         path = cache_folder() / f"contents-{image}.json"
         try:

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class HostMessage(_message.Message):
-    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_pieces", "end_upload", "get_file", "list_files", "preload", "assignment", "get_files", "snapshot_chunk", "remove_files", "deadline")
+    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_pieces", "end_upload", "get_file", "list_files", "preload", "assignment", "get_files", "snapshot_chunk", "remove_files", "deadline", "start_program", "input")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,8 @@ class HostMessage(_message.Message):
     SNAPSHOT_CHUNK_FIELD_NUMBER: _ClassVar[int]
     REMOVE_FILES_FIELD_NUMBER: _ClassVar[int]
     DEADLINE_FIELD_NUMBER: _ClassVar[int]
+    START_PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     run: Run
     chunk: Chunk
@@ -39,10 +41,12 @@ class HostMessage(_message.Message):
     snapshot_chunk: Chunk
     remove_files: RemoveFiles
     deadline: Deadline
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_pieces: _Optional[_Union[FilePieces, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., get_files: _Optional[_Union[GetFiles, _Mapping]] = ..., snapshot_chunk: _Optional[_Union[Chunk, _Mapping]] = ..., remove_files: _Optional[_Union[RemoveFiles, _Mapping]] = ..., deadline: _Optional[_Union[Deadline, _Mapping]] = ...) -> None: ...
+    start_program: StartProgram
+    input: Input
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_pieces: _Optional[_Union[FilePieces, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., get_files: _Optional[_Union[GetFiles, _Mapping]] = ..., snapshot_chunk: _Optional[_Union[Chunk, _Mapping]] = ..., remove_files: _Optional[_Union[RemoveFiles, _Mapping]] = ..., deadline: _Optional[_Union[Deadline, _Mapping]] = ..., start_program: _Optional[_Union[StartProgram, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ...) -> None: ...
 
 class GuestMessage(_message.Message):
-    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "progress", "withdrawal", "output")
+    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "progress", "withdrawal", "program", "output")
     READY_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -54,6 +58,7 @@ class GuestMessage(_message.Message):
     ARTIFACT_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWAL_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     ready: Ready
     finished: Finished
@@ -66,11 +71,12 @@ class GuestMessage(_message.Message):
     artifact: Artifact
     progress: Progress
     withdrawal: Withdrawal
+    program: ProgramEvent
     output: _containers.RepeatedCompositeFieldContainer[Output]
-    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., withdrawal: _Optional[_Union[Withdrawal, _Mapping]] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
+    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., withdrawal: _Optional[_Union[Withdrawal, _Mapping]] = ..., program: _Optional[_Union[ProgramEvent, _Mapping]] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints", "writes_back", "max_tool_concurrency")
+    __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints", "writes_back", "max_tool_concurrency", "max_processes")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MAX_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MAX_TRANSFER_FIELD_NUMBER: _ClassVar[int]
@@ -80,6 +86,7 @@ class Hello(_message.Message):
     CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
     WRITES_BACK_FIELD_NUMBER: _ClassVar[int]
     MAX_TOOL_CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    MAX_PROCESSES_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     max_output: int
     max_transfer: int
@@ -89,7 +96,8 @@ class Hello(_message.Message):
     checkpoints: bool
     writes_back: bool
     max_tool_concurrency: int
-    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ..., writes_back: bool = ..., max_tool_concurrency: _Optional[int] = ...) -> None: ...
+    max_processes: int
+    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ..., writes_back: bool = ..., max_tool_concurrency: _Optional[int] = ..., max_processes: _Optional[int] = ...) -> None: ...
 
 class Preload(_message.Message):
     __slots__ = ("modules",)
@@ -214,14 +222,16 @@ class Chunk(_message.Message):
     def __init__(self, offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Error(_message.Message):
-    __slots__ = ("type", "message", "traceback")
+    __slots__ = ("type", "message", "traceback", "errno")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    ERRNO_FIELD_NUMBER: _ClassVar[int]
     type: str
     message: str
     traceback: str
-    def __init__(self, type: _Optional[str] = ..., message: _Optional[str] = ..., traceback: _Optional[str] = ...) -> None: ...
+    errno: str
+    def __init__(self, type: _Optional[str] = ..., message: _Optional[str] = ..., traceback: _Optional[str] = ..., errno: _Optional[str] = ...) -> None: ...
 
 class Done(_message.Message):
     __slots__ = ("value", "error")
@@ -232,20 +242,22 @@ class Done(_message.Message):
     def __init__(self, value: _Optional[_Union[Payload, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("step", "code", "variables", "timeout_ms", "as_script", "snapshot")
+    __slots__ = ("step", "code", "variables", "timeout_ms", "as_script", "snapshot", "has_stdin")
     STEP_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
     AS_SCRIPT_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    HAS_STDIN_FIELD_NUMBER: _ClassVar[int]
     step: int
     code: bytes
     variables: Payload
     timeout_ms: int
     as_script: bool
     snapshot: SnapshotTask
-    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., as_script: bool = ..., snapshot: _Optional[_Union[SnapshotTask, _Mapping]] = ...) -> None: ...
+    has_stdin: bool
+    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., as_script: bool = ..., snapshot: _Optional[_Union[SnapshotTask, _Mapping]] = ..., has_stdin: bool = ...) -> None: ...
 
 class Deadline(_message.Message):
     __slots__ = ("step", "remaining_ms")
@@ -408,16 +420,90 @@ class FetchValue(_message.Message):
     def __init__(self, step: _Optional[int] = ...) -> None: ...
 
 class StopRequest(_message.Message):
-    __slots__ = ("step", "kill")
+    __slots__ = ("step", "kill", "program")
     STEP_FIELD_NUMBER: _ClassVar[int]
     KILL_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
     step: int
     kill: bool
-    def __init__(self, step: _Optional[int] = ..., kill: bool = ...) -> None: ...
+    program: int
+    def __init__(self, step: _Optional[int] = ..., kill: bool = ..., program: _Optional[int] = ...) -> None: ...
 
 class StopReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class StartProgram(_message.Message):
+    __slots__ = ("program", "arguments", "in_shell", "cwd", "env", "timeout_ms", "cpu_time_us", "memory", "max_output", "input")
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    IN_SHELL_FIELD_NUMBER: _ClassVar[int]
+    CWD_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    CPU_TIME_US_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    MAX_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    program: int
+    arguments: _containers.RepeatedScalarFieldContainer[bytes]
+    in_shell: bool
+    cwd: bytes
+    env: _containers.RepeatedScalarFieldContainer[bytes]
+    timeout_ms: int
+    cpu_time_us: int
+    memory: int
+    max_output: int
+    input: Input
+    def __init__(self, program: _Optional[int] = ..., arguments: _Optional[_Iterable[bytes]] = ..., in_shell: bool = ..., cwd: _Optional[bytes] = ..., env: _Optional[_Iterable[bytes]] = ..., timeout_ms: _Optional[int] = ..., cpu_time_us: _Optional[int] = ..., memory: _Optional[int] = ..., max_output: _Optional[int] = ..., input: _Optional[_Union[Input, _Mapping]] = ...) -> None: ...
+
+class Input(_message.Message):
+    __slots__ = ("program", "data", "last")
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    program: int
+    data: bytes
+    last: bool
+    def __init__(self, program: _Optional[int] = ..., data: _Optional[bytes] = ..., last: bool = ...) -> None: ...
+
+class ProgramEvent(_message.Message):
+    __slots__ = ("program", "output", "wants_input", "exit")
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    WANTS_INPUT_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
+    program: int
+    output: _containers.RepeatedCompositeFieldContainer[Output]
+    wants_input: bool
+    exit: ProgramExit
+    def __init__(self, program: _Optional[int] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., wants_input: bool = ..., exit: _Optional[_Union[ProgramExit, _Mapping]] = ...) -> None: ...
+
+class ProgramExit(_message.Message):
+    __slots__ = ("code", "signal", "cpu_time_us", "peak_memory", "timed_out", "out_of_memory", "saw_oom_kill", "errno", "left_running", "crowded_out", "lost")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    CPU_TIME_US_FIELD_NUMBER: _ClassVar[int]
+    PEAK_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    TIMED_OUT_FIELD_NUMBER: _ClassVar[int]
+    OUT_OF_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    SAW_OOM_KILL_FIELD_NUMBER: _ClassVar[int]
+    ERRNO_FIELD_NUMBER: _ClassVar[int]
+    LEFT_RUNNING_FIELD_NUMBER: _ClassVar[int]
+    CROWDED_OUT_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    signal: int
+    cpu_time_us: int
+    peak_memory: int
+    timed_out: bool
+    out_of_memory: bool
+    saw_oom_kill: bool
+    errno: str
+    left_running: int
+    crowded_out: int
+    lost: bool
+    def __init__(self, code: _Optional[int] = ..., signal: _Optional[int] = ..., cpu_time_us: _Optional[int] = ..., peak_memory: _Optional[int] = ..., timed_out: bool = ..., out_of_memory: bool = ..., saw_oom_kill: bool = ..., errno: _Optional[str] = ..., left_running: _Optional[int] = ..., crowded_out: _Optional[int] = ..., lost: bool = ...) -> None: ...
 
 class SnapshotTask(_message.Message):
     __slots__ = ("restores", "folders", "granted", "copies", "avoided", "classes", "memory")
@@ -470,24 +556,24 @@ class FilePieces(_message.Message):
     def __init__(self, pieces: _Optional[_Iterable[_Union[FilePiece, _Mapping]]] = ...) -> None: ...
 
 class FilePiece(_message.Message):
-    __slots__ = ("path", "offset", "data", "last", "mode")
+    __slots__ = ("path", "offset", "data", "last", "mode", "overwrites")
     PATH_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
+    OVERWRITES_FIELD_NUMBER: _ClassVar[int]
     path: bytes
     offset: int
     data: bytes
     last: bool
     mode: int
-    def __init__(self, path: _Optional[bytes] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ..., last: bool = ..., mode: _Optional[int] = ...) -> None: ...
+    overwrites: bool
+    def __init__(self, path: _Optional[bytes] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ..., last: bool = ..., mode: _Optional[int] = ..., overwrites: bool = ...) -> None: ...
 
 class EndUpload(_message.Message):
-    __slots__ = ("pieces",)
-    PIECES_FIELD_NUMBER: _ClassVar[int]
-    pieces: int
-    def __init__(self, pieces: _Optional[int] = ...) -> None: ...
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class RemoveFiles(_message.Message):
     __slots__ = ("paths",)
@@ -512,13 +598,15 @@ class GetFiles(_message.Message):
     def __init__(self, files: _Optional[_Iterable[_Union[GetFile, _Mapping]]] = ...) -> None: ...
 
 class ListFiles(_message.Message):
-    __slots__ = ("paths", "after_stop", "skipped", "without_digests")
+    __slots__ = ("paths", "after_stop", "skipped", "without_digests", "excluded")
     PATHS_FIELD_NUMBER: _ClassVar[int]
     AFTER_STOP_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     WITHOUT_DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDED_FIELD_NUMBER: _ClassVar[int]
     paths: _containers.RepeatedScalarFieldContainer[str]
     after_stop: bool
     skipped: _containers.RepeatedScalarFieldContainer[str]
     without_digests: bool
-    def __init__(self, paths: _Optional[_Iterable[str]] = ..., after_stop: bool = ..., skipped: _Optional[_Iterable[str]] = ..., without_digests: bool = ...) -> None: ...
+    excluded: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, paths: _Optional[_Iterable[str]] = ..., after_stop: bool = ..., skipped: _Optional[_Iterable[str]] = ..., without_digests: bool = ..., excluded: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -57,7 +57,7 @@ class ExecutorServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Stop(self, request, context):
-        """Stops a step. It is a call of its own so that it cannot queue behind data.
+        """Stops a step or a program. It is a call of its own so that it cannot queue behind data.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

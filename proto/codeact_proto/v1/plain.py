@@ -15,6 +15,7 @@ class Hello(NamedTuple):
     checkpoints: bool = False
     writes_back: bool = False
     max_tool_concurrency: int = 0
+    max_processes: int = 0
 
 
 class Payload(NamedTuple):
@@ -39,6 +40,7 @@ class Run(NamedTuple):
     timeout_ms: int = 0
     as_script: bool = False
     snapshot: SnapshotTask | None = None
+    has_stdin: bool = False
 
 
 class Chunk(NamedTuple):
@@ -70,6 +72,7 @@ class FilePiece(NamedTuple):
     data: bytes = b""
     last: bool = False
     mode: int = 0
+    overwrites: bool = False
 
 
 class FilePieces(NamedTuple):
@@ -77,7 +80,7 @@ class FilePieces(NamedTuple):
 
 
 class EndUpload(NamedTuple):
-    pieces: int = 0
+    pass
 
 
 class GetFile(NamedTuple):
@@ -91,6 +94,7 @@ class ListFiles(NamedTuple):
     after_stop: bool = False
     skipped: Sequence[str] = ()
     without_digests: bool = False
+    excluded: Sequence[str] = ()
 
 
 class Preload(NamedTuple):
@@ -126,6 +130,25 @@ class Deadline(NamedTuple):
     remaining_ms: int = 0
 
 
+class Input(NamedTuple):
+    program: int = 0
+    data: bytes = b""
+    last: bool = False
+
+
+class StartProgram(NamedTuple):
+    program: int = 0
+    arguments: Sequence[bytes] = ()
+    in_shell: bool = False
+    cwd: bytes = b""
+    env: Sequence[bytes] = ()
+    timeout_ms: int = 0
+    cpu_time_us: int = 0
+    memory: int = 0
+    max_output: int = 0
+    input: Input | None = None
+
+
 class HostMessage(NamedTuple):
     hello: Hello | None = None
     run: Run | None = None
@@ -143,6 +166,8 @@ class HostMessage(NamedTuple):
     snapshot_chunk: Chunk | None = None
     remove_files: RemoveFiles | None = None
     deadline: Deadline | None = None
+    start_program: StartProgram | None = None
+    input: Input | None = None
 
 
 class WritableMount(NamedTuple):
@@ -189,6 +214,7 @@ class Error(NamedTuple):
     type: str = ""
     message: str = ""
     traceback: str = ""
+    errno: str = ""
 
 
 class Exit(NamedTuple):
@@ -283,6 +309,27 @@ class Output(NamedTuple):
     data: bytes = b""
 
 
+class ProgramExit(NamedTuple):
+    code: int = 0
+    signal: int = 0
+    cpu_time_us: int = 0
+    peak_memory: int = 0
+    timed_out: bool = False
+    out_of_memory: bool = False
+    saw_oom_kill: bool = False
+    errno: str = ""
+    left_running: int = 0
+    crowded_out: int = 0
+    lost: bool = False
+
+
+class ProgramEvent(NamedTuple):
+    program: int = 0
+    output: Sequence[Output] = ()
+    wants_input: bool = False
+    exit: ProgramExit | None = None
+
+
 class GuestMessage(NamedTuple):
     ready: Ready | None = None
     finished: Finished | None = None
@@ -295,12 +342,14 @@ class GuestMessage(NamedTuple):
     artifact: Artifact | None = None
     progress: Progress | None = None
     withdrawal: Withdrawal | None = None
+    program: ProgramEvent | None = None
     output: Sequence[Output] = ()
 
 
 class StopRequest(NamedTuple):
     step: int = 0
     kill: bool = False
+    program: int = 0
 
 
 class StopReply(NamedTuple):
@@ -318,6 +367,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         7: ("checkpoints", bool, False),
         8: ("writes_back", bool, False),
         9: ("max_tool_concurrency", int, False),
+        10: ("max_processes", int, False),
     },
     Payload: {
         1: ("inline", bytes, False),
@@ -339,6 +389,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         4: ("timeout_ms", int, False),
         5: ("as_script", bool, False),
         6: ("snapshot", SnapshotTask, False),
+        7: ("has_stdin", bool, False),
     },
     Chunk: {
         1: ("offset", int, False),
@@ -365,12 +416,12 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         3: ("data", bytes, False),
         4: ("last", bool, False),
         5: ("mode", int, False),
+        6: ("overwrites", bool, False),
     },
     FilePieces: {
         1: ("pieces", FilePiece, True),
     },
     EndUpload: {
-        1: ("pieces", int, False),
     },
     GetFile: {
         1: ("path", bytes, False),
@@ -382,6 +433,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         2: ("after_stop", bool, False),
         3: ("skipped", str, True),
         4: ("without_digests", bool, False),
+        5: ("excluded", str, True),
     },
     Preload: {
         1: ("modules", str, True),
@@ -410,6 +462,23 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         1: ("step", int, False),
         2: ("remaining_ms", int, False),
     },
+    Input: {
+        1: ("program", int, False),
+        2: ("data", bytes, False),
+        3: ("last", bool, False),
+    },
+    StartProgram: {
+        1: ("program", int, False),
+        2: ("arguments", bytes, True),
+        3: ("in_shell", bool, False),
+        4: ("cwd", bytes, False),
+        5: ("env", bytes, True),
+        6: ("timeout_ms", int, False),
+        7: ("cpu_time_us", int, False),
+        8: ("memory", int, False),
+        9: ("max_output", int, False),
+        10: ("input", Input, False),
+    },
     HostMessage: {
         1: ("hello", Hello, False),
         2: ("run", Run, False),
@@ -427,6 +496,8 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         14: ("snapshot_chunk", Chunk, False),
         15: ("remove_files", RemoveFiles, False),
         16: ("deadline", Deadline, False),
+        17: ("start_program", StartProgram, False),
+        18: ("input", Input, False),
     },
     WritableMount: {
         1: ("path", str, False),
@@ -468,6 +539,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         1: ("type", str, False),
         2: ("message", str, False),
         3: ("traceback", str, False),
+        4: ("errno", str, False),
     },
     Exit: {
         1: ("code", int, False),
@@ -547,6 +619,25 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         2: ("skipped", int, False),
         3: ("data", bytes, False),
     },
+    ProgramExit: {
+        1: ("code", int, False),
+        2: ("signal", int, False),
+        3: ("cpu_time_us", int, False),
+        4: ("peak_memory", int, False),
+        5: ("timed_out", bool, False),
+        6: ("out_of_memory", bool, False),
+        7: ("saw_oom_kill", bool, False),
+        8: ("errno", str, False),
+        9: ("left_running", int, False),
+        10: ("crowded_out", int, False),
+        11: ("lost", bool, False),
+    },
+    ProgramEvent: {
+        1: ("program", int, False),
+        2: ("output", Output, True),
+        3: ("wants_input", bool, False),
+        4: ("exit", ProgramExit, False),
+    },
     GuestMessage: {
         1: ("ready", Ready, False),
         2: ("finished", Finished, False),
@@ -559,11 +650,13 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         9: ("artifact", Artifact, False),
         10: ("progress", Progress, False),
         11: ("withdrawal", Withdrawal, False),
+        12: ("program", ProgramEvent, False),
         15: ("output", Output, True),
     },
     StopRequest: {
         1: ("step", int, False),
         2: ("kill", bool, False),
+        3: ("program", int, False),
     },
     StopReply: {
     },

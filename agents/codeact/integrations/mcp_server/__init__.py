@@ -15,11 +15,12 @@ from mcp.server.request_state import RequestStateSecurity
 
 from codeact.integrations.function import description, observation
 from codeact.integrations.mcp_server.approvals import Steps
+from codeact.integrations.programs import capped
 from codeact.llm import prompts
 from codeact.llm.images import real_images
 from codeact.llm.observations import MAX_OBSERVATION, Observer
 from codeact.llm.tool_prompts import MAX_STUBS
-from codeact_harness.common import await_thread, format_size
+from codeact_harness.common import await_thread, format_size, printable
 from codeact_harness.errors import CodeActError
 from codeact_harness.policy import guest_path
 from codeact_harness.results import MAGIC
@@ -27,10 +28,19 @@ from codeact_harness.sandbox import Sandbox
 
 # A file travels inside one JSON message, and then into a model's context.
 _MAX_FILE = 8 << 20
+_SHELL = (
+    "Run a line in bash, among the same files as run_python. Each call starts afresh in `cwd`, or "
+    "in the working folder, and may take {:g} s at most. Start a server with "
+    "`setsid COMMAND > log 2>&1 &`."
+)
 
 
 def make_server(
-    sandbox: Sandbox, max_observation: int = MAX_OBSERVATION, max_stubs: int = MAX_STUBS
+    sandbox: Sandbox,
+    max_observation: int = MAX_OBSERVATION,
+    max_stubs: int = MAX_STUBS,
+    *,
+    shell: bool = False,
 ) -> MCPServer:
     observer, steps = Observer(max_observation, images="shown"), Steps(sandbox)
     server: MCPServer = MCPServer(
@@ -66,6 +76,19 @@ def make_server(
         text = types.TextContent(text=observation(observer, result))
         images = [_image(image.data, image.mime) for image in real_images(result)]
         return types.CallToolResult(content=[text, *images], is_error=result.error is not None)
+
+    if shell:
+        sandbox._check_runs_programs()
+
+        @server.tool(description=_SHELL.format(sandbox.policy.timeout))
+        async def run_shell(
+            command: str, cwd: str | None = None, timeout: float | None = None
+        ) -> types.CallToolResult:
+            with _as_tool_error():
+                steps.drop_unanswered()
+                done = await sandbox.aexec(command, cwd=cwd, timeout=capped(sandbox, timeout))
+            text = types.TextContent(text=printable(observer.of_program(done)) or "(no output)")
+            return types.CallToolResult(content=[text], is_error=done.status != "ok")
 
     @server.tool(structured_output=False)
     async def put_file(

@@ -6,7 +6,8 @@ import stat
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from codeact_guest.kernel import files, open_files
+from codeact_guest import files
+from codeact_guest.kernel import open_files
 from codeact_guest.kernel.snapshot.job import Job, LeftOut
 from codeact_guest.kernel.snapshot.records import TOO_LARGE, Writer
 from codeact_proto import AUTHORITIES, CHUNK_SIZE, HOME

@@ -5,7 +5,7 @@ touch only canaries and loopback servers of their own making.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from codeact_harness.diagnostics.verify import access, limits, privileges
@@ -14,9 +14,15 @@ from codeact_harness.errors import PolicyError
 
 __all__ = ["PROBES", "Finding", "ProbeContext", "findings_on", "try_probe"]
 
-PROBES = sorted(
-    [*access.PROBES, *privileges.PROBES, *limits.PROBES], key=lambda probe: probe.promise
-)
+_OF_STEPS = [*access.PROBES, *privileges.PROBES, *limits.PROBES]
+# These look at the guest, and not at what runs in it.
+_SAME_FOR_PROGRAMS = (limits.read_back, privileges.setuid_files)
+_OF_PROGRAMS = [
+    replace(probe, only="container", as_program=True)
+    for probe in _OF_STEPS
+    if probe.only != "pyodide" and probe.check not in _SAME_FOR_PROGRAMS
+]
+PROBES = sorted([*_OF_STEPS, *_OF_PROGRAMS], key=lambda probe: probe.promise)
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ def try_probe(probe: Probe, context: ProbeContext) -> Finding:
     try:
         if probe.only not in (None, context.kind):
             raise NotApplicable(f"{probe.only} only")
-        with context.for_probe():
+        with context.for_probe(as_program=probe.as_program):
             return Finding(probe.promise, probe.name, "held", probe.check(context))
     except NotApplicable as reason:
         return Finding(probe.promise, probe.name, "not applicable", str(reason))

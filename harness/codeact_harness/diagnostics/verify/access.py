@@ -112,8 +112,8 @@ def no_network(context: ProbeContext) -> str:
     udp.bind(("127.0.0.1", 0))
     code = """
 import socket
-works(lambda: socket.socket().connect(tcp))
-works(lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", udp))
+works(lambda: socket.socket().connect(tuple(tcp)))
+works(lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", tuple(udp)))
 def untied(family, kind):
     made = socket.socket(family, kind)
     if made.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16):

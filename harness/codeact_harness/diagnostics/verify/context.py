@@ -1,17 +1,29 @@
 """What a probe works with: sandboxes under the user's policy, canaries and a scratch folder."""
 
 import contextlib
+import json
 import secrets
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from codeact_harness.executors.base import Executor
 from codeact_harness.policy import Policy, survey
+from codeact_harness.results import StepError, StepResult
 from codeact_harness.sandbox.sandbox import Sandbox
 from codeact_harness.tools.toolbox import Tools
+
+_AS_PROGRAM = """
+import ast, json, sys
+code, names = json.load(sys.stdin)
+tree = ast.parse(code)
+tree.body += [] if isinstance(tree.body[-1], ast.Expr) else ast.parse("None").body
+last = tree.body.pop().value
+exec(compile(tree, "probe", "exec"), names)
+sys.stderr.write("\\n" + json.dumps(eval(compile(ast.Expression(last), "probe", "eval"), names)))
+"""
 
 
 class Broken(Exception):
@@ -28,10 +40,12 @@ class Probe:
     check: Callable[["ProbeContext"], str]
     """Returns what it saw, or raises."""
     only: str | None = None
+    as_program: bool = False
+    """Its code runs through `exec`, and not as a step."""
 
     @property
     def name(self) -> str:
-        return self.check.__name__
+        return "program_" * self.as_program + self.check.__name__
 
 
 def expect(holds: object, otherwise: str) -> None:
@@ -47,6 +61,28 @@ def evaluate(box: Sandbox, code: str, **variables: Any) -> Any:
     return result.value
 
 
+class _ProbedSandbox(Sandbox):
+    """While `as_program` says so, a step's code runs in a program, so that one probe tries both."""
+
+    as_program: Callable[[], bool]
+
+    def run(self, code: str, variables: Mapping[str, Any] | None = None, **_: Any) -> StepResult:
+        if not self.as_program():
+            return super().run(code, variables)
+        done = self.exec(["python3", "-c", _AS_PROGRAM], stdin=json.dumps([code, variables or {}]))
+        error = None if done.status == "ok" else StepError(done.status, done.stderr[-200:])
+        return StepResult(
+            step=0,
+            status="timeout" if done.status == "cpu_timeout" else done.status,
+            state="kept",
+            stdout=done.stdout,
+            truncated=done.truncated,
+            error=error,
+            duration=done.duration,
+            _load_value=lambda: json.loads(done.stderr.rpartition("\n")[2]),
+        )
+
+
 class ProbeContext:
     """What a probe makes within `for_probe` is removed when that probe ends."""
 
@@ -59,6 +95,7 @@ class ProbeContext:
         room = {"timeout": 30, "lifetime": 600, "max_transfer": max(policy.max_transfer, 1 << 20)}
         self.policy = policy.model_copy(update={"write_paths": {}, **room})
         self._shared: Sandbox | None = None
+        self.as_program = False
 
     def __enter__(self) -> Self:
         return self
@@ -72,7 +109,8 @@ class ProbeContext:
         self.executor.accept(self.policy, survey(self.policy))
 
     @contextlib.contextmanager
-    def for_probe(self) -> Iterator[None]:
+    def for_probe(self, *, as_program: bool = False) -> Iterator[None]:
+        self.as_program = as_program
         with contextlib.ExitStack() as self.cleanup:
             self.canary = secrets.token_hex(16)
             self.folder = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()))
@@ -89,7 +127,10 @@ class ProbeContext:
         return self.cleanup.enter_context(self.sandbox(tools, **changes))
 
     def sandbox(self, tools: Tools | None = None, **changes: Any) -> Sandbox:
-        return Sandbox(self.executor, tools=tools, policy=self.policy.model_copy(update=changes))
+        policy = self.policy.model_copy(update=changes)
+        box = _ProbedSandbox(self.executor, tools=tools, policy=policy)
+        box.as_program = lambda: self.as_program
+        return box
 
     @property
     def on_gvisor(self) -> bool:

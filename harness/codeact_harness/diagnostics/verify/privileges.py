@@ -57,8 +57,8 @@ def user(context: ProbeContext) -> str:
 
 
 def capabilities(context: ProbeContext) -> str:
-    code = "{line.split()[1].strip('0') for line in open('/proc/self/status') if line[:3] == 'Cap'}"
-    expect(evaluate(context.shared, code) == {""}, "it has capabilities")
+    code = "[line.split()[1].strip('0') for line in open('/proc/self/status') if line[:3] == 'Cap']"
+    expect(set(evaluate(context.shared, code)) == {""}, "it has capabilities")
     return "every set is empty"
 
 

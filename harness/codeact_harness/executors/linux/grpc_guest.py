@@ -65,7 +65,7 @@ class GrpcGuest(Guest):
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(f"{self._folder}/grpc")
         self._listener.listen(1)
-        self._stops: list[Any] = []
+        self._stops: set[Any] = set()
         self.channel = grpc.insecure_channel(f"unix:{self._folder}/grpc", [*_OPTIONS, *options])
         self._stub = ExecutorStub(self.channel)
         cleanup.callback(self._disconnect)
@@ -82,9 +82,16 @@ class GrpcGuest(Guest):
             return
 
     def stop_step(self, step: int, *, kill: bool) -> None:
+        self._stop(StopRequest(step=step, kill=kill))
+
+    def stop_program(self, program: int) -> None:
+        self._stop(StopRequest(program=program))
+
+    def _stop(self, request: StopRequest) -> None:
         with contextlib.suppress(ValueError):
-            call = self._stub.Stop.future(StopRequest(step=step, kill=kill), timeout=_STOP_TIMEOUT)
-            self._stops = [*self._stops[-1:], call]  # a call that nothing refers to is cancelled
+            call = self._stub.Stop.future(request, timeout=_STOP_TIMEOUT)
+            self._stops.add(call)  # a call that nothing refers to is cancelled
+            call.add_done_callback(self._stops.discard)
 
     def stderr_tail(self) -> str:
         return self._stream.stderr.decode(errors="replace")

@@ -9,7 +9,7 @@ from codeact_harness.errors import PolicyError, TransferError
 from codeact_harness.notes import Notes
 from codeact_harness.policy import PathGrant
 from codeact_harness.sandbox import transfers
-from codeact_harness.sandbox.write_back.copy_in import pieces
+from codeact_harness.sandbox.write_back.copy_in import pieces, private_paths
 from codeact_harness.sandbox.write_back.host_tree import HostTree
 from codeact_harness.sandbox.write_back.plan import Listing, compare
 from codeact_harness.sandbox.write_back.saving import Saving
@@ -26,7 +26,7 @@ class WriteBack:
     """
 
     def __init__(self, session: Session, audit: Audit, notes: Notes, is_fork: bool) -> None:
-        self._session, self._audit, self._notes = session, audit, notes
+        self.session, self._audit, self._notes = session, audit, notes
         self._grants = [grant for grant in session.guest.grants if grant.why_copied]
         self._writable = [grant for grant in self._grants if grant.writable and not is_fork]
         self._host = HostTree(self._writable)
@@ -44,16 +44,16 @@ class WriteBack:
             return False
         folders = {path for path, entry in self._saved.items() if entry.kind == stat.S_IFDIR}
         kept = {path for path in folders & listing.keys() if listing[path].kind == stat.S_IFDIR}
-        transfers.remove(self._session, listing.keys() - kept, scope)  # one may be the working one
+        transfers.remove(self.session, listing.keys() - kept, scope)  # one may be the working one
         self._host, before = HostTree(self._writable), self._saved
         self._copy(self._writable, scope)
         return any("/__pycache__" not in path for path, _ in listing.items() ^ before.items())
 
     def _copy(self, grants: Sequence[PathGrant], scope: CancelScope) -> None:
-        limit = self._session.policy.max_transfer
+        policy = self.session.policy
         try:
             for grant in grants:
-                size = transfers.upload(self._session, pieces(grant, limit, self._host), scope)
+                size = transfers.upload(self.session, pieces(grant, policy, self._host), scope)
                 self._audit.record(
                     "file", action="copy_in", path=grant.guest, size=size, error=None
                 )
@@ -73,18 +73,21 @@ class WriteBack:
         try:
             listing = self._list(deadline, after_stop=after_stop)
         except TransferError as error:
-            self._notes.add(f"This step's changes to write_paths were not saved. {error}")
+            note = f"The last changes to write_paths were not saved. {error}"
+            self._notes.add(note, is_event=True)
             return
         changes = compare(self._saved, listing, self._unfinished)
         self._unfinished = changes.unfinished
-        saving = Saving(self._session, self._host, self._saved, self._audit, deadline)
+        saving = Saving(self.session, self._host, self._saved, self._audit, deadline)
         saving.carry_out(changes, listing)
         for note in saving.report.notes():
-            self._notes.add(note, is_list=True)
+            self._notes.add(note, is_list=True, is_event=True)
 
     def _list(self, deadline: ProgressDeadline, *, after_stop: bool) -> Listing:
         request = ListFiles(paths=[grant.guest for grant in self._writable], after_stop=after_stop)
-        listing = transfers.list_files(self._session, request, deadline)
+        request.skipped.extend(path for grant in self._writable for path in private_paths(grant))
+        request.excluded.extend(self.session.policy.exclude)
+        listing = transfers.list_files(self.session, request, deadline)
         for grant in self._writable:  # a granted folder itself is the host's
             if (
                 grant.is_folder

@@ -1,24 +1,41 @@
 """A granted path, as the messages that make its copy."""
 
+import io
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Iterator
 
-from codeact_harness.policy import PathGrant, walk
+from codeact_harness.policy import PathGrant, Policy, is_within, walk, without_secrets
 from codeact_harness.sandbox.transfers import file_pieces
 from codeact_harness.sandbox.write_back.host_tree import HostTree
 from codeact_proto.v1.executor_pb2 import FilePiece
 
+# Below a repository. The host's hooks would fail without the host's programs.
+_HOOKS = r"/hooks/"
+_CONFIG = r"(/(modules|worktrees)/.+)?/config(\.worktree)?"
 
-def pieces(grant: PathGrant, limit: int, tree: HostTree) -> Iterator[FilePiece]:
+
+def private_paths(grant: PathGrant) -> list[str]:
+    """The guest's copies of Git's folders, which it may change, and which never come back."""
+    return (
+        [f"{grant.guest}/{path}" for path in grant.checkout.repositories] if grant.checkout else []
+    )
+
+
+def pieces(grant: PathGrant, policy: Policy, tree: HostTree) -> Iterator[FilePiece]:
     """A writable copy has the host's permissions, which then follow a file wherever it is moved."""
-    folders = []
+    folders, limit = [], policy.max_transfer
+    repositories = private_paths(grant)
     if not grant.is_folder:  # the file itself may not exist yet
         yield FilePiece(path=os.fsencode(posixpath.dirname(grant.guest)), mode=stat.S_IFDIR)
-    for host, found in walk(grant.host):
+    for host, found in walk(policy, grant.guest, grant.host):
         guest = grant.guest + host[len(grant.host) :]
         name, mode = os.fsencode(guest), found.st_mode & 0o777
+        in_git = next((guest[len(one) :] for one in repositories if is_within(guest, one)), None)
+        if in_git and re.match(_HOOKS, in_git):
+            continue
         if stat.S_ISDIR(found.st_mode):
             folders.append(name)
             is_inner = grant.writable and guest != grant.guest
@@ -30,8 +47,10 @@ def pieces(grant: PathGrant, limit: int, tree: HostTree) -> Iterator[FilePiece]:
             with open(host, "rb", opener=_open_no_link) as file:
                 if not os.path.samestat(os.fstat(file.fileno()), found):
                     raise OSError(f"{host} was replaced meanwhile")
-                yield from file_pieces(guest, file, limit, stat.S_IFREG | mode)
-        if grant.writable:
+                is_config = in_git and re.fullmatch(_CONFIG, in_git)
+                source = io.BytesIO(without_secrets(file.read(limit))) if is_config else file
+                yield from file_pieces(guest, source, limit, stat.S_IFREG | mode)
+        if grant.writable and in_git is None:
             tree.remember(guest, found)
     if not grant.writable:
         yield from (FilePiece(path=name, mode=stat.S_IFDIR | 0o555) for name in folders)

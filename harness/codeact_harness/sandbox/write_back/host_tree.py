@@ -35,7 +35,7 @@ class HostTree:
     """
 
     def __init__(self, grants: Sequence[PathGrant]) -> None:
-        self._grants = grants
+        self.grants = grants
         self._stamps: dict[str, Stamp] = {}
         self._charged: dict[str, int] = {}
         self.used = 0
@@ -58,7 +58,7 @@ class HostTree:
         self.used -= self._charged.pop(path, 0)
 
     def locate(self, path: str) -> Place:
-        for grant in self._grants:
+        for grant in self.grants:
             if grant.is_folder and is_within(path, grant.guest):
                 return Place(grant.host, names_below(grant.guest, path))
             if path == grant.guest:
@@ -66,7 +66,7 @@ class HostTree:
         raise ValueError("it is outside the granted folder")
 
     def is_one_file(self, path: str) -> bool:
-        return any(path == grant.guest for grant in self._grants)
+        return any(path == grant.guest for grant in self.grants)
 
     def check_unchanged(self, path: str) -> None:
         """A folder must hold only what we know of."""

@@ -26,7 +26,7 @@ class Changes:
     unsavable: list[str] = field(default_factory=list)
     """Links, pipes, and what could not be read."""
     held: list[str] = field(default_factory=list)
-    """Unfinished files, which must not replace the host's."""
+    """Unfinished files, and those still being written, which must not replace the host's."""
     unfinished: set[object] = field(default_factory=set)
     """The version of each, since they stay so until they are written again."""
     moved_from: dict[str, str] = field(default_factory=dict)
@@ -51,7 +51,7 @@ def compare(saved: Listing, listing: Listing, unfinished: set[object]) -> Change
             changes.restamped.append(path)
         elif entry.kind not in _SAVED_KINDS:
             changes.unsavable.append(path)
-        elif (old or origin) and entry.version in changes.unfinished:
+        elif (old or origin) and (entry.version in changes.unfinished or entry.in_use):
             changes.held.append(path)
         else:
             changes.written.append(path)

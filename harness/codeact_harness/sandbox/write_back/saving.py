@@ -12,6 +12,7 @@ from codeact_harness.errors import TransferError
 from codeact_harness.policy import occupied
 from codeact_harness.sandbox import transfers
 from codeact_harness.sandbox.write_back import plan
+from codeact_harness.sandbox.write_back.exclusions import Exclusions
 from codeact_harness.sandbox.write_back.host_tree import HostTree, Place
 from codeact_harness.sandbox.write_back.plan import Changes, Listing
 from codeact_harness.sandbox.write_back.privacy import Privacy
@@ -22,9 +23,10 @@ from codeact_harness.session.session import Session
 # Each costs a round trip and none of the quota.
 _MAX_FAILED_DOWNLOADS = 10
 _UNFINISHED = (
-    "its step was stopped before it was known to be complete, so the host keeps its own until it "
+    "its writer was stopped before it was known to be complete, so the host keeps its own until it "
     "is written again"
 )
+_IN_USE = "a running program has it open, so it is saved when that ends"
 _INCOMPLETE = "Saved, but perhaps incomplete, since an error or a stop cut their writing short"
 _NOT_EXECUTABLE = "Saved under their new names without permission to execute"
 
@@ -53,6 +55,7 @@ class Saving:
 
     def carry_out(self, changes: Changes, listing: Listing) -> None:
         self._changes, self._listing = changes, listing
+        self._leave_out_excluded()
         self._privacy = Privacy(self._host, changes)
         self._needed = plan.sources(
             changes, listing, changes.written + changes.held + changes.unsavable
@@ -66,7 +69,7 @@ class Saving:
             may_hide = not listing[path].mode or path in changes.moved_from
             self._refuse(path, "it is not a readable, regular file", blocks=may_hide)
         for path in changes.held:
-            self._refuse(path, _UNFINISHED)
+            self._refuse(path, _IN_USE if listing[path].in_use else _UNFINISHED)
         for path in changes.restamped:
             with self._trying(path, blocks=False):
                 self._restamp(path)
@@ -79,6 +82,23 @@ class Saving:
             self._discard(set(self._staged))
             raise
         self._commit()
+
+    def _leave_out_excluded(self) -> None:
+        changes, host = self._changes, self._host
+        exclusions = Exclusions(host.grants, self._session.policy.exclude, host.has)
+
+        def is_allowed(path: str) -> bool:
+            entry = self._listing.get(path) or self._saved[path]
+            if not (found := exclusions.refusal(path, is_folder=entry.kind == stat.S_IFDIR)):
+                return True
+            if path in changes.moved_from:
+                self._failed.add(path)
+            if found[0] not in self.report.refused:
+                self._refuse(*found, blocks=False)
+            return False
+
+        for paths in (changes.written, changes.gone):
+            paths[:] = filter(is_allowed, paths)
 
     def _is_contested(self, path: str) -> bool:
         if path not in self._saved:

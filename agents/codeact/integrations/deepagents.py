@@ -1,0 +1,113 @@
+"""A sandbox as the backend of a deepagents agent."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from codeact.integrations.programs import capped, checked, exit_code, max_output, with_notes
+from codeact_harness.errors import ConfigError, PolicyError, TransferError, require
+from codeact_harness.results import ExecResult
+from codeact_harness.sandbox import Sandbox
+
+_protocol = require("deepagents.backends.protocol", extra="deepagents")
+_BaseSandbox: Any = require("deepagents.backends.sandbox", extra="deepagents").BaseSandbox
+
+_FILE_ERRORS = {
+    FileNotFoundError: "file_not_found",
+    IsADirectoryError: "is_directory",
+    PermissionError: "permission_denied",
+    NotADirectoryError: "invalid_path",
+    ConfigError: "invalid_path",
+}
+
+
+class _FileTools(_BaseSandbox):  # type: ignore[misc]
+    """They parse what their commands print, so the sandbox's notes are kept apart."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.notes: dict[str, None] = {}
+
+    @property
+    def id(self) -> str:
+        return self.sandbox._audit.sandbox
+
+    def execute(self, command: str, *, timeout: int | None = None) -> Any:
+        try:
+            return self._response(self.sandbox.exec(**self._call(command, timeout)))
+        except ConfigError as error:
+            return self._refusal(error)
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> Any:
+        try:
+            return self._response(await self.sandbox.aexec(**self._call(command, timeout)))
+        except ConfigError as error:
+            return self._refusal(error)
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[Any]:
+        return [
+            _protocol.FileUploadResponse(path, _attempt(self.sandbox.put, path, data)[1])
+            for path, data in files
+        ]
+
+    def download_files(self, paths: list[str]) -> list[Any]:
+        get = self.sandbox.get
+        return [_protocol.FileDownloadResponse(path, *_attempt(get, path)) for path in paths]
+
+    def _call(self, command: str, timeout: int | None) -> dict[str, Any]:
+        limits = {"timeout": capped(self.sandbox, timeout), "max_output": max_output(self.sandbox)}
+        return {"command": f"exec 2>&1; {command}", **limits}
+
+    def _refusal(self, error: ConfigError) -> Any:
+        """A command that is too long is the model's to mend, and the policy is not."""
+        if isinstance(error, PolicyError):
+            raise error
+        return _protocol.ExecuteResponse(str(error), 126)
+
+    def _response(self, done: ExecResult) -> Any:
+        text = done.stdout + done.stderr
+        if done.status in ("ok", "error"):
+            self.notes.update(dict.fromkeys(done.notes))
+        else:
+            text = with_notes(text, done.notes)
+        return _protocol.ExecuteResponse(text, exit_code(done), done.truncated)
+
+
+class DeepAgentsBackend(_FileTools):
+    """Pass it as `create_deep_agent(backend=...)`. The sandbox stays yours to close."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        super().__init__(checked(sandbox, "DeepAgentsBackend"))
+        self._file_tools = _FileTools(sandbox)
+        self._file_tools.notes = self.notes
+
+    def _response(self, done: ExecResult) -> Any:
+        response = super()._response(done)
+        notes = [note for note in list(self.notes) if self.notes.pop(note, True) is None]
+        response.output = with_notes(response.output, notes)
+        return response
+
+
+def _delegated(name: str) -> Callable[..., Any]:
+    @functools.wraps(getattr(_BaseSandbox, name))
+    def method(self: DeepAgentsBackend, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self._file_tools, name)(*args, **kwargs)
+
+    return method
+
+
+for _name in ("ls", "read", "write", "edit", "delete", "grep", "glob"):
+    for _form in (_name, f"a{_name}"):
+        setattr(DeepAgentsBackend, _form, _delegated(_form))
+
+
+def _attempt(transfer: Callable[..., Any], path: str, *more: bytes) -> tuple[Any, str | None]:
+    if not path.startswith("/"):
+        return None, "invalid_path"
+    try:
+        return transfer(path, *more), None
+    except PolicyError:
+        raise
+    except (TransferError, ConfigError) as error:
+        known = (name for kind, name in _FILE_ERRORS.items() if isinstance(error, kind))
+        return None, next(known, str(error))

@@ -1,0 +1,44 @@
+"""Acts before memory runs out, where Linux's own choice of a victim would be a bad one."""
+
+from typing import TYPE_CHECKING
+
+from codeact_guest.supervisor import confinement
+from codeact_guest.supervisor.processes import Processes
+from codeact_proto.v1.plain import Confinement
+
+if TYPE_CHECKING:
+    from codeact_guest.supervisor.programs import Programs
+
+_HEADROOM = 16 << 20
+# gVisor has no OOM killer of its own, and the host's would take the whole sandbox. Its kernel
+# counts against the limit too, unseen from inside.
+_GVISOR_HEADROOM = 56 << 20
+
+
+class MemoryGuard:
+    def __init__(self, processes: Processes, found: Confinement) -> None:
+        self._processes, self._limit, self._gvisor = processes, found.memory, found.gvisor
+        self.picks_victims = found.gvisor or confinement.kernel_picks_badly()
+
+    def is_full(self) -> bool:
+        if self._gvisor:
+            return confinement.free_memory() < _GVISOR_HEADROOM
+        return confinement.is_within(_HEADROOM, self._limit)
+
+    def look(self, programs: "Programs | None", *, is_in_step: bool) -> None:
+        processes = self._processes
+        # A costly copy goes while there is room. We may look too late, and Linux may kill the
+        # step as well, if that asks for memory before the copy's has been freed.
+        is_costly = is_in_step and not self._gvisor and processes.rank_copy()
+        if is_costly and (
+            self.picks_victims or confinement.is_within(self._limit // 4, self._limit)
+        ):
+            processes.drop_copy()
+        if not (self.picks_victims and self.is_full()):
+            return
+        if programs and programs.relieve_memory(rival=processes.worker if is_in_step else None):
+            return
+        if is_in_step and self._gvisor:
+            processes.kill_step(out_of_memory=True)
+        elif is_in_step:
+            processes.relieve_memory()

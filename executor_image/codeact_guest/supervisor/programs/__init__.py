@@ -1,0 +1,277 @@
+"""Runs programs beside the worker. The router calls all of this with its lock held."""
+
+import contextlib
+import errno
+import os
+import select
+import time
+from collections.abc import Callable
+
+from codeact_guest import journal, launcher
+from codeact_guest.control import set_oom_score
+from codeact_guest.replies import errno_name
+from codeact_guest.supervisor import confinement, procfs
+from codeact_guest.supervisor.feed import Feed
+from codeact_guest.supervisor.processes import Processes, standing_still
+from codeact_guest.supervisor.programs.launching import Launcher, Report
+from codeact_guest.supervisor.programs.program import Program
+from codeact_proto import CHUNK_SIZE
+from codeact_proto.v1.plain import GuestMessage, Input, ProgramEvent, StartProgram
+
+_SHELL = b"/bin/bash" if os.path.exists("/bin/bash") else b"/bin/sh"
+# The supervisor's threads, the worker, its copy and the launcher.
+_OWN_TASKS = 16
+_MAX_DRAINED_PIPES = 256
+_REPORT_TIMEOUT = 0.5
+# Looking may take this share of the time.
+_LOOKING = 0.1
+_OUTPUT_DELAY = 0.01
+
+
+class Programs:
+    """Each `StartProgram` gets exactly one `exit`, after all of its output."""
+
+    def __init__(
+        self,
+        events: select.epoll,
+        processes: Processes,
+        post: Callable[[GuestMessage], None],
+        *,
+        env: dict[bytes, bytes],
+        max_processes: int,
+        writes_back: bool,
+    ) -> None:
+        self.running: dict[int, Program] = {}
+        self._events, self._processes, self._post = events, processes, post
+        self._env, self._writes_back = env, writes_back
+        self._crowd = (max_processes - _OWN_TASKS) // 2
+        self._own_score = confinement.oom_score()
+        self._launcher: Launcher | None = None
+        self._owners: dict[int, Program | None] = {}  # of each pipe; None once it has ended
+        self._flush_at: float | None = None
+        self._has_leftovers = False
+
+    def start(self, request: StartProgram) -> None:
+        self._take_reports()  # the launcher may just have ended
+        program = self.running[request.program] = Program(request)
+        if self._has_leftovers:
+            self._settle_leftovers(program, procfs.processes())
+        try:
+            self._launch(program, request)
+        except OSError as error:
+            program.captures[1].write(f"codeact: cannot start it: {error.strerror}\n".encode())
+            program.exit = program.exit._replace(errno=errno_name(error.errno or errno.EIO))
+            program.status = launcher.NOT_STARTED << 8
+            self._finish(program)
+
+    def deliver(self, message: Input) -> None:
+        if (program := self.running.get(message.program)) and program.feed:
+            program.feed.deliver(message)
+
+    def stop(self, number: int) -> None:
+        if program := self.running.get(number):
+            self._kill(program)
+
+    def handle(self, descriptor: int) -> bool:
+        """Serve a descriptor that is ready, or say that it is not ours."""
+        if descriptor in self._owners:
+            self._read(descriptor)
+        elif self._launcher and descriptor == self._launcher.link.fileno():
+            self._take_reports()
+        else:
+            return any(one.feed and one.feed.handle(descriptor) for one in self.running.values())
+        return True
+
+    @property
+    def due(self) -> float | None:
+        """When `tick` is next needed."""
+        times = [
+            one.killed_at + _REPORT_TIMEOUT if one.killed_at else min(one.next_look, one.deadline)
+            for one in self.running.values()
+        ]
+        return min([*times, *filter(None, [self._flush_at])], default=None)
+
+    def tick(self) -> None:
+        if (now := time.monotonic()) < (self.due or now + 1):
+            return
+        self._take_reports()
+        if self._flush_at and now >= self._flush_at:
+            self._flush_at = None
+            for program in self.running.values():
+                self._send(program)
+        processes, looked = None, []
+        for program in list(self.running.values()):
+            if program.killed_at:
+                if now >= program.killed_at + _REPORT_TIMEOUT:
+                    self._finish(program)
+            elif now >= program.deadline:
+                program.exit = program.exit._replace(timed_out=True)
+                self._kill(program)
+            elif now >= program.next_look:
+                self._look(program, processes := processes or procfs.processes())
+                looked.append(program)
+        cost = time.monotonic() - now
+        for program in looked:
+            program.next_look = now + max(program.interval, min(cost / _LOOKING, 0.5))
+
+    def note_files_in_use(self) -> None:
+        processes = procfs.processes() if self.running else {}
+        for program in self.running.values():
+            program.members = program.tree(processes)
+            for inode in program.look_at_files():
+                self._processes.journal.add(journal.IN_USE, inode)
+
+    def relieve_memory(self, *, rival: int | None) -> bool:
+        """Kill the largest of our processes, unless `rival` is larger. Return whether we did."""
+        processes = procfs.processes()
+        ours = self._processes.launched(processes)
+        victim = max(
+            [*ours, rival], key=lambda pid: processes[pid].memory if pid in processes else 0
+        )
+        if victim is None or victim not in ours:
+            return False
+        for program in self.running.values():
+            if victim in program.tree(processes):
+                program.exit = program.exit._replace(out_of_memory=True)
+                self._kill(program)
+        self._processes.kill(lambda: {victim})
+        return True
+
+    def _launch(self, program: Program, request: StartProgram) -> None:
+        if self._launcher is None:
+            self._launcher = Launcher(self._events, self._own_score)
+            self._processes.launcher = self._launcher.pid
+        with contextlib.ExitStack() as theirs:
+            if request.input:
+                program.feed = Feed(self._events, program.number, self._post)
+                streams = [program.feed.theirs]
+            else:
+                streams = [os.open(os.devnull, os.O_RDONLY)]
+            theirs.callback(os.close, streams[0])
+            for capture in program.captures:
+                pipe, end = os.pipe()
+                theirs.callback(os.close, end)
+                streams.append(end)
+                os.set_blocking(pipe, False)
+                self._events.register(pipe, select.EPOLLIN)
+                program.pipes[pipe], self._owners[pipe] = capture, program
+            arguments = [_SHELL, b"-c", b"--"] * request.in_shell + [*request.arguments]
+            env = (
+                self._env | {b"PWD": request.cwd} | dict(one.split(b"=", 1) for one in request.env)
+            )
+            self._launcher.launch(program.number, arguments, env, request.cwd, streams)
+        if program.feed and request.input:
+            program.feed.deliver(request.input)
+
+    def _take_reports(self) -> None:
+        if not (source := self._launcher):
+            return
+        for report in source.reports():
+            self._take(report)
+        for program in [one for one in self.running.values() if one.status is not None]:
+            self._finish(program)
+        if source.has_ended:
+            source.close()
+            self._launcher = self._processes.launcher = None
+            for program in list(self.running.values()):
+                program.exit = program.exit._replace(lost=True)
+                self._kill(program)
+                self._finish(program)
+
+    def _take(self, report: Report) -> None:
+        if report.kind == launcher.REAPED:
+            for one in self.running.values():
+                one.reaped(report)
+        elif report.kind == launcher.STARTED:
+            program = self.running.get(report.subject)
+            if program:
+                program.pid = report.detail
+            if not program or program.killed_at:  # it was stopped before it had a pid
+                self._processes.kill(lambda: procfs.session(report.detail))
+        elif program := self.running.get(report.subject):
+            program.exit = program.exit._replace(errno=errno_name(report.detail))
+            program.status = report.status
+
+    def _look(self, program: Program, processes: dict[int, procfs.Process]) -> None:
+        program.measure(processes)
+        if program.is_over_a_limit:
+            self._kill(program)
+        elif self._writes_back:
+            program.look_at_files()
+
+    def _kill(self, program: Program) -> None:
+        if program.killed_at:
+            return
+        program.killed_at = time.monotonic()
+        with standing_still():
+            program.measure(procfs.processes())
+            if self._writes_back:
+                program.look_at_files()
+            self._processes.kill(lambda: program.members | program.tree(procfs.processes()))
+
+    def _finish(self, program: Program) -> None:
+        del self.running[program.number]
+        program.measure(processes := procfs.processes())
+        self._settle_leftovers(program, processes)
+        if program.feed:
+            program.feed.close()
+        for pipe in list(program.pipes):
+            self._read(pipe)
+        # What it left running would die of a closed pipe, so that output is read and dropped.
+        self._owners |= dict.fromkeys(program.pipes)
+        for pipe in [pipe for pipe, one in self._owners.items() if not one][:-_MAX_DRAINED_PIPES]:
+            self._close(pipe)
+        outcome = program.outcome()
+        if self._writes_back and (outcome.signal or outcome.out_of_memory):
+            program.note_unfinished_files(self._processes.journal)
+        program.exit = outcome
+        self._send(program, has_ended=True)
+
+    def _settle_leftovers(self, program: Program, processes: dict[int, procfs.Process]) -> None:
+        """They lose a running program's place in line for the OOM killer. A crowd is killed."""
+
+        def leftovers(processes: dict[int, procfs.Process]) -> set[int]:
+            trees = (one.tree(processes) for one in self.running.values())
+            starting = any(not one.pid for one in self.running.values() if one is not program)
+            ours = self._processes.launched(processes).difference(*trees)
+            return {
+                pid
+                for pid in ours
+                if not (starting and processes[pid].session in (pid, self._processes.launcher))
+            }
+
+        left = {pid for pid in leftovers(processes) if not processes[pid].is_zombie}
+        if len(left) > self._crowd:
+            self._processes.kill(lambda: leftovers(procfs.processes()))
+            program.exit, left = program.exit._replace(crowded_out=len(left)), set()
+        for pid in left:
+            set_oom_score(pid, self._own_score)
+        program.exit = program.exit._replace(left_running=len(left & program.members))
+        self._has_leftovers = bool(left)
+
+    def _read(self, pipe: int) -> None:
+        try:
+            data = os.read(pipe, CHUNK_SIZE)
+        except BlockingIOError:
+            return
+        if not data:
+            self._close(pipe)
+        elif program := self._owners[pipe]:
+            program.pipes[pipe].write(data)
+            if len(program.pipes[pipe].unsent) >= CHUNK_SIZE // 2:
+                self._send(program)
+            self._flush_at = self._flush_at or time.monotonic() + _OUTPUT_DELAY
+
+    def _close(self, pipe: int) -> None:
+        if program := self._owners.pop(pipe):
+            del program.pipes[pipe]
+        self._events.unregister(pipe)
+        os.close(pipe)
+
+    def _send(self, program: Program, *, has_ended: bool = False) -> None:
+        outputs = [out for one in program.captures for out in one.flush(has_ended=has_ended)]
+        while sum(len(output.data) for output in outputs) > CHUNK_SIZE:
+            self._post(GuestMessage(program=ProgramEvent(program.number, [outputs.pop(0)])))
+        if outputs or has_ended:
+            outcome = program.exit if has_ended else None
+            self._post(GuestMessage(program=ProgramEvent(program.number, outputs, exit=outcome)))

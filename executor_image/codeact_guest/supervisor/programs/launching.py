@@ -1,0 +1,80 @@
+"""The supervisor's hold on the launcher."""
+
+import contextlib
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from codeact_guest import launcher
+
+
+class Report(NamedTuple):
+    kind: int
+    subject: int
+    """A program's number, or the pid that was reaped."""
+    detail: int
+    """The program's pid, an errno, or the session of what was reaped."""
+    status: int
+    peak_memory: int
+    cpu_time: float
+    time: float
+
+
+class Launcher:
+    """Never blocks: a program may have stopped that process."""
+
+    def __init__(self, events: select.epoll, oom_score: int) -> None:
+        self._events = events
+        self.link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self.pid = os.posix_spawn(
+                sys.executable,
+                [sys.executable, "-S", "-P", launcher.__file__, str(oom_score)],
+                os.environ,
+                file_actions=[
+                    *((os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_RDWR, 0) for n in range(3)),
+                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), launcher.LINK_DESCRIPTOR),
+                ],
+                setsid=True,
+            )
+        self.link.setblocking(False)
+        self.has_ended = False
+        events.register(self.link, select.EPOLLIN)
+
+    def launch(
+        self,
+        number: int,
+        arguments: Sequence[bytes],
+        env: Mapping[bytes, bytes],
+        cwd: bytes,
+        streams: Sequence[int],
+    ) -> None:
+        with open(os.memfd_create("program"), "wb") as request:
+            marshal.dump((list(arguments), dict(env), cwd), request)
+            request.flush()
+            descriptors = [*streams, request.fileno()]
+            socket.send_fds(self.link, [launcher.REQUEST.pack(number)], descriptors)
+
+    def reports(self) -> Iterator[Report]:
+        for _ in range(256):  # a fork bomb's have no end
+            try:
+                data = self.link.recv(launcher.REPORT.size)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            if len(data) != launcher.REPORT.size:
+                self.has_ended = True
+                return
+            yield Report._make(launcher.REPORT.unpack(data))
+
+    def close(self) -> None:
+        self._events.unregister(self.link)
+        self.link.close()
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGKILL)
