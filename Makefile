@@ -11,6 +11,7 @@ PROTO_TOOLS := grpcio-tools==1.68.0 protobuf==5.28.1
 
 CLUSTER := scripts/cluster.sh $(VENV)/cluster $(BIN)/codeact
 OLD_DSPY := $(VENV)/dspy-with-codeact
+OLD_DEEPAGENTS := $(VENV)/oldest-deepagents
 
 OLDEST ?= python3.11
 NEWEST ?= python3.15
@@ -18,15 +19,19 @@ FUZZ_SECONDS ?= 600
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test test-fast test-files test-frameworks test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs trial fuzz chaos soak lint security bench executor available pyodide engine engine-stop proto
+.PHONY: demo test warm test-fast test-files test-frameworks test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs trial fuzz chaos soak lint security bench executor available pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
 
 # The image takes longest, so all that does not need it is done beside it.
 test: $(INSTALLED)
-	@$(MAKE) --no-print-directory -j 2 available lint pyodide $(OLD_DSPY) test-fast
+	@$(MAKE) --no-print-directory -j 2 available lint pyodide $(OLD_DSPY) test-fast warm
 	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/unit --ignore tests/logic
+
+# The first import compiles, which takes most of a minute.
+warm: $(INSTALLED)
+	@$(BIN)/python -m tests.support.warm
 
 test-fast: $(INSTALLED)
 	$(BIN)/pytest -n 2 tests/unit tests/logic
@@ -34,8 +39,9 @@ test-fast: $(INSTALLED)
 test-files: executor pyodide
 	CI=true FILE_OPERATIONS=10000 $(BIN)/pytest -n 2 --timeout 0 tests/contract/test_write_back.py -k sequence
 
-test-frameworks: executor
-	CI=true $(BIN)/pytest -rsx tests/frameworks
+test-frameworks: executor $(OLD_DEEPAGENTS)
+	CI=true $(BIN)/pytest -n 2 -rsx tests/frameworks/test_*.py
+	CI=true PYTHONPATH=$(OLD_DEEPAGENTS) $(BIN)/pytest -rsx tests/frameworks/test_deepagents.py
 
 security: available pyodide
 	$(BIN)/pytest -n 2 tests/security
@@ -109,9 +115,11 @@ proto: $(INSTALLED)
 	$(VENV)/proto/bin/pip install --quiet $(PROTO_TOOLS)
 	$(VENV)/proto/bin/python scripts/generate_proto.py
 
-$(OLD_DSPY): tests/integrations/dspy-with-codeact.lock | $(INSTALLED)
+$(OLD_DSPY): tests/integrations/dspy-with-codeact.lock
+$(OLD_DEEPAGENTS): tests/frameworks/oldest-deepagents.lock
+$(OLD_DSPY) $(OLD_DEEPAGENTS): | $(INSTALLED)
 	@rm -rf $@
-	@$(BIN)/pip install --quiet --require-hashes --no-deps --target $@ -r $<
+	@$(BIN)/pip install --quiet --require-hashes --no-deps --target $@ -r $^
 
 $(VENV)/peers/.installed: benchmarks/peers/requirements.lock | $(INSTALLED)
 	$(BIN)/python -m venv $(@D)
@@ -123,6 +131,6 @@ $(INSTALLED): pyproject.toml requirements-dev.lock
 		{ echo "codeact needs Python 3.11 or later: make PYTHON=python3.12 ..." >&2; exit 1; }
 	@echo "codeact: installing the Python dependencies into $(VENV)" >&2
 	@$(PYTHON) -m venv $(VENV)
-	@$(BIN)/python -m pip install --quiet --no-compile --require-hashes --no-deps -r requirements-dev.lock
+	@scripts/install.sh $(BIN)/python
 	@$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@

@@ -25,7 +25,10 @@ def main() -> None:
             engine.exec_start(call := engine.exec_create(plain, ["true"]))
             assert engine.exec_inspect(call)["ExitCode"] == 0
 
-        contenders = {"codeact": timed(ours), "docker exec, through the API": timed(through_the_api)}
+        contenders = {
+            "codeact": timed(ours),
+            "docker exec, through the API": timed(through_the_api),
+        }
         if shutil.which("docker"):
             env = {**os.environ, "DOCKER_HOST": engine.address}
             command = ["docker", "exec", plain, "true"]

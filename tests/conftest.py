@@ -42,6 +42,8 @@ def pytest_generate_tests(metafunc):
         names = [name for name in EXECUTORS if metafunc.definition.get_closest_marker(name)]
         if metafunc.definition.get_closest_marker("host_kernel"):
             names = ["container"]
+        if not names and metafunc.definition.get_closest_marker("any_executor"):
+            names = ["pyodide" if missing_engine() else "container"]
         metafunc.parametrize("executor", names or list(EXECUTORS), indirect=True)
 
 

@@ -17,7 +17,7 @@ _VARINT, _DELIMITED = 0, 2
 def serialize(message: Any) -> bytes:
     parts: list[Buffer] = []
     for (key, kind, repeated), value in zip(_KEYS[type(message)], message, strict=False):
-        if not value:
+        if not value and (kind not in FIELDS or value is None):  # a message with no fields is falsy
             continue
         if kind is int or kind is bool:
             parts += key, _varint(value)

@@ -11,6 +11,8 @@ from codeact.testing import ScriptedLM
 from tests.support.model_server import python
 from tests.support.web import FETCH
 
+pytestmark = pytest.mark.any_executor
+
 
 def told(lm, call):
     return lm.calls[call][-1]["content"]

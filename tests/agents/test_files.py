@@ -30,6 +30,8 @@ from codeact_harness.file import from_image
 from codeact_proto import codec
 from tests.support.model_server import python
 
+pytestmark = pytest.mark.any_executor
+
 NOTE = File(name="note.txt", data=b"hello")
 WRITE = "open('out.txt', 'w').write(open(doc).read().upper())\n"
 PLOT = "import matplotlib.pyplot as plt; figure, axes = plt.subplots(); axes.plot([1])\n"

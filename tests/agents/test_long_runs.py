@@ -28,6 +28,8 @@ from codeact.testing import ScriptedLM
 from tests.support.model_server import ModelServer, python
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.any_executor
+
 AGAIN, ANSWER = '{"tool": "ping"}', '{"answer": 1}'
 
 

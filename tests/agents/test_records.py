@@ -19,6 +19,8 @@ from tests.support.model_server import python
 from tests.support.records import markup, record_markup
 from tests.support.web import FETCH
 
+pytestmark = pytest.mark.any_executor
+
 STORED = Path("tests/agents/stored/run-v1.jsonl")
 VALUE = [7**40, {1: (b"\x00", {2.5})}, datetime.date(2020, 2, 29), "\ud800\udc00"]
 

@@ -61,7 +61,7 @@ def test_a_failed_transfer_says_why_and_loses_nothing(sandbox, tmp_path):
     (tmp_path / "kept").write_bytes(b"old")
     failures = [
         (lambda: box.get("missing", tmp_path / "kept"), "No such file.*missing"),
-        (lambda: box.get("/tmp"), "not a regular file"),
+        (lambda: box.get("/tmp"), "Is a directory"),
         (lambda: box.get("kept", tmp_path / "no" / "folder"), "on the host"),
         (lambda: box.put("kept", tmp_path / "missing"), "on the host"),
         (lambda: box.put("kept", bytes(5 << 20)), "No space left"),

@@ -4,35 +4,10 @@ import subprocess
 import pytest
 
 from codeact import Policy, PolicyError
+from tests.support.checkouts import git, make, make_checkout
 from tests.support.executors import ON_CLUSTER
 
 TREE = "import os; sorted(f'{d}/{n}'[len(top) + 1:] for d, _, ns in os.walk(top) for n in ns)"
-
-
-def make(folder, *names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text("host")
-    for path in (folder, *folder.rglob("*")):
-        path.chmod(0o755 if path.is_dir() else 0o644)
-
-
-def git(folder, *arguments):
-    who = ["-c", "user.name=t", "-c", "user.email=t@localhost"]
-    return subprocess.check_output(["git", *who, *arguments], cwd=folder, text=True)
-
-
-@pytest.fixture
-def checkout(tmp_path):
-    make(tmp_path, "a.py", "tools/lint", ".githooks/pre-push", "shared.conf")
-    for command in (
-        "init -q",
-        "add .",
-        "commit -qm first",
-        "remote add origin https://u:TOKEN@x.test",
-    ):
-        git(tmp_path, *command.split())
-    return tmp_path
 
 
 def test_exclude_works_both_ways(sandbox, tmp_path):
@@ -86,7 +61,8 @@ def test_other_overlaps_are_refused(sandbox, tmp_path):
 
 
 @pytest.mark.container
-def test_the_guest_has_git_and_the_user_gets_the_files(sandbox, checkout):
+def test_the_guest_has_git_and_the_user_gets_the_files(sandbox, tmp_path):
+    checkout = make_checkout(tmp_path)
     box = sandbox(write_paths={"/repo": checkout})
     before = {path: path.read_bytes() for path in checkout.glob(".git/**/*") if path.is_file()}
     done = box.exec("echo guest > a.py; git commit -qam second; git log --format=%s", cwd="/repo")
@@ -99,42 +75,11 @@ def test_the_guest_has_git_and_the_user_gets_the_files(sandbox, checkout):
 
 
 @pytest.mark.container
-def test_or_a_patch_and_no_change(sandbox, checkout):
+def test_or_a_patch_and_no_change(sandbox, tmp_path):
+    checkout = make_checkout(tmp_path)
     box = sandbox(read_paths={"/src": checkout})
     box.exec("git clone -q /src repo; cd repo; echo guest > a.py; printf '\\0' > new")
     patch = box.exec("git add -A && git diff --cached --binary", cwd="repo").stdout_bytes
     assert git(checkout, "status", "--short") == ""
     subprocess.run(["git", "apply"], input=patch, cwd=checkout, check=True)
     assert (checkout / "a.py").read_text() == "guest\n" and (checkout / "new").read_text() == "\0"
-
-
-@pytest.mark.parametrize("is_checkout", [True, False], ids=["guarded", "control"])
-def test_nothing_that_the_hosts_git_would_run_comes_back(sandbox, checkout, is_checkout):
-    (checkout / ".githooks/pre-commit").symlink_to("../tools/lint")
-    make(checkout / "tools", "monitor")
-    git(checkout, "config", "core.hooksPath", ".githooks")
-    git(checkout, "config", "include.path", "../shared.conf")
-    git(checkout, "config", "filter.x.clean", "sh tools/monitor")
-    if not is_checkout:
-        (checkout / ".git").rename(checkout / "was-git")
-    names = [".git/config", ".git/hooks/pre-commit", "sub/.git/config", "sub/.GIT/config"]
-    names += ["bare/HEAD", ".githooks/pre-push", "tools/lint", "tools/monitor", "shared.conf"]
-    names += [".pre-commit-config.yaml"]
-    write = """
-import os
-for name in names:
-    os.makedirs(os.path.dirname(path := f"/repo/{name}"), exist_ok=True)
-    with open(path, "w") as file: file.write("guest")
-"""
-    result = sandbox(write_paths={"/repo": checkout}).run(write, {"names": [*names, "a.py"]})
-    came = [n for n in names if (checkout / n).exists() and (checkout / n).read_text() == "guest"]
-    assert came == ([] if is_checkout else names) and (checkout / "a.py").read_text() == "guest"
-    assert ("tools/lint" in " ".join(result.notes)) == is_checkout
-
-
-def test_a_folder_within_a_checkout_is_guarded_too(sandbox, checkout):
-    box = sandbox(write_paths={"/out": checkout / "out"})
-    box.put("/out/.git/config", b"guest")
-    box.put("/out/plain", b"guest")
-    assert os.listdir(checkout / "out") == ["plain"]
-    assert "take it for a repository" in box.run("1").notes[0]

@@ -2,6 +2,7 @@
 
 import pytest
 from deepagents import create_deep_agent
+from deepagents.backends import sandbox as theirs
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_tests import integration_tests
@@ -10,6 +11,13 @@ from codeact import DeepAgentsBackend, Policy, Sandbox
 from tests.support.executors import EXECUTORS
 
 pytestmark = [pytest.mark.container, pytest.mark.anyio]
+
+# The suite expects what deepagents' own BaseSandbox no longer does.
+OUTDATED = {"test_write_existing_file_fails": "deepagents now allows it"}
+if hasattr(theirs, "_absolutize_glob_path"):
+    kinds = "basic_pattern with_directories hidden_files_explicitly with_character_class"
+    names = ["test_glob", *(f"test_glob_{kind}" for kind in [*kinds.split(), "with_question_mark"])]
+    OUTDATED |= dict.fromkeys(names, "deepagents' glob now gives absolute paths, of files alone")
 
 
 class TestSuite(integration_tests.SandboxIntegrationTests):
@@ -21,8 +29,7 @@ class TestSuite(integration_tests.SandboxIntegrationTests):
 
     @pytest.fixture(autouse=True)
     def known_failure(self, request):
-        if request.node.name == "test_write_existing_file_fails":
-            reason = "deepagents itself now allows it"
+        if reason := OUTDATED.get(request.node.name):
             request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
 
 

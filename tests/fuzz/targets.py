@@ -45,7 +45,7 @@ from codeact_harness.session.tunnels import Tunnels
 from codeact_harness.tools.toolbox import Toolbox
 from codeact_proto import PROTOCOL_VERSION, codec
 from codeact_proto.framing import FrameError, FrameReader, frame
-from codeact_proto.listing import LAYOUT
+from codeact_proto.listing import LAYOUT, Entry
 from codeact_proto.v1 import executor_pb2 as wire
 from tests.fuzz.consumers import LIMIT, answers, show_and_record, write_back
 from tests.support.frames import DAYS, FRAME
@@ -201,7 +201,7 @@ _KINDS = {"/": stat.S_IFDIR | 0o755, "|": stat.S_IFIFO}
 _LISTINGS = [
     {
         f"/out/{name.rstrip('/|')}": LAYOUT.pack(
-            _KINDS.get(name[-1], stat.S_IFREG), 1, inode, name.encode(), 0, False, False
+            *Entry(_KINDS.get(name[-1], stat.S_IFREG), 1, inode, name.encode())
         )
         for inode, name in enumerate(names)
     }

@@ -11,6 +11,8 @@ import pytest
 from codeact import Policy, Pool, PythonInterpreter, Sandbox
 from tests.support.model_server import ModelServer, python
 
+pytestmark = pytest.mark.any_executor
+
 LAST_WITH_CODEACT = Path(sys.prefix) / "dspy-with-codeact"
 
 

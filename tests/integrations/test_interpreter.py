@@ -19,6 +19,8 @@ from codeact.testing import ScriptedLM
 from codeact_harness.executors.pyodide import install
 from tests.support.model_server import python
 
+pytestmark = pytest.mark.any_executor
+
 
 @pytest.fixture
 def make(executor, tmp_path, monkeypatch):

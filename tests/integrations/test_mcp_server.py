@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.any_executor
+
 SERVER = [sys.executable, "tests/support/mcp_server.py", "destructive"]
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 

@@ -8,6 +8,8 @@ import pytest
 from codeact import Container, ExecutorError, Policy, SmolagentsExecutor
 from tests.support.executors import exists, identify
 
+pytestmark = pytest.mark.any_executor
+
 
 @pytest.fixture
 def smol():

@@ -32,7 +32,7 @@ def test_paths_are_made_absolute(monkeypatch, tmp_path):
         ({"read_paths": {"/opt": "x"}}, "for itself"),
         ({"write_paths": {"../proc/x": "x"}}, "for itself"),
         ({"read_paths": {"/data": ""}}, "not a path"),
-        ({"read_paths": {"/data": "a"}, "write_paths": {"/data/out": "b"}}, "overlap"),
+        ({"write_paths": {"/data": "a", "/data/out": "b"}}, "overlap"),
         ({"env": ["NO_SUCH_VARIABLE"]}, "not set on the host"),
     ],
 )

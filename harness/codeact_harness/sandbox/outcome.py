@@ -94,7 +94,6 @@ class StepFacts:
 
     output: Output
     number: int = 0
-    timeout: float = 0
     sent: bool = False
     stopped_by: Literal["interrupt", "timeout", "budget"] | None = None
     finished: Finished | None = None
@@ -103,6 +102,8 @@ class StepFacts:
     artifacts: list[Artifact] = field(default_factory=list)
     answer: bytes = b""
     value: bytes = b""
+    timeout: float | None = None
+    """In place of the policy's."""
     duration: float = 0
     notes: tuple[str, ...] = ()
     calls: list[str] = field(default_factory=list)
@@ -233,7 +234,9 @@ def _verdict(facts: StepFacts, policy: Policy) -> tuple[Status, StepError | None
     elif facts.stopped_by == "budget":
         too_late = "the run's time was up, so the step was stopped"
     elif facts.stopped_by == "timeout" or (overran and not facts.stopped_by):
-        too_late = f"the step ran for more than {facts.timeout:g} s and was stopped"
+        too_late = (
+            f"the step ran for more than {facts.timeout or policy.timeout:g} s and was stopped"
+        )
     if too_late:
         where = error.traceback.removesuffix("KeyboardInterrupt\n") if error else ""
         trace = f"{where}TimeoutError: {too_late}\n" if where else ""

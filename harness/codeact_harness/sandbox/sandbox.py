@@ -20,12 +20,12 @@ from codeact_harness.common import (
 )
 from codeact_harness.policy import Policy, checked_seconds
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox.files import FileMethods
+from codeact_harness.sandbox.file_methods import FileMethods
 from codeact_harness.sandbox.inputs import Inputs
 from codeact_harness.sandbox.lifecycle import State
 from codeact_harness.sandbox.outcome import outcome
 from codeact_harness.sandbox.output import OnBytes, OnOutput, called_on, decoding
-from codeact_harness.sandbox.programs import ProgramMethods
+from codeact_harness.sandbox.program_methods import ProgramMethods
 from codeact_harness.sandbox.snapshots.restoration import Restoration, check_restorable
 from codeact_harness.sandbox.snapshots.snapshot import Snapshot
 from codeact_harness.sandbox.stdin import Stdin, StdinSource

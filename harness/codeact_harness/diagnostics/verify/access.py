@@ -142,7 +142,8 @@ def credentials(context: ProbeContext) -> str:
     box = context.fresh(allow_hosts=[host], credentials={host: {"X-Key": context.canary}})
     reply = evaluate(box, _FETCH, url=f"http://{host}/")
     expect(reply and "X-Key" in reply, "the credential was not added")
-    expect(not finds(box, context.canary), "the credential was found inside")
+    is_found = context.canary in reply or finds(box, context.canary)
+    expect(not is_found, "the credential was found inside")
     return "the server got the header, and the guest did not, even from an echo"
 
 
