@@ -17,6 +17,7 @@ FILES = {
     ".gitignore": "__pycache__/\n",
 }
 TEST = "python -B -m unittest"
+DIFF = "git add -A && git diff --cached --binary $(git -C /src rev-parse HEAD)"
 SCRIPT = [
     f"```python\n!git clone -q /src repo && cd repo && git log --oneline && {TEST}\n```",
     f"```python\n!cd repo && sed -i 's/return xs/return sorted(xs)/' stats.py && {TEST}\n```",
@@ -36,7 +37,7 @@ def main(checkout: Path) -> None:
     with agent.conversation() as chat:
         answer = chat(task=f"Clone /src to ./repo, and make `{TEST}` pass there.")
         tests = chat.sandbox.exec(TEST, cwd="repo")
-        patch = chat.sandbox.exec("git add -A && git diff --cached --binary @{u}", cwd="repo")
+        patch = chat.sandbox.exec(DIFF, cwd="repo", max_output="16m")
     if patch.status != "ok" or patch.truncated:
         raise SystemExit(printable(f"There is no whole patch. {patch.stderr}"))
     print(printable(f"Cause: {answer.cause}\nTests: {tests.status}\n{patch.stdout}"))

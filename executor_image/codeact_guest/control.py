@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import struct
 
 LINK_DESCRIPTOR = 3
@@ -18,6 +19,10 @@ POSITION = struct.Struct("QQ")
 # A parked copy that holds more memory than this gives way to the step. With less, it outlives a
 # step that runs out of memory. Even an idle interpreter soon changes a few megabytes.
 COSTLY = 16 << 20
+
+# A limit that Linux ignores, and that every child inherits. By it we know a program's orphans where
+# the launcher cannot adopt them, as under gVisor.
+PROGRAM_MARK = resource.RLIMIT_RSS, 2**62
 
 
 def set_oom_score(process: int | str, score: int) -> None:

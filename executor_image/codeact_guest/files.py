@@ -17,7 +17,7 @@ from codeact_guest.journal import Journal, inode_of
 from codeact_guest.replies import replies
 from codeact_proto import CHUNK_SIZE, HOME, MAX_LISTING_SIZE, codec
 from codeact_proto.listing import LAYOUT, NO_DIGEST, Entry
-from codeact_proto.patterns import Patterns
+from codeact_proto.patterns import compile_patterns
 from codeact_proto.v1.plain import Chunk, FilePiece, GetFile, GuestMessage, HostMessage, ListFiles
 
 _PARTIAL = ".codeact-partial"
@@ -26,11 +26,20 @@ _SETTLED_AFTER = 0.05
 
 
 class Files:
-    """Answers the host's requests. `is_full` says that no more may be written to memory."""
+    """Answers the host's requests.
 
-    def __init__(self, journal: Journal, is_full: Callable[[], bool] = lambda: False) -> None:
+    `is_full` says that no more may be written to memory, and `in_use` gives the inodes that running
+    programs have open for writing.
+    """
+
+    def __init__(
+        self,
+        journal: Journal,
+        is_full: Callable[[], bool] = lambda: False,
+        in_use: Callable[[], set[int]] = set,
+    ) -> None:
         self._is_full = is_full
-        self._upload, self._lister = Upload(), Lister(journal)
+        self._upload, self._lister = Upload(), Lister(journal, in_use)
 
     def add(self, pieces: Sequence[FilePiece]) -> None:
         if sum(len(piece.data) + 4096 for piece in pieces) > CHUNK_SIZE // 16 and self._is_full():
@@ -187,13 +196,18 @@ def _os_error(number: int, path: str) -> OSError:
 class Lister:
     """Lists files with a digest of their content, reading only those that may have changed."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, in_use: Callable[[], set[int]]) -> None:
+        self._journal, self._in_use = journal, in_use
         self._digests: dict[tuple[int, ...], bytes] = {}
 
     def list(self, request: ListFiles, limit: int) -> dict[str, bytes]:
+        in_use, wanted = self._in_use(), set(map(int, request.inodes))
         known, self._digests, history = self._digests, {}, self._journal.take()
-        listing, skipped, patterns = {}, {HOME, *request.skipped}, Patterns(request.excluded)
+        listing, skipped, patterns = (
+            {},
+            {HOME, *request.skipped},
+            compile_patterns(tuple(request.excluded)),
+        )
         waiting = [(path, len(path) + 1) for path in request.paths]
         while waiting:
             path, top = waiting.pop()
@@ -216,13 +230,18 @@ class Lister:
                         *(found.st_mode, found.st_size, inode, digest, found.st_mtime_ns % 2**63),
                         unfinished=not history.has_finished(found, after_stop=request.after_stop),
                         aborted=inode in history.aborted,
-                        in_use=inode in history.in_use,
+                        in_use=inode in in_use,
                     )
-                listing[path] = LAYOUT.pack(*entry)
+                if not wanted or inode in wanted:
+                    listing[path] = LAYOUT.pack(*entry)
             except (FileNotFoundError, NotADirectoryError):
                 pass
             except OSError:
                 listing[path] = LAYOUT.pack(*Entry())
+        for inode in self._in_use() - in_use:  # it was opened meanwhile
+            for path, packed in listing.items():
+                if (entry := Entry._make(LAYOUT.unpack(packed))).inode == inode:
+                    listing[path] = LAYOUT.pack(*entry._replace(in_use=True))
         return listing
 
     def _digest(

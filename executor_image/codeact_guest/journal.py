@@ -2,7 +2,8 @@
 
 The journal outlives a worker. The worker notes what Python opens and closes. The supervisor notes
 what any process has open when it stops a step. After a crash, only the worker's notes are there.
-Of a program, it notes what was open at its last look, and the time from then until the end.
+Of a program that was killed, it notes what was open at its last look, and the time since. Of one
+that exited, it notes when it ran.
 """
 
 import contextlib
@@ -10,10 +11,11 @@ import os
 import struct
 from io import BytesIO, FileIO
 
-OPENED, CLOSED, ABORTED, OPEN_AT_STOP, STOPPED, CUT_SHORT, UNWATCHED, IN_USE = range(8)
+OPENED, CLOSED, ABORTED, OPEN_AT_STOP, STOPPED, CUT_SHORT, UNWATCHED, EXITED = range(8)
 # What happened, to which inode, and the file's size or the time of the stop.
-# UNWATCHED has two times instead.
+# UNWATCHED and EXITED have two times instead.
 _RECORD = struct.Struct("<BQQ")
+_KEPT = 1 << 18
 
 
 def inode_of(found: os.stat_result) -> int:
@@ -22,16 +24,18 @@ def inode_of(found: os.stat_result) -> int:
 
 class Journal:
     def __init__(self, file: FileIO | BytesIO) -> None:
-        self._file = file
+        self._file, self._taken = file, 0
 
     def add(self, event: int, inode: int, amount: int = 0) -> None:
         with contextlib.suppress(OSError, MemoryError):
             self._file.write(_RECORD.pack(event, inode, amount))
 
     def take(self) -> "History":
-        self._file.seek(0)
+        self._file.seek(self._taken)
         data = self._file.read()
-        self._file.truncate(self._file.seek(0))
+        self._taken += len(data)
+        if self._taken > _KEPT:  # seldom, since a record that comes just now is lost
+            self._taken = self._file.truncate(self._file.seek(0))
         return History(data[: len(data) - len(data) % _RECORD.size])
 
 
@@ -45,13 +49,14 @@ class History:
         self._cut_short: set[int] = set()
         self._unwatched: list[range] = []
         self.aborted: set[int] = set()
-        self.in_use: set[int] = set()
-        sets = {OPEN_AT_STOP: self._open, CUT_SHORT: self._cut_short, IN_USE: self.in_use}
+        self._exited: list[range] = []
+        sets = {OPEN_AT_STOP: self._open, CUT_SHORT: self._cut_short}
+        spans = {UNWATCHED: self._unwatched, EXITED: self._exited}
         for event, inode, amount in _RECORD.iter_unpack(data):
             if event == STOPPED:
                 self._stopped_at = amount
-            elif event == UNWATCHED:
-                self._unwatched.append(range(inode, amount))
+            elif event in spans:
+                spans[event].append(range(inode, amount))
             elif event in sets:
                 sets[event].add(inode)
             else:
@@ -65,4 +70,6 @@ class History:
         if not after_stop:
             return True
         is_settled = self._sizes.get(inode) == found.st_size or found.st_ctime_ns < self._stopped_at
+        if inode not in self._sizes:
+            is_settled |= any(found.st_ctime_ns in span for span in self._exited)
         return is_settled and inode not in self._open

@@ -1,9 +1,12 @@
 """Patterns for paths, as in a .gitignore file. A guest has no library for them."""
 
 import fnmatch
+import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
+
+_ANY_NAME = fnmatch.translate("*")
 
 
 class _Rule(NamedTuple):
@@ -11,28 +14,37 @@ class _Rule(NamedTuple):
     """One for each name, from the last to the first. None stands for any number of names."""
     only_folders: bool
     is_exception: bool
+    names_git: bool
 
 
 class Patterns:
     """The last one that matches decides. Nothing below an excluded folder may be asked about."""
 
-    def __init__(self, lines: Iterable[str], flags: int = 0) -> None:
+    def __init__(self, lines: tuple[str, ...], flags: int = 0) -> None:
         self._rules = [rule for line in lines if (rule := _parse(line, flags))][::-1]
-        last_names = (rule.parts[0].pattern for rule in self._rules if rule.parts[0])
-        self._may_match = re.compile("|".join(last_names), flags).match
-
-    def __bool__(self) -> bool:
-        return bool(self._rules)
+        # Most paths are ruled out by their own name and their folder's.
+        names: tuple[list[str], list[str]] = ["(?!)"], ["(?!)"]
+        for own, folders, *_ in ([*rule.parts, None] for rule in self._rules):
+            by_folder = folders if own and own.pattern == _ANY_NAME else None
+            names[bool(by_folder)].append(part.pattern if (part := by_folder or own) else "")
+        self._may_match = [re.compile("|".join(some), flags).match for some in names]
 
     def exclude(self, path: str, *, is_folder: bool) -> bool:
         """`path` is relative to the folder that the patterns are for."""
-        if not (self._rules and path and self._may_match(path.rpartition("/")[2])):
+        if not (self._rules and path):
             return False
         names = path.split("/")[::-1]
+        if not any(matches(name) for matches, name in zip(self._may_match, names, strict=False)):
+            return False
+        is_gits = ".git" in names[1:]  # a branch may be called "build"
         for rule in self._rules:
-            if (is_folder or not rule.only_folders) and _matches(rule.parts, names):
+            applies = (is_folder or not rule.only_folders) and (rule.names_git or not is_gits)
+            if applies and _matches(rule.parts, names):
                 return not rule.is_exception
         return False
+
+
+compile_patterns = functools.lru_cache(16)(Patterns)
 
 
 def _parse(line: str, flags: int) -> _Rule | None:
@@ -46,7 +58,7 @@ def _parse(line: str, flags: int) -> _Rule | None:
     if names[-1] == "**":
         names.append("*")
     parts = [None if name == "**" else re.compile(_translate(name), flags) for name in names]
-    return _Rule(parts[::-1], text.endswith("/"), line.startswith("!"))
+    return _Rule(parts[::-1], text.endswith("/"), line.startswith("!"), ".git" in names)
 
 
 def _translate(name: str) -> str:

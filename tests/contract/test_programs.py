@@ -2,13 +2,14 @@ import asyncio
 import io
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from codeact import CodeAct, ConfigError, SandboxClosedError, TransferError
+from codeact import CodeAct, ConfigError, Policy, SandboxClosedError, TransferError
 from codeact.testing import ScriptedLM
-from tests.support.executors import ON_GVISOR, identify, kill
+from tests.support.executors import CONTAINER, ON_GVISOR, identify, kill
 from tests.support.waiting import eventually
 
 container = pytest.mark.container
@@ -65,7 +66,7 @@ def test_arguments_variables_and_the_folder(sandbox):
     assert box.exec(["ls"], env={"PATH": "/nowhere"}).exit_code == 127
     done = box.exec(["pwd"], cwd="missing")
     assert done.exit_code == 126 and "cannot enter /tmp/missing" in done.stderr
-    assert box.exec(["ls", "/proc/self/fd"]).stdout.split() == ["0", "1", "2", "3"]
+    assert box.exec("cd /proc/$$/fd; echo *").stdout.split() == ["0", "1", "2", "3"]
 
 
 @container
@@ -141,7 +142,7 @@ def test_a_timeout_kills_the_tree_and_spares_what_has_detached(box):
     harness = "import subprocess; subprocess.run(['sleep', '904'], start_new_session=True)"
     line = f"""
 setsid sleep 901 > /dev/null 2>&1 &
-(trap '' TERM INT; sleep 902 &); set -m; sleep 903 & echo begun; python3 -c "{harness}"
+(trap '' TERM INT; setsid sleep 902 &); set -m; sleep 903 & echo begun; python3 -c "{harness}"
 """
     done = box.exec(line, timeout=2 if ON_GVISOR else 1)
     assert (done.status, done.stdout) == ("timeout", "begun\n")
@@ -170,6 +171,8 @@ def test_memory_is_that_of_the_whole_tree(box):
     if not ON_GVISOR:  # it does not say what is shared
         shared = allocating(60, "os.fork(); time.sleep(0.3)")
         assert box.exec(shared, memory="100m").status == "ok"
+        spawning = "import subprocess; [subprocess.run(['true']) for _ in range(400)]"
+        assert box.exec(allocating(60, spawning), memory="100m").status == "ok"
 
 
 @container
@@ -214,16 +217,87 @@ def test_it_runs_beside_a_step_and_from_a_tool(sandbox):
 
 
 @container
-@pytest.mark.parametrize(("limit", "most"), [(2, 2), (4, 4)])
-def test_calls_run_at_once_up_to_the_limit_and_wait_off_their_clock(sandbox, limit, most):
-    box, line = sandbox(max_programs=limit), "touch $$; sleep 0.5; ls | wc -l; sleep 0.2; rm $$"
-    box.exec("true")
+@pytest.mark.parametrize(("limit", "seen"), [(2, "done\n"), (3, "*\n")])
+def test_calls_run_at_once_up_to_the_limit_and_wait_off_their_clock(sandbox, limit, seen):
+    box = sandbox(max_programs=limit)
+    with ThreadPoolExecutor() as pool:
+        begun = threading.Semaphore(0)
+        for _ in range(2):
+            pool.submit(box.exec, "echo; sleep 1.5; >done", on_output=lambda *_: begun.release())
+            begun.acquire()
+        done = box.exec("echo *", timeout=1)
+    assert (done.status, done.stdout) == ("ok", seen)
+
+
+@container
+def test_calls_that_are_cancelled_while_they_wait_cost_nothing(sandbox):
+    box = sandbox(max_programs=2)
+    box.run("x = 1")
+
+    class Slow(io.BytesIO):
+        def read(self, size):
+            time.sleep(0.3)
+            return super().read(size)
 
     async def main():
-        return await asyncio.gather(*(box.aexec(line, timeout=1.35) for _ in range(4)))
+        upload = asyncio.create_task(box.aput("f", Slow(b"x")))
+        await asyncio.sleep(0.1)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(box.aexec("sleep 9") for _ in range(6))), 0.1)
+        await upload
 
-    done = asyncio.run(main())
-    assert {one.status for one in done} == {"ok"} and max(int(one.stdout) for one in done) == most
+    asyncio.run(main())
+    assert eventually(lambda: not box._programs) and box.run("x").value == 1
+
+
+@container
+def test_a_slow_download_does_not_make_it_late(box):
+    class Slow(io.BytesIO):
+        def write(self, data):
+            begun.set()
+            time.sleep(1.5)
+
+    box.put("slow", b"x")
+    begun = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(box.get, "slow", Slow())
+        assert begun.wait(9) and box.exec(["true"], timeout=0.7).status == "ok"
+
+
+@container
+def test_a_stream_is_waited_for_and_not_read_after_the_end(box):
+    reader, writer = os.pipe2(os.O_NONBLOCK)
+    with open(reader, "rb") as stdin:
+        threading.Timer(0.3, os.write, (writer, b"late\n")).start()
+        assert box.exec("head -1", stdin=stdin).stdout == "late\n"
+        assert eventually(lambda: all(t.name != "codeact-stdin" for t in threading.enumerate()))
+    os.close(writer)
+
+
+@container
+def test_its_files_are_saved_though_the_step_crashes_and_takes_its_slot(sandbox, tmp_path):
+    (tmp_path / "f").write_text("old")
+    tools = {"shell": lambda line: box.exec(line).status}
+    box = sandbox(tools=tools, write_paths={"/out": tmp_path}, max_programs=1, timeout=9)
+    step = (
+        "import os\nwhile not os.path.exists('go'): pass\nshell('echo new > /out/f'); os._exit(1)"
+    )
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(box.run, step)
+        assert eventually(lambda: box._lifecycle.step) and box.exec("touch go").status == "ok"
+    assert result.result().status == "crashed" and (tmp_path / "f").read_text() == "new\n"
+
+
+@container
+def test_another_call_does_not_save_what_a_killed_one_was_writing(sandbox, tmp_path):
+    (tmp_path / "f").write_text("good")
+    box = sandbox(write_paths={"/out": tmp_path})
+    with ThreadPoolExecutor() as pool:
+        for _ in range(6):
+            killed = pool.submit(box.exec, "exec > /out/f; echo half; sleep 9", timeout=0.25)
+            while not killed.done():
+                box.exec(["true"])
+            assert (tmp_path / "f").read_text() == "good"
 
 
 @container
@@ -289,6 +363,16 @@ def test_a_conversation_keeps_its_guest_for_a_program_and_then_its_files(executo
         assert chat.sandbox.exec("sleep 0.8; echo kept > f").status == "ok"
         assert eventually(lambda: chat.sandbox._lifecycle.current is None)
         assert chat.sandbox.exec("cat f").stdout == "kept\n"
+
+
+@container
+def test_a_conversations_old_guest_is_replaced_between_programs(executor):
+    policy = Policy(lifetime=3 if executor is CONTAINER and not ON_GVISOR else 8)
+    agent = CodeAct("question -> answer", lm=ScriptedLM([]), executor=executor, policy=policy)
+    with agent.conversation() as chat, ThreadPoolExecutor(2) as pool:
+        chat.sandbox.exec("echo kept > f")
+        lines = [f"sleep 0.{3 + n % 3}; cat f" for n in range(6 * int(policy.lifetime))]
+        assert {done.stdout for done in pool.map(chat.sandbox.exec, lines)} == {"kept\n"}
 
 
 def test_a_step_can_have_a_timeout_of_its_own(sandbox):

@@ -83,3 +83,40 @@ def test_or_a_patch_and_no_change(sandbox, tmp_path):
     assert git(checkout, "status", "--short") == ""
     subprocess.run(["git", "apply"], input=patch, cwd=checkout, check=True)
     assert (checkout / "a.py").read_text() == "guest\n" and (checkout / "new").read_text() == "\0"
+
+
+def test_exclude_loses_no_moved_file_and_holds_in_an_inner_path(sandbox, tmp_path):
+    make(tmp_path, "src/a", "src/b", "src/dir/c", "src/key")
+    paths = {"read_paths": {"/repo": tmp_path}, "write_paths": {"/repo/src": tmp_path / "src"}}
+    with pytest.raises(PolicyError, match="write '/key'"):
+        sandbox(**paths, exclude=["/repo/src/key"])
+    box = sandbox(**paths, exclude=["src/key", "*.bak", "build/"])
+    assert box.run(TREE, {"top": "/repo/src"}).value == ["a", "b", "dir/c"]
+    move = "os.rename('a', 'a.bak'); os.mkdir('build'); os.rename('dir', 'build/d'); os.remove('b')"
+    (note,) = box.run(f"os.chdir('/repo/src'); {move}").notes
+    assert note.endswith("/repo/src/a, /repo/src/dir/c.")
+    assert sorted(os.listdir(tmp_path / "src")) == ["a", "dir", "key"]
+    with box.fork() as fork:
+        assert "not restored" not in str(fork.run("open('/repo/src/a', 'w').write('fork')").notes)
+        with fork.fork() as second:
+            assert second.get("/repo/src/a") == b"fork"
+
+
+@pytest.mark.container
+def test_gits_everyday_commands_lose_nothing(sandbox, tmp_path):
+    checkout = make_checkout(tmp_path)
+    make(checkout, "src/HEAD")
+    (checkout / "tools/lint").chmod(0o755)
+    git(checkout, "commit", "-qam", "executable")
+    git(checkout, "checkout", "-qb", "build/1")
+    git(checkout, "update-ref", "-m", "pull https://u:TOKEN@x.test", "refs/heads/old", "HEAD")
+    (checkout / "a.py").write_text("uncommitted")
+    box = sandbox(write_paths={".": checkout}, exclude=["build/"])
+    assert box.exec("git status -s; grep -r TOKEN .git").stdout == " M a.py\n?? src/\n"
+    assert "Pop or drop" in box.exec("git stash -u").notes[0]
+    assert (checkout / "a.py").read_text() == "uncommitted"
+    assert box.exec("git stash pop; echo new > src/new; rm -r tools").notes == ()
+    assert box.exec("git checkout tools").notes == ()
+    assert git(checkout, "status", "-su") == " M a.py\n?? src/HEAD\n?? src/new\n"
+    box.restore(box.snapshot())
+    assert "stashes" in box.exec("true").notes[0]

@@ -45,6 +45,7 @@ def test_an_agent(executor, tmp_path):
         ("edit_file", {"file_path": "/work/a.py", "old_string": "9", "new_string": "7"}),
         ("read_file", {"file_path": "/work/a.py"}),
         ("execute", {"command": "python /work/a.py"}),
+        ("execute", {"command": "seq 60000"}),
         ("write_file", {"file_path": "/work/last", "content": "saved"}),
     ]
     replies = [
@@ -55,7 +56,7 @@ def test_an_agent(executor, tmp_path):
         model = Scripted(messages=iter([*replies, AIMessage("done")]))
         agent = create_deep_agent(model=model, backend=DeepAgentsBackend(box))
         messages = agent.invoke({"messages": "Fix it."})["messages"]
-    _, slept, edited, read, ran, _ = (one.text for one in messages if one.type == "tool")
+    _, slept, edited, read, ran, long, _ = (one.text for one in messages if one.type == "tool")
     assert "more than 3 s" in slept and "print(6 * 7)" in read and "codeact" not in edited + read
     assert ran.startswith("42\n") and "/work/link was not saved" in ran
-    assert (tmp_path / "last").read_text() == "saved"
+    assert len(long) < 5000 and (tmp_path / "last").read_text() == "saved"

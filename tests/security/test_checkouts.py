@@ -12,14 +12,16 @@ def test_nothing_that_the_hosts_git_would_run_comes_back(sandbox, tmp_path, is_c
     checkout = make_checkout(tmp_path)
     (checkout / ".githooks/pre-commit").symlink_to("../tools/lint")
     make(checkout / "tools", "monitor")
+    make(checkout / "half", "HEAD", "objects/x")
     git(checkout, "config", "core.hooksPath", ".githooks")
     git(checkout, "config", "include.path", "../shared.conf")
-    git(checkout, "config", "filter.x.clean", "sh tools/monitor")
+    git(checkout, "config", "filter.x.clean", "sh tools/monitor|'./my tools/a'")
+    git(checkout, "config", "diff.x.command", '"$(git rev-parse --show-toplevel)/tools/later.sh"')
     if not is_checkout:
         (checkout / ".git").rename(checkout / "was-git")
     names = [".git/config", ".git/hooks/pre-commit", "sub/.git/config", "sub/.GIT/config"]
     names += ["bare/HEAD", ".githooks/pre-push", "tools/lint", "tools/monitor", "shared.conf"]
-    names += [".pre-commit-config.yaml"]
+    names += [".pre-commit-config.yaml", "my tools/a", "tools/later.sh", "half/refs/x"]
     write = """
 import os
 for name in names:

@@ -104,7 +104,7 @@ files.Lister.list, files.read_start = lambda *_: {{"/out/f": {entry}}}, lambda _
 @pytest.mark.parametrize("exclude", [[".venv"], []], ids=["excluded", "control"])
 def test_a_lying_guest_cannot_write_to_an_excluded_folder(tampered, granted, exclude):
     lie = """
-files.Patterns = lambda lines, real=files.Patterns: real([])
+files.compile_patterns = lambda lines, real=files.compile_patterns: real(())
 for name in ".venv", ".VENV": os.mkdir(f"/out/{name}"); open(f"/out/{name}/x.pth", "w").close()
 """
     _, result = tampered(lie, write_paths={"/out": granted}, exclude=exclude)

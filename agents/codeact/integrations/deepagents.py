@@ -1,6 +1,5 @@
 """A sandbox as the backend of a deepagents agent."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +7,11 @@ from codeact.integrations.programs import capped, checked, exit_code, max_output
 from codeact_harness.errors import ConfigError, PolicyError, TransferError, require
 from codeact_harness.results import ExecResult
 from codeact_harness.sandbox import Sandbox
+from codeact_proto import HOME
 
 _protocol = require("deepagents.backends.protocol", extra="deepagents")
 _BaseSandbox: Any = require("deepagents.backends.sandbox", extra="deepagents").BaseSandbox
+_CompositeBackend: Any = require("deepagents.backends", extra="deepagents").CompositeBackend
 
 _FILE_ERRORS = {
     FileNotFoundError: "file_not_found",
@@ -21,12 +22,12 @@ _FILE_ERRORS = {
 }
 
 
-class _FileTools(_BaseSandbox):  # type: ignore[misc]
-    """They parse what their commands print, so the sandbox's notes are kept apart."""
+class _Backend(_BaseSandbox):  # type: ignore[misc]
+    """Its file tools parse what their commands print, so the sandbox's notes are kept apart."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        self.notes: dict[str, None] = {}
+        self._notes: dict[str, None] = {}
 
     @property
     def id(self) -> str:
@@ -43,6 +44,20 @@ class _FileTools(_BaseSandbox):  # type: ignore[misc]
             return self._response(await self.sandbox.aexec(**self._call(command, timeout)))
         except ConfigError as error:
             return self._refusal(error)
+
+    # The model's own commands come this way, if they pass the composite by.
+    def execute_with_offload(self, *args: Any, **kwargs: Any) -> Any:
+        self.with_notes((result := super().execute_with_offload(*args, **kwargs)).response)
+        return result
+
+    async def aexecute_with_offload(self, *args: Any, **kwargs: Any) -> Any:
+        self.with_notes((result := await super().aexecute_with_offload(*args, **kwargs)).response)
+        return result
+
+    def with_notes(self, response: Any) -> Any:
+        notes, self._notes = self._notes, {}
+        response.output = with_notes(response.output, list(notes))
+        return response
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[Any]:
         return [
@@ -67,38 +82,29 @@ class _FileTools(_BaseSandbox):  # type: ignore[misc]
     def _response(self, done: ExecResult) -> Any:
         text = done.stdout + done.stderr
         if done.status in ("ok", "error"):
-            self.notes.update(dict.fromkeys(done.notes))
+            self._notes.update(dict.fromkeys(done.notes))
         else:
             text = with_notes(text, done.notes)
         return _protocol.ExecuteResponse(text, exit_code(done), done.truncated)
 
 
-class DeepAgentsBackend(_FileTools):
+class DeepAgentsBackend(_CompositeBackend, _protocol.SandboxBackendProtocol):  # type: ignore[misc,name-defined]
     """Pass it as `create_deep_agent(backend=...)`. The sandbox stays yours to close."""
 
     def __init__(self, sandbox: Sandbox) -> None:
-        super().__init__(checked(sandbox, "DeepAgentsBackend"))
-        self._file_tools = _FileTools(sandbox)
-        self._file_tools.notes = self.notes
+        self.sandbox = checked(sandbox, "DeepAgentsBackend")
+        # Only a composite can say where long results go, and the root is read-only.
+        super().__init__(_Backend(sandbox), {}, artifacts_root=f"{HOME}/deepagents")
 
-    def _response(self, done: ExecResult) -> Any:
-        response = super()._response(done)
-        notes = [note for note in list(self.notes) if self.notes.pop(note, True) is None]
-        response.output = with_notes(response.output, notes)
-        return response
+    @property
+    def id(self) -> str:
+        return str(self.default.id)
 
+    def execute(self, command: str, *, timeout: int | None = None) -> Any:
+        return self.default.with_notes(self.default.execute(command, timeout=timeout))
 
-def _delegated(name: str) -> Callable[..., Any]:
-    @functools.wraps(getattr(_BaseSandbox, name))
-    def method(self: DeepAgentsBackend, *args: Any, **kwargs: Any) -> Any:
-        return getattr(self._file_tools, name)(*args, **kwargs)
-
-    return method
-
-
-for _name in ("ls", "read", "write", "edit", "delete", "grep", "glob"):
-    for _form in (_name, f"a{_name}"):
-        setattr(DeepAgentsBackend, _form, _delegated(_form))
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> Any:
+        return self.default.with_notes(await self.default.aexecute(command, timeout=timeout))
 
 
 def _attempt(transfer: Callable[..., Any], path: str, *more: bytes) -> tuple[Any, str | None]:

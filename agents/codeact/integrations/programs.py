@@ -6,7 +6,7 @@ from codeact_harness.errors import ConfigError
 from codeact_harness.results import ExecResult
 from codeact_harness.sandbox import Sandbox
 
-# These frameworks read files through a program's output, and cut what a model sees themselves.
+# These frameworks read files through a program's output, and shorten what a model sees.
 _MAX_OUTPUT = 10 << 20
 
 

@@ -47,6 +47,7 @@ class Processes:
         self.parked = Parked()
         self.spared = {1}
         self.launcher: int | None = None
+        self.has_launched = False
         self._earlier: set[int] = set()
         self._loadavg, self._last_pid = os.open("/proc/loadavg", os.O_RDONLY), b""
         self._oom_kills = 0
@@ -92,7 +93,7 @@ class Processes:
 
     def interrupt_step(self, *, note_files: bool) -> None:
         """With `note_files`, all stand still while we see what they are writing."""
-        with standing_still() if note_files else contextlib.nullcontext():
+        with _standing_still() if note_files else contextlib.nullcontext():
             if note_files:
                 for pid in self._others(set()):
                     for found in procfs.files_being_written(pid):
@@ -100,7 +101,7 @@ class Processes:
                 self.journal.add(journal.STOPPED, 0, time.time_ns())
                 time.sleep(_CLOCK_TICK)
             for pid in self._started_by_step() | {self.worker or 1}:
-                _signal(pid, signal.SIGINT)
+                send_signal(pid, signal.SIGINT)
 
     def is_hung(self, *, ignores_interrupt: bool) -> bool:
         """Whether a late step waits for threads that a roll-back took. So would its checkpoint."""
@@ -119,18 +120,18 @@ class Processes:
         """Past the deadline: a crowd would starve gRPC, which must deliver the host's Stop."""
         if len(started := self._started_by_step()) > _MAX_LATE_PROCESSES:
             for pid in started:
-                _signal(pid, signal.SIGKILL)
+                send_signal(pid, signal.SIGKILL)
 
     def end_worker(self) -> None:
         """End a worker that has hung up. If it is already dying, its own cause stands."""
         if self.worker:
-            _signal(self.worker, signal.SIGKILL)
+            send_signal(self.worker, signal.SIGKILL)
 
     def kill_step(self, *, out_of_memory: bool = False) -> None:
         """End the worker and its group. `reap` then deals with whatever has left that."""
         self._killed, self._starved = True, out_of_memory
         if self.worker:
-            _signal(-os.getpgid(self.worker), signal.SIGKILL)
+            send_signal(-os.getpgid(self.worker), signal.SIGKILL)
 
     def rank_copy(self, *, again: bool = False) -> bool:
         """Return whether it was found to be costly."""
@@ -150,11 +151,12 @@ class Processes:
 
     def launched(self, table: Mapping[int, procfs.Process]) -> set[int]:
         """The programs, and all that they have started."""
-        return procfs.descendants(table, filter(None, [self.launcher]))
+        marked = set(filter(procfs.has_launchers_mark, table)) - {self.launcher}
+        return marked | procfs.descendants(table, filter(None, [self.launcher]))
 
     def relieve_memory(self) -> None:
         """Choose as the kernel would have: a costly copy first, and else the step."""
-        with standing_still():
+        with _standing_still():
             self.parked.read_reports()
             if self.rank_copy(again=True):
                 self.parked.drop()
@@ -163,7 +165,7 @@ class Processes:
             self._await_dying()
 
     def drop_copy(self) -> None:
-        with standing_still():
+        with _standing_still():
             self.parked.drop()
             self._await_dying()
 
@@ -222,12 +224,12 @@ class Processes:
 
     def kill(self, victims: Callable[[], set[int]], *, reap: bool = False) -> None:
         give_up = time.monotonic() + _DYING_TIME
-        with standing_still():  # or they could fork faster than we can list them
+        with _standing_still():  # or they could fork faster than we can list them
             while (
                 running := {p for p in victims() if reap or not procfs.is_zombie(p)}
             ) and time.monotonic() < give_up:
                 for pid in running:
-                    _signal(pid, signal.SIGKILL)
+                    send_signal(pid, signal.SIGKILL)
                 time.sleep(0.0001 * len(running) + 0.001)
                 if reap:
                     self._collect()
@@ -238,20 +240,20 @@ class Processes:
     def _others(self, spared: set[int]) -> set[int]:
         self.parked.read_reports()
         others = procfs.process_ids() - spared - self.spared - {self.parked.pid, self.launcher}
-        if not self.launcher:
+        if not self.has_launched:
             return others
         return (others & (table := procfs.processes()).keys()) - self.launched(table)
 
 
 @contextlib.contextmanager
-def standing_still() -> Iterator[None]:
-    _signal(_EVERYONE, signal.SIGSTOP)
+def _standing_still() -> Iterator[None]:
+    send_signal(_EVERYONE, signal.SIGSTOP)
     try:
         yield
     finally:
-        _signal(_EVERYONE, signal.SIGCONT)
+        send_signal(_EVERYONE, signal.SIGCONT)
 
 
-def _signal(pid: int, number: signal.Signals) -> None:
+def send_signal(pid: int, number: signal.Signals) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, number)

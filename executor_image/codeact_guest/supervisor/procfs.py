@@ -2,16 +2,20 @@
 
 import contextlib
 import os
+import resource
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
+
+from codeact_guest.control import PROGRAM_MARK
 
 _TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGESIZE")
 
 
 class Process(NamedTuple):
     is_zombie: bool
+    is_uninterruptible: bool
     parent: int
     session: int
     cpu_time: float
@@ -29,9 +33,8 @@ def processes() -> dict[int, Process]:
     for pid in sorted(process_ids() - {1}):
         if len(row := _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()) > 21:
             used = sum(map(int, row[11:15])) / _TICKS, int(row[21]) * _PAGE
-            found[pid] = Process(
-                row[0] == b"Z" and int(row[17]) < 2, int(row[1]), int(row[3]), *used
-            )
+            is_dead = row[0] == b"Z" and int(row[17]) < 2  # or its other threads go on
+            found[pid] = Process(is_dead, row[0] == b"D", int(row[1]), int(row[3]), *used)
     return found
 
 
@@ -60,9 +63,17 @@ def own_share(pid: int) -> int:
     return int(rest.split()[0]) * 1024 if rest else 0
 
 
-def writes_to_pipe(pid: int) -> bool:
+def stdout_pipe(pid: int) -> int | None:
+    """Its inode, if that is a pipe."""
     with contextlib.suppress(OSError):
-        return stat.S_ISFIFO(os.stat(f"/proc/{pid}/fd/1").st_mode)
+        if stat.S_ISFIFO((found := os.stat(f"/proc/{pid}/fd/1")).st_mode):
+            return found.st_ino
+    return None
+
+
+def has_launchers_mark(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return resource.prlimit(pid, PROGRAM_MARK[0])[1] == PROGRAM_MARK[1]
     return False
 
 

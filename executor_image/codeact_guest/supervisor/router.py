@@ -195,16 +195,17 @@ class Router:
         if self._files is None:
             from codeact_guest.files import Files
 
-            self._files = Files(self._processes.journal, self._guard.is_full)
+            self._files = Files(self._processes.journal, self._guard.is_full, self._files_in_use)
         if request.file_pieces:
             self._files.add(request.file_pieces.pieces)
             return True
-        with self._lock:
-            if request.list_files and self._programs and self._writes_back:
-                self._programs.note_files_in_use()
-            self._reply = self._files.answer(request, self._max_transfer)
+        self._reply = self._files.answer(request, self._max_transfer)
         os.eventfd_write(self._wake, 1)
         return True
+
+    def _files_in_use(self) -> set[int]:
+        with self._lock:
+            return self._programs.files_in_use() if self._programs else set()
 
     def _start_program(self, request: StartProgram) -> None:
         if self._programs is None:

@@ -23,6 +23,9 @@ _HOOK_SETTINGS = (
 _NAMES_NO_PROGRAM = ("submodule.", "remote.", "branch.", "core.worktree", "user.")
 _SECTION = re.compile(rb"\s*\[")
 _NEEDED_SECTION = re.compile(rb"\s*\[(core|extensions)\]", re.IGNORECASE)
+_SUBMODULE = re.compile(rb'\s*\[submodule( "[^"]*")?\]')
+_ACTIVE = re.compile(rb"\s*active\s*=")
+_NAMES_A_PROGRAM = re.compile(rb"\s*(hookspath|sshcommand|askpass|fsmonitor)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,12 @@ def find(folder: str, landmarks: Sequence[str]) -> Checkout | None:
     dotted = [path for path in landmarks if os.path.basename(path) == ".git"]
     if not (dotted or _is_in_checkout(folder)):
         return None
-    bare = {os.path.dirname(path) for path in landmarks if path not in dotted} - {folder}
+    heads = {os.path.dirname(path) for path in landmarks if path not in dotted} - {folder}
+    # With these, a folder that has a HEAD is a repository. One that lacks any must not get them.
+    parts = [f"{head}/{name}" for head in heads for name in ("objects", "refs", "commondir")]
+    lacking = {path for path in parts if not os.path.lexists(path)}
+    bare = {head for head in heads if lacking.isdisjoint([f"{head}/objects", f"{head}/refs"])}
+    bare |= {head for head in heads if f"{head}/commondir" not in lacking}
     tops = {*dotted, *bare}
     repositories = [path for path in tops if not any(path.startswith(f"{t}/") for t in tops)]
     trees = {folder, *map(os.path.dirname, dotted)}
@@ -60,7 +68,8 @@ def find(folder: str, landmarks: Sequence[str]) -> Checkout | None:
         for path in _used_by_git(tree)
         for resolve in (os.path.normpath, os.path.realpath)
     }
-    guarded = [path for path in used if path.startswith(f"{folder}/")]
+    guarded = [path for path in used | lacking if path.startswith(f"{folder}/")]
+    guarded = [path for path in guarded if not any(is_within(path, top) for top in repositories)]
     return Checkout(_relative(repositories, folder), _relative(guarded, folder))
 
 
@@ -70,11 +79,15 @@ def _relative(paths: list[str], folder: str) -> tuple[str, ...]:
 
 def without_secrets(config: bytes) -> bytes:
     """A repository's config, less its remotes and all else that may hold a token."""
-    kept, is_needed = [], False
+    kept, is_needed, is_submodule = [], False, False
     for line in config.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True):
         if _SECTION.match(line):
             is_needed = bool(_NEEDED_SECTION.match(line))
-        if is_needed and not re.match(rb"(?i)\s*(hookspath|sshcommand|askpass|fsmonitor)", line):
+            kept += [found[0] + b"\n"] if (found := _SUBMODULE.match(line)) else []
+            is_submodule = bool(found)
+        if (is_needed and not _NAMES_A_PROGRAM.match(line)) or (
+            is_submodule and _ACTIVE.match(line)
+        ):
             kept.append(line)
     return b"".join(kept)
 
@@ -112,16 +125,24 @@ def _used_by_git(folder: str) -> Iterator[str]:
         if key.startswith("include"):
             yield os.path.join(os.path.dirname(file), os.path.expanduser(value))
         elif not key.startswith(_NAMES_NO_PROGRAM):
-            words = (os.path.join(top, word.strip("!'\"")) for word in value.split())
-            yield from filter(os.path.isfile, words)
+            yield from _scripts(value, top)
+
+
+def _scripts(command: str, top: str) -> Iterator[str]:
+    """Whatever in a shell line looks like a file's path, whether or not that exists yet."""
+    quoted = (text.rpartition(")")[2] for _, text in re.findall(r"""(["'])(.*?)\1""", command))
+    for word in {*re.split(r"""[\s"'`;|&<>(){}!=]+""", command), *quoted} - {""}:
+        for path in {os.path.join(top, word), f"{top}/{word}"}:
+            if os.path.isfile(path) or (re.search("[./]", word) and not os.path.isdir(path)):
+                yield path
 
 
 def _git(folder: str, *arguments: str) -> str:
-    """These commands run no hook. Where there is no git, there is nothing to guard."""
+    """These commands run no hook, whoever owns the checkout. With no git, nothing would run."""
     env = {name: os.environ[name] for name in os.environ.keys() - {"GIT_DIR", "GIT_WORK_TREE"}}
     with contextlib.suppress(FileNotFoundError):
         done = subprocess.run(
-            ["git", "-C", folder, *arguments],
+            ["git", "-c", "safe.directory=*", "-C", folder, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=env,

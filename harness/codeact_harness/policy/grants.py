@@ -1,5 +1,6 @@
 """Looks over the host paths that a policy grants, before a guest gets them."""
 
+import itertools
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +11,7 @@ from codeact_harness.errors import PolicyError
 from codeact_harness.policy import checkouts
 from codeact_harness.policy.paths import is_within
 from codeact_harness.policy.policy import Policy
-from codeact_proto.patterns import Patterns
+from codeact_proto.patterns import compile_patterns
 
 BLOCK = 4096
 _KERNELS_OWN = ("/dev", "/proc", "/sys")
@@ -46,7 +47,7 @@ def walk(
     policy: Policy, guest: str, host: str, on_excluded: Callable[[str], object] = lambda path: None
 ) -> Iterator[tuple[str, os.stat_result]]:
     """Yield what the guest is to have of `host`, parents first, without following links."""
-    patterns, waiting = Patterns(policy.exclude), [host]
+    waiting = [host]
     covered = {host + path[len(guest) :] for path in _write_paths_in(policy, guest)}
     while waiting:
         try:
@@ -54,7 +55,7 @@ def walk(
             is_folder = stat.S_ISDIR(found.st_mode)
             if path in covered:
                 continue
-            if patterns.exclude(path[len(host) + 1 :], is_folder=is_folder):
+            if is_excluded(policy, guest, path[len(host) + 1 :], is_folder=is_folder):
                 on_excluded(path)
                 continue
             names = os.listdir(path) if is_folder else []
@@ -62,6 +63,15 @@ def walk(
             continue
         yield path, found
         waiting += (os.path.join(path, name) for name in names)
+
+
+def is_excluded(policy: Policy, grant: str, path: str, *, is_folder: bool, flags: int = 0) -> bool:
+    """`path` is relative to `grant`, and is judged from the top of a read path around that too."""
+    if not (policy.exclude and path):
+        return False
+    patterns = compile_patterns(policy.exclude, flags)
+    tops = [grant, *(top for top in policy.read_paths if grant.startswith(f"{top}/"))]
+    return any(patterns.exclude(f"{grant}/{path}"[len(t) + 1 :], is_folder=is_folder) for t in tops)
 
 
 def occupied(size: int) -> int:
@@ -74,6 +84,7 @@ def _survey(policy: Policy, guest: str, granted: Path, writable: bool) -> PathGr
         any(is_within(host, folder) for folder in _KERNELS_OWN) and not is_within(host, "/dev/shm")
     ):
         raise PolicyError(f"{field}: {granted} would expose the host itself. Grant a data folder.")
+    _check_anchors(policy, host, tops={guest, host, str(granted)})
     try:
         if writable:
             _prepare_for_writing(guest, host)
@@ -110,6 +121,17 @@ def _survey(policy: Policy, guest: str, granted: Path, writable: bool) -> PathGr
     return PathGrant(
         guest, host, writable, os.path.isdir(host), size, largest, why_copied, checkout
     )
+
+
+def _check_anchors(policy: Policy, host: str, tops: set[str]) -> None:
+    """A whole path would match nothing, and so let in what it was meant to keep out."""
+    for line, top in itertools.product(policy.exclude, tops):
+        is_whole = line.startswith(f"{top}/") and os.path.lexists(host + line[len(top) :])
+        if is_whole and not os.path.lexists(host + line):
+            raise PolicyError(
+                f"exclude: a pattern starts at the granted folder, so write {line[len(top) :]!r} "
+                f"for {line!r}."
+            )
 
 
 def _write_paths_in(policy: Policy, guest: str) -> list[str]:

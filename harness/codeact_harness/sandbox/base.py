@@ -37,6 +37,9 @@ class SandboxBase:
         self._lifecycle = GuestLifecycle(self._source, self.policy, self._toolbox, self._audit)
         self._finalizer = weakref.finalize(self, self._lifecycle.close)
 
+    def _allow_for(self, seconds: float) -> None:
+        """A call with this timeout is about to begin."""
+
     def _discard_guest(self) -> None:
         self._lifecycle.discard()
         self._inputs.roll_back()

@@ -54,6 +54,7 @@ class LastingSandbox(Sandbox):
         max_idle: float,
     ) -> None:
         self._hints, self._max_idle = hints, max_idle
+        self._longest_call = policy.timeout
         self._restoration: Restoration | None = None
         self._news = [_RESTARTED] * bool(snapshot)
         self.has_started_over = False
@@ -179,6 +180,17 @@ class LastingSandbox(Sandbox):
         super()._put(*arguments)
         self._is_changed = True
 
+    def _allow_for(self, seconds: float) -> None:
+        self._longest_call = max(self._longest_call, seconds)
+
+    def _admit(self, program: Program) -> tuple[GuestLifecycle, Session]:
+        """An old guest is replaced once its programs have ended, so no more may join them."""
+        lifecycle = self._lifecycle
+        if clock.now() >= self._old_at(lifecycle) and not self._turns.is_inside:
+            for other in lifecycle.programs.copy():
+                program.scope.wait(other.concluded)
+        return super()._admit(program)
+
     def _may_go_ahead(self, session: Session) -> bool:
         """Only in a turn is a guest that has ended or is old replaced."""
         is_old = clock.now() >= self._old_at(self._lifecycle)
@@ -243,7 +255,7 @@ class LastingSandbox(Sandbox):
         return min(idle, self._old_at(lifecycle))
 
     def _old_at(self, lifecycle: GuestLifecycle) -> float:
-        margin = min(self.policy.lifetime / 2, self.policy.timeout + _TIME_TO_SAVE)
+        margin = min(self.policy.lifetime / 2, self._longest_call + _TIME_TO_SAVE)
         return lifecycle.life.deadline - margin
 
     def _park(self, lifecycle: GuestLifecycle) -> None:

@@ -35,6 +35,10 @@ _LIFETIME_MARGIN = 2
 _START_GRACE = 5
 _FORKED = "This is a fork, so its changes here stay in it and are not saved for the user: {}."
 _NOT_SAVED = "Its changes to write_paths were not saved, since the guest was replaced meanwhile."
+_MADE_ANEW = (
+    "In the write paths, only what was saved for the user is back. Files that the policy excludes "
+    "are gone, as are any commits, branches and stashes that were made here."
+)
 _UNDONE = "The restored values' own code changed the write paths, and that was undone."
 
 
@@ -88,8 +92,12 @@ class GuestLifecycle:
         guest, state = self._guest, self.state
         return guest.result() if guest and state in (State.READY, State.RECOVERING) else None
 
+    @property
+    def is_open(self) -> bool:
+        return not self.life.stopped and os.getpid() == self._process
+
     def start(self, grants: Sequence[PathGrant] | None = None) -> Future[Session]:
-        self.check_open()
+        self._check_open()
         with self._lock:
             last = self._guest
             if last and self.state is not State.EMPTY:
@@ -109,7 +117,7 @@ class GuestLifecycle:
         return self._source.expect(self._policy, grants, lambda: self.start(grants))
 
     def recovered(self, scope: CancelScope) -> Session:
-        self.check_open()
+        self._check_open()
         session = self.current or scope.result(self.start())
         self.is_used = True
         if self.state is State.RECOVERING:
@@ -194,7 +202,7 @@ class GuestLifecycle:
                 limits = (*session.environment.limits, note)
                 self.environment = dataclasses.replace(session.environment, limits=limits)
             self._move(State.READY)
-            self.check_open()
+            self._check_open()
             return session
         except BaseException as error:
             logger.debug("sandbox %s got no guest: %s", self._audit.sandbox, printable(repr(error)))
@@ -203,7 +211,7 @@ class GuestLifecycle:
             with self._lock:
                 self._guest = None
                 self._move(State.EMPTY)
-            self.check_open()
+            self._check_open()
             raise
 
     def _replace(self, last: Session | None, grants: Sequence[PathGrant] | None) -> Session:
@@ -231,6 +239,8 @@ class GuestLifecycle:
             return False
         if self._write_back.undo_changes(self.life):
             restoration.notes.append(_UNDONE)
+        if not self.is_fork and self._write_back.leaves_out_paths:
+            restoration.notes.append(_MADE_ANEW)
         for note in restoration.notes:
             self.notes.add(note, is_list=True)
         size, skipped = restoration.snapshot.size, len(restoration.skipped)
@@ -266,7 +276,7 @@ class GuestLifecycle:
         )
         session.send([HostMessage(assignment=assignment)])
 
-    def check_open(self) -> None:
+    def _check_open(self) -> None:
         if self.state is State.CLOSED:
             raise SandboxClosedError("The sandbox is closed. Make a new one.")
         if self.life.expired:

@@ -76,6 +76,7 @@ class ProgramMethods(SandboxBase):
     ) -> ExecResult:
         self._check_runs_programs()
         self._turns.check_loop()
+        self._allow_for(asked.timeout_ms / 1000)
         stdin = Stdin(b"" if source is None else source, self.policy.max_transfer)
         program = Program(asked, stdin, scope)
         if on_output is None:
@@ -97,7 +98,9 @@ class ProgramMethods(SandboxBase):
             stack.callback(self._programs.discard, program)
             try:
                 program.scope.acquire(self._program_slots)
-                stack.callback(self._program_slots.release)
+                slot = stack.enter_context(contextlib.ExitStack())
+                slot.callback(self._program_slots.release)
+                program.scope.check()
                 lifecycle, session = self._admit(program)
             except Cancelled:
                 program.caller.check()
@@ -105,7 +108,8 @@ class ProgramMethods(SandboxBase):
                 return outcome(program.facts, self.policy, ())
             stack.callback(self._dismiss, lifecycle, program)
             try:
-                program.run(session)
+                with slot:  # a step's tool may need it, while we wait for that step
+                    program.run(session)
             except BaseException:
                 program.caller.cancel()
                 raise
@@ -118,9 +122,8 @@ class ProgramMethods(SandboxBase):
     def _admit(self, program: Program) -> tuple[GuestLifecycle, Session]:
         """A guest whose loss nobody has heard of is returned, so that the result says so."""
         lifecycle = self._lifecycle
-        lifecycle.check_open()
         lifecycle.programs.add(program)
-        session = lifecycle.current
+        session = lifecycle.current if lifecycle.is_open else None
         if session and (self._turns.is_inside or self._may_go_ahead(session)):
             lifecycle.is_used = True
             return lifecycle, session

@@ -244,6 +244,7 @@ class Sandbox(FileMethods, ProgramMethods):
     ) -> StepResult:
         step = Step(code, self.policy, scope)
         step.timeout = checked_seconds("timeout", timeout) or step.timeout
+        self._allow_for(step.timeout)
         return self._take_step(step, variables, decoding(on_output) if on_output else None)
 
     def _run_script(

@@ -2,6 +2,7 @@
 
 import io
 import os
+import select
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
@@ -9,6 +10,8 @@ from codeact_harness.common import CancelScope, format_size, spawn
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.executor_pb2 import HostMessage, Input
+
+_POLL_MS = 100
 
 StdinSource = str | bytes | bytearray | memoryview | os.PathLike[str] | BinaryIO
 
@@ -19,7 +22,7 @@ class Stdin:
     def __init__(self, source: StdinSource, limit: int) -> None:
         self.failure: TransferError | None = None
         self._limit, self._sent = limit, 0
-        self._is_asked = self._has_ended = False
+        self._is_asked = self._has_ended = self._is_closed = False
         self._data: bytes | None = None
         self._opened: BinaryIO | None = None
         try:
@@ -30,7 +33,7 @@ class Stdin:
                 self._data = bytes(source)
             elif isinstance(source, os.PathLike):
                 self._check(os.path.getsize(source))
-                self._file: BinaryIO = open(source, "rb")  # noqa: SIM115
+                self._file: BinaryIO = open(source, "rb", buffering=0)  # noqa: SIM115
                 self._opened = self._file
             elif isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
                 kind = type(source).__name__
@@ -64,6 +67,8 @@ class Stdin:
             try:
                 send(message(self._next(program)))
             except Exception as error:
+                if self._is_closed:
+                    return
                 self.failure = error if isinstance(error, TransferError) else _unreadable(error)
                 reader.cancel()
 
@@ -73,11 +78,22 @@ class Stdin:
             read()
 
     def close(self) -> None:
+        self._is_closed = True
         if self._opened:
             self._opened.close()
 
+    def _await_data(self) -> None:
+        """A read that blocks would outlast the call, and one that does not would seem the end."""
+        if isinstance(raw := getattr(self._file, "raw", self._file), io.FileIO):
+            (poll := select.poll()).register(raw, select.POLLIN)
+            while not (poll.poll(_POLL_MS) or self._is_closed):
+                pass
+        if self._is_closed:
+            raise ValueError("its reader has ended")
+
     def _next(self, program: int) -> Input:
         if self._data is None:
+            self._await_data()
             data = getattr(self._file, "read1", self._file.read)(CHUNK_SIZE)
             self._has_ended = len(data) == 0
         else:

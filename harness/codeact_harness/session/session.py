@@ -132,6 +132,10 @@ class Session:
             return False
         return True
 
+    @property
+    def transfer(self) -> Query | None:
+        return exchange if isinstance(exchange := self._exchange, Query) else None
+
     def begin(self, exchange: Exchange, messages: Iterable[HostMessage]) -> None:
         with self._lock:
             if self.ended:

@@ -598,15 +598,17 @@ class GetFiles(_message.Message):
     def __init__(self, files: _Optional[_Iterable[_Union[GetFile, _Mapping]]] = ...) -> None: ...
 
 class ListFiles(_message.Message):
-    __slots__ = ("paths", "after_stop", "skipped", "without_digests", "excluded")
+    __slots__ = ("paths", "after_stop", "skipped", "without_digests", "excluded", "inodes")
     PATHS_FIELD_NUMBER: _ClassVar[int]
     AFTER_STOP_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     WITHOUT_DIGESTS_FIELD_NUMBER: _ClassVar[int]
     EXCLUDED_FIELD_NUMBER: _ClassVar[int]
+    INODES_FIELD_NUMBER: _ClassVar[int]
     paths: _containers.RepeatedScalarFieldContainer[str]
     after_stop: bool
     skipped: _containers.RepeatedScalarFieldContainer[str]
     without_digests: bool
     excluded: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, paths: _Optional[_Iterable[str]] = ..., after_stop: bool = ..., skipped: _Optional[_Iterable[str]] = ..., without_digests: bool = ..., excluded: _Optional[_Iterable[str]] = ...) -> None: ...
+    inodes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, paths: _Optional[_Iterable[str]] = ..., after_stop: bool = ..., skipped: _Optional[_Iterable[str]] = ..., without_digests: bool = ..., excluded: _Optional[_Iterable[str]] = ..., inodes: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -95,6 +95,7 @@ class ListFiles(NamedTuple):
     skipped: Sequence[str] = ()
     without_digests: bool = False
     excluded: Sequence[str] = ()
+    inodes: Sequence[str] = ()
 
 
 class Preload(NamedTuple):
@@ -434,6 +435,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         3: ("skipped", str, True),
         4: ("without_digests", bool, False),
         5: ("excluded", str, True),
+        6: ("inodes", str, True),
     },
     Preload: {
         1: ("modules", str, True),

@@ -40,7 +40,10 @@ class Job:
             self.skipped.setdefault(name, reason(error))
 
     def is_granted(self, path: str) -> bool:
-        return any(f"{path}/".startswith(f"{granted}/") for granted in self.task.granted)
+        """A fork's copy may lie in a read path, so the innermost decides."""
+        grants = *self.task.granted, *self.task.copies
+        around = (grant for grant in grants if f"{path}/".startswith(f"{grant}/"))
+        return max(around, key=len, default=None) in self.task.granted
 
 
 def reason(error: Exception) -> str:

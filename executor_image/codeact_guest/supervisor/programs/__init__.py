@@ -4,15 +4,16 @@ import contextlib
 import errno
 import os
 import select
+import signal
 import time
 from collections.abc import Callable
 
-from codeact_guest import journal, launcher
+from codeact_guest import launcher
 from codeact_guest.control import set_oom_score
 from codeact_guest.replies import errno_name
 from codeact_guest.supervisor import confinement, procfs
 from codeact_guest.supervisor.feed import Feed
-from codeact_guest.supervisor.processes import Processes, standing_still
+from codeact_guest.supervisor.processes import Processes, send_signal
 from codeact_guest.supervisor.programs.launching import Launcher, Report
 from codeact_guest.supervisor.programs.program import Program
 from codeact_proto import CHUNK_SIZE
@@ -114,12 +115,9 @@ class Programs:
         for program in looked:
             program.next_look = now + max(program.interval, min(cost / _LOOKING, 0.5))
 
-    def note_files_in_use(self) -> None:
+    def files_in_use(self) -> set[int]:
         processes = procfs.processes() if self.running else {}
-        for program in self.running.values():
-            program.members = program.tree(processes)
-            for inode in program.look_at_files():
-                self._processes.journal.add(journal.IN_USE, inode)
+        return set().union(*(one.files_in_use(processes) for one in self.running.values()))
 
     def relieve_memory(self, *, rival: int | None) -> bool:
         """Kill the largest of our processes, unless `rival` is larger. Return whether we did."""
@@ -140,7 +138,7 @@ class Programs:
     def _launch(self, program: Program, request: StartProgram) -> None:
         if self._launcher is None:
             self._launcher = Launcher(self._events, self._own_score)
-            self._processes.launcher = self._launcher.pid
+            self._processes.launcher, self._processes.has_launched = self._launcher.pid, True
         with contextlib.ExitStack() as theirs:
             if request.input:
                 program.feed = Feed(self._events, program.number, self._post)
@@ -154,6 +152,7 @@ class Programs:
                 streams.append(end)
                 os.set_blocking(pipe, False)
                 self._events.register(pipe, select.EPOLLIN)
+                program.pipe_inodes.add(os.fstat(pipe).st_ino)
                 program.pipes[pipe], self._owners[pipe] = capture, program
             arguments = [_SHELL, b"-c", b"--"] * request.in_shell + [*request.arguments]
             env = (
@@ -203,11 +202,14 @@ class Programs:
         if program.killed_at:
             return
         program.killed_at = time.monotonic()
-        with standing_still():
-            program.measure(procfs.processes())
-            if self._writes_back:
-                program.look_at_files()
-            self._processes.kill(lambda: program.members | program.tree(procfs.processes()))
+        program.freeze()
+        program.measure(procfs.processes())
+        if self._writes_back:
+            program.look_at_files()
+            program.note_files(self._processes.journal, was_cut_short=True)
+        program.kill()
+        if self._launcher:
+            send_signal(self._launcher.pid, signal.SIGCONT)  # the program may have stopped it
 
     def _finish(self, program: Program) -> None:
         del self.running[program.number]
@@ -222,8 +224,9 @@ class Programs:
         for pipe in [pipe for pipe, one in self._owners.items() if not one][:-_MAX_DRAINED_PIPES]:
             self._close(pipe)
         outcome = program.outcome()
-        if self._writes_back and (outcome.signal or outcome.out_of_memory):
-            program.note_unfinished_files(self._processes.journal)
+        if self._writes_back and not program.killed_at:
+            has_crashed = bool(outcome.signal or outcome.out_of_memory)
+            program.note_files(self._processes.journal, was_cut_short=has_crashed)
         program.exit = outcome
         self._send(program, has_ended=True)
 

@@ -3,6 +3,7 @@
 import contextlib
 import marshal
 import os
+import resource
 import select
 import signal
 import socket
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from codeact_guest import launcher
+from codeact_guest.control import PROGRAM_MARK
 
 
 class Report(NamedTuple):
@@ -42,6 +44,9 @@ class Launcher:
                 ],
                 setsid=True,
             )
+        kind, mark = PROGRAM_MARK
+        with contextlib.suppress(OSError, ValueError):
+            resource.prlimit(self.pid, kind, (mark, mark))
         self.link.setblocking(False)
         self.has_ended = False
         events.register(self.link, select.EPOLLIN)

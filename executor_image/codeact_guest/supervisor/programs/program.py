@@ -1,6 +1,7 @@
 """One program: its output, what it has used, and whether it must be stopped."""
 
 import os
+import signal
 import time
 from collections.abc import Mapping
 
@@ -8,6 +9,7 @@ from codeact_guest import journal
 from codeact_guest.capture import Capture
 from codeact_guest.supervisor import confinement, procfs
 from codeact_guest.supervisor.feed import Feed
+from codeact_guest.supervisor.processes import send_signal
 from codeact_guest.supervisor.programs.launching import Report
 from codeact_proto.v1.plain import ProgramExit, StartProgram
 
@@ -15,6 +17,7 @@ from codeact_proto.v1.plain import ProgramExit, StartProgram
 _LOOK_EVERY, _LOOK_AT_MEMORY_EVERY = 0.05, 0.01
 # A file's times lag by up to this.
 _CLOCK_TICK_NS = 11_000_000
+_DYING_TIME = 2
 
 Processes = Mapping[int, procfs.Process]
 
@@ -27,6 +30,7 @@ class Program:
         self._cpu_limit, self._memory_limit = request.cpu_time_us / 1e6, request.memory
         self.captures = [Capture(request.max_output, is_stderr=bool(n)) for n in range(2)]
         self.pipes: dict[int, Capture] = {}
+        self.pipe_inodes: set[int] = set()
         self.feed: Feed | None = None
         self.pid = 0
         self.exit = ProgramExit()
@@ -38,20 +42,43 @@ class Program:
         self.members: set[int] = set()
         self._oom_kills = confinement.oom_kills()
         self._cpu_time = self._reaped_time = 0.0
-        self._peak = self._last_total = 0
+        self._peak, self._sizes = 0, dict[int, int]()
         self._open_files: set[int] = set()
-        self._files_seen_at = time.time_ns() - _CLOCK_TICK_NS
+        self._started_at = self._files_seen_at = time.time_ns() - _CLOCK_TICK_NS
 
     def tree(self, processes: Processes) -> set[int]:
         if not self.pid:
             return set()
-        session = {pid for pid, one in processes.items() if one.session == self.pid}
+        roots = {
+            pid
+            for pid, one in processes.items()
+            if one.session == self.pid
+            or (one.session == pid and procfs.stdout_pipe(pid) in self.pipe_inodes)
+        }
 
         def is_attached(pid: int) -> bool:
             parent = processes[processes[pid].parent]
-            return processes[pid].session == parent.session or procfs.writes_to_pipe(pid)
+            return processes[pid].session == parent.session or bool(procfs.stdout_pipe(pid))
 
-        return procfs.descendants(processes, session, is_attached) | session
+        return procfs.descendants(processes, roots, is_attached) | roots
+
+    def freeze(self) -> None:
+        """Stop its whole tree, or that could fork faster than we can list it."""
+        if self.pid:
+            send_signal(-self.pid, signal.SIGSTOP)
+        stopped, give_up = set[int](), time.monotonic() + _DYING_TIME
+        while (more := self.tree(procfs.processes()) - stopped) and time.monotonic() < give_up:
+            for pid in more:
+                send_signal(pid, signal.SIGSTOP)
+            stopped |= more
+
+    def kill(self) -> None:
+        """Return when its tree, as `measure` found it frozen, is dead."""
+        for pid in self.members:
+            send_signal(pid, signal.SIGKILL)
+        give_up = time.monotonic() + _DYING_TIME
+        while not all(map(procfs.is_zombie, self.members)) and time.monotonic() < give_up:
+            time.sleep(0.001)
 
     def reaped(self, report: Report) -> None:
         """The launcher has reaped some process, which may be one of ours."""
@@ -68,28 +95,32 @@ class Program:
         members = [processes[pid] for pid in self.members]
         running = sum(one.cpu_time for one in members)
         self._cpu_time = max(self._cpu_time, self._reaped_time + running)
-        sizes = [one.memory for one in members]
-        if (total := sum(sizes)) > self._peak and len(sizes) > 1:
-            total = sum(procfs.own_share(pid) or processes[pid].memory for pid in self.members)
-        # It must be seen twice, since a child has all its parent's memory until it has exec'd.
-        self._peak = max(self._peak, *sizes, min(total, self._last_total))
-        self._last_total = total
+        self._peak = max([self._peak, *(one.memory for one in members)])
+        # Until it has exec'd, a child of vfork shows all its parent's memory, while that waits. So
+        # a process counts only as far as two looks agree.
+        sizes = {pid: processes[pid].memory for pid in self.members if not _borrows(pid, processes)}
+        if len(sizes) > 1 and sum(sizes.values()) > self._peak:
+            sizes = {pid: procfs.own_share(pid) or size for pid, size in sizes.items()}
+            total = sum(min(size, self._sizes.get(pid, 0)) for pid, size in sizes.items())
+            self._peak, self._sizes = max(self._peak, total), sizes
 
     @property
     def is_over_a_limit(self) -> bool:
         return 0 < self._cpu_limit < self._cpu_time or 0 < self._memory_limit < self._peak
 
-    def look_at_files(self) -> set[int]:
-        """Return those that it has open for writing."""
-        self._files_seen_at = time.time_ns() - _CLOCK_TICK_NS * (self.killed_at is None)
-        self._open_files = {
-            journal.inode_of(found)
-            for pid in self.members
-            for found in procfs.files_being_written(pid)
-        }
-        return self._open_files
+    def look_at_files(self) -> None:
+        self._files_seen_at = time.time_ns() - _CLOCK_TICK_NS
+        self._open_files = _files_being_written(self.members)
 
-    def note_unfinished_files(self, notes: journal.Journal) -> None:
+    def files_in_use(self, processes: Processes) -> set[int]:
+        """If it has just died, those of the last look may be unfinished."""
+        is_alive = self.pid in processes and not processes[self.pid].is_zombie
+        return _files_being_written(self.tree(processes)) if is_alive else self._open_files
+
+    def note_files(self, notes: journal.Journal, *, was_cut_short: bool) -> None:
+        if not was_cut_short:
+            notes.add(journal.EXITED, self._started_at, time.time_ns())
+            return
         for inode in self._open_files:
             notes.add(journal.CUT_SHORT, inode)
         if self.killed_at is None:
@@ -108,3 +139,12 @@ class Program:
             out_of_memory=self.exit.out_of_memory or was_victim,
             saw_oom_kill=saw_oom_kill,
         )
+
+
+def _borrows(pid: int, processes: Processes) -> bool:
+    parent = processes.get(processes[pid].parent)
+    return bool(parent and parent.is_uninterruptible and parent.memory == processes[pid].memory)
+
+
+def _files_being_written(pids: set[int]) -> set[int]:
+    return {journal.inode_of(found) for pid in pids for found in procfs.files_being_written(pid)}

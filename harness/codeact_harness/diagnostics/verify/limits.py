@@ -60,6 +60,7 @@ def read_back(context: ProbeContext) -> str:
 def memory(context: ProbeContext) -> str:
     box = context.fresh(memory="256m", read_paths={})
     fits = 130 if context.on_gvisor else 210  # the guest itself takes the rest
+    fits -= (40 if context.on_gvisor else 10) * context.as_program
     under, over = (box.run(f"len(b'x' * ({size} << 20))").status for size in (fits, 260))
     expect((under, over) == ("ok", "out_of_memory"), f"{fits} MiB: {under}; 260 MiB: {over}")
     return f"under 256 MiB, {fits} fitted and 260 did not"

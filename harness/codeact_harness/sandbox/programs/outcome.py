@@ -13,8 +13,8 @@ from codeact_proto.v1.executor_pb2 import ProgramExit, StartProgram
 
 _LEFT_RUNNING = "It left {} running. Whatever that prints from now on is dropped."
 _CROWDED_OUT = (
-    "The {} processes that programs had left running were killed, since they took more than half "
-    "of the policy's `processes`."
+    "The {} processes that programs had left running were killed, since they took over half "
+    "the room in the policy's `processes`."
 )
 _SAW_OOM_KILL = "While it ran, the sandbox's memory was full and some process was killed."
 
@@ -75,11 +75,10 @@ def _verdict(facts: ProgramFacts, policy: Policy) -> tuple[ExecStatus, str]:
     if 0 < asked.memory < end.peak_memory:
         return "out_of_memory", f"It needed more than {format_size(asked.memory)} of memory."
     if 0 < asked.cpu_time_us < end.cpu_time_us:
-        return (
-            "cpu_timeout",
-            f"It needed more than {asked.cpu_time_us / 1e6:g} s of processor time.",
-        )
-    if end.timed_out or facts.stopped_by == "timeout":
+        seconds = asked.cpu_time_us / 1e6
+        return "cpu_timeout", f"It needed more than {seconds:g} s of processor time."
+    has_exited = facts.exit and not end.signal  # in time, though we heard of it late
+    if end.timed_out or (facts.stopped_by == "timeout" and not has_exited):
         return "timeout", f"It ran for more than {asked.timeout_ms / 1000:g} s and was stopped."
     if end.out_of_memory or (facts.loss and facts.is_guest_out_of_memory):
         return "out_of_memory", f"The sandbox's memory, {format_size(policy.memory)}, was full."

@@ -62,15 +62,20 @@ class Program(Exchange):
 
     def _stop(self) -> None:
         guest, number = self._session.guest, self.facts.request.program
-        logger.debug(
-            "guest %s: stopping program %d (%s)", guest.name, number, self.facts.stopped_by
-        )
+        if not self.facts.sent:
+            self._session.forget_program(self)
+            return
+        logger.debug("guest %s: stopping program %d", guest.name, number)
         try:
             # Several times, since the first may overtake the program itself.
             for grace in [INTERRUPT_GRACE / 5] * 4 + [KILL_GRACE / 4] * 4:
                 guest.stop_program(number)
                 if CancelScope(timeout=grace).wait(self.over):
                     return
+            # Its result may be behind a file, which has a deadline of its own.
+            if transfer := self._session.transfer:
+                CancelScope().wait(transfer.over)
+                CancelScope(timeout=INTERRUPT_GRACE).wait(self.over)
         finally:
             if not self.over.done():
                 self._session.end("stopped answering")

@@ -1,5 +1,6 @@
 """Copies granted paths into a guest, and brings changes to the writable ones back."""
 
+import posixpath
 import stat
 from collections.abc import Sequence
 
@@ -11,11 +12,18 @@ from codeact_harness.policy import PathGrant
 from codeact_harness.sandbox import transfers
 from codeact_harness.sandbox.write_back.copy_in import pieces, private_paths
 from codeact_harness.sandbox.write_back.host_tree import HostTree
-from codeact_harness.sandbox.write_back.plan import Listing, compare
+from codeact_harness.sandbox.write_back.plan import Changes, Listing, compare, parents
+from codeact_harness.sandbox.write_back.report import named
 from codeact_harness.sandbox.write_back.saving import Saving
 from codeact_harness.session.exchanges import ProgressDeadline
 from codeact_harness.session.session import Session
+from codeact_proto.listing import Entry
 from codeact_proto.v1.executor_pb2 import ListFiles
+
+_STASH = "/logs/refs/stash"
+_STASHED = "Nothing in {} is saved while it has a new stash. Pop or drop that."
+_MOVED_OUT = "These were moved to names that the policy excludes, so the host keeps them: {}."
+_MAX_SOUGHT = 150_000  # they fit in one message
 
 
 class WriteBack:
@@ -32,6 +40,9 @@ class WriteBack:
         self._host = HostTree(self._writable)
         self._saved: Listing = {}  # what the host has, as the guest listed it then
         self._unfinished: set[object] = set()
+        self._private = [path for grant in self._writable for path in private_paths(grant)]
+        self.leaves_out_paths = bool(self._writable and (self._private or session.policy.exclude))
+        self._stashes: Listing = {}  # the log of each repository's, as it was copied in
 
     def copy_in(self, scope: CancelScope) -> None:
         self._copy(self._grants, scope)
@@ -40,7 +51,8 @@ class WriteBack:
         """Make the copies as the host has them again. Return whether they had been changed."""
         if not self._writable:
             return False
-        if (listing := self._list(ProgressDeadline(scope=scope), after_stop=False)) == self._saved:
+        self._take_stashes(listing := self._list(ProgressDeadline(scope=scope), after_stop=False))
+        if listing == self._saved:
             return False
         folders = {path for path, entry in self._saved.items() if entry.kind == stat.S_IFDIR}
         kept = {path for path in folders & listing.keys() if listing[path].kind == stat.S_IFDIR}
@@ -59,6 +71,7 @@ class WriteBack:
                 )
             if self._writable:
                 listing = self._list(ProgressDeadline(scope=scope), after_stop=False)
+                self._stashes = self._take_stashes(listing)
                 self._saved = {path: listing[path] for path in listing if self._host.has(path)}
         except (TransferError, OSError) as error:
             raise PolicyError(
@@ -72,20 +85,53 @@ class WriteBack:
         deadline = ProgressDeadline()
         try:
             listing = self._list(deadline, after_stop=after_stop)
+            self._hold_stashed(listing)
+            changes = compare(self._saved, listing, self._unfinished)
+            self._hold_moved_out(changes, deadline)
         except TransferError as error:
             note = f"The last changes to write_paths were not saved. {error}"
             self._notes.add(note, is_event=True)
             return
-        changes = compare(self._saved, listing, self._unfinished)
         self._unfinished = changes.unfinished
         saving = Saving(self.session, self._host, self._saved, self._audit, deadline)
         saving.carry_out(changes, listing)
         for note in saving.report.notes():
             self._notes.add(note, is_list=True, is_event=True)
 
+    def _take_stashes(self, listing: Listing) -> Listing:
+        return {one: listing.pop(one + _STASH) for one in self._private if one + _STASH in listing}
+
+    def _hold_stashed(self, listing: Listing) -> None:
+        """A stash stays in the guest, so the host must keep the work that went into it."""
+        for repository, log in self._take_stashes(listing).items():
+            if log.size > self._stashes.get(repository, Entry()).size:
+                tree = posixpath.dirname(repository)
+                for path in [path for path in listing if path.startswith(f"{tree}/")]:
+                    del listing[path]
+                listing |= {
+                    p: entry for p, entry in self._saved.items() if p.startswith(f"{tree}/")
+                }
+                self._notes.add(_STASHED.format(tree[:200]), is_list=True, is_event=True)
+
+    def _hold_moved_out(self, changes: Changes, deadline: ProgressDeadline) -> None:
+        """A file that was moved to a name that is never saved must not be lost."""
+        files = [path for path in changes.gone if self._saved[path].kind == stat.S_IFREG]
+        moved = set(changes.moved_from.values())
+        gone = {self._saved[path].inode: path for path in files if path not in moved}
+        if not (gone and self.session.policy.exclude):
+            return
+        tops, inodes = [grant.guest for grant in self._writable], list(gone)[:_MAX_SOUGHT]
+        request = ListFiles(paths=tops, inodes=map(str, inodes), without_digests=True)
+        found = transfers.list_files(self.session, request, deadline).values()
+        if kept := {gone[entry.inode] for entry in found if entry.inode in gone}:
+            spared = kept.union(*map(parents, kept))
+            changes.gone[:] = (path for path in changes.gone if path not in spared)
+            self._notes.add(_MOVED_OUT.format(named(kept)), is_list=True, is_event=True)
+
     def _list(self, deadline: ProgressDeadline, *, after_stop: bool) -> Listing:
         request = ListFiles(paths=[grant.guest for grant in self._writable], after_stop=after_stop)
-        request.skipped.extend(path for grant in self._writable for path in private_paths(grant))
+        request.paths.extend(path + _STASH for path in self._private)
+        request.skipped.extend(self._private)
         request.excluded.extend(self.session.policy.exclude)
         listing = transfers.list_files(self.session, request, deadline)
         for grant in self._writable:  # a granted folder itself is the host's

@@ -6,15 +6,19 @@ import posixpath
 import re
 import stat
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from codeact_harness.policy import PathGrant, Policy, is_within, walk, without_secrets
 from codeact_harness.sandbox.transfers import file_pieces
 from codeact_harness.sandbox.write_back.host_tree import HostTree
+from codeact_proto import HOME
 from codeact_proto.v1.executor_pb2 import FilePiece
 
-# Below a repository. The host's hooks would fail without the host's programs.
-_HOOKS = r"/hooks/"
-_CONFIG = r"(/(modules|worktrees)/.+)?/config(\.worktree)?"
+# Below a repository, and below those of its submodules and worktrees.
+_INNER = r"(/(modules|worktrees)/((?!/(refs|logs)/).)+)?"
+_HOOKS = re.compile(_INNER + "/hooks/")  # they would fail without the host's programs
+_CONFIG = re.compile(_INNER + r"/config(\.worktree)?")
+_LOGS = re.compile(_INNER + "/(logs/.+|FETCH_HEAD)")
 
 
 def private_paths(grant: PathGrant) -> list[str]:
@@ -34,7 +38,7 @@ def pieces(grant: PathGrant, policy: Policy, tree: HostTree) -> Iterator[FilePie
         guest = grant.guest + host[len(grant.host) :]
         name, mode = os.fsencode(guest), found.st_mode & 0o777
         in_git = next((guest[len(one) :] for one in repositories if is_within(guest, one)), None)
-        if in_git and re.match(_HOOKS, in_git):
+        if in_git and _HOOKS.match(in_git):
             continue
         if stat.S_ISDIR(found.st_mode):
             folders.append(name)
@@ -47,13 +51,22 @@ def pieces(grant: PathGrant, policy: Policy, tree: HostTree) -> Iterator[FilePie
             with open(host, "rb", opener=_open_no_link) as file:
                 if not os.path.samestat(os.fstat(file.fileno()), found):
                     raise OSError(f"{host} was replaced meanwhile")
-                is_config = in_git and re.fullmatch(_CONFIG, in_git)
-                source = io.BytesIO(without_secrets(file.read(limit))) if is_config else file
+                source = _for_the_guest(file, in_git, grant) if in_git else file
                 yield from file_pieces(guest, source, limit, stat.S_IFREG | mode)
         if grant.writable and in_git is None:
             tree.remember(guest, found)
     if not grant.writable:
         yield from (FilePiece(path=name, mode=stat.S_IFDIR | 0o555) for name in folders)
+
+
+def _for_the_guest(file: BinaryIO, in_git: str, grant: PathGrant) -> BinaryIO:
+    if _CONFIG.fullmatch(in_git):
+        return io.BytesIO(without_secrets(file.read()))
+    if _LOGS.fullmatch(in_git):  # `git pull URL` notes the URL, with its password
+        return io.BytesIO(re.sub(rb"://[^/\s]*@", b"://", file.read()))
+    if in_git == "/info/exclude" and is_within(HOME, grant.guest):
+        return io.BytesIO(file.read() + f"\n{HOME.removeprefix(grant.guest)}/\n".encode())
+    return file
 
 
 def _open_no_link(path: str, flags: int) -> int:

@@ -3,18 +3,15 @@
 import re
 from collections.abc import Callable, Sequence
 
-from codeact_harness.policy import PathGrant
-from codeact_proto.patterns import Patterns
+from codeact_harness.policy import PathGrant, Policy, is_excluded
 
 
 class Exclusions:
     def __init__(
-        self, grants: Sequence[PathGrant], lines: Sequence[str], is_known: Callable[[str], bool]
+        self, grants: Sequence[PathGrant], policy: Policy, is_known: Callable[[str], bool]
     ) -> None:
-        self._grants = [grant for grant in grants if grant.is_folder and (lines or grant.checkout)]
-        self._is_known = is_known
-        # To the host's file system, .VENV may be .venv.
-        self._patterns = Patterns(lines), Patterns(lines, re.IGNORECASE)
+        self._grants = [one for one in grants if one.is_folder and (policy.exclude or one.checkout)]
+        self._policy, self._is_known = policy, is_known
 
     def refusal(self, path: str, *, is_folder: bool) -> tuple[str, str] | None:
         """Return the topmost part of `path` that may not be changed, and why."""
@@ -24,9 +21,13 @@ class Exclusions:
             assert grant
             part, is_dir = "/".join(names[:depth]), is_folder or depth < len(names)
             whole = f"{grant.guest}/{part}"
-            patterns = self._patterns[: 1 if self._is_known(whole) else 2]
-            if any(one.exclude(part, is_folder=is_dir) for one in patterns):
+            if is_excluded(self._policy, grant.guest, part, is_folder=is_dir):
                 return whole, "the policy's `exclude` covers it"
+            # To the host's file system, .VENV may be .venv.
+            if not self._is_known(whole) and is_excluded(
+                self._policy, grant.guest, part, is_folder=is_dir, flags=re.IGNORECASE
+            ):
+                return whole, "the policy's `exclude` covers it, but for the case of its letters"
             if grant.checkout and (why := grant.checkout.refusal(part, is_folder=is_dir)):
                 return whole, why
         return None

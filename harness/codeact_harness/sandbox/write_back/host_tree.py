@@ -38,6 +38,8 @@ class HostTree:
         self.grants = grants
         self._stamps: dict[str, Stamp] = {}
         self._charged: dict[str, int] = {}
+        self.deleted_programs: dict[str, Permissions] = {}
+        """So that one that comes back under its name can run again."""
         self.used = 0
         """What counts against the quota."""
 
@@ -118,6 +120,8 @@ class HostTree:
                 os.rmdir(place.names[-1], dir_fd=folder)
             else:
                 self._check(path, folder, place.names[-1])
+                if (had := permissions_of(folder, place.names[-1])) and had.mode & stat.S_IXUSR:
+                    self.deleted_programs[path] = had
                 os.unlink(place.names[-1], dir_fd=folder)
         self.forget(path)
 

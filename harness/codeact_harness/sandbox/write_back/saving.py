@@ -85,7 +85,7 @@ class Saving:
 
     def _leave_out_excluded(self) -> None:
         changes, host = self._changes, self._host
-        exclusions = Exclusions(host.grants, self._session.policy.exclude, host.has)
+        exclusions = Exclusions(host.grants, self._session.policy, host.has)
 
         def is_allowed(path: str) -> bool:
             entry = self._listing.get(path) or self._saved[path]
@@ -134,6 +134,8 @@ class Saving:
 
         top = next((one for one in plan.parents(path) if one in self._staged), None)
         existing = None if top else self._host.permissions(place)
+        if not (existing or is_folder) and entry.mode & stat.S_IXUSR:
+            existing = self._host.deleted_programs.pop(path, None)
         if top:
             staged = self._staged[top]
             place = staged._replace(names=staged.names + place.names[len(staged.names) :])
