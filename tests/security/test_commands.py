@@ -19,7 +19,7 @@ def promises():
 
 def test_every_promise_names_tests_that_exist():
     assert list(promises()) == list(range(1, len(promises()) + 1)) and promises()
-    probes = {(probe.promise, probe.name) for probe in verify.PROBES}
+    probes = {(probe.promise, probe.name) for probe in verify.PROBES if not probe.as_program}
     for number, tests in promises().items():
         assert tests, f"promise {number} has no test"
         for test in tests:
