@@ -8,10 +8,11 @@ from benchmarks.chart import draw
 
 NAMES = [
     "steps",
+    "write_paths",
     "programs",
     "starts",
+    "runs",
     "scale",
-    "imports",
     "transfers",
     "recovery",
     "frames",

@@ -5,7 +5,7 @@ import subprocess
 import time
 
 from benchmarks.measure import interleave, report, timed
-from benchmarks.peers import Peer, docker_environment
+from benchmarks.peers import PEERS, Peer, docker_environment
 from benchmarks.steps import OUTPUT, STEP
 from codeact import Container, Pool, Sandbox
 
@@ -35,16 +35,17 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(Pool("container", 1))
         preloaded = stack.enter_context(Pool("container", 1, preload=["pandas"]))
-        dspy, jupyter, llm_sandbox = (
-            stack.enter_context(Peer(name)) for name in ("dspy", "jupyter", "llm_sandbox")
-        )
+
+        def peer(name: str):
+            started = stack.enter_context(Peer(name))
+            return lambda: started.first_result(STEP, OUTPUT)[0]
+
         contenders = {
             "codeact, from a pool": lambda: first_result(pool),
             "codeact": lambda: first_result("container"),
             "docker run": docker_run("pass"),
-            "llm-sandbox": lambda: llm_sandbox.first_result(STEP, OUTPUT)[0],
-            "Jupyter kernel": lambda: jupyter.first_result(STEP, OUTPUT)[0],
-            "DSPy": lambda: dspy.first_result(STEP, OUTPUT)[0],
+            "llm-sandbox, from its pool": peer("llm_sandbox_pool"),
+            **{title: peer(name) for title, name in PEERS.items()},
         }
         report("First result", interleave(contenders, rounds=11))
         contenders = {

@@ -7,24 +7,38 @@ from collections.abc import Callable
 
 from benchmarks.floor import Floor
 from benchmarks.measure import interleave, report, timed
-from benchmarks.peers import Peer
+from benchmarks.peers import PEERS, Peer
 from codeact import Container, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
 
 STEP = "print(sum(range(100)))"
 OUTPUT = "4950\n"
-CALLS = 200
+DATA_STACK = "import pandas, sklearn.linear_model, matplotlib.pyplot"
+CALLS, FANNED_OUT, FORKS = 200, 1000, 20
 TOOL_LOOP = f"for n in range({CALLS}): echo(n)\nprint('done')"
+FAN_OUT = f"""
+import asyncio
+assert await asyncio.gather(*(echo(n) for n in range({FANNED_OUT}))) == [*range({FANNED_OUT})]
+"""
+FORK_LOOP = f"""
+import os, time
+started = time.perf_counter()
+for _ in range({FORKS}):
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+(time.perf_counter() - started) / {FORKS}
+"""
 
 
-def step(box: Sandbox) -> None:
-    assert box.run(STEP).stdout == OUTPUT
+def step(box: Sandbox, before: str = "") -> None:
+    assert box.run(before + STEP).stdout == OUTPUT
 
 
-def tool_call(box: Sandbox) -> float:
-    result = box.run(TOOL_LOOP)
-    assert result.status == "ok"
-    return result.duration / CALLS
+def tool_call(box: Sandbox, code: str = TOOL_LOOP, calls: int = CALLS) -> float:
+    result = box.run(code)
+    assert result.status == "ok", result
+    return result.duration / calls
 
 
 def after_a_pause(measure: Callable[[], float]) -> float:
@@ -32,13 +46,26 @@ def after_a_pause(measure: Callable[[], float]) -> float:
     return measure()
 
 
+def with_the_data_stack() -> None:
+    with (
+        Sandbox("container") as box,
+        Sandbox("container", policy=Policy(checkpoints=False)) as plain,
+    ):
+        assert box.run(DATA_STACK).status == plain.run(DATA_STACK).status == "ok"
+        # In tens, since a step leaves work for the next, and the CPU limit pauses a guest in bursts.
+        ten = timed(lambda: [step(box) for _ in range(10)])
+        contenders = {
+            "one bare fork, with its exit": lambda: plain.run(FORK_LOOP).value,
+            "codeact": lambda: ten() / 10,
+        }
+        report("Back to back, with the data stack", interleave(contenders, rounds=10, turn=0.6))
+
+
 def main() -> None:
     with contextlib.ExitStack() as stack:
         engine = stack.enter_context(connect())
-        box = stack.enter_context(
-            Sandbox("container", tools={"echo": lambda n: n}, policy=Policy(checkpoints=False))
-        )
-        parking = stack.enter_context(Sandbox("container"))
+        box = stack.enter_context(Sandbox("container", tools={"echo": lambda n: n}))
+        unparked = stack.enter_context(Sandbox("container", policy=Policy(checkpoints=False)))
         floor = stack.enter_context(Floor())
         plain = engine.create_container(
             Container().build(), ["sleep", "600"], network_disabled=True
@@ -50,29 +77,25 @@ def main() -> None:
             call = engine.exec_create(plain, ["python", "-c", STEP])
             assert engine.exec_start(call).decode() == OUTPUT
 
-        dspy, jupyter, llm_sandbox = (
-            stack.enter_context(Peer(name)) for name in ("dspy", "jupyter", "llm_sandbox")
-        )
-        off = {"codeact, checkpoints off": timed(lambda: step(box))}
-        on = {"codeact": timed(lambda: step(parking))}
-        others = {
+        peers = {title: stack.enter_context(Peer(name)) for title, name in PEERS.items()}
+        contenders = {
+            "codeact": timed(lambda: step(box)),
+            "codeact, checkpoints off": timed(lambda: step(unparked)),
             "bare gRPC echo": timed(floor.echo),
-            "DSPy": lambda: dspy.step(STEP, OUTPUT),
-            "Jupyter kernel": lambda: jupyter.step(STEP, OUTPUT),
+            **{title: functools.partial(peer.step, STEP, OUTPUT) for title, peer in peers.items()},
             "docker exec python": timed(docker_exec),
-            "llm-sandbox": lambda: llm_sandbox.step(STEP, OUTPUT),
         }
-        paced = {
-            name: functools.partial(after_a_pause, work)
-            for name, work in (on | off | others).items()
-        }
+        paced = {name: functools.partial(after_a_pause, work) for name, work in contenders.items()}
         report("Later step, 50 ms apart", interleave(paced, rounds=10, turn=0.5))
-        report("Later step, back to back", interleave(off | on | others, rounds=10, turn=0.3))
+        report("Later step, back to back", interleave(contenders, rounds=10, turn=0.3))
 
         echoes = timed(lambda: [floor.echo() for _ in range(CALLS)])
         contenders = {
             "codeact": lambda: tool_call(box),
+            "codeact, 1,000 awaited together": lambda: tool_call(box, FAN_OUT, FANNED_OUT),
             "bare gRPC echo": lambda: echoes() / CALLS,
-            "DSPy": lambda: dspy.step(TOOL_LOOP, "done\n") / CALLS,
+            "Monty": lambda: peers["Monty"].step(TOOL_LOOP, "done\n") / CALLS,
+            "DSPy": lambda: peers["DSPy"].step(TOOL_LOOP, "done\n") / CALLS,
         }
         report("Host tool call", interleave(contenders, rounds=15))
+    with_the_data_stack()

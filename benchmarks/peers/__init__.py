@@ -10,6 +10,14 @@ from typing import Self
 from codeact import Container
 from codeact_harness.executors.container.engine import connect
 
+PEERS = {
+    "Monty": "monty",
+    "DSPy": "dspy",
+    "Jupyter kernel": "jupyter",
+    "llm-sandbox": "llm_sandbox",
+    "llm-sandbox, interactive": "llm_sandbox_interactive",
+}
+
 
 def docker_environment() -> dict[str, str]:
     """Points other clients at the engine that we found."""
@@ -21,7 +29,8 @@ def docker_environment() -> dict[str, str]:
 class Peer:
     def __init__(self, name: str) -> None:
         python, here = Path(sys.prefix) / "peers/bin/python", Path(__file__).parent
-        command = [python, here / "serve.py", name, Container().build()]
+        image = Container(packages=["ipython"] if name.endswith("interactive") else [])
+        command = [python, here / "serve.py", name, image.build()]
         self._process = subprocess.Popen(
             command, stdin=-1, stdout=-1, text=True, env=docker_environment()
         )
