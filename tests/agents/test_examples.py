@@ -86,7 +86,10 @@ def blocks_of(page):
     return re.findall(r"(?ms)^```python\n(.*?)^```$", Path(page).read_text())
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(one, marks=[pytest.mark.container] * ("programs" in one)) for one in PAGES],
+)
 def test_the_code_in_the_docs(page, tmp_path, monkeypatch):
     blocks = blocks_of(page)
     assert blocks
