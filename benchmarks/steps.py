@@ -52,7 +52,7 @@ def with_the_data_stack() -> None:
         Sandbox("container", policy=Policy(checkpoints=False)) as plain,
     ):
         assert box.run(DATA_STACK).status == plain.run(DATA_STACK).status == "ok"
-        # In tens, since a step leaves work for the next, and the CPU limit pauses a guest in bursts.
+        # In tens: a step leaves work for the next, and the CPU limit pauses a guest in bursts.
         ten = timed(lambda: [step(box) for _ in range(10)])
         contenders = {
             "one bare fork, with its exit": lambda: plain.run(FORK_LOOP).value,

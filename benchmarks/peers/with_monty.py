@@ -7,7 +7,7 @@ from pydantic_monty import Monty
 
 @contextlib.contextmanager
 def started(image: str):
-    with Monty() as pool, pool.checkout() as session:
+    with Monty() as pool, pool.checkout(limits={"max_suspensions": 10**6}) as session:
 
         def run(code: str) -> str:
             printed = []

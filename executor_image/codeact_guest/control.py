@@ -1,6 +1,5 @@
 """What the supervisor and its worker agree on, beside the messages that they pass."""
 
-import contextlib
 import os
 import resource
 import struct
@@ -9,8 +8,11 @@ LINK_DESCRIPTOR = 3
 CONTROL_DESCRIPTOR = 4
 JOURNAL_DESCRIPTOR = 5
 
-# From a parked copy: its step and its pid.
-REPORT = struct.Struct("QI")
+PAGE = os.sysconf("SC_PAGESIZE")
+
+# Of a parked copy: its step, its pid, and the time until which the worker wrote to nothing.
+REPORT = struct.Struct("QId")
+PID = struct.Struct("I")
 
 # The worker asks how many bytes its step has written to stdout and stderr, and is told.
 ASK_POSITION = b"?"
@@ -27,12 +29,28 @@ PROGRAM_MARK = resource.RLIMIT_RSS, 2**62
 
 def set_oom_score(process: int | str, score: int) -> None:
     """When memory runs out, the kernel kills a process at 1000 before any at 0."""
-    with contextlib.suppress(OSError), open(f"/proc/{process}/oom_score_adj", "wb", 0) as file:
-        file.write(b"%d" % score)
+    try:
+        descriptor = os.open(f"/proc/{process}/oom_score_adj", os.O_WRONLY)
+        try:
+            os.write(descriptor, b"%d" % score)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return
 
 
 def anonymous_memory(process: int | str) -> int:
-    with contextlib.suppress(OSError), open(f"/proc/{process}/statm", "rb", 0) as file:
-        _, resident, shared, *_ = map(int, file.read().split())
-        return (resident - shared) * os.sysconf("SC_PAGESIZE")
-    return 0
+    pages = read_proc(f"/proc/{process}/statm").split()
+    return (int(pages[1]) - int(pages[2])) * PAGE if pages else 0
+
+
+def read_proc(path: str) -> bytes:
+    """A small file's start, or nothing if its process has gone. `open` takes thrice as long."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 4096)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""

@@ -1,35 +1,46 @@
-"""The guest's side of file transfers.
+"""Answers the host's requests about files.
 
-In a supervisor this opens paths that steps control, so it writes only files that it has just made,
-and reads only regular ones.
+In a supervisor this opens paths that steps control, so it reads only regular files.
 """
 
-import contextlib
 import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
-from io import BufferedReader, BufferedWriter
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Sequence, Set
+from io import BufferedReader
+from typing import Any, NamedTuple, Protocol
 
-from codeact_guest.journal import Journal, inode_of
+from codeact_guest.journal import History, Journal, inode_of
 from codeact_guest.replies import replies
+from codeact_guest.uploads import PARTIAL, Upload, check_regular, remove
 from codeact_proto import CHUNK_SIZE, HOME, MAX_LISTING_SIZE, codec
-from codeact_proto.listing import LAYOUT, NO_DIGEST, Entry
+from codeact_proto.listing import LAYOUT, NO_DIGEST, Entry, size_of
 from codeact_proto.patterns import compile_patterns
 from codeact_proto.v1.plain import Chunk, FilePiece, GetFile, GuestMessage, HostMessage, ListFiles
 
-_PARTIAL = ".codeact-partial"
+Listing = dict[str, bytes]
+
 # A file changed this recently could change again within the same tick of its timestamps.
-_SETTLED_AFTER = 0.05
+_SETTLED_AFTER_NS = 50_000_000
+
+
+class Suspects(NamedTuple):
+    """Files that may have been written through memory, which their times need not show."""
+
+    everything: bool = False
+    inodes: Set[int] = frozenset()
+
+
+class Watching(Protocol):
+    def is_quiet(self, inodes: Container[int]) -> bool: ...
+
+    def start_over(self, paths: Sequence[str]) -> Suspects: ...
 
 
 class Files:
-    """Answers the host's requests.
-
-    `is_full` says that no more may be written to memory, and `in_use` gives the inodes that running
-    programs have open for writing.
+    """`is_full` says that no more may be written to memory, and `in_use` gives the inodes that
+    running programs have open for writing.
     """
 
     def __init__(
@@ -37,9 +48,12 @@ class Files:
         journal: Journal,
         is_full: Callable[[], bool] = lambda: False,
         in_use: Callable[[], set[int]] = set,
+        watcher: Watching | None = None,
     ) -> None:
         self._is_full = is_full
-        self._upload, self._lister = Upload(), Lister(journal, in_use)
+        self._upload, self._lister = Upload(), Lister(journal, in_use, watcher)
+        self._followed: tuple[ListFiles, int] | None = None
+        self._told: Listing = {}
 
     def add(self, pieces: Sequence[FilePiece]) -> None:
         if sum(len(piece.data) + 4096 for piece in pieces) > CHUNK_SIZE // 16 and self._is_full():
@@ -50,9 +64,13 @@ class Files:
     def answer(self, request: HostMessage, max_transfer: int) -> Iterator[GuestMessage]:
         return replies(self._carry_out(request, max_transfer))
 
+    def are_unchanged(self) -> bool:
+        """Since the host last asked for changes. This is quick, and says no when in doubt."""
+        return bool(self._followed and self._lister.list(*self._followed, False) is self._told)
+
     def _carry_out(self, request: HostMessage, limit: int) -> Iterator[Chunk | bytearray]:
         if request.list_files:
-            yield codec.encode(self._lister.list(request.list_files, limit), MAX_LISTING_SIZE)
+            yield self._list(request.list_files, limit)
         elif request.get_files:
             yield codec.encode(list(map(read_start, request.get_files.files)), 2**63)
         elif request.get_file:
@@ -64,90 +82,20 @@ class Files:
             upload, self._upload = self._upload, Upload()
             upload.end()
 
-
-class Upload:
-    """Takes pieces, and keeps the first failure for `end`."""
-
-    def __init__(self) -> None:
-        self._folder, self._target, self._mode = "", "", 0
-        self._failure: Exception | None = None
-        self._file: BufferedWriter | None = None
-
-    def add(self, piece: FilePiece) -> None:
-        if self._failure is None:
-            try:
-                self._write(os.fsdecode(piece.path), piece)
-            except OSError as error:
-                self.fail(_os_error(error.errno, os.fsdecode(piece.path)) if error.errno else error)
-            except MemoryError as error:
-                self.fail(error)
-
-    def fail(self, error: Exception) -> None:
-        self._failure = self._failure or error
-
-    def end(self) -> None:
-        if self._file:
-            with contextlib.suppress(OSError):
-                self._file.close()
-            with contextlib.suppress(OSError):
-                os.unlink(self._file.name)
-        if self._failure:
-            raise self._failure
-
-    def _write(self, path: str, piece: FilePiece) -> None:
-        if stat.S_ISDIR(piece.mode):
-            os.makedirs(path, exist_ok=True)
-            if stat.S_IMODE(piece.mode):
-                with contextlib.suppress(PermissionError):  # in a pod, a volume's top is root's
-                    os.chmod(path, stat.S_IMODE(piece.mode))
-            return
-        if piece.offset == 0:
-            self._target, self._mode = _target(path, piece)
-            if (folder := os.path.dirname(self._target)) != self._folder:
-                os.makedirs(folder, exist_ok=True)
-                self._folder = folder
-            if os.path.lexists(partial := os.path.join(folder, _PARTIAL)):
-                os.unlink(partial)
-            if stat.S_ISLNK(piece.mode):
-                os.symlink(os.fsdecode(piece.data), partial)
-                os.replace(partial, path)
-                return
-            self._file = open(partial, "xb")  # noqa: SIM115
-        assert self._file
-        self._file.write(piece.data)
-        if piece.last:
-            self._file.flush()
-            os.chmod(self._file.fileno(), stat.S_IMODE(self._mode))
-            self._file.close()
-            os.replace(self._file.name, self._target)
-            self._file = None
-
-
-def _target(path: str, piece: FilePiece) -> tuple[str, int]:
-    """The name and the mode that the file is to have."""
-    if not piece.overwrites:
-        return path, piece.mode
-    try:
-        mode = os.stat(path).st_mode
-    except FileNotFoundError:
-        return os.path.realpath(path), piece.mode
-    _check_regular(path, mode)
-    if not mode & stat.S_IWUSR:
-        raise _os_error(errno.EACCES, path)
-    return os.path.realpath(path), mode
-
-
-def remove(path: str) -> None:
-    """The top of a volume stays, empty."""
-    if os.path.isdir(path) and not os.path.islink(path):
-        with contextlib.suppress(PermissionError):
-            os.chmod(path, os.stat(path).st_mode | stat.S_IRWXU)
-        for name in os.listdir(path):
-            remove(f"{path}/{name}")
-        with contextlib.suppress(OSError):
-            os.rmdir(path)
-    elif os.path.lexists(path):
-        os.unlink(path)
+    def _list(self, request: ListFiles, limit: int) -> bytearray:
+        listing, told = self._lister.list(request, limit, True), self._told
+        assert listing is not None
+        if not request.only_changes:
+            return codec.encode(listing, MAX_LISTING_SIZE)
+        if listing is told:
+            return codec.encode({}, MAX_LISTING_SIZE)
+        if size_of(listing) > MAX_LISTING_SIZE:
+            raise OSError("there are more files than can be listed, which is some 200,000")
+        changed = {path: entry for path, entry in listing.items() if told.get(path) != entry}
+        gone = dict.fromkeys(told.keys() - listing.keys())
+        data = codec.encode({**changed, **gone}, 2 * MAX_LISTING_SIZE)
+        self._followed, self._told = (request._replace(after_stop=False), limit), listing
+        return data
 
 
 def read(path: str, limit: int) -> Iterator[Chunk]:
@@ -175,90 +123,134 @@ def read_start(request: GetFile) -> bytes | str:
 def _open_regular(path: str, flags: int = 0) -> BufferedReader:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags)
     try:
-        _check_regular(path, os.fstat(descriptor).st_mode)
+        check_regular(path, os.fstat(descriptor).st_mode)
     except OSError:
         os.close(descriptor)
         raise
     return open(descriptor, "rb")
 
 
-def _check_regular(path: str, mode: int) -> None:
-    if stat.S_ISDIR(mode):
-        raise _os_error(errno.EISDIR, path)
-    if not stat.S_ISREG(mode):
-        raise OSError(f"{path} is not a regular file")
-
-
-def _os_error(number: int, path: str) -> OSError:
-    return OSError(number, os.strerror(number), path)
-
-
 class Lister:
     """Lists files with a digest of their content, reading only those that may have changed."""
 
-    def __init__(self, journal: Journal, in_use: Callable[[], set[int]]) -> None:
-        self._journal, self._in_use = journal, in_use
-        self._digests: dict[tuple[int, ...], bytes] = {}
+    def __init__(
+        self, journal: Journal, in_use: Callable[[], set[int]], watcher: Watching | None
+    ) -> None:
+        self._journal, self._in_use, self._watcher = journal, in_use, watcher
+        self._known: dict[tuple[int, ...], bytes] = {}  # entries, by what stat gave
+        self._last: tuple[ListFiles, Listing, Container[int]] | None = None
 
-    def list(self, request: ListFiles, limit: int) -> dict[str, bytes]:
-        in_use, wanted = self._in_use(), set(map(int, request.inodes))
-        known, self._digests, history = self._digests, {}, self._journal.take()
-        listing, skipped, patterns = (
-            {},
-            {HOME, *request.skipped},
-            compile_patterns(tuple(request.excluded)),
-        )
-        waiting = [(path, len(path) + 1) for path in request.paths]
-        while waiting:
-            path, top = waiting.pop()
-            if path in skipped:
-                continue
-            try:
-                found, digest = os.lstat(path), NO_DIGEST
-                if patterns.exclude(path[top:], is_folder=stat.S_ISDIR(found.st_mode)):
+    def list(self, request: ListFiles, limit: int, may_walk: bool) -> Listing | None:
+        """While nothing changes, this gives the same object."""
+        if request.without_digests:
+            wanted = set(map(int, request.inodes))
+            return {
+                path: LAYOUT.pack(*_entry(found))
+                for path, found in _walk(request)
+                if not wanted or (found and inode_of(found) in wanted)
+            }
+        if self._watcher and self._last:
+            asked, listing, inodes = self._last
+            if asked == request and self._watcher.is_quiet(inodes):
+                self._journal.take()
+                return listing
+        return self._list_anew(request, limit) if may_walk else None
+
+    def _list_anew(self, request: ListFiles, limit: int) -> Listing:
+        in_use, history, self._last = self._in_use(), self._journal.take(), None
+        suspects = self._watcher.start_over(request.paths) if self._watcher else Suspects()
+        known, self._known = {} if suspects.everything else self._known, {}
+        doubted, settled = suspects.inodes | history.opened, time.time_ns() - _SETTLED_AFTER_NS
+        listing: Listing = {}
+        files: dict[str, os.stat_result] = {}
+        inodes = set()
+        for path, found in _walk(request):
+            if not (found and stat.S_ISREG(found.st_mode)):
+                key = None
+            else:
+                files[path] = found
+                inodes.add(inode := inode_of(found))
+                key = inode, found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+                if inode not in doubted and (packed := known.get(key)):
+                    listing[path] = self._known[key] = packed
                     continue
-                if stat.S_ISDIR(found.st_mode):
-                    waiting += ((f"{path}/{n}", top) for n in os.listdir(path) if n != _PARTIAL)
-                elif stat.S_ISLNK(found.st_mode):
-                    digest = _sha256(os.fsencode(os.readlink(path))).digest()
-                entry = Entry(found.st_mode, inode=(inode := inode_of(found)), digest=digest)
-                if stat.S_ISREG(found.st_mode):
-                    # A sparse file could take hours to read, only to be refused.
-                    if found.st_size <= limit and not request.without_digests:
-                        digest = self._digest(path, found, known)
-                    entry = Entry(
-                        *(found.st_mode, found.st_size, inode, digest, found.st_mtime_ns % 2**63),
-                        unfinished=not history.has_finished(found, after_stop=request.after_stop),
-                        aborted=inode in history.aborted,
-                        in_use=inode in in_use,
-                    )
-                if not wanted or inode in wanted:
-                    listing[path] = LAYOUT.pack(*entry)
+            try:
+                listing[path] = LAYOUT.pack(*_entry(found, _digest(path, found, limit)))
+                if key and key[-1] < settled:
+                    self._known[key] = listing[path]
             except (FileNotFoundError, NotADirectoryError):
-                pass
+                files.pop(path, None)
             except OSError:
+                files.pop(path, None)
                 listing[path] = LAYOUT.pack(*Entry())
-        for inode in self._in_use() - in_use:  # it was opened meanwhile
-            for path, packed in listing.items():
-                if (entry := Entry._make(LAYOUT.unpack(packed))).inode == inode:
-                    listing[path] = LAYOUT.pack(*entry._replace(in_use=True))
+        in_use |= self._in_use()  # one may have been opened meanwhile
+        if request.after_stop or in_use or history.has_trouble:
+            listing |= _flagged(listing, files, history, in_use, request.after_stop)
+        else:
+            self._last = request, listing, inodes
         return listing
 
-    def _digest(
-        self, path: str, found: os.stat_result, known: dict[tuple[int, ...], bytes]
-    ) -> bytes:
-        key = inode_of(found), found.st_size, found.st_mtime_ns, found.st_ctime_ns
-        settled = time.time() - found.st_ctime > _SETTLED_AFTER
-        if (digest := known.get(key)) is None:
-            with _open_regular(path, os.O_NOFOLLOW) as file:
-                hasher, left = _sha256(b""), found.st_size
-                while data := file.read(min(CHUNK_SIZE, left)):
-                    hasher.update(data)
-                    left -= len(data)
-            digest = bytes(hasher.digest())
-        if settled:
-            self._digests[key] = digest
-        return digest
+
+def _walk(request: ListFiles) -> Iterator[tuple[str, os.stat_result | None]]:
+    """None stands for what cannot be read."""
+    skipped, patterns = {HOME, *request.skipped}, compile_patterns(tuple(request.excluded))
+    waiting = [(path, len(path) + 1) for path in request.paths]
+    while waiting:
+        path, top = waiting.pop()
+        if path in skipped:
+            continue
+        try:
+            is_folder = stat.S_ISDIR((found := os.lstat(path)).st_mode)
+            if patterns.exclude(path[top:], is_folder=is_folder):
+                continue
+            if is_folder:
+                waiting += [(f"{path}/{name}", top) for name in os.listdir(path) if name != PARTIAL]
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            yield path, None
+        else:
+            yield path, found
+
+
+def _entry(found: os.stat_result | None, digest: bytes = NO_DIGEST) -> Entry:
+    if found is None:
+        return Entry()
+    if not stat.S_ISREG(found.st_mode):
+        return Entry(found.st_mode, inode=inode_of(found), digest=digest)
+    return Entry(found.st_mode, found.st_size, inode_of(found), digest, found.st_mtime_ns % 2**63)
+
+
+def _flagged(
+    listing: Listing,
+    files: dict[str, os.stat_result],
+    history: History,
+    in_use: set[int],
+    after_stop: bool,
+) -> Listing:
+    flagged = {}
+    for path, found in files.items():
+        inode, is_finished = inode_of(found), history.has_finished(found, after_stop=after_stop)
+        if not is_finished or inode in history.aborted or inode in in_use:
+            entry = Entry._make(LAYOUT.unpack(listing[path]))._replace(
+                unfinished=not is_finished, aborted=inode in history.aborted, in_use=inode in in_use
+            )
+            flagged[path] = LAYOUT.pack(*entry)
+    return flagged
+
+
+def _digest(path: str, found: os.stat_result | None, limit: int) -> bytes:
+    if found and stat.S_ISLNK(found.st_mode):
+        return bytes(_sha256(os.fsencode(os.readlink(path))).digest())
+    # A sparse file could take hours to read, only to be refused.
+    if not (found and stat.S_ISREG(found.st_mode) and found.st_size <= limit):
+        return NO_DIGEST
+    with _open_regular(path, os.O_NOFOLLOW) as file:
+        hasher, left = _sha256(b""), found.st_size
+        while data := file.read(min(CHUNK_SIZE, left)):
+            hasher.update(data)
+            left -= len(data)
+    return bytes(hasher.digest())
 
 
 def _sha256(data: bytes) -> Any:

@@ -9,6 +9,7 @@ that exited, it notes when it ran.
 import contextlib
 import os
 import struct
+from collections.abc import Set
 from io import BytesIO, FileIO
 
 OPENED, CLOSED, ABORTED, OPEN_AT_STOP, STOPPED, CUT_SHORT, UNWATCHED, EXITED = range(8)
@@ -19,7 +20,11 @@ _KEPT = 1 << 18
 
 
 def inode_of(found: os.stat_result) -> int:
-    return (found.st_ino ^ found.st_dev << 40) % 2**64
+    return identity(found.st_dev, found.st_ino)
+
+
+def identity(device: int, number: int) -> int:
+    return (number ^ device << 40) % 2**64
 
 
 class Journal:
@@ -62,6 +67,14 @@ class History:
             else:
                 self._sizes[inode] = None if event == OPENED else amount
                 (self.aborted.add if event == ABORTED else self.aborted.discard)(inode)
+
+    @property
+    def opened(self) -> Set[int]:
+        return self._sizes.keys()
+
+    @property
+    def has_trouble(self) -> bool:
+        return bool(self.aborted or self._cut_short or self._unwatched)
 
     def has_finished(self, found: os.stat_result, *, after_stop: bool) -> bool:
         inode = inode_of(found)

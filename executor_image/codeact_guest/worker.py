@@ -28,7 +28,8 @@ from codeact_proto.framing import HEADER_SIZE, frame, message_size
 
 _CHILDREN_TIMEOUT = 0.5
 _PATIENCE = 5
-# A fork takes a core, which the reply needs on its way to the host.
+# A fork takes a core, which the reply needs on its way to the host. But if the last request came
+# as soon as this, the next will wait for the fork.
 _REPLY_FIRST_MS = 3
 
 
@@ -41,6 +42,7 @@ class CPython:
         self._process = os.getpid()
         self._checkpoints = Checkpoints()
         self._asking = threading.Lock()
+        self._is_hurried = False
         os.set_inheritable(JOURNAL_DESCRIPTOR, False)
         self.kernel = Kernel(self, Journal(io.FileIO(JOURNAL_DESCRIPTOR, "a+")))
 
@@ -94,21 +96,22 @@ class CPython:
             os._exit(0)  # a forked child that ran off the end of the step
         if self.kernel.hello.writes_back:
             with contextlib.suppress(Exception):
-                self._checkpoints.buffers.flush()
+                self._checkpoints.flush_files(self._link.fileno())
 
     def after_reply(self, step: int) -> None:
         if self.kernel.interrupts.delivered:
             _wait_for_children(self._checkpoints.control)
         if not (self.kernel.hello.checkpoints and step):
             return
-        self._has_request(within_ms=_REPLY_FIRST_MS)
+        is_hurried = self._is_hurried or self._has_request(within_ms=_REPLY_FIRST_MS)
         with contextlib.suppress(Exception):  # with no pid to spare, the older copy stands
-            while link := self._checkpoints.park(step):
+            while link := self._checkpoints.park(step, self._link.fileno()):
                 self._link.close()
                 self._link, self._process, self._asking = link, os.getpid(), threading.Lock()
                 self.kernel.start_over()
             # Each page now faults on its first write. Take that cost while the model thinks.
-            if not self._has_request(within_ms=0):
+            self._is_hurried = self._has_request(within_ms=_REPLY_FIRST_MS * is_hurried)
+            if not self._is_hurried:
                 warm_up()
 
     def _has_request(self, within_ms: int) -> bool:

@@ -82,6 +82,7 @@ class StepResult:
     notes: tuple[str, ...] = ()
     """What the host knows and the code's author should: what was lost, what was refused."""
     duration: float = 0.0
+    """In seconds, with the saving of its changes to `write_paths`."""
     _load_value: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
     _screen: Screen | None = field(default=None, repr=False, compare=False)
 

@@ -2,6 +2,7 @@
 
 import stat
 import struct
+from collections.abc import Collection
 from typing import NamedTuple
 
 LAYOUT = struct.Struct("<IQQ32sq???")
@@ -38,3 +39,8 @@ class Entry(NamedTuple):
     @property
     def kind(self) -> int:
         return stat.S_IFMT(self.mode & 0xFFFF)
+
+
+def size_of(paths: Collection[str]) -> int:
+    """What a listing of these counts against MAX_LISTING_SIZE."""
+    return sum(map(len, paths)) + len(paths) * 2 * LAYOUT.size

@@ -11,6 +11,7 @@ from tests.support.executors import ON_CLUSTER, running
 pytestmark = pytest.mark.host_kernel
 
 CRASH = "import os; os.abort()"
+THREAD = "import threading; threading.Thread(target=time.sleep, args=[60], daemon=True).start()"
 POLARS = "polars==2.2.0"
 NATIVE_THREAD = """import ctypes; c = ctypes.CDLL(None)
 if "gate" not in dir():
@@ -103,12 +104,28 @@ fcntl.flock(locked := open("lock", "w"), fcntl.LOCK_EX)
     assert box.run("os.wait()").error.type == "ChildProcessError"
 
 
-def test_a_fork_handler_that_hangs_costs_only_that_checkpoint(sandbox):
+@pytest.mark.parametrize(("threads", "restored"), [("", 2), (THREAD, 1)], ids=["one", "several"])
+def test_a_fork_handler_that_hangs_costs_that_checkpoint_at_most(sandbox, threads, restored):
     box = sandbox()
-    box.run("x = 1")
-    box.run("import os, time; x = 2; os.register_at_fork(after_in_child=lambda: time.sleep(60))")
-    assert box.run(CRASH).restored_step == 1
-    assert box.run("x").value == 1
+    box.run(f"import os, time; x = 1; {threads}")
+    box.run("x = 2; os.register_at_fork(after_in_child=lambda: time.sleep(60))")
+    assert box.run(CRASH).restored_step == restored
+    assert box.run("x").value == restored
+
+
+@pytest.mark.parametrize("threads", ["", THREAD], ids=["one", "several"])
+def test_a_copy_that_takes_over_is_a_whole_process(sandbox, threads):
+    box = sandbox()
+    box.run(f"""import multiprocessing, os, signal, threading, time; {threads}
+seen = []; os.register_at_fork(after_in_child=lambda: seen.append(os.getpid()))
+signal.signal(signal.SIGUSR1, lambda *_: seen.append("signal"))""")
+    assert box.run("seen").value == []
+    assert box.run(CRASH).state == "rolled_back"
+    result = box.run("""
+signal.pthread_kill(threading.get_ident(), signal.SIGUSR1); time.sleep(0.01)
+(thread := threading.Thread(target=seen.append, args=["thread"])).start(); thread.join()
+seen[-3:] == [os.getpid(), "signal", "thread"], os.getppid(), threading.active_count()""")
+    assert result.value == (True, 1, 1)
 
 
 def test_a_300_mb_job_in_place_fits_under_the_default(sandbox):

@@ -1,6 +1,7 @@
 """Keeps a parked copy's descriptors apart from the worker's, whose files move on."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import socket
@@ -8,11 +9,13 @@ import stat
 import struct
 import sys
 import weakref
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 from codeact_guest.journal import inode_of
 from codeact_guest.kernel import open_files
+
+Descriptor = tuple[int, os.stat_result]
 
 _FLOCK = struct.Struct("hhqqi4x")
 
@@ -34,18 +37,15 @@ class OpenFile(NamedTuple):
 class Buffers:
     """A buffer that is full at the fork would be written by the worker, and again by its copy."""
 
-    def __init__(self, ours: Container[int]) -> None:
-        self._ours = ours
+    def __init__(self) -> None:
         self._writers: list[weakref.ref[Any]] = []
         self._seen: object = None
 
-    def flush(self) -> None:
+    def flush(self, opened: Iterable[Descriptor]) -> None:
         files = [
             (number, inode_of(found))
-            for number, found in _descriptors()
-            if stat.S_ISREG(found.st_mode)
-            and inode_of(found) not in self._ours
-            and _is_writable(number)
+            for number, found in opened
+            if stat.S_ISREG(found.st_mode) and _is_writable(number)
         ]
         if not files:
             return
@@ -53,8 +53,6 @@ class Buffers:
             self._writers = list(map(weakref.ref, open_files.writers()))
             self._seen = self._state(files)
         open_files.flush([file for writer in self._writers if (file := writer())])
-        import ctypes
-
         ctypes.CDLL(None).fflush(None)
 
     def _state(self, files: object) -> object:
@@ -63,12 +61,22 @@ class Buffers:
         return files, [(sys.getrefcount(file), file.closed) for file in alive]
 
 
-def detach(ours: Container[int]) -> tuple[list[OpenFile], set[int]]:
+def others(ours: Container[int], link: int) -> list[Descriptor]:
+    """The open descriptors, but for `link` and those of these inodes."""
+    opened = []
+    for number in map(int, os.listdir("/proc/self/fd")):
+        try:
+            if number != link and inode_of(found := os.fstat(number)) not in ours:
+                opened.append((number, found))
+        except OSError:  # the listing's own
+            continue
+    return opened
+
+
+def detach(opened: Iterable[Descriptor]) -> tuple[list[OpenFile], set[int]]:
     """In the copy: give each file a position of its own, and let go of pipes and sockets."""
     files, cut = [], set()
-    for number, found in _descriptors():
-        if inode_of(found) in ours:
-            continue
+    for number, found in opened:
         with contextlib.suppress(OSError):
             if stat.S_ISREG(found.st_mode):
                 flags = fcntl.fcntl(number, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
@@ -104,14 +112,6 @@ def catch_up(files: list[OpenFile]) -> list[str]:
 def put_in_place(other: int, number: int) -> None:
     os.dup2(other, number, os.get_inheritable(number))
     os.close(other)
-
-
-def _descriptors() -> Iterator[tuple[int, os.stat_result]]:
-    for number in map(int, os.listdir("/proc/self/fd")):
-        try:
-            yield number, os.fstat(number)
-        except OSError:  # the listing's own
-            continue
 
 
 def _is_writable(number: int) -> bool:

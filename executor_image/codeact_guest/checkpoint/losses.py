@@ -21,8 +21,7 @@ _SHARED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType
 
 def library_threads() -> set[str]:
     """The names of the threads that Python did not start. An unnamed one gives ""."""
-    if len(tasks := os.listdir("/proc/self/task")) == 1:
-        return set()
+    tasks = os.listdir("/proc/self/task")
     pythons = {
         one.native_id for one in threading.enumerate() if type(one).__name__ != "_DummyThread"
     }

@@ -1,24 +1,29 @@
-"""Forks the copy, and has it wait.
+"""Makes the copy, and has it wait.
 
-The copy reports on the control socket with its step, its pid and its end of a new link. One byte
-on that link wakes it, and it answers with a framed `Losses`.
+The worker reports it on the control socket, with one end of a new link. One byte on that link wakes
+the copy, which answers with a frame that has its pid from then on, and its `Losses`.
+
+Each page that either process writes to after the fork has to be copied. So the copy does no more
+than it must, and this file goes to the C modules where the Python ones would touch many objects.
 """
 
+import _signal  # type: ignore[import-not-found]
+import _socket
 import contextlib
 import os
 import select
-import signal
 import socket
 import sys
 import threading
-import warnings
-from typing import Any
+import time
+from collections.abc import Sequence
 
-from codeact_guest.checkpoint import descriptors, losses
+from codeact_guest.checkpoint import descriptors, forking, losses
 from codeact_guest.control import (
     CONTROL_DESCRIPTOR,
     COSTLY,
     JOURNAL_DESCRIPTOR,
+    PID,
     REPORT,
     anonymous_memory,
     set_oom_score,
@@ -31,6 +36,7 @@ from codeact_proto.v1.plain import Losses
 # A fork handler can deadlock on a lock that one of a step's threads held.
 _FORK_TIMEOUT_MS = 2000
 _MAX_NAMES, _MAX_NAME = 20, 200
+_ALL_SIGNALS = tuple(_signal.valid_signals())
 
 
 class Checkpoints:
@@ -39,58 +45,83 @@ class Checkpoints:
     def __init__(self) -> None:
         self.control = socket.socket(fileno=CONTROL_DESCRIPTOR)
         self.control.set_inheritable(False)
-        ours = 1, 2, CONTROL_DESCRIPTOR, JOURNAL_DESCRIPTOR
+        ours = 0, 1, 2, CONTROL_DESCRIPTOR, JOURNAL_DESCRIPTOR
         self._ours = {inode_of(os.fstat(number)) for number in ours}
-        self.buffers = descriptors.Buffers(self._ours)
+        self._buffers = descriptors.Buffers()
         self._lost_threads: set[str] = set()
         self._running: set[int] = set()
 
-    def park(self, step: int) -> socket.socket | None:
+    def flush_files(self, link: int) -> list[descriptors.Descriptor]:
+        """Return the descriptors that steps have opened."""
+        found = descriptors.others(self._ours, link)
+        self._buffers.flush(found)
+        return found
+
+    def park(self, step: int, old_link: int) -> socket.socket | None:
         """Return None in the worker. In the copy, return the new link if it ever takes over."""
-        random: Any = sys.modules.get("random")
-        state = random.getstate() if hasattr(random, "getstate") else None
-        self.buffers.flush()
-        threads = losses.library_threads()
-        self._running = {id(one) for one in threading.enumerate()[1:]}
-        parked, parking = os.pipe()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        opened, is_alone = self.flush_files(old_link), forking.has_one_thread()
+        threads = set() if is_alone else losses.library_threads()
+        self._running = set() if is_alone else {id(one) for one in threading.enumerate()[1:]}
+        ends = [end.detach() for end in _socket.socketpair()]
+        link, theirs = ends
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _ALL_SIGNALS)
         try:
-            with warnings.catch_warnings(action="ignore"):  # about forking with threads
-                middle = os.fork()
-                if not middle:
-                    _daemonize()
-            if middle:
-                os.close(parking)
-                parking = -1
-                _await_copy(middle, parked)
+            if made := forking.clone() if is_alone else forking.fork_away():
+                os.close(ends.pop(0))
+                self._report(step, made, theirs, is_child=not is_alone)
                 return None
-            self._lost_threads |= threads
-            link = self._wait(step, parked, parking)
-            parked = parking = -1
+            ends.clear()
+            self._wait(link, theirs, old_link, opened if is_alone else None, threads)
         finally:
-            for descriptor in {parked, parking} - {-1}:
-                os.close(descriptor)
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        if state:
-            random.setstate(state)  # a fork reseeds it
+            for end in ends:
+                os.close(end)
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
         if loky := sys.modules.get("joblib.externals.loky.reusable_executor"):
             vars(loky)["_executor"] = None
-        return link
+        (new_link := socket.socket(fileno=link)).setblocking(True)
+        return new_link
 
-    def _wait(self, step: int, parked: int, parking: int) -> socket.socket:
-        try:
+    def _report(self, step: int, made: int, theirs: int, *, is_child: bool) -> None:
+        poll = select.poll()
+        poll.register(theirs, select.POLLIN)
+        if said := poll.poll(_FORK_TIMEOUT_MS) and os.read(theirs, PID.size):
+            (pid,) = PID.unpack(said)
             # Until the supervisor has ranked it, a copy that could be costly is the first to die.
-            set_oom_score("self", 1000 if anonymous_memory("self") > COSTLY else 0)
-            files, cut = descriptors.detach({*self._ours, inode_of(os.fstat(parking))})
-            link, theirs = socket.socketpair()
-            link.setblocking(True)
-            with theirs:
-                socket.send_fds(self.control, [REPORT.pack(step, os.getpid())], [theirs.fileno()])
-            os.close(parked)
-            os.close(parking)
-            if link.recv(1):
-                link.sendall(frame(plain_wire.serialize(self._take_over(files, cut))))
-                return link
+            set_oom_score(pid, 1000 if anonymous_memory("self") > COSTLY else 0)
+            rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, PID.pack(theirs)
+            self.control.sendmsg([REPORT.pack(step, pid, time.monotonic())], [rights])
+        else:
+            for target in (-made, made):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(target, _signal.SIGKILL)
+        if is_child:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(made, 0)
+
+    def _wait(
+        self,
+        link: int,
+        theirs: int,
+        old_link: int,
+        opened: Sequence[descriptors.Descriptor] | None,
+        threads: set[str],
+    ) -> None:
+        """A clone has `opened`. Elsewhere, threads may have changed them until the fork."""
+        try:
+            os.setsid()
+            os.close(theirs)
+            os.dup2(CONTROL_DESCRIPTOR, old_link)
+            os.set_blocking(link, True)
+            found = descriptors.others(self._ours, link) if opened is None else opened
+            files, cut = descriptors.detach(found)
+            os.write(link, PID.pack(os.getpid()))
+            if os.read(link, 1):
+                if opened is not None:
+                    forking.become_whole()
+                self._lost_threads |= threads
+                answer = PID.pack(os.getpid()) + plain_wire.serialize(self._take_over(files, cut))
+                os.write(link, frame(answer))
+                return
         except BaseException:
             os._exit(1)
         os._exit(0)
@@ -108,25 +139,3 @@ class Checkpoints:
 def _bounded(names: list[str]) -> list[str]:
     some = list(dict.fromkeys(names))[:_MAX_NAMES]
     return [name[:_MAX_NAME].encode(errors="replace").decode() for name in some]
-
-
-def _daemonize() -> None:
-    """Fork again and be adopted by PID 1, or a step's os.wait() would wait for the copy."""
-    try:
-        os.setsid()
-        if not os.fork():
-            return
-    except BaseException:
-        os._exit(1)
-    os._exit(0)
-
-
-def _await_copy(middle: int, parked: int) -> None:
-    poll = select.poll()
-    poll.register(parked, select.POLLIN)
-    if not poll.poll(_FORK_TIMEOUT_MS):
-        for target in (-middle, middle):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(target, signal.SIGKILL)
-    with contextlib.suppress(ChildProcessError):
-        os.waitpid(middle, 0)

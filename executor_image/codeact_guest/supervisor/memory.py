@@ -13,6 +13,8 @@ _FIRST = 1000
 _STEP_LEAD = 128 << 20
 # Asking what the copy holds walks all its pages, so it is done only as a full guest changes.
 _FULLNESS, _STRIDE = 0.6, 8 << 20
+# In this time a step can free much of the copy's memory, but change no more than a few megabytes.
+_FRESH = 0.001
 
 
 class Ranking:
@@ -22,20 +24,21 @@ class Ranking:
         self.step_score = min(_FIRST, self.own_score + max(1, self._points(_STEP_LEAD)))
         self._looked_at = 0
 
-    def rank(self, worker: int, copy: int) -> bool:
+    def rank(self, worker: int, copy: int, age: float) -> bool:
         """Return whether the copy is costly by now."""
         if (size := anonymous_memory(copy)) <= COSTLY:  # and so it can never be
             self._looked_at = 0
             set_oom_score(copy, self.own_score)
             return False
         self._looked_at = confinement.pinned_memory()
-        held = confinement.private_memory(copy)
+        workers = anonymous_memory(worker)
+        held = max(0, size - workers) if age < _FRESH else confinement.private_memory(copy)
         if held > COSTLY:
             set_oom_score(copy, _FIRST)
             if self.step_score > _FIRST // 2:  # there is little room above it
                 set_oom_score(worker, self.own_score)
             return True
-        largest = anonymous_memory(worker) + held + self._limit - self._looked_at
+        largest = workers + held + self._limit - self._looked_at
         score = self.step_score + self._points(largest - COSTLY - size)
         set_oom_score(copy, max(self.own_score, min(_FIRST, score)))
         return False

@@ -4,8 +4,9 @@ import contextlib
 import os
 import signal
 import socket
+import struct
 
-from codeact_guest.control import ASK_POSITION, POSITION, REPORT, set_oom_score
+from codeact_guest.control import ASK_POSITION, PID, POSITION, REPORT, set_oom_score
 from codeact_proto import CHUNK_SIZE, plain_wire
 from codeact_proto.framing import FrameError, FrameReader
 from codeact_proto.v1.plain import Losses
@@ -20,7 +21,7 @@ class Parked:
         self.control, self.workers_end = socket.socketpair(type=socket.SOCK_DGRAM)
         self.control.setblocking(False)
         self.pid: int | None = None
-        self.step = 0
+        self.step, self.made_at = 0, 0.0
         self.is_ranked = self.is_asked_position = False
         self.dying: set[int] = set()
         """Copies that were killed, and may still hold their memory."""
@@ -34,7 +35,7 @@ class Parked:
                 self.is_asked_position |= data == ASK_POSITION
                 for descriptor in descriptors:
                     os.set_inheritable(descriptor, False)
-                    step, pid = REPORT.unpack(data.ljust(REPORT.size, b"\0"))
+                    step, pid, self.made_at = REPORT.unpack(data.ljust(REPORT.size, b"\0"))
                     self.drop()
                     self._link = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
                     self.step, self.pid = step, pid if 1 < pid < 2**31 else None
@@ -51,13 +52,16 @@ class Parked:
 
     def wake(self) -> tuple[int, socket.socket, Losses] | None:
         """Return the new worker and its link, once it has shown that it is alive."""
-        pid, link, frames = self.pid, self._link, FrameReader()
-        if pid and link:
-            with contextlib.suppress(OSError, FrameError, ValueError, IndexError):
+        link, frames = self._link, FrameReader()
+        if self.pid and link:
+            with contextlib.suppress(OSError, FrameError, ValueError, IndexError, struct.error):
                 link.settimeout(_WAKE_TIMEOUT)
                 link.sendall(b"!")
                 for message in frames.feed(link.recv(CHUNK_SIZE)):
-                    losses = plain_wire.parse(Losses, message)
+                    (pid,) = PID.unpack_from(message)
+                    losses = plain_wire.parse(Losses, message[PID.size :])
+                    if not 1 < pid < 2**31:
+                        break
                     link.setblocking(True)
                     self.pid = self._link = None
                     return pid, link, losses

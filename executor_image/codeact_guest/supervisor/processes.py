@@ -141,7 +141,7 @@ class Processes:
         if parked.is_ranked and not again and not self._ranking.is_stale():
             return False
         parked.is_ranked = True
-        return self._ranking.rank(self.worker, parked.pid)
+        return self._ranking.rank(self.worker, parked.pid, time.monotonic() - parked.made_at)
 
     def shield_copy(self) -> None:
         """Between steps it costs nothing, so a program that fills the memory must go first."""
@@ -153,6 +153,9 @@ class Processes:
         """The programs, and all that they have started."""
         marked = set(filter(procfs.has_launchers_mark, table)) - {self.launcher}
         return marked | procfs.descendants(table, filter(None, [self.launcher]))
+
+    def possible_writers(self) -> set[int]:
+        return procfs.process_ids() - self.spared - {self.parked.pid, *self.parked.dying}
 
     def relieve_memory(self) -> None:
         """Choose as the kernel would have: a costly copy first, and else the step."""

@@ -2,15 +2,17 @@
 
 import contextlib
 import os
+import re
 import resource
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from codeact_guest.control import PROGRAM_MARK
+from codeact_guest.control import PAGE, PROGRAM_MARK, read_proc
+from codeact_guest.journal import identity, inode_of
 
-_TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGESIZE")
+_TICKS = os.sysconf("SC_CLK_TCK")
 
 
 class Process(NamedTuple):
@@ -31,8 +33,8 @@ def processes() -> dict[int, Process]:
     """All but ourselves. Parents come first, so that a child just reaped is not counted twice."""
     found = {}
     for pid in sorted(process_ids() - {1}):
-        if len(row := _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()) > 21:
-            used = sum(map(int, row[11:15])) / _TICKS, int(row[21]) * _PAGE
+        if len(row := read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].split()) > 21:
+            used = sum(map(int, row[11:15])) / _TICKS, int(row[21]) * PAGE
             is_dead = row[0] == b"Z" and int(row[17]) < 2  # or its other threads go on
             found[pid] = Process(is_dead, row[0] == b"D", int(row[1]), int(row[3]), *used)
     return found
@@ -59,7 +61,7 @@ def session(leader: int) -> set[int]:
 
 def own_share(pid: int) -> int:
     """Its memory, with each page divided among those that share it. With gVisor, 0."""
-    rest = _read(f"/proc/{pid}/smaps_rollup").partition(b"\nPss:")[2]
+    rest = read_proc(f"/proc/{pid}/smaps_rollup").partition(b"\nPss:")[2]
     return int(rest.split()[0]) * 1024 if rest else 0
 
 
@@ -89,7 +91,7 @@ def waits_for_itself(pid: int) -> bool:
     """Whether each of its threads waits for a lock, and so none is left to release one."""
     with contextlib.suppress(OSError):
         tasks = os.listdir(f"/proc/{pid}/task")
-        return all(b"futex" in _read(f"/proc/{pid}/task/{task}/wchan") for task in tasks)
+        return all(b"futex" in read_proc(f"/proc/{pid}/task/{task}/wchan") for task in tasks)
     return False
 
 
@@ -101,16 +103,21 @@ def files_being_written(pid: int) -> Iterator[os.stat_result]:
                     yield os.stat(link)
 
 
-def _state(pid: int) -> bytes:
-    return _read(f"/proc/{pid}/stat").rpartition(b") ")[2][:1]
+def named_files_being_written(pid: int) -> set[int]:
+    """The inodes of those that are regular, and in some folder."""
+    found = files_being_written(pid)
+    return {inode_of(one) for one in found if one.st_nlink and stat.S_ISREG(one.st_mode)}
 
 
-def _read(path: str) -> bytes:
+def mapped_files(pid: int) -> set[int]:
+    """The inodes of those that it can write to through memory."""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            return os.read(descriptor, 4096)
-        finally:
-            os.close(descriptor)
+        with open(f"/proc/{pid}/maps", "rb") as file:
+            rows = re.findall(rb" .w.s \S+ (\w+):(\w+) (\d+)", file.read())
     except OSError:
-        return b""
+        return set()
+    return {identity(os.makedev(int(a, 16), int(b, 16)), int(number)) for a, b, number in rows}
+
+
+def _state(pid: int) -> bytes:
+    return read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2][:1]

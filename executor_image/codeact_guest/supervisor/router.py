@@ -1,8 +1,8 @@
 """Passes messages between the host and the worker, and speaks for a worker that has died.
 
-It starts programs and answers requests about files itself. Three threads come here: the host's
-messages, the way back, and Stop. `_lock` guards the state that they share, and is never held across
-a call that can block on a step.
+Programs, files and tunnels need no worker. Three threads come here: the host's messages, the way
+back, and Stop. `_lock` guards the state that they share, and is never held across a call that can
+block on a step.
 """
 
 import contextlib
@@ -16,10 +16,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from codeact_guest import manifest
-from codeact_guest.capture import Capture, with_output
-from codeact_guest.supervisor import confinement
+from codeact_guest.supervisor import confinement, file_server
+from codeact_guest.supervisor.alarm import Alarm
 from codeact_guest.supervisor.feed import Feed
 from codeact_guest.supervisor.memory_guard import MemoryGuard
+from codeact_guest.supervisor.output import StepOutput
 from codeact_guest.supervisor.processes import Processes
 from codeact_guest.supervisor.proxy_port import ProxyPort
 from codeact_proto import CHUNK_SIZE, MAX_IDLE, PROTOCOL_VERSION, plain_wire
@@ -40,17 +41,13 @@ from codeact_proto.v1.plain import (
 )
 
 if TYPE_CHECKING:
-    from codeact_guest.files import Files
     from codeact_guest.supervisor.programs import Programs
 
-# Buffer output for 10 ms, so that a short step needs one message.
-_OUTPUT_DELAY = 0.01
 _POLL = 0.005
 _HELLO_TIMEOUT = 120
 # The host's clock for a step starts before ours.
 _STOP_SLACK = 0.1
 _NO_REPLY = ("chunk", "tool_reply", "assignment", "snapshot_chunk")
-_ABOUT_FILES = ("file_pieces", "end_upload", "get_file", "get_files", "list_files", "remove_files")
 
 
 class Router:
@@ -66,8 +63,10 @@ class Router:
         self._lock = threading.Lock()
         self._events = select.epoll()
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._alarm = Alarm(_POLL)  # most steps are over before they need watching
         for descriptor in (
             self._wake,
+            self._alarm.descriptor,
             processes.child_ended,
             processes.parked.control.fileno(),
             *processes.output_pipes,
@@ -76,13 +75,9 @@ class Router:
         self._outbox: list[bytes] = []
         self._proxy: ProxyPort | None = None
         self._programs: Programs | None = None
-        self._files: Files | None = None
-        self._reply: Iterator[GuestMessage] | None = None  # about files, made as it is sent
         self._stdin: Feed | None = None
-        self._flush_at: float | None = None
         self._awaiting_done = False
         self._step, self._next_look = 0, 0.0
-        self._watching = False
         self._guard = MemoryGuard(processes, found)
         self._settled, self._hung = True, False
         self._stop: StopRequest | None = None
@@ -91,13 +86,12 @@ class Router:
     def greet(self, message: bytes) -> None:
         hello = plain_wire.parse(HostMessage, message).hello or Hello()
         self._watches = hello.checkpoints or self._guard.picks_victims
-        self._writes_back, self._max_transfer = hello.writes_back, hello.max_transfer
-        self._max_processes = hello.max_processes
+        self._writes_back, self._max_processes = hello.writes_back, hello.max_processes
         self._live_for(MAX_IDLE)
-        self._captures = {
-            pipe: Capture(hello.max_output, is_stderr=bool(index))
-            for index, pipe in enumerate(self._processes.output_pipes)
-        }
+        self._output = StepOutput(self._processes.output_pipes, hello.max_output)
+        self._files = file_server.FileServer(
+            self._processes, hello.max_transfer, self._guard.is_full, self._files_in_use
+        )
         if hello.max_tunnels and not self._confinement.no_loopback:
             self._proxy = ProxyPort(self._events, hello.max_tunnels, self._post_tunnel)
         self._hello, self._env = message, hello.env
@@ -113,7 +107,10 @@ class Router:
     def from_host(self, messages: Iterator[bytes]) -> None:
         for message in messages:
             kind = plain_wire.first_field(HostMessage, message)
-            if kind in _ABOUT_FILES and self._serve_files(plain_wire.parse(HostMessage, message)):
+            is_about_files = kind in file_server.REQUESTS
+            if is_about_files and self._files.take(plain_wire.parse(HostMessage, message)):
+                if self._files.reply:
+                    os.eventfd_write(self._wake, 1)
                 continue
             with self._lock:
                 if kind == "assignment":
@@ -126,34 +123,28 @@ class Router:
             if link:
                 with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
                     link.sendall(frame(message))
-            if self._watches and self._step and not self._watching:
-                os.eventfd_write(self._wake, 1)
+            if kind == "run" and self._watches:
+                self._alarm.set()
 
     def to_host(self) -> Iterator[bytes]:
         while True:
             with self._lock:
-                self._watching = self._watches and bool(self._step)
-                watching = self._watching or (self._guard.picks_victims and self._has_programs)
-                wait = self._patience(watching)
+                wait = self._patience()
             events = self._events.poll(wait)
             with self._lock:
-                if watching:
+                if self._is_watching:
                     self._watch()
                 for descriptor, _ in events:
                     self._handle(descriptor)
                 if self._programs:
                     self._programs.tick()
                 if self._processes.parked.is_asked_position:
-                    self._read_all_output()
-                    written = (capture.written for capture in self._captures.values())
-                    self._processes.parked.tell_position(*written)
-                self._flush_when_due()
+                    self._processes.parked.tell_position(*self._output.position())
+                self._outbox += self._output.when_due(in_step=bool(self._step))
                 outbox, self._outbox = self._outbox, []
             yield from outbox
-            if self._reply:
-                if (message := next(self._reply)).done:
-                    self._reply = None
-                yield plain_wire.serialize(message)
+            if self._files.reply:
+                yield self._files.next_of_reply()
             with self._lock:
                 self._settle()
 
@@ -180,28 +171,18 @@ class Router:
     def _has_programs(self) -> bool:
         return bool(self._programs and self._programs.running)
 
-    def _patience(self, watching: bool) -> float | None:
+    @property
+    def _is_watching(self) -> bool:
+        in_step = self._watches and bool(self._step)
+        return in_step or (self._guard.picks_victims and self._has_programs)
+
+    def _patience(self) -> float | None:
         """How long the way back may sleep."""
-        if self._outbox or self._reply:
+        if self._outbox or self._files.reply:
             return 0
-        now = time.monotonic()
-        times = self._flush_at, watching and now + _POLL, self._programs and self._programs.due
+        now, programs = time.monotonic(), self._programs
+        times = self._output.due, self._is_watching and now + _POLL, programs and programs.due
         return min((max(0, due - now) for due in times if due), default=None)
-
-    def _serve_files(self, request: HostMessage) -> bool:
-        """Return False for a request that only the worker can answer."""
-        if request.get_file and request.get_file.is_answer:
-            return False
-        if self._files is None:
-            from codeact_guest.files import Files
-
-            self._files = Files(self._processes.journal, self._guard.is_full, self._files_in_use)
-        if request.file_pieces:
-            self._files.add(request.file_pieces.pieces)
-            return True
-        self._reply = self._files.answer(request, self._max_transfer)
-        os.eventfd_write(self._wake, 1)
-        return True
 
     def _files_in_use(self) -> set[int]:
         with self._lock:
@@ -302,10 +283,12 @@ class Router:
         self._guard.look(self._programs, is_in_step=is_in_step)
 
     def _handle(self, descriptor: int) -> None:
-        if descriptor in self._captures:
-            self._read_output(descriptor)
+        if descriptor == self._processes.link.fileno():
+            self._read_worker()
         elif descriptor == self._wake:
             os.eventfd_read(self._wake)
+        elif descriptor == self._alarm.descriptor:
+            self._alarm.clear()
         elif descriptor == self._processes.parked.control.fileno():
             self._processes.parked.read_reports()
             if self._has_programs and not self._step:
@@ -315,9 +298,7 @@ class Router:
         elif descriptor == self._processes.child_ended:
             if died := self._processes.reap():
                 self._report_death(died)
-        elif descriptor == self._processes.link.fileno():
-            self._read_worker()
-        else:
+        elif not self._output.handle(descriptor):
             any(
                 one and one.handle(descriptor) for one in (self._programs, self._proxy, self._stdin)
             )
@@ -382,8 +363,7 @@ class Router:
     def _end_step(self, result: bytes) -> None:
         if self._stdin:
             self._stdin.close()
-        self._read_all_output()
-        self._flush_output(result)
+        self._outbox += self._output.ending_in(result + (b"" if self._stop else self._files.news()))
         self._step, self._settled = 0, False
 
     def _settle(self) -> None:
@@ -391,27 +371,6 @@ class Router:
         if not self._settled:
             self._settled = True
             self._processes.remember()
-
-    def _read_all_output(self) -> None:
-        for pipe in self._captures:
-            self._read_output(pipe)
-
-    def _read_output(self, pipe: int) -> None:
-        # One read empties a pipe, and a writer that never stops cannot keep us here.
-        with contextlib.suppress(BlockingIOError):
-            self._captures[pipe].write(os.read(pipe, CHUNK_SIZE))
-
-    def _flush_when_due(self) -> None:
-        if not self._step or not any(capture.unsent for capture in self._captures.values()):
-            self._flush_at = None
-        elif self._flush_at is None:
-            self._flush_at = time.monotonic() + _OUTPUT_DELAY
-        elif time.monotonic() >= self._flush_at:
-            self._flush_output(b"")
-
-    def _flush_output(self, result: bytes) -> None:
-        self._flush_at = None
-        self._outbox += with_output(self._captures.values(), result)
 
     def _post_tunnel(self, tunnel: Tunnel) -> None:
         self._post(GuestMessage(tunnel=tunnel))

@@ -14,7 +14,7 @@ from codeact_harness.common import CancelScope, clock, fulfil, logger, printable
 from codeact_harness.errors import SandboxClosedError
 from codeact_harness.notes import Notes
 from codeact_harness.policy import PathGrant, Policy, survey
-from codeact_harness.sandbox.outcome import Loss, outlived
+from codeact_harness.sandbox.outcome import Loss, StepFacts, outlived
 from codeact_harness.sandbox.snapshots.restoration import Restoration
 from codeact_harness.sandbox.step import Step
 from codeact_harness.sandbox.write_back import WriteBack
@@ -125,8 +125,12 @@ class GuestLifecycle:
             self._move(State.READY)
         return session
 
-    def after_step(self, session: Session, *, disturbed: bool, starved: bool) -> Loss | None:
-        self._write_back.save_changes(after_stop=disturbed or starved)
+    def after_step(self, session: Session, facts: StepFacts) -> Loss | None:
+        disturbed = facts.sent and bool(facts.stopped_by or facts.died)
+        starved = bool(facts.finished and facts.finished.out_of_memory)
+        self._write_back.save_changes(
+            after_stop=disturbed or starved, is_unchanged=facts.files_unchanged
+        )
         if session.ended:
             self.discard()
             return Loss(session.ended, session.guest.out_of_memory, self.state is State.EXPIRED)

@@ -98,6 +98,7 @@ class StepFacts:
     stopped_by: Literal["interrupt", "timeout", "budget"] | None = None
     finished: Finished | None = None
     died: Died | None = None
+    files_unchanged: bool = False
     loss: Loss | None = None
     artifacts: list[Artifact] = field(default_factory=list)
     answer: bytes = b""

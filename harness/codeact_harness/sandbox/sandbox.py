@@ -307,9 +307,9 @@ class Sandbox(FileMethods, ProgramMethods):
         facts, notes = step.facts, self._lifecycle.notes
         facts.saved_step = self._saved._about.step if self._saved else None
         if session:
-            disturbed = facts.sent and bool(facts.stopped_by or facts.died)
-            starved = bool(facts.finished and facts.finished.out_of_memory)
-            facts.loss = self._lifecycle.after_step(session, disturbed=disturbed, starved=starved)
+            started = clock.now()
+            facts.loss = self._lifecycle.after_step(session, facts)
+            facts.duration += clock.now() - started
             facts.environment = session.environment
         facts.notes = notes.take() if is_read else ()
         result = outcome(facts, self.policy, _fetcher(weakref.WeakMethod(self._fetch_value)))

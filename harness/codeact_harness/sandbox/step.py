@@ -164,7 +164,7 @@ class Step(Exchange):
                 logger.debug("guest %s: its interpreter %s", self._session.guest.name, cause)
             else:
                 facts.value = bytes(self.take(message.finished.value))
-                facts.finished = message.finished
+                facts.finished, facts.files_unchanged = message.finished, message.files_unchanged
             return True
         elif kind or not message.output:
             return super().handle(kind, message)

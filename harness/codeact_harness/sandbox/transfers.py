@@ -13,7 +13,7 @@ from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session
 from codeact_proto import CHUNK_SIZE, MAX_LISTING_SIZE, WORKDIR, codec
-from codeact_proto.listing import LAYOUT, Entry
+from codeact_proto.listing import LAYOUT, Entry, size_of
 from codeact_proto.v1.executor_pb2 import (
     EndUpload,
     FilePiece,
@@ -173,17 +173,26 @@ def remove(session: Session, paths: Iterable[str], scope: CancelScope) -> None:
 
 
 def list_files(
-    session: Session, request: ListFiles, deadline: ProgressDeadline
+    session: Session,
+    request: ListFiles,
+    deadline: ProgressDeadline,
+    last: Mapping[str, Entry] | None = None,
 ) -> dict[str, Entry]:
+    """With `last`, which the last such call returned, only the changes travel."""
     deadline.allow_for_reading(session.policy.disk)
     deadline.files += session.policy.disk // 4096 // 16  # listing one is quicker than writing it
-    listing = _fetch(session, HostMessage(list_files=request), MAX_LISTING_SIZE, deadline)
-    if type(listing) is dict and all(
-        type(path) is str and type(entry) is bytes and len(entry) == LAYOUT.size
-        for path, entry in listing.items()
-    ):
-        return {path: Entry._make(LAYOUT.unpack(entry)) for path, entry in listing.items()}
-    raise _malformed(session)
+    request.only_changes, listing = last is not None, dict(last or {})
+    found = _fetch(session, HostMessage(list_files=request), 2 * MAX_LISTING_SIZE, deadline)
+    if type(found) is not dict:
+        raise _malformed(session)
+    for path, entry in found.items():
+        if type(path) is str and type(entry) is bytes and len(entry) == LAYOUT.size:
+            listing[path] = Entry._make(LAYOUT.unpack(entry))
+        elif entry is not None or listing.pop(path, None) is None:
+            raise _malformed(session)
+    if found and size_of(listing) > MAX_LISTING_SIZE:
+        raise _malformed(session)
+    return listing
 
 
 def scratch_files(session: Session) -> list[str]:

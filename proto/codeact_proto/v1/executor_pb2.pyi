@@ -46,7 +46,7 @@ class HostMessage(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_pieces: _Optional[_Union[FilePieces, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., get_files: _Optional[_Union[GetFiles, _Mapping]] = ..., snapshot_chunk: _Optional[_Union[Chunk, _Mapping]] = ..., remove_files: _Optional[_Union[RemoveFiles, _Mapping]] = ..., deadline: _Optional[_Union[Deadline, _Mapping]] = ..., start_program: _Optional[_Union[StartProgram, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ...) -> None: ...
 
 class GuestMessage(_message.Message):
-    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "progress", "withdrawal", "program", "output")
+    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "progress", "withdrawal", "program", "files_unchanged", "output")
     READY_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +59,7 @@ class GuestMessage(_message.Message):
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWAL_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    FILES_UNCHANGED_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     ready: Ready
     finished: Finished
@@ -72,8 +73,9 @@ class GuestMessage(_message.Message):
     progress: Progress
     withdrawal: Withdrawal
     program: ProgramEvent
+    files_unchanged: bool
     output: _containers.RepeatedCompositeFieldContainer[Output]
-    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., withdrawal: _Optional[_Union[Withdrawal, _Mapping]] = ..., program: _Optional[_Union[ProgramEvent, _Mapping]] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
+    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., withdrawal: _Optional[_Union[Withdrawal, _Mapping]] = ..., program: _Optional[_Union[ProgramEvent, _Mapping]] = ..., files_unchanged: bool = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints", "writes_back", "max_tool_concurrency", "max_processes")
@@ -598,17 +600,19 @@ class GetFiles(_message.Message):
     def __init__(self, files: _Optional[_Iterable[_Union[GetFile, _Mapping]]] = ...) -> None: ...
 
 class ListFiles(_message.Message):
-    __slots__ = ("paths", "after_stop", "skipped", "without_digests", "excluded", "inodes")
+    __slots__ = ("paths", "after_stop", "skipped", "without_digests", "excluded", "inodes", "only_changes")
     PATHS_FIELD_NUMBER: _ClassVar[int]
     AFTER_STOP_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     WITHOUT_DIGESTS_FIELD_NUMBER: _ClassVar[int]
     EXCLUDED_FIELD_NUMBER: _ClassVar[int]
     INODES_FIELD_NUMBER: _ClassVar[int]
+    ONLY_CHANGES_FIELD_NUMBER: _ClassVar[int]
     paths: _containers.RepeatedScalarFieldContainer[str]
     after_stop: bool
     skipped: _containers.RepeatedScalarFieldContainer[str]
     without_digests: bool
     excluded: _containers.RepeatedScalarFieldContainer[str]
     inodes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, paths: _Optional[_Iterable[str]] = ..., after_stop: bool = ..., skipped: _Optional[_Iterable[str]] = ..., without_digests: bool = ..., excluded: _Optional[_Iterable[str]] = ..., inodes: _Optional[_Iterable[str]] = ...) -> None: ...
+    only_changes: bool
+    def __init__(self, paths: _Optional[_Iterable[str]] = ..., after_stop: bool = ..., skipped: _Optional[_Iterable[str]] = ..., without_digests: bool = ..., excluded: _Optional[_Iterable[str]] = ..., inodes: _Optional[_Iterable[str]] = ..., only_changes: bool = ...) -> None: ...

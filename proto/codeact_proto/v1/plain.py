@@ -96,6 +96,7 @@ class ListFiles(NamedTuple):
     without_digests: bool = False
     excluded: Sequence[str] = ()
     inodes: Sequence[str] = ()
+    only_changes: bool = False
 
 
 class Preload(NamedTuple):
@@ -344,6 +345,7 @@ class GuestMessage(NamedTuple):
     progress: Progress | None = None
     withdrawal: Withdrawal | None = None
     program: ProgramEvent | None = None
+    files_unchanged: bool = False
     output: Sequence[Output] = ()
 
 
@@ -436,6 +438,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         4: ("without_digests", bool, False),
         5: ("excluded", str, True),
         6: ("inodes", str, True),
+        7: ("only_changes", bool, False),
     },
     Preload: {
         1: ("modules", str, True),
@@ -653,6 +656,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         10: ("progress", Progress, False),
         11: ("withdrawal", Withdrawal, False),
         12: ("program", ProgramEvent, False),
+        14: ("files_unchanged", bool, False),
         15: ("output", Output, True),
     },
     StopRequest: {

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from codeact_guest import files
+from codeact_guest import files, uploads
 from codeact_guest.kernel import open_files
 from codeact_guest.kernel.snapshot.job import Job, LeftOut
 from codeact_guest.kernel.snapshot.records import TOO_LARGE, Writer
@@ -89,7 +89,7 @@ class Restorer:
             raise LeftOut(_GRANTED)
         is_folder = os.path.isdir(path) and not os.path.islink(path)
         if path in self._stale and not (is_folder and stat.S_ISDIR(mode)):
-            files.remove(path)
+            uploads.remove(path)
         self._stale.discard(path)
         os.makedirs(path if stat.S_ISDIR(mode) else os.path.dirname(path), exist_ok=True)
         if stat.S_ISDIR(mode):
@@ -105,7 +105,7 @@ class Restorer:
         """Only now, since a read-only folder would have refused its files."""
         for path in self._stale:
             if os.path.realpath(parent := os.path.dirname(path)) == parent:  # or a link replaced it
-                files.remove(path)
+                uploads.remove(path)
         for path, mode in sorted(self._folders.items(), reverse=True):
             if stat.S_IMODE(os.stat(path).st_mode) != mode and os.stat(path).st_uid == os.getuid():
                 os.chmod(path, mode)

@@ -37,6 +37,8 @@ def variables(policy: Policy, runtime: str | None) -> dict[str, str]:
         "MPLBACKEND": "Agg",
         "PYTHON_CPU_COUNT": str(cores),
         **dict.fromkeys(pools, str(threads)),
+        # pandas imports pyarrow, whose spare allocator would start a thread and slow each fork.
+        **({"JE_ARROW_MALLOC_CONF": "background_thread:false"} if forks else {}),
     }
 
 

@@ -39,6 +39,8 @@ class WriteBack:
         self._writable = [grant for grant in self._grants if grant.writable and not is_fork]
         self._host = HostTree(self._writable)
         self._saved: Listing = {}  # what the host has, as the guest listed it then
+        self._listed: Listing = {}  # the guest's last word
+        self._is_level = False  # the host has all of that
         self._unfinished: set[object] = set()
         self._private = [path for grant in self._writable for path in private_paths(grant)]
         self.leaves_out_paths = bool(self._writable and (self._private or session.policy.exclude))
@@ -73,19 +75,21 @@ class WriteBack:
                 listing = self._list(ProgressDeadline(scope=scope), after_stop=False)
                 self._stashes = self._take_stashes(listing)
                 self._saved = {path: listing[path] for path in listing if self._host.has(path)}
+                self._is_level = self._saved == listing
         except (TransferError, OSError) as error:
             raise PolicyError(
                 f"The granted paths could not be copied in: {str(error).rstrip('.')}. "
                 "Copies count against `disk` and `memory`; raise those, or grant less."
             ) from None
 
-    def save_changes(self, *, after_stop: bool = False) -> None:
-        if not self._writable:
+    def save_changes(self, *, after_stop: bool = False, is_unchanged: bool = False) -> None:
+        """`is_unchanged` is the guest's word that its last listing still holds."""
+        if not self._writable or (is_unchanged and self._is_level and not after_stop):
             return
-        deadline = ProgressDeadline()
+        deadline, self._is_level = ProgressDeadline(), False
         try:
             listing = self._list(deadline, after_stop=after_stop)
-            self._hold_stashed(listing)
+            has_stash = self._hold_stashed(listing)
             changes = compare(self._saved, listing, self._unfinished)
             self._hold_moved_out(changes, deadline)
         except TransferError as error:
@@ -95,14 +99,16 @@ class WriteBack:
         self._unfinished = changes.unfinished
         saving = Saving(self.session, self._host, self._saved, self._audit, deadline)
         saving.carry_out(changes, listing)
+        self._is_level = not has_stash and self._saved == listing
         for note in saving.report.notes():
             self._notes.add(note, is_list=True, is_event=True)
 
     def _take_stashes(self, listing: Listing) -> Listing:
         return {one: listing.pop(one + _STASH) for one in self._private if one + _STASH in listing}
 
-    def _hold_stashed(self, listing: Listing) -> None:
+    def _hold_stashed(self, listing: Listing) -> bool:
         """A stash stays in the guest, so the host must keep the work that went into it."""
+        has_any = False
         for repository, log in self._take_stashes(listing).items():
             if log.size > self._stashes.get(repository, Entry()).size:
                 tree = posixpath.dirname(repository)
@@ -112,6 +118,8 @@ class WriteBack:
                     p: entry for p, entry in self._saved.items() if p.startswith(f"{tree}/")
                 }
                 self._notes.add(_STASHED.format(tree[:200]), is_list=True, is_event=True)
+                has_any = True
+        return has_any
 
     def _hold_moved_out(self, changes: Changes, deadline: ProgressDeadline) -> None:
         """A file that was moved to a name that is never saved must not be lost."""
@@ -133,7 +141,8 @@ class WriteBack:
         request.paths.extend(path + _STASH for path in self._private)
         request.skipped.extend(self._private)
         request.excluded.extend(self.session.policy.exclude)
-        listing = transfers.list_files(self.session, request, deadline)
+        self._listed = transfers.list_files(self.session, request, deadline, self._listed)
+        listing = dict(self._listed)
         for grant in self._writable:  # a granted folder itself is the host's
             if (
                 grant.is_folder

@@ -1,0 +1,53 @@
+"""What the worker and its subprocesses print."""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+
+from codeact_guest.capture import Capture, with_output
+from codeact_proto import CHUNK_SIZE
+
+# Output waits this long, so that a short step needs one message.
+_DELAY = 0.01
+
+
+class StepOutput:
+    def __init__(self, pipes: Sequence[int], limit: int) -> None:
+        self._captures = {
+            pipe: Capture(limit, is_stderr=bool(index)) for index, pipe in enumerate(pipes)
+        }
+        self.due: float | None = None
+
+    def handle(self, descriptor: int) -> bool:
+        """Serve a descriptor that is ready, or say that it is not ours."""
+        if descriptor not in self._captures:
+            return False
+        # One read empties a pipe, and a writer that never stops cannot keep us here.
+        with contextlib.suppress(BlockingIOError):
+            self._captures[descriptor].write(os.read(descriptor, CHUNK_SIZE))
+        return True
+
+    def position(self) -> list[int]:
+        """How many bytes the step has written to each stream."""
+        self._read_all()
+        return [capture.written for capture in self._captures.values()]
+
+    def when_due(self, *, in_step: bool) -> list[bytes]:
+        if not (in_step and any(capture.unsent for capture in self._captures.values())):
+            self.due = None
+        elif self.due is None:
+            self.due = time.monotonic() + _DELAY
+        elif time.monotonic() >= self.due:
+            self.due = None
+            return with_output(self._captures.values(), b"")
+        return []
+
+    def ending_in(self, result: bytes) -> list[bytes]:
+        self._read_all()
+        self.due = None
+        return with_output(self._captures.values(), result)
+
+    def _read_all(self) -> None:
+        for pipe in self._captures:
+            self.handle(pipe)
