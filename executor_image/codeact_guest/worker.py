@@ -23,7 +23,6 @@ from codeact_guest.control import (
 )
 from codeact_guest.journal import Journal
 from codeact_guest.kernel.kernel import Kernel
-from codeact_guest.kernel.warmup import warm_up
 from codeact_proto.framing import HEADER_SIZE, frame, message_size
 
 _CHILDREN_TIMEOUT = 0.5
@@ -112,7 +111,7 @@ class CPython:
             # Each page now faults on its first write. Take that cost while the model thinks.
             self._is_hurried = self._has_request(within_ms=_REPLY_FIRST_MS * is_hurried)
             if not self._is_hurried:
-                warm_up()
+                self.kernel.warm_up()
 
     def _has_request(self, within_ms: int) -> bool:
         poll = select.poll()

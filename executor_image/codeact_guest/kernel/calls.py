@@ -10,7 +10,7 @@ from codeact_guest.kernel import awaiting
 from codeact_guest.kernel.channel import Channel, Received
 from codeact_guest.kernel.file_values import figure_as_file
 from codeact_guest.kernel.interrupts import Interrupts
-from codeact_proto import codec
+from codeact_proto import CHUNK_SIZE, codec
 from codeact_proto.call_slots import CallSlots
 from codeact_proto.v1.plain import (
     Answer,
@@ -26,6 +26,7 @@ from codeact_proto.v1.plain import (
 Reply = tuple[bool, Received] | None
 
 _MAX_REMEMBERED = 10_000
+_CALL_SIZE = 1024  # more than a call takes beside its arguments
 
 
 class AnswerGiven(BaseException):
@@ -49,6 +50,7 @@ class Calls:
         self._kept = codec.Kept()
         self._sent: dict[int, tuple[str, int, Callable[[Reply], object]]] = {}
         self._returned: set[int] = set()
+        self._unsent, self._unsent_size = list[ToolCall](), 0
         self.switch_to(0)
 
     def grant(self, tools: Sequence[ToolStub]) -> None:
@@ -68,13 +70,14 @@ class Calls:
             self.on_change()
             self.channel.changed.notify_all()
 
-    def deliver(self, reply: ToolReply) -> None:
-        data = self.channel.take(reply.value) if reply.value else None
-        if reply.step == self.step and reply.call in self._sent:
-            name, size, on_reply = self._sent.pop(reply.call)
-            self.slots.release(name, size)
-            on_reply((reply.raised, data))
-            self.on_change()
+    def deliver(self, replies: Sequence[ToolReply]) -> None:
+        for reply in replies:
+            data = self.channel.take(reply.value) if reply.value else None
+            if reply.step == self.step and reply.call in self._sent:
+                name, size, on_reply = self._sent.pop(reply.call)
+                self.slots.release(name, size)
+                on_reply((reply.raised, data))
+        self.on_change()
 
     def stub(self, name: str) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -118,16 +121,24 @@ class Calls:
         self._check_open(name, step)
         return self.slots.take(name, len(arguments))
 
-    def send(
+    def add(
         self, name: str, arguments: bytearray, step: int, on_reply: Callable[[Reply], object]
     ) -> int:
-        with self.channel.sending:
-            self._check_open(name, step)
-            self._last_call = call = self._last_call + 1
-            self._sent[call] = name, len(arguments), on_reply
-            payload = self.channel.payload(arguments)
-            self.channel.send(GuestMessage(tool_call=ToolCall(call, name, payload)))
-            return call
+        """Hold `channel.sending` from here until `flush`."""
+        self._check_open(name, step)
+        if self._unsent_size + len(arguments) > CHUNK_SIZE:
+            self.flush()
+        self._last_call = call = self._last_call + 1
+        self._sent[call] = name, len(arguments), on_reply
+        self._unsent.append(ToolCall(call, name, self.channel.payload(arguments)))
+        self._unsent_size += len(arguments) + _CALL_SIZE
+        return call
+
+    def flush(self) -> None:
+        """Calls share a message, which costs far more than a small call does."""
+        calls, self._unsent, self._unsent_size = self._unsent, [], 0
+        if calls:
+            self.channel.send(GuestMessage(tool_call=calls[0], more_calls=calls[1:]))
 
     def withdraw(self, call: int) -> None:
         with self.channel.sending:
@@ -158,7 +169,9 @@ class Calls:
     def _call(self, name: str, arguments: bytearray) -> Reply:
         step, replies = self.step, list[Reply]()
         self.channel.wait_until(lambda: self.take_slot(name, arguments, step))
-        self.send(name, arguments, step, replies.append)
+        with self.channel.sending:
+            self.add(name, arguments, step, replies.append)
+            self.flush()
         self.channel.wait_until(lambda: replies)
         return replies.pop()
 

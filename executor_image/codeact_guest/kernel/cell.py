@@ -42,7 +42,8 @@ def run(
 ) -> tuple[Any, bool]:
     adapt(module := parse(source, name, has_magics=has_magics), source)
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
-    parts = [compile(module, name, "exec", FLAGS, dont_inherit=True)]
+    has_rest = module.body or not last
+    parts = [compile(module, name, "exec", FLAGS, dont_inherit=True)] if has_rest else []
     if not isinstance(last, ast.Expr):
         return awaiting.evaluate(parts, namespace), False
     parts.append(compile(ast.Expression(last.value), name, "eval", FLAGS, dont_inherit=True))

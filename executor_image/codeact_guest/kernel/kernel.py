@@ -119,13 +119,19 @@ class Kernel:
         self._tools.start_over()
         awaiting.forget_loop()
 
+    def warm_up(self) -> None:
+        """With those parts of a real step that change nothing between two."""
+        warm_up()
+        self._calls.switch_to(0)
+        self.channel.wait_until(lambda: True)
+
     def _position(self) -> Position:
         self._streams.flush()
         return self.interrupts.defer(self._runtime.position)
 
     def _deliver(self, message: HostMessage) -> None:
         if message.tool_reply:
-            self._calls.deliver(message.tool_reply)
+            self._calls.deliver([message.tool_reply, *message.more_replies])
             return
         if message.deadline:  # it is for a supervisor
             return
@@ -288,7 +294,7 @@ class Kernel:
         elif request.preload:
             for name in request.preload.modules:
                 importlib.import_module(name)
-            warm_up()
+            self.warm_up()
 
 
 def _set_variables(variables: Iterable[str]) -> None:

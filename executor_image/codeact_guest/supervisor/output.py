@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import time
 from collections.abc import Sequence
 
@@ -13,11 +14,19 @@ _DELAY = 0.01
 
 
 class StepOutput:
-    def __init__(self, pipes: Sequence[int], limit: int) -> None:
+    def __init__(self, events: select.epoll, pipes: Sequence[int], limit: int) -> None:
+        self._events = events
         self._captures = {
             pipe: Capture(limit, is_stderr=bool(index)) for index, pipe in enumerate(pipes)
         }
         self.due: float | None = None
+        for pipe in pipes:
+            events.register(pipe, select.EPOLLIN)
+
+    def listen(self, *, is_on: bool) -> None:
+        """While it is off, a print costs no wake-up, and a full pipe has to wait."""
+        for pipe in self._captures:
+            self._events.modify(pipe, select.EPOLLIN * is_on)
 
     def handle(self, descriptor: int) -> bool:
         """Serve a descriptor that is ready, or say that it is not ours."""

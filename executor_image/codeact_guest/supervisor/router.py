@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from codeact_guest.supervisor.programs import Programs
 
 _POLL = 0.005
+# A short step is over before its output and its memory need a look.
+_UNWATCHED = 0.002
 _HELLO_TIMEOUT = 120
 # The host's clock for a step starts before ours.
 _STOP_SLACK = 0.1
@@ -63,13 +65,12 @@ class Router:
         self._lock = threading.Lock()
         self._events = select.epoll()
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self._alarm = Alarm(_POLL)  # most steps are over before they need watching
+        self._alarm = Alarm(_UNWATCHED)
         for descriptor in (
             self._wake,
             self._alarm.descriptor,
             processes.child_ended,
             processes.parked.control.fileno(),
-            *processes.output_pipes,
         ):
             self._events.register(descriptor, select.EPOLLIN)
         self._outbox: list[bytes] = []
@@ -77,7 +78,7 @@ class Router:
         self._programs: Programs | None = None
         self._stdin: Feed | None = None
         self._awaiting_done = False
-        self._step, self._next_look = 0, 0.0
+        self._step, self._next_look = 0, time.monotonic()
         self._guard = MemoryGuard(processes, found)
         self._settled, self._hung = True, False
         self._stop: StopRequest | None = None
@@ -88,7 +89,7 @@ class Router:
         self._watches = hello.checkpoints or self._guard.picks_victims
         self._writes_back, self._max_processes = hello.writes_back, hello.max_processes
         self._live_for(MAX_IDLE)
-        self._output = StepOutput(self._processes.output_pipes, hello.max_output)
+        self._output = StepOutput(self._events, self._processes.output_pipes, hello.max_output)
         self._files = file_server.FileServer(
             self._processes, hello.max_transfer, self._guard.is_full, self._files_in_use
         )
@@ -123,7 +124,8 @@ class Router:
             if link:
                 with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
                     link.sendall(frame(message))
-            if kind == "run" and self._watches:
+            if kind == "run":
+                self._output.listen(is_on=False)
                 self._alarm.set()
 
     def to_host(self) -> Iterator[bytes]:
@@ -181,7 +183,7 @@ class Router:
         if self._outbox or self._files.reply:
             return 0
         now, programs = time.monotonic(), self._programs
-        times = self._output.due, self._is_watching and now + _POLL, programs and programs.due
+        times = self._output.due, self._is_watching and self._next_look, programs and programs.due
         return min((max(0, due - now) for due in times if due), default=None)
 
     def _files_in_use(self) -> set[int]:
@@ -289,6 +291,7 @@ class Router:
             os.eventfd_read(self._wake)
         elif descriptor == self._alarm.descriptor:
             self._alarm.clear()
+            self._output.listen(is_on=True)
         elif descriptor == self._processes.parked.control.fileno():
             self._processes.parked.read_reports()
             if self._has_programs and not self._step:

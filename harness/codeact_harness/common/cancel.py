@@ -96,7 +96,11 @@ class CancelScope:
 
     @property
     def stopped(self) -> bool:
-        return self.cancelled or self.expired
+        now = clock.now()
+        for scope in (self, *self._ancestors):  # spelled out, since each tool call asks often
+            if scope._cancelled or now >= scope._deadline:
+                return True
+        return False
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -133,10 +137,8 @@ class CancelScope:
             waiter.put(None)
 
     def check(self) -> None:
-        if self.expired:
-            raise DeadlineExceeded
-        if self.cancelled:
-            raise Cancelled
+        if self.stopped:
+            raise DeadlineExceeded if self.expired else Cancelled
 
     def wait(self, future: Future[Any] | Latch | None = None) -> bool:
         """Return True when `future` is done, or False when the scope stops first."""

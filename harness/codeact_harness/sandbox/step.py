@@ -138,8 +138,8 @@ class Step(Exchange):
         if kind in ("tool_call", "answer") and facts.answer:
             raise ProtocolError("a call after final_answer")
         if kind == "tool_call" and self._calls:
-            arguments = self.take(message.tool_call.arguments)
-            self._calls.start(facts.number, message.tool_call, arguments, self._session.send)
+            for call in (message.tool_call, *message.more_calls):
+                self._calls.start(facts.number, call, self.take(call.arguments), self._session.send)
         elif kind == "withdrawal" and self._calls:
             self._calls.withdraw(message.withdrawal.call)
         elif kind == "program" and self.stdin:

@@ -2,9 +2,10 @@
 
 import contextlib
 import contextvars
+import functools
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import astuple
 
 from codeact_harness.audit import Audit
@@ -19,13 +20,14 @@ from codeact_harness.common import (
 from codeact_harness.errors import ProtocolError
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox import call_log
+from codeact_harness.sandbox.tool_replies import Replies, Send
 from codeact_harness.session import payloads
 from codeact_harness.tools.approval import Question, Waiting, stop_clock
 from codeact_harness.tools.toolbox import Call, Toolbox, describe_failure
 from codeact_proto import codec
 from codeact_proto.call_slots import MAX_LARGE_CALLS, CallSlots
 from codeact_proto.preview import preview
-from codeact_proto.v1.executor_pb2 import HostMessage, ToolCall, ToolReply
+from codeact_proto.v1.executor_pb2 import ToolCall, ToolReply
 
 _AUDITED_ARGUMENTS = 2000
 # After a failure, calls that are under way get this long, so that their fate is known.
@@ -50,52 +52,46 @@ class ToolDispatcher:
         self._scope = CancelScope(scope)
         self._starts = CancelScope(self._scope)
         self._context = contextvars.copy_context()
-        own_limits = toolbox.tools.concurrency
-        self._slots = CallSlots(policy.max_tool_concurrency, own_limits, policy.max_transfer)
-        self._replies = threading.Semaphore(MAX_LARGE_CALLS)
         self._count = self._last_call = 0
-        self._threads = ThreadPool("tool")
-        self._log = call_log.CallLog()
         self._open: dict[int, tuple[Call, str, Latch]] = {}
         self._unanswered: dict[int, CancelScope] = {}
         self._has_given_up = False
         self._lock = threading.Lock()
 
-    def start(
-        self,
-        step: int,
-        call: ToolCall,
-        arguments: bytes | bytearray,
-        send: Callable[[Iterable[HostMessage]], None],
-    ) -> None:
-        if call.name not in self._toolbox.tools.callable:
+    def _prepare(self) -> None:
+        """Most steps call no tool, and need none of this."""
+        policy, own_limits = self._policy, self._toolbox.tools.concurrency
+        self._slots = CallSlots(policy.max_tool_concurrency, own_limits, policy.max_transfer)
+        self._turns_to_reply = threading.Semaphore(MAX_LARGE_CALLS)
+        self._replies, self._threads, self._log = Replies(), ThreadPool("tool"), call_log.CallLog()
+
+    def start(self, step: int, call: ToolCall, arguments: bytes | bytearray, send: Send) -> None:
+        name, number, size = call.name, call.call, len(arguments)
+        if name not in self._toolbox.tools.callable:
             raise ProtocolError("a call to a tool that was not granted")
-        if call.call <= self._last_call:
+        if number <= self._last_call:
             raise ProtocolError("a tool call twice")
+        if not self._count:
+            self._prepare()
         with self._lock:
-            if not self._slots.take(call.name, size := len(arguments)):
+            if not self._slots.take(name, size):
                 raise ProtocolError("too many tool calls at once")
-        self._last_call = call.call
-        self._count += 1
-        name, number, count = call.name, call.call, self._count
+        self._last_call = number
+        self._count = count = self._count + 1
         gate = self._unanswered[number] = CancelScope(self._starts)
 
-        def reply(raised: bool, data: bytearray) -> Iterator[HostMessage]:
-            yield from payloads.chunks(data)
+        def on_taken() -> None:
             # Only now: a guest that does not read its replies must not pile them up here.
             with self._lock:
                 self._slots.release(name, size)
             del self._unanswered[number]
-            self._replies.release()
-            value = payloads.payload(data)
-            yield HostMessage(
-                tool_reply=ToolReply(step=step, call=number, value=value, raised=raised)
-            )
+            self._turns_to_reply.release()
 
         def answer() -> None:
-            outcome = self._outcome(step, name, arguments, count, gate)
+            raised, value = self._outcome(step, name, arguments, count, gate)
             if not self._starts.stopped:
-                send(reply(*outcome))
+                reply = ToolReply(step=step, call=number, raised=raised)
+                self._replies.add(reply, value, on_taken, send)
 
         if not self._starts.stopped:
             self._threads.run(lambda: self._context.copy().run(answer))
@@ -108,7 +104,8 @@ class ToolDispatcher:
     def close(self) -> None:
         """Start no more tools."""
         self._starts.cancel()
-        self._threads.dismiss()
+        if self._count:
+            self._threads.dismiss()
 
     def abandon(self) -> None:
         """Cancel the coroutines too. A thread cannot be stopped."""
@@ -118,6 +115,8 @@ class ToolDispatcher:
     def finish(self, *, has_failed: bool) -> list[str]:
         """Return what the code's author must know of its calls."""
         self.close()
+        if not self._count:
+            return []
         is_cut_short = has_failed or self._has_given_up or bool(self._open)
         try:
             if has_failed:
@@ -168,33 +167,35 @@ class ToolDispatcher:
 
     def _await_turn_to_reply(self) -> bool:
         """However many calls run at once, few results are held in encoded form."""
-        with contextlib.suppress(Cancelled, DeadlineExceeded):
-            self._starts.acquire(self._replies)
-            return True
-        return False
+        try:
+            self._starts.acquire(self._turns_to_reply)
+        except (Cancelled, DeadlineExceeded):
+            return False
+        return True
 
     def _call(self, step: int, number: int, call: Call, gate: CancelScope) -> object:
-        @contextlib.contextmanager
-        def waiting(question: Question, scope: CancelScope) -> Iterator[None]:
-            with self._waiting(question, scope):
-                self._record(step, question)
-                try:
-                    yield
-                finally:
-                    self._record(step, question)
-
         text = call.name  # of a tool that changes nothing, the count says enough
         if not self._toolbox.tools.callable[call.name]._listing.annotations.get("readOnlyHint"):
             text = call_log.describe(call.name, call.args, call.kwargs)
         with self._lock:
             self._open[number] = call, text, (over := Latch())
         try:
+            waiting = functools.partial(self._audited_wait, step)
             return self._toolbox.call(call, self._scope, starts=gate, waiting=waiting)
         finally:
             with self._lock:
                 if self._open.pop(number, None):
                     self._log.add(number, call.name, text, call_log.fate_of(call))
             over.set()
+
+    @contextlib.contextmanager
+    def _audited_wait(self, step: int, question: Question, scope: CancelScope) -> Iterator[None]:
+        with self._waiting(question, scope):
+            self._record(step, question)
+            try:
+                yield
+            finally:
+                self._record(step, question)
 
     def _record(self, step: int, question: Question) -> None:
         if self._audit.wanted:

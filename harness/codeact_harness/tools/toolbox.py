@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from codeact_harness.common import CancelScope, as_python_reads
+from codeact_harness.common import CancelScope, as_python_reads, running_loop
 from codeact_harness.errors import ConfigError
 from codeact_harness.tools.approval import Question, Waiting, stop_clock
 from codeact_harness.tools.catalog import Catalog
@@ -81,7 +81,7 @@ class Toolbox:
 
     def check_not_blocked(self) -> None:
         """For a caller who is about to wait without awaiting."""
-        for tool in self.tools.values():
+        for tool in self.tools.values() if running_loop() else ():
             tool._check_not_blocked()
 
     def call(

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class HostMessage(_message.Message):
-    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_pieces", "end_upload", "get_file", "list_files", "preload", "assignment", "get_files", "snapshot_chunk", "remove_files", "deadline", "start_program", "input")
+    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_pieces", "end_upload", "get_file", "list_files", "preload", "assignment", "get_files", "snapshot_chunk", "remove_files", "deadline", "start_program", "input", "more_replies")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +25,7 @@ class HostMessage(_message.Message):
     DEADLINE_FIELD_NUMBER: _ClassVar[int]
     START_PROGRAM_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
+    MORE_REPLIES_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     run: Run
     chunk: Chunk
@@ -43,10 +44,11 @@ class HostMessage(_message.Message):
     deadline: Deadline
     start_program: StartProgram
     input: Input
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_pieces: _Optional[_Union[FilePieces, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., get_files: _Optional[_Union[GetFiles, _Mapping]] = ..., snapshot_chunk: _Optional[_Union[Chunk, _Mapping]] = ..., remove_files: _Optional[_Union[RemoveFiles, _Mapping]] = ..., deadline: _Optional[_Union[Deadline, _Mapping]] = ..., start_program: _Optional[_Union[StartProgram, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ...) -> None: ...
+    more_replies: _containers.RepeatedCompositeFieldContainer[ToolReply]
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_pieces: _Optional[_Union[FilePieces, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., get_files: _Optional[_Union[GetFiles, _Mapping]] = ..., snapshot_chunk: _Optional[_Union[Chunk, _Mapping]] = ..., remove_files: _Optional[_Union[RemoveFiles, _Mapping]] = ..., deadline: _Optional[_Union[Deadline, _Mapping]] = ..., start_program: _Optional[_Union[StartProgram, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., more_replies: _Optional[_Iterable[_Union[ToolReply, _Mapping]]] = ...) -> None: ...
 
 class GuestMessage(_message.Message):
-    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "progress", "withdrawal", "program", "files_unchanged", "output")
+    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "progress", "withdrawal", "program", "more_calls", "files_unchanged", "output")
     READY_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +61,7 @@ class GuestMessage(_message.Message):
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWAL_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    MORE_CALLS_FIELD_NUMBER: _ClassVar[int]
     FILES_UNCHANGED_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     ready: Ready
@@ -73,9 +76,10 @@ class GuestMessage(_message.Message):
     progress: Progress
     withdrawal: Withdrawal
     program: ProgramEvent
+    more_calls: _containers.RepeatedCompositeFieldContainer[ToolCall]
     files_unchanged: bool
     output: _containers.RepeatedCompositeFieldContainer[Output]
-    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., withdrawal: _Optional[_Union[Withdrawal, _Mapping]] = ..., program: _Optional[_Union[ProgramEvent, _Mapping]] = ..., files_unchanged: bool = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
+    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., withdrawal: _Optional[_Union[Withdrawal, _Mapping]] = ..., program: _Optional[_Union[ProgramEvent, _Mapping]] = ..., more_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., files_unchanged: bool = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints", "writes_back", "max_tool_concurrency", "max_processes")

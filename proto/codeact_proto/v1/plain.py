@@ -170,6 +170,7 @@ class HostMessage(NamedTuple):
     deadline: Deadline | None = None
     start_program: StartProgram | None = None
     input: Input | None = None
+    more_replies: Sequence[ToolReply] = ()
 
 
 class WritableMount(NamedTuple):
@@ -345,6 +346,7 @@ class GuestMessage(NamedTuple):
     progress: Progress | None = None
     withdrawal: Withdrawal | None = None
     program: ProgramEvent | None = None
+    more_calls: Sequence[ToolCall] = ()
     files_unchanged: bool = False
     output: Sequence[Output] = ()
 
@@ -503,6 +505,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         16: ("deadline", Deadline, False),
         17: ("start_program", StartProgram, False),
         18: ("input", Input, False),
+        19: ("more_replies", ToolReply, True),
     },
     WritableMount: {
         1: ("path", str, False),
@@ -656,6 +659,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         10: ("progress", Progress, False),
         11: ("withdrawal", Withdrawal, False),
         12: ("program", ProgramEvent, False),
+        13: ("more_calls", ToolCall, True),
         14: ("files_unchanged", bool, False),
         15: ("output", Output, True),
     },

@@ -26,7 +26,7 @@ class _Waiting:
 
     def settle(self, reply: Reply) -> None:
         with contextlib.suppress(RuntimeError):  # its loop is closed
-            self.reply.get_loop().call_soon_threadsafe(self._set, reply)
+            _call_soon(self.reply.get_loop(), self._set, reply)
 
     def _set(self, reply: Reply) -> None:
         if not self.reply.done():
@@ -111,16 +111,19 @@ class FanOut:
         """Whoever has read the reply holds a lock under which nothing may be sent."""
         for queue in list(self._queues.values()):
             with contextlib.suppress(IndexError, RuntimeError):
-                queue[-1].reply.get_loop().call_soon_threadsafe(self._send)
+                _call_soon(queue[-1].reply.get_loop(), self._send)
 
     def _send(self) -> None:
         self._calls.interrupts.defer(self._send_queued)
 
     def _send_queued(self) -> None:
         with self._calls.channel.sending:
-            for queue in list(self._queues.values()):
-                while queue and (queue[0].reply.done() or self._try(queue[0])):
-                    queue.popleft()
+            try:
+                for queue in list(self._queues.values()):
+                    while queue and (queue[0].reply.done() or self._try(queue[0])):
+                        queue.popleft()
+            finally:
+                self._calls.flush()
 
     def _try(self, waiting: _Waiting) -> bool:
         calls, call = self._calls, (waiting.name, waiting.arguments, waiting.step)
@@ -128,10 +131,15 @@ class FanOut:
             with calls.channel.changed:
                 if not calls.take_slot(*call):
                     return False
-            waiting.call = calls.send(*call, waiting.settle)
+            waiting.call = calls.add(*call, waiting.settle)
         except (RuntimeError, AnswerGiven):  # its step is over
             waiting.settle(None)
         return True
+
+
+def _call_soon(loop: asyncio.AbstractEventLoop, *call: Any) -> None:
+    """Waking the loop takes three system calls, which its own thread can spare."""
+    (loop.call_soon if loop is asyncio._get_running_loop() else loop.call_soon_threadsafe)(*call)
 
 
 def _note_failure(cell: awaiting.Cell, gathered: "asyncio.Future[Any]") -> None:
