@@ -17,7 +17,7 @@ OFFLINE = {**os.environ, "LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST
 CODEACT = Path(sys.executable).with_name("codeact")
 RUN = [CODEACT, "run", "--executor", "container", "--model", "openai/scripted"]
 REPLY = python(f"{STEP}\nfinal_answer('done')")
-ROUNDS = 7
+ROUNDS = 5
 
 
 def agent_run(agent: CodeAct, pool: Pool) -> float:

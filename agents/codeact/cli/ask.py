@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import gc
 import json
 import os
 import select
@@ -21,7 +22,7 @@ from codeact.cli.display import Screen, print_json
 from codeact.cli.leftovers import Leftovers
 from codeact.errors import NoAnswerError
 from codeact.events import Event
-from codeact.llm import prompts
+from codeact.llm import litellm, prompts
 from codeact.llm.base import EXAMPLE
 from codeact.llm.lm import as_model
 from codeact.prediction import Prediction
@@ -69,6 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
         chat = None
         if is_interactive or arguments.resume is not None:
             chat = servers.enter_context(agent.conversation(resume=arguments.resume))
+        _import_litellm_ahead()
 
         def ask(**inputs: Any) -> None:
             leftovers.plots = []
@@ -98,6 +100,18 @@ def run(arguments: argparse.Namespace) -> int:
             screen.line(f"codeact: {error}")
             return 1
         return 0
+
+
+def _import_litellm_ahead() -> None:
+    """Looking for garbage among its objects, now and at exit, would take a third of a short run."""
+
+    def collect_again(_: object) -> None:
+        gc.freeze()
+        gc.enable()
+
+    if "litellm" not in sys.modules:
+        gc.disable()
+        litellm.begin_import().add_done_callback(collect_again)
 
 
 def _inputs(question: str | None, limit: int, screen: Screen) -> dict[str, Any]:

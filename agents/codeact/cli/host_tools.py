@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from codeact.cli.mcp_config import ServerEntry, load_servers
-from codeact.script_tools.tool import ScriptTool
 from codeact_harness.common import in_thread, parse_duration, positive, printable
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.executors import Executor, to_stderr
@@ -21,7 +20,7 @@ def tools_from(
     arguments: argparse.Namespace, executor: Executor, servers: contextlib.ExitStack
 ) -> list[Tool]:
     """`servers` will stop the ones that are started."""
-    own: list[Tool] = [ScriptTool.load(file, executor=executor) for file in arguments.tool]
+    own = [_load(file, executor) for file in arguments.tool]
     for flag in arguments.mcp:
         if flag.lower().endswith(".json") and len(flag.split()) == 1 and "://" not in flag:
             raise ConfigError(f"--mcp takes a command or a URL. Did you mean --mcp-config {flag}?")
@@ -50,6 +49,12 @@ def gated(
         else tool
         for tool in tools
     ]
+
+
+def _load(file: str, executor: Executor) -> Tool:
+    from codeact.script_tools.tool import ScriptTool  # it is slow to import
+
+    return ScriptTool.load(file, executor=executor)
 
 
 def _is_meant(word: str, tool: Tool) -> bool:

@@ -22,9 +22,12 @@ _lock = threading.Lock()
 
 def litellm() -> Any:
     """It is imported on a thread, where Ctrl-C cannot leave it half imported."""
+    return begin_import().result()
+
+
+def begin_import() -> Future[Any]:
     with _lock:
-        importing = _importing()
-    return importing.result()
+        return _importing()
 
 
 @functools.cache

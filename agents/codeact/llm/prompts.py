@@ -16,7 +16,7 @@ from codeact_harness.file import File
 from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import Environment, Sandbox
-from codeact_harness.tools import Failure, Tool, from_hint
+from codeact_harness.tools import Failure, Tool
 from codeact_proto.preview import preview, shorten
 
 # A larger one is for a tool to page through.
@@ -265,7 +265,7 @@ def _task(fields: Fields) -> str:
 
 
 def _field(field: Field) -> str:
-    schema = _if_telling(from_hint(field.hint))
+    schema = _if_telling(field.schema)
     parts = [
         str(field),
         field.info.description and f"({field.info.description})",

@@ -35,8 +35,12 @@ class Field:
         return Validator(self.hint)
 
     @functools.cached_property
+    def schema(self) -> Mapping[str, Any]:
+        return from_hint(self.hint)
+
+    @functools.cached_property
     def has_files(self) -> bool:
-        return SCHEMA_FORMAT in str(from_hint(self.hint))
+        return SCHEMA_FORMAT in str(self.schema)
 
     def __str__(self) -> str:
         if self.type is Any:

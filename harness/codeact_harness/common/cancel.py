@@ -97,7 +97,7 @@ class CancelScope:
     @property
     def stopped(self) -> bool:
         now = clock.now()
-        for scope in (self, *self._ancestors):  # spelled out, since each tool call asks often
+        for scope in (self, *self._ancestors):  # noqa: SIM110  (each tool call asks, and often)
             if scope._cancelled or now >= scope._deadline:
                 return True
         return False

@@ -1,6 +1,7 @@
 """What a guest offers, in words that a model can be given."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 
 from packaging.utils import canonicalize_name
@@ -33,17 +34,22 @@ class Environment:
         return self._installed(with_versions=False)
 
     def _installed(self, *, with_versions: bool) -> str:
-        """What only serves the data packages would take more words than those do."""
-        chosen, needed = data_packages()
-        names = {canonicalize_name(one.partition("==")[0]): one for one in self.packages}
-        left_out = needed | {"pip", "wheel"} if chosen <= names.keys() else frozenset()
-        listed = ", ".join(
-            one.replace("==", " ") if with_versions else one.partition("==")[0]
-            for name, one in names.items()
-            if name not in left_out
-        )
-        rest = ", and what those depend on" * bool(left_out)
-        return f"Installed beside the standard library: {listed or 'nothing'}{rest}."
+        return _describe_packages(self.packages, with_versions)
+
+
+@functools.lru_cache(maxsize=16)
+def _describe_packages(packages: tuple[str, ...], with_versions: bool) -> str:
+    """What only serves the data packages would take more words than those do."""
+    chosen, needed = data_packages()
+    names = {canonicalize_name(one.partition("==")[0]): one for one in packages}
+    left_out = needed | {"pip", "wheel"} if chosen <= names.keys() else frozenset()
+    listed = ", ".join(
+        one.replace("==", " ") if with_versions else one.partition("==")[0]
+        for name, one in names.items()
+        if name not in left_out
+    )
+    rest = ", and what those depend on" * bool(left_out)
+    return f"Installed beside the standard library: {listed or 'nothing'}{rest}."
 
 
 def limits_of(executor: Executor, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
