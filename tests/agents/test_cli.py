@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import pty
+import select
 import shlex
 import subprocess
 import sys
@@ -306,6 +307,24 @@ def test_in_a_terminal(colour, tmp_path, monkeypatch, capsys):
     assert b"/save [FILE]" in shown and b"mean '/save'" in shown and b"--resume 'my chat'" in shown
     assert capsys.readouterr().out == "43\n" and "/data/second" in str(server.sent(3))
     assert (b"\x1b[36mprint" in shown, b"\x1b[0m" in shown) == (colour, colour)
+
+
+def test_litellm_is_imported_behind_the_prompt(tmp_path):
+    (tmp_path / "litellm.py").write_text("import time; print('importing'); time.sleep(600)")
+    ours, theirs = pty.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+    with subprocess.Popen(RUN, **streams, env=os.environ | {"PYTHONPATH": tmp_path}) as process:
+        os.close(theirs)
+        shown = b""
+        while (b"importing" not in shown or b"? " not in shown) and has_more(ours):
+            shown += os.read(ours, 4096)
+        os.write(ours, b"/exit\n")
+    os.close(ours)
+    assert process.returncode == 0 and b"importing" in shown and b"? " in shown
+
+
+def has_more(descriptor):
+    return bool(select.select([descriptor], [], [], 30)[0])
 
 
 def test_a_terminal_is_asked_before_a_destructive_tool():

@@ -254,3 +254,11 @@ def test_help_and_signature_tell_the_truth(sandbox):
     box.set_tools({"ship": refund, "search_tools": lambda: "mine"})
     now = box.run("str(inspect.signature(ship)), search_tools(), search_all_tools('ship')[:9]")
     assert now.value == ("(n: int, seconds: float = 0)", "mine", "def ship(")
+
+
+def test_calls_of_all_sizes_keep_their_own_arguments_and_results(sandbox):
+    result = sandbox(tools={"echo": lambda data: data}).run("""
+import asyncio
+sent = [bytes([n]) * size for n, size in enumerate([1, 600_000, 600_000, 9, 3_000_000, 0] * 5)]
+await asyncio.gather(*(echo(data) for data in sent)) == sent""")
+    assert result.value is True
