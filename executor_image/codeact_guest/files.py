@@ -65,7 +65,7 @@ class Files:
         return replies(self._carry_out(request, max_transfer))
 
     def are_unchanged(self) -> bool:
-        """Since the host last asked for changes. This is quick, and says no when in doubt."""
+        """Since the last listing with digests. This is quick, and says no when in doubt."""
         return bool(self._followed and self._lister.list(*self._followed, False) is self._told)
 
     def _carry_out(self, request: HostMessage, limit: int) -> Iterator[Chunk | bytearray]:
@@ -83,19 +83,19 @@ class Files:
             upload.end()
 
     def _list(self, request: ListFiles, limit: int) -> bytearray:
-        listing, told = self._lister.list(request, limit, True), self._told
+        told = self._told if request.only_changes else {}
+        request = request._replace(only_changes=False)
+        listing = self._lister.list(request, limit, True)
         assert listing is not None
-        if not request.only_changes:
-            return codec.encode(listing, MAX_LISTING_SIZE)
         if listing is told:
             return codec.encode({}, MAX_LISTING_SIZE)
         if size_of(listing) > MAX_LISTING_SIZE:
             raise OSError("there are more files than can be listed, which is some 200,000")
         changed = {path: entry for path, entry in listing.items() if told.get(path) != entry}
         gone = dict.fromkeys(told.keys() - listing.keys())
-        data = codec.encode({**changed, **gone}, 2 * MAX_LISTING_SIZE)
-        self._followed, self._told = (request._replace(after_stop=False), limit), listing
-        return data
+        if not request.without_digests:
+            self._followed, self._told = (request._replace(after_stop=False), limit), listing
+        return codec.encode({**changed, **gone}, 2 * MAX_LISTING_SIZE)
 
 
 def read(path: str, limit: int) -> Iterator[Chunk]:

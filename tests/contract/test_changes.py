@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from codeact import TransferError
 from codeact_harness.sandbox import transfers
 
 pytestmark = pytest.mark.container
@@ -16,6 +17,11 @@ WAYS = {
     "a memory map": ("m = mapped(); m[:]", "m[:] = b'new'"),
     "a map that is then closed": ("m = mapped(); m[:]", "m[:] = b'new'; m.close()"),
     "a map that lasts one step": ("", "m = mapped(); m[:]; m[:] = b'new'; m.close()"),
+    "a short map of a file that stays open": (
+        "f = open(F, 'r+b')",
+        "with mmap.mmap(f.fileno(), 0) as m: m[:]; m[:] = b'new'",
+    ),
+    "a map with no descriptor": ("", "m = mapped(trackfd=False); m[:]; m[:] = b'new'"),
     "numpy's": ("import numpy; a = numpy.memmap(F); a.sum()", "a[:] = list(b'new')"),
     "a child's map": (
         "child = subprocess.Popen([sys.executable, '-c', CHILD], stdin=-1, stdout=-1)\n"
@@ -48,8 +54,8 @@ WAYS = {
 PRELUDE = """
 import mmap, os, shutil, subprocess, sys
 F = '/out/deep/f'
-def mapped():
-    with open(F, 'r+b') as file: return mmap.mmap(file.fileno(), 0)
+def mapped(**how):
+    with open(F, 'r+b') as file: return mmap.mmap(file.fileno(), 0, **how)
 CHILD = '''
 import mmap
 m = mmap.mmap((file := open('/out/deep/f', 'r+b')).fileno(), 0); m[:]
@@ -110,6 +116,18 @@ def test_what_could_not_be_saved_is_tried_again_with_no_new_change(box, tmp_path
     (tmp_path / "new").unlink()
     box.run("pass")
     assert (tmp_path / "new").read_text() == "new"
+
+
+def test_a_listing_that_was_lost_is_made_up_for(box, tmp_path, monkeypatch):
+    def lose(*given, real=transfers._fetch):
+        real(*given)
+        raise TransferError("It was lost.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(transfers, "_fetch", lose)
+        assert "It was lost" in box.run("open(F, 'w').write('new')").notes[0]
+    assert box.run("pass").notes == ()
+    assert (tmp_path / "deep/f").read_text() == "new"
 
 
 def test_duration_includes_the_saving(box, monkeypatch):

@@ -107,10 +107,12 @@ fcntl.flock(locked := open("lock", "w"), fcntl.LOCK_EX)
 @pytest.mark.parametrize(("threads", "restored"), [("", 2), (THREAD, 1)], ids=["one", "several"])
 def test_a_fork_handler_that_hangs_costs_that_checkpoint_at_most(sandbox, threads, restored):
     box = sandbox()
-    box.run(f"import os, time; x = 1; {threads}")
+    box.run(f"import os, time; from threading import get_ident; x = 1; {threads}")
     box.run("x = 2; os.register_at_fork(after_in_child=lambda: time.sleep(60))")
     assert box.run(CRASH).restored_step == restored
-    assert box.run("x").value == restored
+    assert (
+        box.run("time.clock_gettime(time.pthread_getcpuclockid(get_ident())); x").value == restored
+    )
 
 
 @pytest.mark.parametrize("threads", ["", THREAD], ids=["one", "several"])
@@ -126,6 +128,13 @@ signal.pthread_kill(threading.get_ident(), signal.SIGUSR1); time.sleep(0.01)
 (thread := threading.Thread(target=seen.append, args=["thread"])).start(); thread.join()
 seen[-3:] == [os.getpid(), "signal", "thread"], os.getppid(), threading.active_count()""")
     assert result.value == (True, 1, 1)
+
+
+def test_a_buffer_that_the_checkpoint_flushed_is_not_blamed_on_the_next_step(sandbox):
+    box = sandbox()
+    box.run("f = open('log', 'w'); f.write('hello')")
+    assert not any("/tmp/log" in note for note in box.run(CRASH).notes)
+    assert any("/tmp/log" in note for note in box.run(f"f.write('!'); f.flush(); {CRASH}").notes)
 
 
 def test_a_300_mb_job_in_place_fits_under_the_default(sandbox):

@@ -46,7 +46,7 @@ def fork_away() -> int:
 
 
 def become_whole() -> None:
-    """In a clone: have libc and the libraries learn of its pid. If that hangs, go on without."""
+    """In a clone: have libc and the libraries learn of its pid, or just libc if a handler hangs."""
     with contextlib.suppress(OSError):
         done, doing = os.pipe()
         try:
@@ -59,6 +59,8 @@ def become_whole() -> None:
                 os._exit(0)
             os.kill(child, signal.SIGKILL)
             os.waitpid(child, 0)
+            if _libc.fork() > 0:
+                os._exit(0)
         finally:
             os.close(done)
             os.close(doing)

@@ -16,7 +16,6 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Sequence
 
 from codeact_guest.checkpoint import descriptors, forking, losses
 from codeact_guest.control import (
@@ -51,15 +50,15 @@ class Checkpoints:
         self._lost_threads: set[str] = set()
         self._running: set[int] = set()
 
-    def flush_files(self, link: int) -> list[descriptors.Descriptor]:
-        """Return the descriptors that steps have opened."""
-        found = descriptors.others(self._ours, link)
-        self._buffers.flush(found)
-        return found
+    def flush_files(self, link: int) -> bool:
+        """Return whether steps have any descriptor open."""
+        self._buffers.flush(found := descriptors.others(self._ours, link))
+        return bool(found)
 
     def park(self, step: int, old_link: int) -> socket.socket | None:
         """Return None in the worker. In the copy, return the new link if it ever takes over."""
-        opened, is_alone = self.flush_files(old_link), forking.has_one_thread()
+        is_alone = forking.has_one_thread()
+        may_have_files = self.flush_files(old_link) or not is_alone
         threads = set() if is_alone else losses.library_threads()
         self._running = set() if is_alone else {id(one) for one in threading.enumerate()[1:]}
         ends = [end.detach() for end in _socket.socketpair()]
@@ -71,7 +70,7 @@ class Checkpoints:
                 self._report(step, made, theirs, is_child=not is_alone)
                 return None
             ends.clear()
-            self._wait(link, theirs, old_link, opened if is_alone else None, threads)
+            self._wait(link, theirs, old_link, threads, may_have_files, is_clone=is_alone)
         finally:
             for end in ends:
                 os.close(end)
@@ -103,20 +102,21 @@ class Checkpoints:
         link: int,
         theirs: int,
         old_link: int,
-        opened: Sequence[descriptors.Descriptor] | None,
         threads: set[str],
+        may_have_files: bool,
+        *,
+        is_clone: bool,
     ) -> None:
-        """A clone has `opened`. Elsewhere, threads may have changed them until the fork."""
         try:
             os.setsid()
             os.close(theirs)
             os.dup2(CONTROL_DESCRIPTOR, old_link)
             os.set_blocking(link, True)
-            found = descriptors.others(self._ours, link) if opened is None else opened
+            found = descriptors.others(self._ours, link) if may_have_files else ()
             files, cut = descriptors.detach(found)
             os.write(link, PID.pack(os.getpid()))
             if os.read(link, 1):
-                if opened is not None:
+                if is_clone:
                     forking.become_whole()
                 self._lost_threads |= threads
                 answer = PID.pack(os.getpid()) + plain_wire.serialize(self._take_over(files, cut))

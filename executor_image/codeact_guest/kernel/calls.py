@@ -50,7 +50,6 @@ class Calls:
         self._kept = codec.Kept()
         self._sent: dict[int, tuple[str, int, Callable[[Reply], object]]] = {}
         self._returned: set[int] = set()
-        self._unsent, self._unsent_size = list[ToolCall](), 0
         self.switch_to(0)
 
     def grant(self, tools: Sequence[ToolStub]) -> None:
@@ -65,6 +64,7 @@ class Calls:
                 limit, size = self.hello.max_tool_concurrency, self.hello.max_transfer
                 self.slots = CallSlots(limit, self._own_limits, size)
                 self._returned_before, self._returned = self._returned, set()
+            self._unsent, self._unsent_size = list[ToolCall](), 0
             while self._sent:
                 self._sent.popitem()[1][2](None)
             self.on_change()

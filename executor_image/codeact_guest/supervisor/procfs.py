@@ -13,6 +13,7 @@ from codeact_guest.control import PAGE, PROGRAM_MARK, read_proc
 from codeact_guest.journal import identity, inode_of
 
 _TICKS = os.sysconf("SC_CLK_TCK")
+_SHARED_MAP = re.compile(rb"w[-x]s \w+ (\w+):(\w+) (\d+)")
 
 
 class Process(NamedTuple):
@@ -103,20 +104,14 @@ def files_being_written(pid: int) -> Iterator[os.stat_result]:
                     yield os.stat(link)
 
 
-def named_files_being_written(pid: int) -> set[int]:
-    """The inodes of those that are regular, and in some folder."""
-    found = files_being_written(pid)
-    return {inode_of(one) for one in found if one.st_nlink and stat.S_ISREG(one.st_mode)}
-
-
-def mapped_files(pid: int) -> set[int]:
-    """The inodes of those that it can write to through memory."""
-    try:
-        with open(f"/proc/{pid}/maps", "rb") as file:
-            rows = re.findall(rb" .w.s \S+ (\w+):(\w+) (\d+)", file.read())
-    except OSError:
-        return set()
-    return {identity(os.makedev(int(a, 16), int(b, 16)), int(number)) for a, b, number in rows}
+def writable_files(pid: int) -> set[int]:
+    """The inodes of those that it has open for writing, or has mapped so."""
+    # In this order, since a file may be mapped and then closed.
+    inodes = {inode_of(one) for one in files_being_written(pid) if stat.S_ISREG(one.st_mode)}
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb", 0) as file:
+        for major, minor, number in _SHARED_MAP.findall(file.readall()):
+            inodes.add(identity(os.makedev(int(major, 16), int(minor, 16)), int(number)))
+    return inodes
 
 
 def _state(pid: int) -> bytes:

@@ -24,7 +24,8 @@ class Watcher:
     """Has inotify watch every folder of the mounts, since a hard link may lead anywhere in one.
 
     A write through a memory map causes no event, and on tmpfs need not change the file's times.
-    So we also look at what `processes` have open. Where inotify fails, nothing counts as quiet.
+    So a file is suspect while one of `processes` could write to it, and when it has been closed.
+    Where inotify fails, nothing counts as quiet.
     """
 
     def __init__(self, processes: Callable[[], Iterable[int]]) -> None:
@@ -34,31 +35,26 @@ class Watcher:
         self._folders: dict[int, str] = {}
         self._is_complete = self._has_changed = self._has_overflowed = False
         self._closed: set[tuple[int, bytes]] = set()
-        self._open: set[int] = set()
-        self._mapped: set[int] = set()
+        self._held: set[int] = set()
 
     def is_quiet(self, inodes: Container[int]) -> bool:
         """Whether these files, and the folders, are as they were at `start_over`."""
-        if not self._is_complete or any(one in inodes for one in self._open):
+        if not self._is_complete or any(one in inodes for one in self._held):
             return False
         # In this order, or a file could be closed between the two.
-        if any(one in inodes for opened in self._writers().values() for one in opened):
+        if any(one in inodes for one in self._held_now()):
             return False
         self._read_events()
         return not self._has_changed
 
     def start_over(self, paths: Sequence[str]) -> Suspects:
         """Call this just before a walk."""
-        writers = self._writers()
+        were_held, self._held = self._held, self._held_now()
         self._read_events()
         if (mounts := set(map(_mount_of, paths))) != self._mounts or not self._is_complete:
             self._mounts = mounts
             self._is_complete = self._watch_all()
-        were_open, self._open = self._open, set().union(*writers.values())
-        were_mapped, self._mapped = self._mapped, set().union(*map(procfs.mapped_files, writers))
-        # A checkpoint opens each open file anew, and closes it when it is dropped.
-        closed = set(self._closed_files()) - (were_open & self._open)
-        suspects = Suspects(self._has_overflowed, closed | were_mapped | self._mapped)
+        suspects = Suspects(self._has_overflowed, {*self._closed_files(), *were_held, *self._held})
         self._has_changed = self._has_overflowed = False
         self._closed.clear()
         return suspects
@@ -67,9 +63,8 @@ class Watcher:
     def _inotify(self) -> int:
         return int(self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
 
-    def _writers(self) -> dict[int, set[int]]:
-        found = {pid: procfs.named_files_being_written(pid) for pid in self._processes()}
-        return {pid: inodes for pid, inodes in found.items() if inodes}
+    def _held_now(self) -> set[int]:
+        return set().union(*map(procfs.writable_files, self._processes()))
 
     def _read_events(self) -> None:
         if self._inotify < 0:

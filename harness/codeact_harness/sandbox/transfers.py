@@ -178,10 +178,10 @@ def list_files(
     deadline: ProgressDeadline,
     last: Mapping[str, Entry] | None = None,
 ) -> dict[str, Entry]:
-    """With `last`, which the last such call returned, only the changes travel."""
+    """With `last`, which the last call for digests returned, only the changes travel."""
     deadline.allow_for_reading(session.policy.disk)
     deadline.files += session.policy.disk // 4096 // 16  # listing one is quicker than writing it
-    request.only_changes, listing = last is not None, dict(last or {})
+    request.only_changes, listing = bool(last), dict(last or {})
     found = _fetch(session, HostMessage(list_files=request), 2 * MAX_LISTING_SIZE, deadline)
     if type(found) is not dict:
         raise _malformed(session)

@@ -141,7 +141,8 @@ class WriteBack:
         request.paths.extend(path + _STASH for path in self._private)
         request.skipped.extend(self._private)
         request.excluded.extend(self.session.policy.exclude)
-        self._listed = transfers.list_files(self.session, request, deadline, self._listed)
+        last, self._listed = self._listed, {}  # after a failure, the guest may be ahead of it
+        self._listed = transfers.list_files(self.session, request, deadline, last)
         listing = dict(self._listed)
         for grant in self._writable:  # a granted folder itself is the host's
             if (
