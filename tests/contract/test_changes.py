@@ -93,7 +93,8 @@ def test_a_change_is_saved(box, tmp_path, way):
     assert box.run(prepare).status == "ok"
     time.sleep(0.1)  # so that the file's times are trusted
     box.run("os.utime('/out/other')")
-    box.run("pass")
+    for _ in range(3):  # and so that it is no longer on the lookout
+        box.run("pass")
     assert (tmp_path / "deep/f").read_text() == "old"
     assert box.run(change).status == "ok"
     assert (tmp_path / "deep/f").read_text() == "new"

@@ -1,21 +1,14 @@
 """Tells, without a walk, that nothing under the write paths has changed."""
 
-import ctypes
-import fcntl
 import functools
 import os
-import struct
-import termios
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from codeact_guest.files import Suspects
 from codeact_guest.journal import inode_of
-from codeact_guest.supervisor import procfs
+from codeact_guest.supervisor import inotify, procfs
+from codeact_guest.supervisor.inotify import ATTRIBUTES, CLOSE_WRITE, CREATE, DELETE, MODIFY, MOVE
 
-_MODIFY, _ATTRIBUTES, _CLOSE_WRITE, _MOVE, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200
-_CHANGES = _MODIFY | _ATTRIBUTES | _CLOSE_WRITE | _MOVE | _CREATE | _DELETE
-_OVERFLOW, _ONLY_FOLDER, _NO_FOLLOW, _IS_FOLDER = 0x4000, 0x1000000, 0x2000000, 0x40000000
-_EVENT = struct.Struct("iIII")
 # Watches come out of one allowance for all of a user's containers.
 _MAX_FOLDERS = 8192
 
@@ -24,16 +17,16 @@ class Watcher:
     """Has inotify watch every folder of the mounts, since a hard link may lead anywhere in one.
 
     A write through a memory map causes no event, and on tmpfs need not change the file's times.
-    So a file is suspect while one of `processes` could write to it, and when it has been closed.
+    So a file is suspect while one of `processes` holds it for writing, and once it is closed.
     Where inotify fails, nothing counts as quiet.
     """
 
     def __init__(self, processes: Callable[[], Iterable[int]]) -> None:
         self._processes = processes
-        self._libc = ctypes.CDLL(None)
         self._mounts: set[str] = set()
         self._folders: dict[int, str] = {}
         self._is_complete = self._has_changed = self._has_overflowed = False
+        self._sees_opens = self._had_opens = False
         self._closed: set[tuple[int, bytes]] = set()
         self._held: set[int] = set()
 
@@ -42,15 +35,15 @@ class Watcher:
         if not self._is_complete or any(one in inodes for one in self._held):
             return False
         # In this order, or a file could be closed between the two.
-        if any(one in inodes for one in self._held_now()):
-            return False
-        self._read_events()
+        if self._may_have_opened() and any(one in inodes for one in self._held_now()):
+            self._has_changed = True
+        self._read_changes()
         return not self._has_changed
 
     def start_over(self, paths: Sequence[str]) -> Suspects:
         """Call this just before a walk."""
-        were_held, self._held = self._held, self._held_now()
-        self._read_events()
+        were_held, self._held, self._had_opens = self._held, self._held_now(), True
+        self._read_changes()
         if (mounts := set(map(_mount_of, paths))) != self._mounts or not self._is_complete:
             self._mounts = mounts
             self._is_complete = self._watch_all()
@@ -60,29 +53,31 @@ class Watcher:
         return suspects
 
     @functools.cached_property
-    def _inotify(self) -> int:
-        return int(self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+    def _changes(self) -> inotify.Inotify:
+        return inotify.Inotify(MODIFY | ATTRIBUTES | CLOSE_WRITE | MOVE | CREATE | DELETE)
+
+    @functools.cached_property
+    def _opens(self) -> inotify.Inotify:
+        """They have a queue of their own, so that reading many files cannot crowd a change out."""
+        return inotify.Inotify(inotify.OPEN)
+
+    def _may_have_opened(self) -> bool:
+        """Say so twice, since the event comes a moment before the descriptor."""
+        had_opens, self._had_opens = self._had_opens, bool(self._opens.take())
+        return had_opens or self._had_opens or not self._sees_opens
 
     def _held_now(self) -> set[int]:
+        """This takes milliseconds once the data packages are mapped."""
         return set().union(*map(procfs.writable_files, self._processes()))
 
-    def _read_events(self) -> None:
-        if self._inotify < 0:
-            return
-        # Only those that wait now, since a process may write for as long as we read.
-        (size,) = struct.unpack("i", fcntl.ioctl(self._inotify, termios.FIONREAD, bytes(4)))
-        if not size:
-            return
-        data = os.read(self._inotify, size)
-        self._has_changed, at = True, 0
-        while at < len(data):
-            folder, kind, _, size = _EVENT.unpack_from(data, at)
-            at += _EVENT.size + size
-            if kind & _CLOSE_WRITE:
-                self._closed.add((folder, data[at - size : at].rstrip(b"\0")))
-            elif kind & (_IS_FOLDER | _OVERFLOW):
+    def _read_changes(self) -> None:
+        for folder, kind, name in inotify.events(self._changes.take()):
+            self._has_changed = True
+            if kind & CLOSE_WRITE:
+                self._closed.add((folder, name))
+            elif kind & (inotify.IS_FOLDER | inotify.OVERFLOW):
                 self._is_complete = False
-                self._has_overflowed |= bool(kind & _OVERFLOW)
+                self._has_overflowed |= bool(kind & inotify.OVERFLOW)
 
     def _closed_files(self) -> Iterator[int]:
         for folder, name in self._closed:
@@ -93,15 +88,15 @@ class Watcher:
 
     def _watch_all(self) -> bool:
         """Each folder is watched before it is read, so that none can come in between unseen."""
-        self._folders, waiting, is_complete = {}, list(self._mounts), True
-        while waiting and self._inotify >= 0:
+        self._folders, waiting, is_complete, self._sees_opens = {}, list(self._mounts), True, True
+        while waiting and self._changes.is_open:
             if len(self._folders) >= _MAX_FOLDERS:
-                os.close(self._inotify)
-                self._inotify = -1
+                self._changes.close()
+                self._opens.close()
                 break
-            path, mask = waiting.pop(), _CHANGES | _ONLY_FOLDER | _NO_FOLLOW
-            number = self._libc.inotify_add_watch(self._inotify, os.fsencode(path), mask)
-            self._folders[number] = path
+            path = waiting.pop()
+            self._folders[self._changes.watch(path)] = path
+            self._sees_opens &= self._opens.watch(path) >= 0
             try:
                 device = os.lstat(path).st_dev
                 with os.scandir(path) as entries:
@@ -109,7 +104,7 @@ class Watcher:
                 waiting += (one.path for one in folders if one.stat().st_dev == device)
             except OSError:
                 is_complete = False
-        return is_complete and self._inotify >= 0 and -1 not in self._folders
+        return is_complete and self._changes.is_open and -1 not in self._folders
 
 
 def _mount_of(path: str) -> str:
