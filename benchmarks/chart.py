@@ -19,7 +19,7 @@ for axes, (title, rows) in zip(panels.flat, tables.items()):
         axes.plot(ms, row, "o", ms=8, color="#1456b8" if "codeact" in name else "#8a93a3")
         axes.annotate(f"{ms:,.0f}" if ms > 50 else f"{ms:.2g}" if ms < 1 else f"{ms:.1f}",
                       (ms, row), (8, -3), textcoords="offset points")
-    axes.set(xscale="log", xlim=(0.1, 5000), ylim=(-0.7, len(names) - 0.3))
+    axes.set(xscale="log", xlim=(0.02, 9000), ylim=(-0.7, len(names) - 0.3))
     axes.set_yticks(range(len(names)), names)
     axes.set_title(title, loc="left", weight="bold")
     axes.grid(axis="y", color="#e6e8ec")

@@ -10,6 +10,13 @@ from codeact import Container, Sandbox
 from codeact_harness.executors.container.engine import connect
 
 
+def first_call() -> float:
+    """It has to start the launcher."""
+    with Sandbox("container") as box:
+        box.run("pass")
+        return timed(lambda: box.exec(["true"]))()
+
+
 def main() -> None:
     with contextlib.ExitStack() as stack:
         engine, box = stack.enter_context(connect()), stack.enter_context(Sandbox("container"))
@@ -27,6 +34,7 @@ def main() -> None:
 
         contenders = {
             "codeact": timed(ours),
+            "codeact, a sandbox's first": first_call,
             "docker exec, through the API": timed(through_the_api),
         }
         if shutil.which("docker"):

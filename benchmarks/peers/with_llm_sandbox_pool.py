@@ -13,10 +13,14 @@ from with_llm_sandbox import OPTIONS
 def pool_of(image: str):
     config = PoolConfig(min_pool_size=1, max_pool_size=1)
     atexit.register((pool := create_pool_manager(config=config, image=image, **OPTIONS)).close)
+    # A pooled session looks for the environment that the skipped set-up would have made.
+    with SandboxSession(pool=pool) as session:
+        folder = "/sandbox/.sandbox-venv/bin"
+        session.execute_command(f"sh -c 'mkdir -p {folder}; ln -s $(which python) {folder}'")
     return pool
 
 
 @contextlib.contextmanager
 def started(image: str):
-    with SandboxSession(pool=pool_of(image), skip_environment_setup=True) as session:
+    with SandboxSession(pool=pool_of(image)) as session:
         yield lambda code: session.run(code).stdout

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import os
 import secrets
 import stat
@@ -9,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from codeact_harness.common.permissions import Permissions, permissions_of
+
+_CAN_NAME_LATER = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
 
 
 @contextlib.contextmanager
@@ -44,13 +47,17 @@ def replacing(
     temporary = f".codeact-{secrets.token_hex(8)}"
     descriptor, nameless = _create(folder, temporary, 0o600 if like else 0o666 & allowed)
     try:
-        with open(descriptor, "wb") as file:
+        with open(descriptor, "wb", io.DEFAULT_BUFFER_SIZE) as file:
             if like:
                 like._replace(mode=like.mode & 0o777).narrowed(allowed).give_to(descriptor)
             yield file
             file.flush()
             if nameless:
-                os.link(f"/proc/self/fd/{descriptor}", temporary, dst_dir_fd=folder)
+                try:
+                    os.link(source := f"/proc/self/fd/{descriptor}", name, dst_dir_fd=folder)
+                    return
+                except FileExistsError:
+                    os.link(source, temporary, dst_dir_fd=folder)
         os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with contextlib.suppress(OSError):
@@ -60,7 +67,7 @@ def replacing(
 
 def _create(folder: int, name: str, mode: int) -> tuple[int, bool]:
     """Where it can, make a file with no name, which even SIGKILL cannot leave behind."""
-    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+    if _CAN_NAME_LATER:
         with contextlib.suppress(OSError):
             return os.open(".", os.O_TMPFILE | os.O_WRONLY, mode, dir_fd=folder), True
     return os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode, dir_fd=folder), False

@@ -133,7 +133,7 @@ class Saving:
             raise ValueError("too many other files could not be fetched")
 
         top = next((one for one in plan.parents(path) if one in self._staged), None)
-        existing = None if top else self._host.permissions(place)
+        existing = self._host.permissions(place) if self._host.has(path) and not top else None
         if not (existing or is_folder) and entry.mode & stat.S_IXUSR:
             existing = self._host.deleted_programs.pop(path, None)
         if top:
