@@ -147,6 +147,13 @@ def test_a_300_mb_job_in_place_fits_under_the_default(sandbox):
     assert box.run(CRASH).state == "rolled_back"
 
 
+def test_a_copy_is_not_found_costly_because_its_worker_is_dying(sandbox):
+    box = sandbox()
+    box.run("import numpy, pandas; frame = pandas.DataFrame(numpy.ones((1_250_000, 10)))")
+    for _ in range(4):
+        assert box.run("a = []\nwhile 1: a.append(b'x' * 2**20); print()").state == "rolled_back"
+
+
 def test_pyodide_refuses_to_promise_them(sandbox):
     with pytest.raises(PolicyError, match="no checkpoints"):
         sandbox("pyodide", checkpoints=True)

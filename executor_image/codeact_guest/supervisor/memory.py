@@ -6,7 +6,7 @@ worker that has all the memory but `COSTLY`. Then the choice is right however la
 """
 
 from codeact_guest.control import COSTLY, anonymous_memory, set_oom_score
-from codeact_guest.supervisor import confinement
+from codeact_guest.supervisor import confinement, procfs
 
 _FIRST = 1000
 # A step's processes count as this much larger than they are, which is more than we ever take.
@@ -34,6 +34,8 @@ class Ranking:
         workers = anonymous_memory(worker)
         held = max(0, size - workers) if age < _FRESH else confinement.private_memory(copy)
         if held > COSTLY:
+            if procfs.is_dying(worker):  # and so leaves all that they shared to the copy
+                return False
             set_oom_score(copy, _FIRST)
             if self.step_score > _FIRST // 2:  # there is little room above it
                 set_oom_score(worker, self.own_score)

@@ -13,6 +13,7 @@ from codeact_guest.control import PAGE, PROGRAM_MARK, read_proc
 from codeact_guest.journal import identity, inode_of
 
 _TICKS = os.sysconf("SC_CLK_TCK")
+_ON_ITS_WAY_OUT, _KILL_PENDING = 0x404, 1 << 8  # PF_EXITING or PF_SIGNALED, and SIGKILL
 _SHARED_MAP = re.compile(rb"w[-x]s \w+ (\w+):(\w+) (\d+)")
 
 
@@ -86,6 +87,12 @@ def is_zombie(pid: int) -> bool:
 
 def is_asleep(pid: int) -> bool:
     return _state(pid) == b"S"
+
+
+def is_dying(pid: int) -> bool:
+    """Whether it has begun to exit, or is about to be killed."""
+    row = read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    return len(row) < 29 or bool(int(row[6]) & _ON_ITS_WAY_OUT or int(row[28]) & _KILL_PENDING)
 
 
 def waits_for_itself(pid: int) -> bool:
