@@ -1,4 +1,4 @@
-"""How often tool search finds the right one of 1,000 tools, and what those cost.
+"""How often tool search finds the right one of nearly 1,000 tools, and what those cost.
 
 The tools are AWS's operations, with the names, descriptions and shapes that botocore ships. None is
 called.
