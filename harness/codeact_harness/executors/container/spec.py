@@ -40,7 +40,9 @@ def container_spec(
     # nproc counts a user's tasks across containers, so only under gVisor is it a guest's limit.
     # Podman needs one too, since its own default can be more than it is allowed to grant.
     tasks = policy.processes if gvisor else min(most_tasks, _TASKS_OF_ALL_GUESTS)
-    owner = "U" if podman else f"uid={USER}"  # so that a copied read path can be made read-only
+    # The guest owns each tmpfs, so that a copied read path can be made read-only. Podman would
+    # fill one with what it covers, excluded files too.
+    owner = "U,notmpcopyup" if podman else f"uid={USER}"
     env = variables(policy, runtime) | ({OPEN_FILES_VARIABLE: str(OPEN_FILES)} if podman else {})
     return {
         "Image": image,
