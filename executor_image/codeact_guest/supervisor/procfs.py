@@ -35,7 +35,7 @@ def processes() -> dict[int, Process]:
     """All but ourselves. Parents come first, so that a child just reaped is not counted twice."""
     found = {}
     for pid in sorted(process_ids() - {1}):
-        if len(row := read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].split()) > 21:
+        if len(row := _stat(pid)) > 21:
             used = sum(map(int, row[11:15])) / _TICKS, int(row[21]) * PAGE
             is_dead = row[0] == b"Z" and int(row[17]) < 2  # or its other threads go on
             found[pid] = Process(is_dead, row[0] == b"D", int(row[1]), int(row[3]), *used)
@@ -91,7 +91,7 @@ def is_asleep(pid: int) -> bool:
 
 def is_dying(pid: int) -> bool:
     """Whether it has begun to exit, or is about to be killed."""
-    row = read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    row = _stat(pid)
     return len(row) < 29 or bool(int(row[6]) & _ON_ITS_WAY_OUT or int(row[28]) & _KILL_PENDING)
 
 
@@ -122,4 +122,9 @@ def writable_files(pid: int) -> set[int]:
 
 
 def _state(pid: int) -> bytes:
-    return read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2][:1]
+    return b"".join(_stat(pid)[:1])
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields after its name, or none if it has gone."""
+    return read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].split()

@@ -27,8 +27,7 @@ class Replies:
         while self._waiting and (not replies or len(self._waiting[0][1]) <= room):
             reply, value, on_taken = self._waiting.popleft()
             room -= len(value)
-            if len(value) > CHUNK_SIZE:
-                yield from payloads.chunks(value)
+            yield from payloads.chunks(value)
             on_taken()
             reply.value.CopyFrom(payloads.payload(value))
             replies.append(reply)
