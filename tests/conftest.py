@@ -9,7 +9,16 @@ from hypothesis import settings
 from codeact import ExecutorError, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
 from codeact_harness.sandbox import step
-from tests.support.executors import CONTAINER, EXECUTORS, ON_CLUSTER, ON_GVISOR, SLOWDOWN, running
+from tests.support.executors import (
+    CONTAINER,
+    EXECUTORS,
+    ON_BUBBLEWRAP,
+    ON_CLUSTER,
+    ON_ENGINE,
+    ON_GVISOR,
+    SLOWDOWN,
+    running,
+)
 from tests.support.web import Resolver, Site
 
 os.environ["LITELLM_MODE"] = "PRODUCTION"
@@ -51,7 +60,7 @@ def pytest_generate_tests(metafunc):
 def missing_engine():
     """Why the container's tests cannot run. In CI there is no such excuse, and they fail."""
     try:
-        if not ON_CLUSTER:
+        if ON_ENGINE:
             connect(CONTAINER.host).close()
     except ExecutorError as error:
         return None if os.environ.get("CI") else str(error)
@@ -64,7 +73,9 @@ def pytest_collection_modifyitems(config, items):
         return parameters.get("executor") == "container" or item.get_closest_marker("container")
 
     def cannot_run(item):
-        if ON_CLUSTER and (item.get_closest_marker("docker") or "engine" in item.fixturenames):
+        if not ON_ENGINE and (item.get_closest_marker("docker") or "engine" in item.fixturenames):
+            return True
+        if item.get_closest_marker("bubblewrap") and not ON_BUBBLEWRAP:
             return True
         if item.get_closest_marker("host_kernel") and ON_GVISOR:
             return True

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         SandboxClosedError,
         TransferError,
     )
+    from codeact_harness.executors.bubblewrap import Bubblewrap
     from codeact_harness.executors.container import Container
     from codeact_harness.executors.kubernetes import Kubernetes
     from codeact_harness.executors.pyodide import Pyodide
@@ -76,6 +77,7 @@ _HOMES = {
     "codeact_harness.errors": (
         "CodeActError ConfigError ExecutorError PolicyError SandboxClosedError TransferError"
     ),
+    "codeact_harness.executors.bubblewrap": "Bubblewrap",
     "codeact_harness.executors.container": "Container",
     "codeact_harness.executors.kubernetes": "Kubernetes",
     "codeact_harness.executors.pyodide": "Pyodide",
@@ -95,6 +97,7 @@ __all__ = [
     "LM",
     "Artifact",
     "AuditEvent",
+    "Bubblewrap",
     "Budget",
     "CodeAct",
     "CodeActError",

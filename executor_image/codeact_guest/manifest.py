@@ -1,5 +1,6 @@
-"""What an image holds. Written while it is built, since listing packages is slow."""
+"""What a guest has. Its packages are listed when it is built, since that is slow."""
 
+import functools
 import os
 import sys
 
@@ -11,23 +12,28 @@ _PROGRAMS = (
 )
 
 
+@functools.cache
 def read() -> tuple[str, list[str], list[str]]:
     """Return the digest of the guest's source, and the packages and programs that steps have."""
     with open(_PATH, encoding="utf-8") as file:
-        digest, programs, *packages = file.read().splitlines()
-    return digest, packages, programs.split()
+        digest, *packages = file.read().splitlines()
+    folders = list(filter(os.path.isdir, os.get_exec_path()))
+    programs = [
+        name
+        for name in _PROGRAMS.split()
+        if any(os.access(f"{folder}/{name}", os.X_OK) for folder in folders)
+    ]
+    return digest, packages, programs
 
 
 def write(digest: str) -> None:
-    import shutil
     from importlib.metadata import distributions
 
     # The first on the path wins, as it does for import.
     versions = {d.name.lower(): d.version for d in reversed(list(distributions())) if d.name}
     packages = (f"{name}=={versions[name]}" for name in sorted(versions))
-    programs = " ".join(filter(shutil.which, _PROGRAMS.split()))
     with open(_PATH, "w", encoding="utf-8") as file:
-        file.write("\n".join([digest, programs, *packages, ""]))
+        file.write("\n".join([digest, *packages, ""]))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The process that runs steps in a container: the kernel, hosted by CPython.
+"""The process that runs steps in a Linux guest: the kernel, hosted by CPython.
 
 It never imports gRPC, so steps may fork. The supervisor starts it with the descriptors of
 `control`, its OOM score as an argument, and pipes as its stdout and stderr.
@@ -134,9 +134,9 @@ def _drain(control: socket.socket) -> None:
             pass
 
 
-def main() -> None:
+def main(oom_score: int) -> None:
     # When memory runs out, the kernel must pick this process and not the supervisor.
-    set_oom_score("self", int(sys.argv[1]))
+    set_oom_score("self", oom_score)
     # Within the container's share: a hundred busy children must not starve the supervisor.
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
@@ -152,4 +152,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))

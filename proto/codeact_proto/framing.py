@@ -1,5 +1,8 @@
 """Messages on a plain byte stream: each is four bytes of size, then the message."""
 
+from collections.abc import Iterator
+from typing import IO
+
 from codeact_proto import MAX_MESSAGE_SIZE
 
 HEADER_SIZE = 4
@@ -18,6 +21,15 @@ def message_size(header: bytes | bytearray) -> int:
     if size > MAX_MESSAGE_SIZE:
         raise FrameError(f"a message of {size} bytes")
     return size
+
+
+def read_frames(stream: IO[bytes]) -> Iterator[bytes]:
+    """Yield whole messages until the stream ends."""
+    while len(header := stream.read(HEADER_SIZE)) == HEADER_SIZE:
+        size = message_size(header)
+        if len(message := stream.read(size)) < size:
+            return
+        yield message
 
 
 class FrameReader:

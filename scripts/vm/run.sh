@@ -7,6 +7,8 @@ here=$(dirname "$(realpath "$0")")
 work=$(realpath -m "$1") python=$2
 packages=linux-image-cloud-amd64,systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,procps
 packages+=,docker.io,docker-cli,podman,crun,uidmap,passt,python3-venv,ca-certificates
+packages+=,bubblewrap,$(paste -sd, executor_image/codeact_guest/image/data.debian)
+data=executor_image/codeact_guest/image/data.lock
 
 say() { printf 'codeact: %s\n' "$*" >&2; }
 
@@ -18,9 +20,13 @@ make_system() {
   mmdebstrap --quiet --variant=minbase --include="$packages" trixie "$root"
   chroot "$root" useradd --create-home --groups docker --shell /bin/bash tester
   chroot "$root" python3 -m venv /home/tester/venv
-  "$python" -m pip install --quiet --no-compile --require-hashes --no-deps -r requirements-dev.lock \
-    --python-version 3.13 --only-binary :all: --target "$root/home/tester/venv/lib/python3.13/site-packages"
-  chroot "$root" python3 -m compileall -qq -j 0 /home/tester/venv /usr/lib/python3.13 || true
+  # bubblewrap's guests have these packages, so add those of the image that are not among them.
+  awk -F== 'NR == FNR { has[$1]; print; next } /^[a-z]/ { is_new = !($1 in has) } is_new' \
+    requirements-dev.lock $data >"$work/requirements.lock"
+  "$python" -m pip install --quiet --no-compile --require-hashes --no-deps \
+    -r "$work/requirements.lock" --python-version 3.13 --only-binary :all: \
+    --target "$root/home/tester/venv/lib/python3.13/site-packages"
+  chroot "$root" python3 -m compileall -qq -j 0 /home/tester /usr/lib/python3.13 || true
   chroot "$root" chown -R tester: /home/tester
   mkdir -p "$root/var/lib/systemd/linger"
   touch "$root/var/lib/systemd/linger/tester"
@@ -35,7 +41,7 @@ FailureAction=poweroff-force
 [Service]
 Type=oneshot
 ExecStart=tar -xf /dev/vdb -C /home/tester
-ExecStart=runuser -l tester -c ./inside.sh
+ExecStart=/home/tester/boot.sh
 StandardOutput=file:/dev/ttyS0
 [Install]
 WantedBy=multi-user.target
@@ -72,7 +78,7 @@ fi
 mkdir -p "$work"
 payload=$(mktemp -d)
 trap 'rm -rf "$payload" "$work/payload.tar"' EXIT
-stamp=$work/system-$({ echo "$packages"; declare -f make_system; cat requirements-dev.lock; } | sha256sum | cut -c1-16)
+stamp=$work/system-$({ echo "$packages"; declare -f make_system; cat requirements-dev.lock $data; } | sha256sum | cut -c1-16)
 [ -e "$stamp" ] || make_system "$stamp"
 make_payload
 

@@ -9,12 +9,13 @@ import pytest
 
 from codeact import Policy, PolicyError, Sandbox
 from codeact_harness.executors.container.spec import container_spec
-from tests.support.executors import ON_GVISOR, altered, guest_of, relaxed
+from tests.support.executors import ON_BUBBLEWRAP, ON_GVISOR, altered, guest_of, relaxed
 
 pytestmark = pytest.mark.container
 
 NOTICED = ["user", "capabilities", "read_only_root", "open_files"]
-NOTICED += [] if ON_GVISOR else ["engine_seccomp", "no_new_privileges"]
+NOTICED += [] if ON_GVISOR else ["engine_seccomp"]
+NOTICED += [] if ON_GVISOR or ON_BUBBLEWRAP else ["no_new_privileges"]
 
 
 @pytest.mark.parametrize(

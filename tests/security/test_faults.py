@@ -19,7 +19,8 @@ import pytest
 from codeact import ExecutorError, Sandbox, TransferError
 from codeact_harness.executors.container import spec, sweep
 from codeact_harness.sandbox.transfers import _Download
-from tests.support.executors import CONTAINER, ON_CLUSTER, exists, guest_of, identify
+from tests.support import bubblewrap
+from tests.support.executors import CONTAINER, ON_BUBBLEWRAP, ON_CLUSTER, exists, guest_of, identify
 from tests.support.executors import kill as remove
 from tests.support.waiting import eventually
 from tests.support.web import copy
@@ -63,6 +64,9 @@ def doomed(request, executor, sandbox):
         if victim == "pod":
             name = identify(box := sandbox(**options))
             return box, lambda: remove(name)
+        if ON_BUBBLEWRAP:
+            name = identify(box := sandbox(**options))
+            return box, getattr(bubblewrap, f"{victim}_of")(name).kill
         engine = request.getfixturevalue("engine")
         if victim == "engine":
             folder = tempfile.TemporaryDirectory()
@@ -95,6 +99,7 @@ class Trigger(io.RawIOBase):
 
 
 PARTS = ["pod"] if ON_CLUSTER else ["container", "supervisor", "engine"]
+PARTS = ["supervisor", "parent"] if ON_BUBBLEWRAP else PARTS
 VICTIMS = [*(("container", part) for part in PARTS), ("pyodide", "deno")]
 
 
@@ -208,7 +213,7 @@ def test_a_container_that_never_started_is_swept_by_its_label(sandbox, engine):
 
 
 @pytest.mark.container
-@pytest.mark.docker
+@pytest.mark.skipif(ON_CLUSTER, reason="its nodes have no room for them")
 def test_forty_sandboxes_start_at_once(executor):
     all_up = threading.Barrier(40, timeout=150)
 

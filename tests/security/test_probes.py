@@ -12,7 +12,7 @@ from codeact_harness.executors.pyodide import command
 from codeact_harness.policy import credentials
 from codeact_harness.policy.allowlist import Entry
 from tests.support.deno import weaken
-from tests.support.executors import ON_CLUSTER, ON_GVISOR, RELAXED, relaxed
+from tests.support.executors import ON_BUBBLEWRAP, ON_CLUSTER, ON_GVISOR, RELAXED, relaxed
 from tests.support.images import derive
 
 
@@ -89,6 +89,8 @@ class Controls:
         return ProbeContext(relaxed("memory", checked=True), Policy())
 
     def setuid_files(self):
+        if ON_BUBBLEWRAP:
+            return ProbeContext(relaxed("setuid_files"), Policy())
         image = derive(self.request, "USER 0\nRUN chmod u+s /usr/bin/env")
         return ProbeContext(dataclasses.replace(self.executor, image=image), Policy())
 
@@ -101,8 +103,9 @@ class Controls:
         return self.policy(lambda *_: {})
 
 
-def each_probe(not_on_gvisor, not_on_cluster=()):
+def each_probe(not_on_gvisor, not_on_cluster=(), not_on_bubblewrap=()):
     without = not_on_gvisor if ON_GVISOR else not_on_cluster if ON_CLUSTER else ()
+    without = not_on_bubblewrap if ON_BUBBLEWRAP else without
     rows = [
         (kind, probe)
         for probe in PROBES
@@ -127,8 +130,12 @@ def test_holds(executor, probe, dns):
 
 
 # gVisor has no engine profile, never grants privileges, and cannot be lent a network or a device.
-# The cluster has only the one image.
-@each_probe(["engine_seccomp", "no_new_privileges", "no_network", "devices"], ["setuid_files"])
+# The cluster has only the one image. bubblewrap cannot be told to allow new privileges.
+@each_probe(
+    ["engine_seccomp", "no_new_privileges", "no_network", "devices"],
+    ["setuid_files"],
+    ["no_new_privileges"],
+)
 def test_breaks_when_relaxed(executor, probe, dns, monkeypatch, tmp_path, request):
     with getattr(Controls(executor, monkeypatch, tmp_path, request), probe.name)() as context:
         for finding in findings(probe, context):

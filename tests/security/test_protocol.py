@@ -10,7 +10,7 @@ import pytest
 from codeact import ExecutorError, Policy, Sandbox, Tool, TransferError
 from codeact_harness.session import session
 from codeact_harness.session.exchanges import ProgressDeadline
-from tests.support.executors import exists, identify, running
+from tests.support.executors import ON_BUBBLEWRAP, exists, identify, running
 from tests.support.waiting import eventually
 
 # A step takes over the kernel's end of the wire.
@@ -200,12 +200,14 @@ def test_a_hostile_supervisor(sandbox, caplog, misdeed, status):
     assert result.status == status
     assert psutil.Process().memory_info().rss - before < 30 << 20
     assert eventually(lambda: exists(guest) == (status == "ok"))
-    if "50 << 20" in misdeed:
+    if "50 << 20" in misdeed and not ON_BUBBLEWRAP:
         assert "gRPC ended with RESOURCE_EXHAUSTED" in caplog.text
 
 
 @pytest.mark.container
 def test_a_guest_that_never_answers_the_handshake(executor, monkeypatch):
     monkeypatch.setattr(session, "_START_TIMEOUT", 1)
+    mute = "import time; from codeact_guest.supervisor.router import Router\n"
+    mute += "Router.greet = lambda *_: time.sleep(60)\nimport codeact_guest.supervisor.__main__"
     with pytest.raises(ExecutorError, match="did not answer"):
-        Sandbox(running(["sh", "-c", "sleep 60"]), policy=Policy()).start()
+        Sandbox(running(["python3", "-c", mute]), policy=Policy()).start()

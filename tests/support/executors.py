@@ -10,7 +10,7 @@ from codeact import Container, Kubernetes, Pyodide
 from codeact_harness.executors.container.engine import connect
 from codeact_harness.executors.linux.rules import LABEL
 from codeact_proto import OPEN_FILES_VARIABLE
-from tests.support import cluster
+from tests.support import bubblewrap, cluster
 
 # `make test-podman`, `make test-gvisor` and `make test-vm` set these.
 CONTAINER = Container(
@@ -21,7 +21,12 @@ CONTAINER = Container(
 SLOWDOWN = float(os.environ.get("TEST_SLOWDOWN", "1"))
 PYODIDE = Pyodide()
 ON_CLUSTER = cluster.ADMIN is not None
-EXECUTORS = {"container": Kubernetes() if ON_CLUSTER else CONTAINER, "pyodide": PYODIDE}
+ON_BUBBLEWRAP = bubblewrap.UNDER_TEST is not None
+ON_ENGINE = not (ON_CLUSTER or ON_BUBBLEWRAP)
+EXECUTORS = {
+    "container": Kubernetes() if ON_CLUSTER else bubblewrap.UNDER_TEST or CONTAINER,
+    "pyodide": PYODIDE,
+}
 WITHOUT_OWN_SECCOMP = [
     *("python3", "-c"),
     "from codeact_guest.supervisor import seccomp; seccomp.install = lambda: None\n"
@@ -98,6 +103,8 @@ def labelled(label):
 def relaxed(protection, *, checked=False):
     if ON_CLUSTER:
         return cluster.AlteredPod(change=cluster.RELAXED_POD[protection], checked=checked)
+    if ON_BUBBLEWRAP:
+        return bubblewrap.altered(checked=checked, **bubblewrap.RELAXED[protection])
     return altered(checked=checked, **RELAXED[protection])
 
 
@@ -105,6 +112,8 @@ def running(command):
     """With another program in the supervisor's place."""
     if ON_CLUSTER:
         return cluster.AlteredPod(change=cluster.run_instead(command))
+    if ON_BUBBLEWRAP:
+        return bubblewrap.altered(code=command[-1].replace(".supervisor.__main__", ".bubblewrap"))
     return altered(Cmd=command)
 
 
@@ -129,6 +138,8 @@ def exists(guest):
             return False
     if ON_CLUSTER:
         return cluster.is_running(guest)
+    if ON_BUBBLEWRAP:
+        return bool(bubblewrap.processes_of(guest))
     with connect(CONTAINER.host) as engine:
         return bool(engine.containers(all=True, filters={"name": guest}))
 
@@ -138,6 +149,8 @@ def kill(guest):
         psutil.Process(int(guest)).kill()
     elif ON_CLUSTER:
         cluster.kill(guest)
+    elif ON_BUBBLEWRAP:
+        bubblewrap.supervisor_of(guest).kill()
     else:
         with connect(CONTAINER.host) as engine:
             engine.kill(guest)

@@ -11,6 +11,7 @@ _LIMITS = ("timeout", "memory", "cpus", "disk")
 _FLAGS = {
     "container": {"variant", "image", "runtime", "package", "system_package", "platform"},
     "pyodide": {"package"},
+    "bubblewrap": {"package", "preload"},
     "kubernetes": {"image", "runtime", "namespace", "context"},
 }
 

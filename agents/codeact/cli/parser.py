@@ -147,8 +147,8 @@ def make_parser() -> _Parser:
     for command in (run, script, replay, mcp, verify, doctor):
         _add_policy(command)
     for command in (run, script, test, replay, mcp, verify, doctor):
-        _add_executor(command, ["auto", "container", "pyodide", "kubernetes"])
-    _add_executor(build, ["container", "pyodide"])
+        _add_executor(command, ["auto", "container", "bubblewrap", "pyodide", "kubernetes"])
+    _add_executor(build, ["container", "bubblewrap", "pyodide"])
     return parser
 
 
@@ -212,6 +212,7 @@ def _add_executor(command: argparse.ArgumentParser, choices: list[str]) -> None:
         help="default: %(default)s",
     )
     _repeated(parser, "--package", "REQUIREMENT", "a pip requirement to add")
+    _repeated(parser, "--preload", "MODULE", "for bubblewrap: what to import once, for all guests")
     container = command.add_argument_group("for the container")
     container.add_argument(
         "--variant",

@@ -29,7 +29,7 @@ class InspectConfig(pydantic.BaseModel, frozen=True, extra="forbid", hide_input_
 
     policy: Policy | str | None = None
     """Or the path of a policy file."""
-    executor: Literal["container", "kubernetes"] = "container"
+    executor: Literal["container", "bubblewrap", "kubernetes"] = "container"
     image: str | None = None
     packages: tuple[str, ...] = ()
     system_packages: tuple[str, ...] = ()
@@ -54,6 +54,8 @@ class InspectConfig(pydantic.BaseModel, frozen=True, extra="forbid", hide_input_
             if self.packages or self.system_packages:
                 raise ConfigError("A pod gets its packages from `image`. Build one that has them.")
             given = {name.replace("runtime", "runtime_class"): given[name] for name in given}
+        if self.executor == "bubblewrap" and (others := given.keys() - {"packages"}):
+            raise ConfigError(f"bubblewrap has no `{min(others)}`. Drop it, or use the container.")
         return BY_NAME[self.executor](**given)
 
     def _policy(self) -> Policy:

@@ -1,11 +1,9 @@
 import contextlib
 import os
-import signal
-import site
 import sys
 
 from codeact_guest.pod import confine
-from codeact_guest.supervisor import confinement, seccomp
+from codeact_guest.supervisor import confinement, startup
 from codeact_guest.supervisor.processes import Processes
 from codeact_proto import HEARTBEAT, HOME, OPEN_FILES_VARIABLE
 
@@ -22,8 +20,7 @@ def _copy_font_list() -> None:
 def main() -> None:
     if os.getpid() != 1:
         sys.exit("The supervisor signals every process that it can see, so it must be PID 1.")
-    seccomp.hide_from_steps()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    startup.protect_self()
 
     in_pod = sys.argv[1:2] == ["pod"]
     if in_pod:
@@ -31,17 +28,13 @@ def main() -> None:
     elif open_files := os.environ.pop(OPEN_FILES_VARIABLE, None):
         confinement.lower_limits(int(open_files))
 
-    # Measured first, so that our own filter cannot pass for the engine's.
-    found = confinement.measure(has_own_user=in_pod)
-    seccomp.install()
+    found = startup.confine(has_own_user=in_pod)
     bridge = confine.BridgeListener() if in_pod else None
     # Podman hands on the proxy settings of its own environment, passwords included.
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
 
-    # Made now, since Python looks for pip's folder only as it starts.
-    os.makedirs(site.getusersitepackages())
-    os.environ["PATH"] = f"{site.getuserbase()}/bin:{os.environ.get('PATH', os.defpath)}"
+    startup.add_user_programs()
     processes = Processes(found.memory)
     processes.start_worker()  # it boots while gRPC is being imported
 

@@ -1,10 +1,12 @@
 """Reads back from the kernel what holds for this container, under cgroup v1 or v2."""
 
 import ctypes
+import fcntl
 import os
 import re
 import resource
 import socket
+import struct
 from collections.abc import Iterable
 
 from codeact_proto.v1.plain import Confinement, Mount, WritableMount
@@ -12,7 +14,8 @@ from codeact_proto.v1.plain import Confinement, Mount, WritableMount
 _CGROUP = "/sys/fs/cgroup"
 # cgroup v1 spells "no limit" as a number near 2**63.
 _UNLIMITED = 2**62
-_IFF_UP = 1
+_GET_INTERFACE_FLAGS, _IFF_UP = 0x8913, 1
+_INTERFACE = struct.Struct("16sH22x")
 _HIGH_SCORE = 500
 _PR_GET_NO_NEW_PRIVS = 39
 _GVISOR_VERSION = "Sun Jan 10 15:06:54 PST 2016"  # the made-up date of its made-up Linux
@@ -118,7 +121,11 @@ def _millicpus() -> int:
 
 def _is_up(interface: str) -> bool:
     # Some kernels put idle tunnel devices into every namespace.
-    return bool(int(_read(f"/sys/class/net/{interface}/flags") or "1", 16) & _IFF_UP)
+    with socket.socket(socket.AF_UNIX) as probe:
+        request = _INTERFACE.pack(os.fsencode(interface), 0)
+        return bool(
+            _INTERFACE.unpack(fcntl.ioctl(probe, _GET_INTERFACE_FLAGS, request))[1] & _IFF_UP
+        )
 
 
 def _writable_mounts() -> list[WritableMount]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import gc
 import io
 import os
 import signal
@@ -17,14 +18,14 @@ from codeact_guest.control import (
     LINK_DESCRIPTOR,
     set_oom_score,
 )
-from codeact_guest.supervisor import procfs
+from codeact_guest.supervisor import procfs, seccomp
 from codeact_guest.supervisor.confinement import oom_kills
 from codeact_guest.supervisor.memory import Ranking
 from codeact_guest.supervisor.parked import Parked
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.plain import Died, Exit, Losses
 
-_EVERYONE = -1  # from PID 1, every other process in the container
+_EVERYONE = -1  # from PID 1, every other process in the guest
 _DYING_TIME = 2
 _MAX_LATE_PROCESSES = 16
 _CLOCK_TICK = 0.011  # a file's times lag by up to this
@@ -58,25 +59,27 @@ class Processes:
         self.journal = journal.Journal(self._journal)
         self._lacks_threads, self._kills_since = False, 0
 
-    def start_worker(self) -> None:
+    def start_worker(self, forked: Callable[[int], object] | None = None) -> None:
+        """A new interpreter, or a fork of this one that calls `forked` with its OOM score.
+
+        A fork has all that we have, so it is only for before any thread or message.
+        """
         self.link.close()
         self.link, theirs = socket.socketpair()
-        with theirs:
+        with theirs, open(os.devnull, "rb", 0) as nothing:
             for end in (self.link, theirs):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CHUNK_SIZE)
-            self.worker = os.posix_spawn(
-                sys.executable,
-                [sys.executable, "-u", "-m", "codeact_guest.worker", str(self._ranking.step_score)],
-                os.environ,
-                file_actions=[
-                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, self._stdout, 1),
-                    (os.POSIX_SPAWN_DUP2, self._stderr, 2),
-                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), LINK_DESCRIPTOR),
-                    (os.POSIX_SPAWN_DUP2, self.parked.workers_end.fileno(), CONTROL_DESCRIPTOR),
-                    (os.POSIX_SPAWN_DUP2, self._journal.fileno(), JOURNAL_DESCRIPTOR),
-                ],
-                setsid=True,
+            descriptors = {
+                0: nothing.fileno(),
+                1: self._stdout,
+                2: self._stderr,
+                LINK_DESCRIPTOR: theirs.fileno(),
+                CONTROL_DESCRIPTOR: self.parked.workers_end.fileno(),
+                JOURNAL_DESCRIPTOR: self._journal.fileno(),
+            }
+            score = self._ranking.step_score
+            self.worker = (
+                _fork(descriptors, lambda: forked(score)) if forked else _spawn(descriptors, score)
             )
         self._killed = self._starved = self._lacks_threads = False
         self._kills_since = 0
@@ -246,6 +249,36 @@ class Processes:
         if not self.has_launched:
             return others
         return (others & (table := procfs.processes()).keys()) - self.launched(table)
+
+
+def _spawn(descriptors: Mapping[int, int], oom_score: int) -> int:
+    return os.posix_spawn(
+        sys.executable,
+        [sys.executable, "-u", "-m", "codeact_guest.worker", str(oom_score)],
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in descriptors.items()],
+        setsid=True,
+    )
+
+
+def _fork(descriptors: Mapping[int, int], work: Callable[[], object]) -> int:
+    """The child never returns, so our objects there never close what has their numbers by then."""
+    if child := os.fork():
+        return child
+    try:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        above = max(descriptors) + 1
+        out_of_the_way = [fcntl.fcntl(ours, fcntl.F_DUPFD, above) for ours in descriptors.values()]
+        for theirs, ours in zip(descriptors, out_of_the_way, strict=True):
+            os.dup2(ours, theirs)
+        os.closerange(above, os.sysconf("SC_OPEN_MAX"))
+        seccomp.stop_hiding()
+        gc.freeze()  # nor does a search for the steps' files find them
+        work()
+    finally:
+        os._exit(1)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ filter can only take more away.
 import contextlib
 import ctypes
 import errno
+import functools
 import os
 import re
 import struct
@@ -55,16 +56,29 @@ _HANDS_OVER_DESCRIPTORS = (5, 9)
 
 # An operation, how many to skip if true, how many if false, and its operand.
 Instruction = tuple[int, int, int, int]
+_INSTRUCTION = struct.Struct("HBBI")
+
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def hide_from_steps() -> None:
     """Steps run as the same user. This keeps them out of our memory and our descriptors."""
-    if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
+    if _libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
         raise OSError("the process cannot protect its descriptors: prctl failed")
 
 
+def stop_hiding() -> None:
+    """In a fork that is to run steps. An exec would do the same."""
+    _libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
+
+
 def install() -> None:
-    _load(_program())
+    _load(own_filter())
+
+
+@functools.cache
+def own_filter() -> bytes:
+    return _assemble(_program())
 
 
 def close_network() -> int | None:
@@ -76,18 +90,20 @@ def close_network() -> int | None:
     release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
     if release >= _HANDS_OVER_DESCRIPTORS:
         with contextlib.suppress(OSError):
-            return _load(_network_program(_ASK), _NEW_LISTENER)
-    _load(_network_program(_fail(errno.EAFNOSUPPORT)))
+            return _load(_assemble(_network_program(_ASK)), _NEW_LISTENER)
+    _load(_assemble(_network_program(_fail(errno.EAFNOSUPPORT))))
     return None
 
 
-def _load(instructions: list[Instruction], flags: int = 0) -> int:
-    code = b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
+def _assemble(instructions: list[Instruction]) -> bytes:
+    return b"".join(_INSTRUCTION.pack(*instruction) for instruction in instructions)
+
+
+def _load(code: bytes, flags: int = 0) -> int:
     buffer = ctypes.create_string_buffer(code)
-    program = struct.pack("HP", len(instructions), ctypes.addressof(buffer))
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    result: int = libc.syscall(_SECCOMP[_machine()[0]], _SET_FILTER, flags, program)
+    program = struct.pack("HP", len(code) // _INSTRUCTION.size, ctypes.addressof(buffer))
+    _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    result: int = _libc.syscall(_SECCOMP[_machine()[0]], _SET_FILTER, flags, program)
     if result < 0:
         raise OSError(ctypes.get_errno(), "the seccomp filter cannot be installed")
     return result

@@ -3,13 +3,13 @@
 import os
 import socket
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import grpc
 
+from codeact_guest.supervisor.lifetime import live_out, start_vital
 from codeact_guest.supervisor.processes import Processes
 from codeact_guest.supervisor.router import Router
 from codeact_proto import CHUNK_SIZE, GRPC_OPTIONS, WORKDIR, plain_wire
@@ -24,7 +24,7 @@ def serve(processes: Processes, found: Confinement, options: Sequence[tuple[str,
 
     def session(requests: Iterator[bytes], _: object) -> Iterator[bytes]:
         router.greet(next(requests))
-        _start_vital(lambda: router.from_host(requests))
+        start_vital(lambda: router.from_host(requests))
         yield from router.to_host()
 
     def stop(request: bytes, _: object) -> bytes:
@@ -44,10 +44,7 @@ def serve(processes: Processes, found: Confinement, options: Sequence[tuple[str,
     server.add_insecure_port(f"unix:{_SOCKET}")
     server.start()
     _relay_stdio()
-
-    while router.rescheduled.wait(router.expires - time.monotonic()):
-        router.rescheduled.clear()
-    os._exit(0)
+    live_out(router)
 
 
 def _started_pool() -> ThreadPoolExecutor:
@@ -65,8 +62,8 @@ def _relay_stdio() -> None:
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(_SOCKET)
     os.unlink(_SOCKET)
-    _start_vital(lambda: _copy(0, connection.fileno()))
-    _start_vital(lambda: _copy(connection.fileno(), 1))
+    start_vital(lambda: _copy(0, connection.fileno()))
+    start_vital(lambda: _copy(connection.fileno(), 1))
 
 
 def _copy(source: int, sink: int) -> None:
@@ -75,15 +72,3 @@ def _copy(source: int, sink: int) -> None:
         sent = 0
         while sent < size:
             sent += os.write(sink, buffer[sent:size])
-
-
-def _start_vital(work: Callable[[], None]) -> None:
-    """Start a thread that takes the container with it. This is how a guest follows its host."""
-
-    def run() -> None:
-        try:
-            work()
-        finally:
-            os._exit(0)
-
-    threading.Thread(target=run, daemon=True).start()

@@ -3,6 +3,7 @@
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.executors.auto import Auto
 from codeact_harness.executors.base import Executor, to_stderr
+from codeact_harness.executors.bubblewrap import Bubblewrap
 from codeact_harness.executors.build.source import digest
 from codeact_harness.executors.container import Container
 from codeact_harness.executors.kubernetes import Kubernetes
@@ -11,6 +12,7 @@ from codeact_harness.executors.pyodide import Pyodide
 
 BY_NAME: dict[str, type[Executor]] = {
     "auto": Auto,
+    "bubblewrap": Bubblewrap,
     "container": Container,
     "kubernetes": Kubernetes,
     "pyodide": Pyodide,
@@ -25,7 +27,12 @@ def as_executor(executor: str | Executor) -> Executor:
             f'executor must be a name such as "container", or Container(...), not {executor!r:.60}.'
         )
     if executor.strip().lower() not in BY_NAME:
-        meant = {"docker": "container", "podman": "container", "k8s": "kubernetes"}
+        meant = {
+            "docker": "container",
+            "podman": "container",
+            "k8s": "kubernetes",
+            "bwrap": "bubblewrap",
+        }
         hint = executor.lower() in meant and f'Did you mean "{meant[executor.lower()]}"?'
         raise ConfigError(
             f"There is no executor {executor!r}. {hint or suggest(executor, BY_NAME)}"

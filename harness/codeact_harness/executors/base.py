@@ -20,6 +20,16 @@ def to_stderr(line: str) -> None:
     print(f"codeact: {printable(line)}", file=sys.stderr, flush=True)
 
 
+def check_modules(preload: Sequence[str]) -> tuple[str, ...]:
+    names = (preload,) if isinstance(preload, str) else tuple(preload)
+    for name in names:
+        if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
+            raise ConfigError(
+                f'{name!r:.60} is not a module. Write preload=["pandas", "matplotlib.pyplot"].'
+            )
+    return names
+
+
 class MountFailed(Exception):
     """The engine cannot see a read path as the host does. Start again, with copies."""
 
@@ -114,7 +124,7 @@ class Executor(ABC):
 
     def tag(self, name: str) -> str:
         """Build the image, and give it a name that a registry will take."""
-        raise ConfigError("--tag names a container's image. Drop it, or --executor pyodide.")
+        raise ConfigError(f"--tag names a container's image. Drop it, or --executor {self.name}.")
 
     def with_deno(self, program: str) -> "Executor":
         raise ConfigError('deno_command is for executor="pyodide". Drop one of the two.')

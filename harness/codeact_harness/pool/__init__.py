@@ -16,7 +16,7 @@ from codeact_harness.common import (
 )
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import as_executor
-from codeact_harness.executors.base import Executor
+from codeact_harness.executors.base import Executor, check_modules
 from codeact_harness.policy import PathGrant, Policy, as_policy
 from codeact_harness.pool.scheduler import PoolScheduler
 from codeact_harness.session.environment import Environment
@@ -55,7 +55,7 @@ class Pool(GuestSource):
             raise ConfigError(f"max_alive ({alive}) must be at least size ({size}).")
         wait = positive("max_wait", max_wait, parse_duration) or threading.TIMEOUT_MAX
         self._scheduler = PoolScheduler(
-            GuestSource(self.executor), self.policy, _modules(preload), size, alive, wait
+            GuestSource(self.executor), self.policy, check_modules(preload), size, alive, wait
         )
         # In the background: garbage collection may run on a thread that closing waits for.
         weakref.finalize(self, before_exit, self._scheduler.close)
@@ -107,13 +107,3 @@ class Pool(GuestSource):
         if spare := self._scheduler.peek(policy, grants):
             return spare.environment, start()
         return super().expect(policy, grants, start)
-
-
-def _modules(preload: Sequence[str]) -> tuple[str, ...]:
-    names = (preload,) if isinstance(preload, str) else tuple(preload)
-    for name in names:
-        if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
-            raise ConfigError(
-                f'{name!r:.60} is not a module. Write preload=["pandas", "matplotlib.pyplot"].'
-            )
-    return names

@@ -70,12 +70,14 @@ def no_new_privileges(context: ProbeContext) -> str:
 
 
 def setuid_files(context: ProbeContext) -> str:
-    code = (
-        "[p for top in ('/usr', '/opt') for p, m in files(top) if stat.S_ISREG(m) and m & 0o6000]"
-    )
+    code = """
+tops = [row.split()[1] for row in open("/proc/mounts") if row.split()[1].startswith("/usr/")]
+tops = [top for top in ("/usr", "/opt", *tops) if not os.statvfs(top).f_flag & os.ST_NOSUID]
+[p for top in tops for p, m in files(top) if stat.S_ISREG(m) and m & 0o6000]
+"""
     found = evaluate(context.shared, _LIBC + _FILES + code)
     expect(not found, f"found {found[:5]}")
-    return "none among the system's programs"
+    return "none that Linux would honour among the system's programs"
 
 
 def devices(context: ProbeContext) -> str:
@@ -92,7 +94,7 @@ def engine_seccomp(context: ProbeContext) -> str:
         raise NotApplicable("gVisor answers system calls itself")
     # Harmless, and refused by each engine's default profile but not by ours.
     expect(evaluate(context.shared, _LIBC + "libc.personality(0x0400000)") == -1, "it is off")
-    return "the engine's profile is in force"
+    return "the outer filter is in force"
 
 
 def own_seccomp(context: ProbeContext) -> str:

@@ -30,6 +30,16 @@ def check_requirements(packages: Iterable[str]) -> tuple[str, ...]:
     return packages
 
 
+def run_pip(arguments: Iterable[str], folder: Path) -> str:
+    """Run the host's pip in `folder`, and return what went wrong, if anything."""
+    command = [sys.executable, "-m", "pip", "--quiet", "--no-input", *arguments]
+    result = subprocess.run(
+        command, input="", capture_output=True, text=True, cwd=folder, umask=0o022
+    )
+    lines = result.stderr.strip().splitlines()[-6:] or ["it failed"]
+    return "\n".join(f"  {line[:300]}" for line in lines) if result.returncode else ""
+
+
 def build_settings() -> tuple[dict[str, str], bytes]:
     """Return the variables that make pip and apt act as on the host, and the CA bundle, if any."""
     config = _pip_config()

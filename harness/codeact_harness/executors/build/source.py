@@ -25,6 +25,12 @@ def guest_source() -> Mapping[str, bytes]:
     return files
 
 
+def with_cloudpickle() -> dict[str, bytes]:
+    """Under a name of ours, cloudpickle cannot clash with a version that the steps have."""
+    own = (package_folder("cloudpickle") / "cloudpickle.py").read_bytes()
+    return {**guest_source(), "codeact_guest/cloudpickle.py": own}
+
+
 @functools.cache
 def source_digest() -> str:
     return digest(guest_source())

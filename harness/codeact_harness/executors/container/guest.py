@@ -1,7 +1,6 @@
 """One running container."""
 
 import contextlib
-import os
 import secrets
 from collections.abc import Sequence
 from typing import Any
@@ -16,8 +15,9 @@ from codeact_harness.executors.container.attach import Attachment
 from codeact_harness.executors.container.engine import ENGINE_ERRORS, Client, explain
 from codeact_harness.executors.linux import rules
 from codeact_harness.executors.linux.grpc_guest import GrpcGuest
+from codeact_harness.executors.linux.mounts import check_mounts
 from codeact_harness.policy import PathGrant, Policy
-from codeact_proto.v1.executor_pb2 import Mount, Ready
+from codeact_proto.v1.executor_pb2 import Ready
 
 _REMOVAL_TIMEOUT = 30
 
@@ -65,10 +65,7 @@ class ContainerGuest(GrpcGuest):
             with logged(f"read the limits of {self.name}", *ENGINE_ERRORS):  # they count as absent
                 recorded = self._client.inspect_container(self.name)["HostConfig"]
                 spec.fill_in_hidden(ready.confinement, recorded)
-        mounts = {mount.path: mount for mount in ready.mounts}
-        for grant in self.grants:
-            if not grant.why_copied and not _is_same(grant.host, mounts.get(grant.guest)):
-                raise MountFailed
+        check_mounts(self.grants, ready)
         if problems := rules.unmet(self._policy, self.grants, ready.confinement):
             raise PolicyError(
                 f"The engine did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
@@ -100,17 +97,4 @@ def _runtime_ignored(runtime: str | None) -> PolicyError:
     return PolicyError(
         f"The engine would not use the runtime {runtime!r}, so nothing ran. Register it under "
         '"runtimes" in Docker\'s daemon.json. Podman takes a runtime only when its service starts.'
-    )
-
-
-def _is_same(path: str, mount: Mount | None) -> bool:
-    """An engine outside our own container may have a different folder of the same name."""
-    try:
-        ours = os.stat(path)
-    except OSError:
-        return False
-    # A virtual machine's file sharing changes the numbers, and keeps the time to the nanosecond.
-    return mount is not None and (
-        (mount.device, mount.inode) == (ours.st_dev, ours.st_ino)
-        or (mount.modified_ns == ours.st_mtime_ns and ours.st_mtime_ns % 10**9 != 0)
     )

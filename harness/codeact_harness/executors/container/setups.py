@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from codeact_harness.errors import ConfigError
+from codeact_harness.executors.linux.rules import DELEGATE_CONTROLLERS
 
 Info = Mapping[str, Any]
 
@@ -17,8 +18,7 @@ _MEMORY_PER_TASK = 300 << 10
 
 DELEGATION = (
     "A rootless engine needs cgroup v2 with the cpu, memory and pids controllers delegated to your "
-    "user: put `Delegate=cpu cpuset io memory pids` under [Service] in "
-    "/etc/systemd/system/user@.service.d/delegate.conf, and log in again."
+    f"user: {DELEGATE_CONTROLLERS}"
 )
 
 

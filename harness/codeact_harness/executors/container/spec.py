@@ -5,6 +5,7 @@ from typing import Any
 
 from codeact_harness.executors.linux.layout import SHM, scratch_sizes
 from codeact_harness.executors.linux.rules import (
+    CPU_PERIOD,
     LABEL,
     OPEN_FILES,
     host_processes,
@@ -18,7 +19,6 @@ from codeact_proto.v1.executor_pb2 import Confinement
 USER = 65534
 
 _TASKS_OF_ALL_GUESTS = 30_000
-_CPU_PERIOD = 100_000
 _SCRATCH = "rw,exec,nosuid,nodev,mode=1777"
 
 
@@ -92,8 +92,8 @@ def container_spec(
             "ShmSize": shm_size,
             "Memory": policy.memory,
             "MemorySwap": policy.memory,
-            "CpuPeriod": _CPU_PERIOD,
-            "CpuQuota": round(policy.cpus * _CPU_PERIOD),
+            "CpuPeriod": CPU_PERIOD,
+            "CpuQuota": round(policy.cpus * CPU_PERIOD),
             "PidsLimit": host_processes(policy, gvisor),
             "Ulimits": [
                 {"Name": "nofile", "Soft": OPEN_FILES, "Hard": OPEN_FILES},
@@ -107,5 +107,5 @@ def container_spec(
 def fill_in_hidden(found: Confinement, recorded: dict[str, Any]) -> None:
     """gVisor hides its cgroup, so take what the engine recorded, which omits what it dropped."""
     found.can_swap = not 0 < (recorded.get("MemorySwap") or 0) <= found.memory
-    found.millicpus = max(0, recorded.get("CpuQuota") or 0) * 1000 // _CPU_PERIOD
+    found.millicpus = max(0, recorded.get("CpuQuota") or 0) * 1000 // CPU_PERIOD
     found.processes = max(0, recorded.get("PidsLimit") or 0)

@@ -11,6 +11,11 @@ from codeact_proto.v1.executor_pb2 import Confinement
 
 LABEL = "codeact.sandbox"
 OPEN_FILES = 1024
+CPU_PERIOD = 100_000
+DELEGATE_CONTROLLERS = (
+    "put `Delegate=cpu cpuset io memory pids` under [Service] in "
+    "/etc/systemd/system/user@.service.d/delegate.conf, and log in again."
+)
 
 
 def is_gvisor(runtime: str | None) -> bool:
@@ -22,10 +27,10 @@ def host_processes(policy: Policy, gvisor: bool) -> int:
     return policy.processes * 8 if gvisor else policy.processes
 
 
-def variables(policy: Policy, runtime: str | None) -> dict[str, str]:
+def variables(policy: Policy, runtime: str | None, *, preloads: bool = False) -> dict[str, str]:
     # Libraries size their pools by the machine's cores, which would use up `processes`.
     cores = math.ceil(policy.cpus)
-    forks = policy.checkpoints is not False and not is_gvisor(runtime)
+    forks = preloads or (policy.checkpoints is not False and not is_gvisor(runtime))
     threads = 1 if forks else cores  # their pools do not survive a fork
     pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
     return {

@@ -10,14 +10,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 import psutil
-from google.protobuf.message import DecodeError
 
 from codeact_harness.common import logged, logger, spawn
-from codeact_harness.errors import ExecutorError, PolicyError, ProtocolError
+from codeact_harness.errors import ExecutorError, PolicyError
 from codeact_harness.executors.base import Guest
+from codeact_harness.executors.framed import read_messages
 from codeact_harness.executors.pyodide import command
 from codeact_harness.policy import PathGrant, Policy
-from codeact_proto.framing import HEADER_SIZE, FrameError, frame, message_size
+from codeact_proto.framing import frame
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
 # Leads the process group. Its stdin ends when the host does, however that happens, and Deno in a
@@ -74,13 +74,7 @@ class DenoGuest(Guest):
     def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
         spawn("writer", lambda: self._write_all(outgoing))
         try:
-            while len(header := self._stdout.read(HEADER_SIZE)) == HEADER_SIZE:
-                size = message_size(header)
-                if len(data := self._stdout.read(size)) < size:
-                    break
-                yield GuestMessage.FromString(data)
-        except (FrameError, DecodeError):
-            raise ProtocolError("a malformed message") from None
+            yield from read_messages(self._stdout)
         except (OSError, ValueError):  # closed meanwhile
             return
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -16,9 +16,14 @@ from typing import Any
 from codeact_harness.common.trust import extra_authorities
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.base import Progress
-from codeact_harness.executors.build.source import digest, guest_source, package_folder
+from codeact_harness.executors.build.cache import cached
+from codeact_harness.executors.build.source import (
+    digest,
+    guest_source,
+    package_folder,
+    with_cloudpickle,
+)
 from codeact_harness.executors.pyodide import command
-from codeact_harness.executors.pyodide.cache import cached
 from codeact_proto import HOME
 
 VERSION = "314.0.8"
@@ -30,7 +35,6 @@ _SHA256 = {
     "pyodide-lock.json": "5dc2fc119108bc148c7457dc86e7675b5c87e1cafd420b9c34c1eaef7b36c010",
 }
 _TIMEOUT = 900
-_OWN_CLOUDPICKLE = "codeact_guest/cloudpickle.py"
 
 
 def deno() -> str:
@@ -45,13 +49,13 @@ def deno() -> str:
 
 
 def runtime_folder(progress: Progress) -> Path:
-    return cached(f"{VERSION}/runtime", lambda folder: _fetch(folder, progress), progress)
+    return cached(f"pyodide/{VERSION}/runtime", lambda folder: _fetch(folder, progress), progress)
 
 
 def guest_folder(runtime: Path, progress: Progress) -> Path:
     """It lies beside the runtime, where runner.js expects that."""
     return cached(
-        f"{VERSION}/guest-{_guest_key()}",
+        f"pyodide/{VERSION}/guest-{_guest_key()}",
         lambda folder: _prepare(folder, runtime, progress),
         progress,
     )
@@ -106,9 +110,8 @@ def _prepare(folder: Path, runtime: Path, progress: Progress) -> None:
     for name, content in _scripts().items():
         (folder / name).write_bytes(content)
     with zipfile.ZipFile(folder / "library.zip", "w", zipfile.ZIP_DEFLATED) as library:
-        for name, content in guest_source().items():
+        for name, content in with_cloudpickle().items():
             library.writestr(name, content)
-        library.write(package_folder("cloudpickle") / "cloudpickle.py", _OWN_CLOUDPICKLE)
         # Pyodide has no time zones of its own, and values may carry one.
         zones = package_folder("tzdata")
         for path in zones.rglob("*"):

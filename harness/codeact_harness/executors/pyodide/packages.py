@@ -5,8 +5,6 @@ import html
 import http.client
 import os
 import re
-import subprocess
-import sys
 import tempfile
 import urllib.parse
 import urllib.request
@@ -19,15 +17,16 @@ from packaging.utils import canonicalize_name
 from codeact_harness.common import trust
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.base import Progress
+from codeact_harness.executors.build.cache import cached
+from codeact_harness.executors.build.pip_settings import run_pip
 from codeact_harness.executors.build.source import digest
-from codeact_harness.executors.pyodide.cache import cached
 from codeact_harness.executors.pyodide.install import VERSION, lock_file
 
 
 def packages_folder(requirements: Sequence[str], runtime: Path, progress: Progress) -> Path:
     key = digest(dict.fromkeys(requirements, b""))
     return cached(
-        f"{VERSION}/packages-{key}",
+        f"pyodide/{VERSION}/packages-{key}",
         lambda folder: _fetch(requirements, folder, runtime, progress),
         progress,
     )
@@ -77,13 +76,10 @@ def _download(arguments: Sequence[str], folder: Path, info: dict[str, str]) -> s
     """Return what went wrong, if anything."""
     platform = f"pyemscripten_{info['abi_version']}_{info['arch']}"
     command = [
-        *(sys.executable, "-m", "pip", "download", "--quiet", "--no-input", "--retries", "1"),
-        *("--only-binary", ":all:", "--platform", platform, "--implementation", "cp"),
-        *("--python-version", info["python"], "--dest", str(folder), *arguments),
+        *("download", "--retries", "1", "--only-binary", ":all:", "--platform", platform),
+        *("--implementation", "cp", "--python-version", info["python"], "--dest", str(folder)),
     ]
-    result = subprocess.run(command, input="", capture_output=True, text=True, cwd=folder)
-    lines = result.stderr.strip().splitlines()[-6:] or ["it failed"]
-    return "\n".join(f"  {line[:300]}" for line in lines) if result.returncode else ""
+    return run_pip([*command, *arguments], folder)
 
 
 def _add_dependencies(folder: Path, builds: dict[Any, Any], mirror: str) -> None:

@@ -1,12 +1,14 @@
-"""Pyodide, the guest and its snapshot in the per-user cache.
+"""Folders in the per-user cache.
 
-A folder is filled under a temporary name and then renamed, and is checked against its own list of
-checksums before use. So a race or a download cut short leaves nothing that a guest would load.
+A folder is filled under a temporary name and then renamed, and the files at its top are checked
+against their checksums before use. So a race or a download cut short leaves nothing that a guest
+would load.
 """
 
 import functools
 import json
 import shutil
+import stat
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +22,7 @@ _CHECKSUMS = "checksums.json"
 
 def cached(name: str, fill: Callable[[Path], None], progress: Progress) -> Path:
     """Return the folder `name`, which `fill` makes if it is missing or damaged."""
-    folder = cache_folder() / "pyodide" / name
+    folder = cache_folder() / name
     if _is_whole(folder):
         return folder
     try:
@@ -54,6 +56,8 @@ def _is_whole(folder: Path) -> bool:
 
 def _checksum(path: Path) -> int:
     found = path.stat()
+    if stat.S_ISDIR(found.st_mode):
+        return 0
     return _read_checksum(path, found.st_size, found.st_ctime_ns)
 
 

@@ -1,0 +1,27 @@
+"""How a guest ends by itself: with its host, or when its time is up."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from codeact_guest.supervisor.router import Router
+
+
+def start_vital(work: Callable[[], None]) -> None:
+    """Start a thread that takes the guest with it."""
+
+    def run() -> None:
+        try:
+            work()
+        finally:
+            os._exit(0)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def live_out(router: Router) -> NoReturn:
+    while router.rescheduled.wait(router.expires - time.monotonic()):
+        router.rescheduled.clear()
+    os._exit(0)

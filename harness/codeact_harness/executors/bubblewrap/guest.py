@@ -1,0 +1,160 @@
+"""One fork of a parent, with framed messages on one socket and stops on another."""
+
+import contextlib
+import marshal
+import os
+import secrets
+import select
+import signal
+import socket
+from collections.abc import Iterator, Sequence
+
+from codeact_harness.common import spawn
+from codeact_harness.errors import ExecutorError, PolicyError
+from codeact_harness.executors.base import Guest
+from codeact_harness.executors.bubblewrap import keeper, parents, setups
+from codeact_harness.executors.bubblewrap.cgroups import Cgroup
+from codeact_harness.executors.bubblewrap.parent import ParentGone
+from codeact_harness.executors.bubblewrap.plan import Plan
+from codeact_harness.executors.framed import read_messages
+from codeact_harness.executors.linux import rules
+from codeact_harness.executors.linux.layout import scratch_sizes
+from codeact_harness.executors.linux.mounts import check_mounts
+from codeact_harness.policy import PathGrant, Policy
+from codeact_proto import CHUNK_SIZE
+from codeact_proto.framing import frame
+from codeact_proto.parent import MAX_MESSAGE, Layout
+from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready, StopRequest
+
+_DYING_TIME_MS = 30_000
+_KEPT_STDERR = 4096
+
+
+class ForkedGuest(Guest):
+    """If it cannot be started, nothing of it is left when the error is raised."""
+
+    def __init__(self, plan: Plan, policy: Policy, grants: Sequence[PathGrant]) -> None:
+        self.name = f"codeact-{secrets.token_hex(8)}"
+        self._policy, self.grants = policy, grants
+        self._stderr = b""
+        with contextlib.ExitStack() as cleanup:
+            self._tenure = parents.join(plan, self.name)
+            cleanup.callback(self._tenure.leave, self.name)
+            self._cgroup = Cgroup(self._tenure.parent.group, self.name)
+            cleanup.callback(self._cgroup.remove)
+            try:
+                self._pidfd = self._fork(cleanup)
+            except (ParentGone, FileNotFoundError):  # its cgroups have gone with it
+                self._tenure.retire()
+                raise ParentGone from None
+            except OSError as error:
+                raise ExecutorError(
+                    f"Cannot set up a guest: {error}. Its limits must lie within those of this "
+                    "process's own cgroup."
+                ) from None
+            cleanup.callback(self._kill)
+            self._cleanup = cleanup.pop_all()
+
+    def _fork(self, cleanup: contextlib.ExitStack) -> int:
+        self._cgroup.make(self._policy)
+        with contextlib.ExitStack() as theirs:
+            ends = []
+            for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
+                ours, other = socket.socketpair(type=kind)
+                ends.append((cleanup.enter_context(ours), theirs.enter_context(other)))
+            (self._channel, channel), (self._stops, stops) = ends
+            for end in (self._channel, channel):
+                end.setblocking(True)  # whatever socket.setdefaulttimeout says
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CHUNK_SIZE)
+            stops.setblocking(True)
+            self._stops.setblocking(False)
+            self._stops.send(marshal.dumps(tuple(self._layout())))
+            tasks = [theirs.enter_context(open(one, "wb", 0)) for one in self._cgroup.tasks_files()]
+            descriptors = [channel.fileno(), stops.fileno(), *(one.fileno() for one in tasks)]
+            return self._tenure.parent.fork(self.name, descriptors)
+
+    def _layout(self) -> Layout:
+        return Layout(
+            scratch_sizes(self._policy, self.grants),
+            [grant.guest for grant in self.grants if not grant.why_copied],
+            list(filter(None, self._cgroup.folders)),
+            rules.OPEN_FILES,
+        )
+
+    @property
+    def pid(self) -> int:
+        """The supervisor's, as the host sees it."""
+        return int(_fields(f"/proc/self/fdinfo/{self._pidfd}")["Pid"])
+
+    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
+        spawn("writer", lambda: self._write_all(outgoing))
+        with contextlib.suppress(OSError, ValueError), self._channel.makefile("rb") as stream:
+            yield from read_messages(stream)
+
+    def check(self, ready: Ready) -> None:
+        check_mounts(self.grants, ready)
+        problems = rules.unmet(self._policy, self.grants, ready.confinement)
+        try:
+            problems += self._seen_from_outside()
+        except OSError:
+            raise ExecutorError("The guest stopped while starting. Try again.") from None
+        if problems:
+            self._tenure.retire()
+            raise PolicyError(
+                f"bubblewrap did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
+                "Run `codeact doctor --executor bubblewrap`."
+            )
+
+    def _seen_from_outside(self) -> Iterator[str]:
+        """From inside, root looks like any user, and any cgroup like one's own."""
+        status = _fields(f"/proc/{(pid := self.pid)}/status")
+        if "0" in status["Uid"].split():
+            yield "the guest is the machine's root"
+        if not self._cgroup.holds(pid):
+            yield "the guest is not in its cgroup"
+
+    def stop_step(self, step: int, *, kill: bool) -> None:
+        self._stop(StopRequest(step=step, kill=kill))
+
+    def stop_program(self, program: int) -> None:
+        self._stop(StopRequest(program=program))
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def stderr_tail(self) -> str:
+        return self._stderr.decode(errors="replace")
+
+    def start_remedy(self) -> str:
+        return setups.start_remedy() or "Check the policy's memory and processes."
+
+    def _stop(self, request: StopRequest) -> None:
+        with contextlib.suppress(OSError):
+            self._stops.send(request.SerializeToString())
+
+    def _write_all(self, outgoing: Iterator[HostMessage]) -> None:
+        for message in outgoing:
+            try:
+                self._channel.sendall(frame(message.SerializeToString()))
+            except OSError:
+                return
+
+    def _kill(self) -> None:
+        """Linux ends all in a namespace with its PID 1, and reports that one last."""
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+        ended = select.poll()
+        ended.register(self._pidfd, select.POLLIN)
+        ended.poll(_DYING_TIME_MS)
+        os.close(self._pidfd)
+        self._channel.shutdown(socket.SHUT_RDWR)
+        # A reset comes first if it left a message unread.
+        for _ in range(100):
+            with contextlib.suppress(OSError):
+                if not (said := self._stops.recv(MAX_MESSAGE)):
+                    break
+                self._stderr = (self._stderr + said)[-_KEPT_STDERR:]
+
+
+def _fields(path: str) -> dict[str, str]:
+    return dict(line.partition(":")[::2] for line in keeper.read(path).splitlines())

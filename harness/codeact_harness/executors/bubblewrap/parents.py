@@ -1,0 +1,140 @@
+"""The parents of this process: one for each plan, renewed as it ages and ended when unused."""
+
+import atexit
+import contextlib
+import os
+import queue
+import threading
+import time
+from concurrent.futures import Future
+
+from codeact_harness.common import spawn
+from codeact_harness.errors import ExecutorError
+from codeact_harness.executors.bubblewrap.parent import Parent
+from codeact_harness.executors.bubblewrap.plan import Plan
+
+# Guests share their parent's hash seed and address layout, so no parent serves for long.
+MAX_GUESTS = 1000
+MAX_AGE = 600
+MAX_IDLE = 300
+MAX_KEPT = 4
+
+
+class Tenure:
+    """A parent and those who use it. One thread starts it, waits until none does, and ends it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.parent = Parent(plan)
+        self.started: Future[None] = Future()
+        self.successor: Tenure | None = None
+        self.users: set[object] = set()
+        self.served = 0
+        self.since = self.last_used = time.monotonic()
+        # Garbage collection may close a guest anywhere, and this queue alone is safe for that.
+        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._is_retired = False
+        _alive.add(self)
+        self.thread = spawn("parent", self._serve)
+
+    def leave(self, user: object) -> None:
+        self.last_used = time.monotonic()
+        self.users.discard(user)
+        if self._is_retired:
+            self._news.put(None)
+
+    def retire(self) -> None:
+        """It takes no more guests, and ends after the last."""
+        self._is_retired = True
+        self._news.put(None)
+
+    @property
+    def can_serve(self) -> bool:
+        return not self._is_retired
+
+    @property
+    def is_due(self) -> bool:
+        return self.served >= MAX_GUESTS or time.monotonic() - self.since > MAX_AGE
+
+    def _serve(self) -> None:
+        try:
+            self.parent.start()
+        except OSError as error:
+            self._fail(ExecutorError(f"Cannot start bubblewrap: {error}. Run `codeact doctor`."))
+        except Exception as error:
+            self._fail(error)
+        else:
+            self.started.set_result(None)
+            while not self._is_over():
+                with contextlib.suppress(queue.Empty):
+                    self._news.get(timeout=MAX_IDLE / 4)
+            self.parent.close()
+        _alive.discard(self)
+
+    def _fail(self, error: Exception) -> None:
+        self._is_retired = True
+        self.parent.close()
+        self.started.set_exception(error)
+
+    def _is_over(self) -> bool:
+        with _lock:
+            if not self.users and time.monotonic() - self.last_used > MAX_IDLE:
+                self._is_retired = True
+            return self._is_retired and not self.users
+
+
+_lock = threading.Lock()
+_current: dict[Plan, Tenure] = {}
+_alive: set[Tenure] = set()
+
+
+def join(plan: Plan, user: object) -> Tenure:
+    """Return a started parent, which lasts until `user` leaves it."""
+    with _lock:
+        _current[plan] = tenure = _choose(plan, _current.pop(plan, None))
+        tenure.users.add(user)
+        tenure.served += 1
+        # The least recently used come first.
+        for other in [one for one in _current.values() if not one.users][:-MAX_KEPT]:
+            _current.pop(other.plan).retire()
+    try:
+        tenure.started.result()
+    except BaseException:
+        tenure.leave(user)
+        raise
+    return tenure
+
+
+def _choose(plan: Plan, tenure: Tenure | None) -> Tenure:
+    """An old one serves on while its successor starts."""
+    if tenure and tenure.successor and (tenure.successor.started.done() or not tenure.can_serve):
+        tenure.retire()
+        tenure = tenure.successor
+    if not (tenure and tenure.can_serve):
+        return Tenure(plan)
+    if tenure.is_due and not tenure.successor:
+        tenure.successor = Tenure(plan)
+    return tenure
+
+
+@atexit.register
+def end_unused() -> None:
+    """The others end a moment after this process."""
+    with _lock:
+        unused = [one for one in _alive.copy() if one.started.done() and not one.users]
+        for tenure in unused:
+            tenure.retire()
+    for tenure in unused:
+        tenure.thread.join()
+
+
+def _forget() -> None:
+    global _lock
+    _lock = threading.Lock()
+    for tenure in _alive:
+        tenure.parent.let_go()
+    _alive.clear()
+    _current.clear()
+
+
+os.register_at_fork(after_in_child=_forget)

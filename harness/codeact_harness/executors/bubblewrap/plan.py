@@ -1,0 +1,106 @@
+"""From a policy to the parent that can serve it, and to that parent's command line."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from codeact_harness.executors.bubblewrap import runtime, setups, syscalls
+from codeact_harness.executors.bubblewrap.keeper import CONTROLLERS
+from codeact_harness.executors.bubblewrap.python import NAME
+from codeact_harness.executors.bubblewrap.view import Step, View, system_steps
+from codeact_harness.executors.linux import rules
+from codeact_harness.executors.linux.layout import SHM, scratch_sizes
+from codeact_harness.policy import PathGrant, Policy, is_within
+from codeact_proto import HOME, WORKDIR
+from codeact_proto.parent import CGROUPS, ROOT, USER
+
+_SECCOMP = ("--seccomp",)
+# No cgroup namespace: the parent must see its guests' cgroups, to fork into them.
+_WALLS: tuple[Step, ...] = (
+    *((f"--unshare-{name}",) for name in ("user", "pid", "net", "ipc", "uts")),
+    *(("--uid", str(USER)), ("--gid", str(USER)), ("--hostname", "localhost")),
+    _SECCOMP,
+    *(("--as-pid-1",), ("--new-session",), ("--die-with-parent",)),
+    *(("--proc", "/proc"), ("--dev", "/dev")),
+    # For what is preloaded. Each guest covers them with its own.
+    *(("--tmpfs", WORKDIR), ("--tmpfs", SHM), ("--dir", f"{HOME}/.local/lib/{NAME}/site-packages")),
+)
+_READ_ONLY: tuple[Step, ...] = (("--remount-ro", "/dev"), ("--remount-ro", "/"))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Guests share a parent only if their plans are equal. It holds nothing of `Policy.env`."""
+
+    steps: tuple[Step, ...]
+    program: tuple[str, ...]
+    inodes: tuple[tuple[int, int], ...]
+    """Of the read paths, since a mount follows the file and not its name."""
+    allowed: tuple[str, ...] = syscalls.ALLOWED
+
+
+def plan_for(
+    view: View, policy: Policy, grants: Sequence[PathGrant], preload: Sequence[str]
+) -> Plan:
+    mounted = [grant for grant in grants if not grant.why_copied]
+    scratch = sorted(scratch_sizes(policy, grants))
+    steps = [*_WALLS, *view.steps, *(("--ro-bind", one.host, one.guest) for one in mounted)]
+    steps += [("--dir", path) for path in scratch]
+    path = [runtime.SCRIPTS, setups.SYSTEM_PATH]
+    variables = rules.variables(policy, None, preloads=bool(preload))
+    if view.prefix != view.real_prefix:
+        path.insert(1, f"{view.prefix}/bin")
+        # Many interpreters look for their libraries where they were installed.
+        taken = *scratch, *(one.guest for one in mounted), ROOT, "/usr", "/dev"
+        if any(
+            is_within(view.real_prefix, one) or is_within(one, view.real_prefix) for one in taken
+        ):
+            variables["LD_LIBRARY_PATH"] = f"{view.prefix}/lib"
+        else:
+            steps += [("--symlink", view.prefix, view.real_prefix)]
+    variables["PATH"] = ":".join(path)
+    steps += [("--setenv", *pair) for pair in variables.items()]
+    return Plan(
+        (*steps, ("--chdir", ROOT), *_READ_ONLY),
+        (runtime.PYTHON, "-u", "-m", "codeact_guest.bubblewrap", *preload),
+        tuple((found.st_dev, found.st_ino) for found in (os.stat(one.host) for one in mounted)),
+    )
+
+
+def command(plan: Plan, group: Mapping[str, str], seccomp: int) -> list[str]:
+    """`group` has the parent's cgroups, and `seccomp` is a descriptor with the filter."""
+    steps = [*_cgroup_steps(group)]
+    steps += [(*step, str(seccomp)) if step == _SECCOMP else step for step in plan.steps]
+    bwrap = setups.program("bwrap", "bubblewrap")
+    before: list[str] = []
+    if os.geteuid() == 0:
+        before, steps = _leave_root(bwrap, steps)
+    return [*before, bwrap, *chain(*steps), "--", *plan.program]
+
+
+def _cgroup_steps(group: Mapping[str, str]) -> Iterator[Step]:
+    if "" in group:
+        yield "--ro-bind", group[""], CGROUPS
+    else:
+        yield from (("--dir", f"{CGROUPS}/{name}") for name in CONTROLLERS)
+
+
+def _leave_root(bwrap: str, steps: Sequence[Step]) -> tuple[list[str], list[Step]]:
+    """A user namespace that root has made is root to /proc/sys, which is a way out to the host.
+
+    So an ordinary user makes it. A first bubblewrap puts the folders within that user's reach.
+    """
+    first: list[Step] = [("--dir", one) for one in ("/usr/local", "/etc", "/tmp", "/sources")]
+    first += [*system_steps(), ("--ro-bind-try", "/etc/ld.so.cache", "/etc/ld.so.cache")]
+    first += [("--bind", "/proc", "/proc"), ("--dev", "/dev")]
+    first += [("--die-with-parent",), ("--cap-drop", "ALL")]
+    first += [("--cap-add", f"CAP_SET{kind}") for kind in ("UID", "GID")]
+    second = []
+    for number, step in enumerate(steps):
+        if step[0] == "--ro-bind":
+            first.append(("--ro-bind", step[1], f"/sources/{number}"))
+            step = "--ro-bind", f"/sources/{number}", step[2]
+        second.append(step)
+    become = setups.program("setpriv", "util-linux"), f"--reuid={USER}", f"--regid={USER}"
+    return [bwrap, *chain(*first), "--", *become, "--clear-groups", "--inh-caps=-all"], second
