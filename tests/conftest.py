@@ -9,6 +9,7 @@ from hypothesis import settings
 from codeact import ExecutorError, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
 from codeact_harness.sandbox import step
+from tests.support import bubblewrap
 from tests.support.executors import (
     CONTAINER,
     EXECUTORS,
@@ -74,6 +75,8 @@ def pytest_collection_modifyitems(config, items):
 
     def cannot_run(item):
         if not ON_ENGINE and (item.get_closest_marker("docker") or "engine" in item.fixturenames):
+            return True
+        if item.get_closest_marker("installs") and (ON_CLUSTER or bubblewrap.PACKAGES == "host"):
             return True
         if item.get_closest_marker("bubblewrap") and not ON_BUBBLEWRAP:
             return True

@@ -1,37 +1,39 @@
 #!/usr/bin/env bash
-# What the ordinary user does in the machine that run.sh boots.
+# Tries one engine in the machine that run.sh boots: `inside.sh ENGINE [bubblewrap's tests]`.
 set -euo pipefail
-PATH=~/venv/bin:$PATH
-image=localhost/codeact-vm:1
-export CI=true NO_COLOR=1 TEST_IMAGE=$image TEST_SLOWDOWN=8 LITELLM_LOCAL_MODEL_COST_MAP=True
-failed=
+PATH=/home/tester/venv/bin:$PATH
+export CI=true NO_COLOR=1 TEST_SLOWDOWN=8 LITELLM_LOCAL_MODEL_COST_MAP=True
+engine=$1 status=0
+shift
 
 agent() {
-  python - "$image" <<'PYTHON'
-import sys
-from codeact import CodeAct, Container
+  python - <<'PYTHON'
+from codeact import CodeAct
 from codeact.testing import ScriptedLM
+from tests.support.executors import EXECUTORS
 lm = ScriptedLM(["```python\nfinal_answer(double(n))\n```"])
-agent = CodeAct("n -> answer", {"double": lambda n: n * 2}, lm=lm, executor=Container(image=sys.argv[1]))
+agent = CodeAct("n -> answer", {"double": lambda n: n * 2}, lm=lm, executor=EXECUTORS["container"])
 assert agent(n=21).answer == 42
 print("The agent, with scripted words, answered 42.")
 PYTHON
 }
 
-pip install --quiet --no-index --no-deps ./*.whl
-for engine in $(cat engines); do
-  unset DOCKER_HOST
+if [ "$engine" = bubblewrap ]; then
+  export TEST_BUBBLEWRAP=host
+  flags=(--executor bubblewrap) tests=(-k "not pyodide and not another_python" "$@")
+else
+  export TEST_IMAGE=localhost/codeact-vm:1
+  flags=(--image "$TEST_IMAGE")
+  tests=(-k "not pyodide and not polars" tests/contract/test_{limits,checkpoints}.py)
   if [ "$engine" = podman ]; then
     systemctl --user enable --quiet --now podman.socket
     export DOCKER_HOST=unix://$XDG_RUNTIME_DIR/podman/podman.sock
   fi
-  echo "== $engine, as $(id -un), after $SECONDS s"
   docker info --format '{{.ServerVersion}}, cgroup v{{.CgroupVersion}}, {{.CgroupDriver}}, {{.SecurityOptions}}'
   "$engine" load --quiet --input image.tar
-  codeact doctor --image $image || failed+=" $engine:doctor"
-  agent || failed+=" $engine:agent"
-  codeact verify --image $image || failed+=" $engine:verify"
-  python -m pytest -q --tb=short --color=no --timeout 900 -k "not pyodide and not polars" \
-    tests/contract/test_limits.py tests/contract/test_checkpoints.py || failed+=" $engine:tests"
-done
-echo "${failed:+Failed:}${failed:-All passed} after $SECONDS s"
+fi
+codeact doctor "${flags[@]}" || status=1
+agent || status=1
+codeact verify "${flags[@]}" || status=1
+python -m pytest -q --tb=short -rN --color=no --timeout 900 -p no:cacheprovider "${tests[@]}" || status=1
+exit $status

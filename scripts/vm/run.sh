@@ -8,6 +8,7 @@ work=$(realpath -m "$1") python=$2
 packages=linux-image-cloud-amd64,systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,procps
 packages+=,docker.io,docker-cli,podman,crun,uidmap,passt,python3-venv,ca-certificates
 packages+=,bubblewrap,$(paste -sd, executor_image/codeact_guest/image/data.debian)
+engines=${ENGINES:-docker podman bubblewrap}
 data=executor_image/codeact_guest/image/data.lock
 
 say() { printf 'codeact: %s\n' "$*" >&2; }
@@ -57,8 +58,13 @@ UNIT
 
 make_payload() {
   "$python" -m build --wheel --no-isolation --outdir "$payload" >/dev/null
-  cp -r tests pyproject.toml "$here/inside.sh" "$payload"
-  printf '%s\n' "${ENGINES:-docker podman}" >"$payload/engines"
+  cp -r tests pyproject.toml "$here"/{boot,inside}.sh "$payload"
+  printf 'engines=%q suites=%q\n' "$engines" "${TESTS:-tests/contract tests/security}" >"$payload/settings"
+  [ "$engines" = bubblewrap ] || make_image
+  tar -cf "$work/payload.tar" --owner 1000 --group 1000 -C "$payload" .
+}
+
+make_image() {
   # With only what these tests import, since loading a gigabyte there takes many minutes.
   "$python" - >"$payload/image.tar" <<'PYTHON'
 import sys
@@ -67,7 +73,6 @@ from codeact_harness.executors.container.engine import connect
 name = Container(variant="slim", packages=["numpy", "joblib"]).tag("localhost/codeact-vm:1")
 sys.stdout.buffer.writelines(connect().get_image(name))
 PYTHON
-  tar -cf "$work/payload.tar" --owner 1000 --group 1000 -C "$payload" .
 }
 
 [ "$(id -u)" = 0 ] || { say "making the machine needs root, on Debian or Ubuntu"; exit 1; }
@@ -82,7 +87,7 @@ stamp=$work/system-$({ echo "$packages"; declare -f make_system; cat requirement
 [ -e "$stamp" ] || make_system "$stamp"
 make_payload
 
-timeout --foreground 7200 qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 2048 -nic none \
+timeout --foreground 14400 qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 4096 -nic none \
   -display none -monitor none -serial stdio -no-reboot -kernel "$work/kernel" -initrd "$work/initrd" \
   -append "root=/dev/vda console=ttyS0 quiet loglevel=1 mitigations=off panic=1" \
   -drive "file=$work/disk,format=raw,if=virtio,snapshot=on,cache=unsafe" \

@@ -90,6 +90,8 @@ def listings(monkeypatch):
 @pytest.mark.parametrize("way", WAYS)
 def test_a_change_is_saved(box, tmp_path, way):
     prepare, change = WAYS[way]
+    if "trackfd" in change and box.environment.python < "3.13":
+        pytest.skip("before Python 3.13, a map keeps a descriptor")
     assert box.run(prepare).status == "ok"
     time.sleep(0.1)  # so that the file's times are trusted
     box.run("os.utime('/out/other')")

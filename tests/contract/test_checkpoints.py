@@ -1,12 +1,13 @@
 """A runaway step costs the step, and not the work."""
 
 import re
-from dataclasses import replace
 
 import pytest
 
 from codeact import PolicyError
+from tests.support import bubblewrap
 from tests.support.executors import ON_CLUSTER, running
+from tests.support.images import with_packages
 
 pytestmark = pytest.mark.host_kernel
 
@@ -210,24 +211,22 @@ ends, file = multiprocessing.Pipe(), open("file", "w")
     assert named == ["server", "client", "pool", "children", "ends", "thread"]
 
 
-def test_polars_cannot_trap_the_sandbox(sandbox, executor):
-    if ON_CLUSTER:  # whose nodes have one image, so this stands in for its thread
+def test_polars_cannot_trap_the_sandbox(sandbox):
+    if is_missing := ON_CLUSTER or bubblewrap.PACKAGES == "host":  # this stands in for its thread
         box, use = sandbox(timeout=3, memory="256m"), NATIVE_THREAD
     else:
-        box = sandbox(
-            replace(executor, variant="slim", packages=[POLARS]), timeout=3, memory="256m"
-        )
+        box = sandbox(with_packages(POLARS, slim=True), timeout=3, memory="256m")
         use = "import polars as pl; len(pl.LazyFrame({'a': [1, 2]}).group_by('a').len().collect())"
     assert box.run(f"x = 1\n{use}").value == 2
     result = box.run(RUNAWAYS["memory"][0])
-    assert result.state == "rolled_back" and (ON_CLUSTER or "polars" in result.notes[1])
+    assert result.state == "rolled_back" and (is_missing or "polars" in result.notes[1])
     assert box.run("while 1: pass").state == "kept"  # a busy step is no sign of a hang
     result = box.run(use)
     assert (result.status, result.state) == ("timeout", "lost") and "hung" in result.notes[0]
     assert box.run(use).value == 2
 
 
-@pytest.mark.docker
+@pytest.mark.skipif(ON_CLUSTER, reason="in a pod the supervisor makes that choice")
 def test_the_choice_between_job_and_checkpoint_needs_no_watching(sandbox):
     box = sandbox(running(BLIND_SUPERVISOR))
     box.run("import time; a = bytearray(b'x') * 300_000_000")

@@ -10,7 +10,7 @@ from codeact.llm import observations
 from tests.support.executors import relaxed
 from tests.support.images import WITH_MORE
 
-pytestmark = [pytest.mark.container, pytest.mark.docker]
+pytestmark = [pytest.mark.container, pytest.mark.installs]
 
 SAME, DIFFERENT = (
     part.strip("\n").split("\n# ---\n")

@@ -25,7 +25,7 @@ def assert_state_is_true(box, result):
         ("import time; time.sleep(600)", True),
         ("import asyncio; await asyncio.sleep(600)", True),
         ("sum(range(10**12))", False),
-        ("while 1:\n  try:\n    while 1: x = 1\n  except KeyboardInterrupt: pass", False),
+        ("while 1:\n  try: all(1 for _ in iter(int, 1))\n  except KeyboardInterrupt: pass", False),
     ],
 )
 def test_timeout(sandbox, code, interruptible):

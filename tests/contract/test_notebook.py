@@ -190,7 +190,7 @@ def test_pyodide_says_what_cannot_work(box):
     )
 
 
-@pytest.mark.docker
+@pytest.mark.installs
 @pytest.mark.container
 def test_only_a_step_finds_a_stand_in_for_ipython(sandbox):
     box = sandbox(SLIM)
@@ -246,7 +246,7 @@ def test_labels_in_other_scripts(box, rc):
     assert "Glyph" in box.run(draw, {"rc": rc, "text": "\U00031350"}).stderr  # which no font has
 
 
-@pytest.mark.docker
+@pytest.mark.installs
 @pytest.mark.container
 @pytest.mark.parametrize(
     "code",
@@ -264,7 +264,7 @@ def test_a_librarys_show(more, code):
     assert re.fullmatch(r"\[.*which you cannot see\]", Observer().whole(result))
 
 
-@pytest.mark.docker
+@pytest.mark.installs
 @pytest.mark.container
 def test_aiohttp_reaches_an_allowed_host(sandbox, serve):
     site = serve()

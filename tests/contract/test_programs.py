@@ -9,7 +9,7 @@ import pytest
 
 from codeact import CodeAct, ConfigError, Policy, SandboxClosedError, TransferError
 from codeact.testing import ScriptedLM
-from tests.support.executors import CONTAINER, ON_GVISOR, identify, kill
+from tests.support.executors import CONTAINER, ON_GVISOR, identify, kill, running
 from tests.support.waiting import eventually
 
 container = pytest.mark.container
@@ -298,6 +298,29 @@ def test_another_call_does_not_save_what_a_killed_one_was_writing(sandbox, tmp_p
             while not killed.done():
                 box.exec(["true"])
             assert (tmp_path / "f").read_text() == "good"
+
+
+LATE_REPORT = """
+from codeact_guest.launcher import STARTED
+from codeact_guest.supervisor.programs import Programs
+take = Programs._take
+Programs._take = lambda self, report: report[:2] == (STARTED, 1) or take(self, report)
+import codeact_guest.supervisor.__main__
+"""
+
+
+@container
+def test_nor_what_one_writes_before_its_start_is_reported(sandbox, tmp_path):
+    (tmp_path / "f").write_text("good")
+    box = sandbox(running(["python3", "-c", LATE_REPORT]), write_paths={"/out": tmp_path})
+    with ThreadPoolExecutor() as pool:
+        pool.submit(box.exec, "exec > /out/f; echo half; sleep 60")
+        try:
+            assert eventually(lambda: box.get("/out/f") == b"half\n")
+            box.exec(["true"])
+            assert (tmp_path / "f").read_text() == "good"
+        finally:
+            box.close()
 
 
 @container

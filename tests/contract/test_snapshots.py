@@ -99,7 +99,8 @@ slotted, root, Id = Slotted(), functools.cache(math.sqrt), typing.NewType("Id", 
 @functools.singledispatch
 def kind(x): return "any"
 kind.register(int, lambda x: "int")
-type Ids = list[Id]
+try: exec("type Ids = list[Id]")
+except SyntaxError: Ids = typing.NewType("Ids", list[Id])
 class Row(typing.NamedTuple): n: int
 gaps, pair = [math.nan], ([],); same = [pair]
 os.makedirs("first"); os.makedirs("last"); sys.path.insert(0, "/tmp/first")
@@ -436,7 +437,8 @@ rate, array, plain = 2, np.ones(2), Plain()"""
         }
         assert "another version of Python" in missing["Generated"]
         result = other.run("rate = 3; plain.twice(2)")
-        assert result.value == [6, 6] and "other versions: Python 3.13" in result.notes[1]
+        assert result.value == [6, 6]
+        assert f"other versions: Python {box.environment.python}" in result.notes[1]
 
 
 @pytest.mark.container

@@ -175,9 +175,10 @@ def test_a_cancelled_steps_files_are_saved_before_the_program_ends(executor, tmp
 
 
 FIRST_START = """
+LATE = "container.attach", "pyodide.packages", "kubernetes.channel", "bubblewrap.guest"
 class Interrupter:
     def find_spec(self, name, *_):
-        if name.endswith(("container.attach", "pyodide.packages", "kubernetes.channel")):
+        if name.endswith(LATE):
             sys.meta_path.remove(self)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             print(threading.current_thread() is threading.main_thread())

@@ -10,10 +10,11 @@ import psutil
 from codeact import Bubblewrap
 from codeact_harness.executors.build.recipe import data_packages
 
-# "host" for this environment's packages, or "data" for the image's. pandas_ta needs Python 3.12.
-_PACKAGES = {"host": None, "data": sorted(data_packages()[0] - {"pandas-ta"})}
-_CHOSEN = os.environ.get("TEST_BUBBLEWRAP")
-UNDER_TEST = Bubblewrap(packages=_PACKAGES[_CHOSEN]) if _CHOSEN else None
+# The image's packages, but for one that needs Python 3.12.
+DATA = sorted(data_packages()[0] - {"pandas-ta"} | {"tqdm"})
+# "host" for this environment's packages, with which nothing is downloaded, or "data".
+PACKAGES = os.environ.get("TEST_BUBBLEWRAP")
+UNDER_TEST = Bubblewrap(packages={"host": None, "data": DATA}[PACKAGES]) if PACKAGES else None
 
 _IMPORTS = """
 import os
@@ -27,7 +28,8 @@ def mount_terminals():
 isolation.mount_terminals = mount_terminals
 """
 _INNER_ROOT = """
-isolation._write = lambda path, text, real=isolation._write: real(path, text.replace("65534 ", "0 ", 1))
+write = isolation._write
+isolation._write = lambda path, text: write(path, text.replace("65534 ", "0 ", 1))
 """
 WITHOUT_OWN_SECCOMP = "seccomp.install = lambda: None\n"
 

@@ -4,20 +4,23 @@ import dataclasses
 import io
 import secrets
 
+from codeact import Bubblewrap
 from codeact_harness.executors.container.engine import connect
-from tests.support.executors import CONTAINER
+from tests.support import bubblewrap
+from tests.support.executors import CONTAINER, ON_BUBBLEWRAP
 
-SLIM = dataclasses.replace(CONTAINER, variant="slim")
+
+def with_packages(*packages, slim=False):
+    if ON_BUBBLEWRAP:
+        return Bubblewrap(packages=[*bubblewrap.DATA * (not slim), *packages])
+    return dataclasses.replace(CONTAINER, variant="slim" if slim else "data", packages=packages)
+
+
+SLIM = with_packages(slim=True)
 # Libraries that the default image lacks, in one image for all the tests that need them.
-WITH_MORE = dataclasses.replace(
-    CONTAINER,
-    packages=[
-        "aiohttp==3.14.5",
-        "altair==6.4.0",
-        "bokeh==3.10.2",
-        "ipykernel==7.4.0",
-        "plotly==7.3.0",
-    ],
+WITH_MORE = with_packages(
+    *("aiohttp==3.14.5", "altair==6.4.0", "ipykernel==7.4.0", "plotly==7.3.0"),
+    *("bokeh==3.10.2; python_version >= '3.12'", "bokeh<3.10; python_version < '3.12'"),
 )
 
 

@@ -15,7 +15,7 @@ from codeact_guest.supervisor import confinement, procfs
 from codeact_guest.supervisor.feed import Feed
 from codeact_guest.supervisor.processes import Processes, send_signal
 from codeact_guest.supervisor.programs.launching import Launcher, Report
-from codeact_guest.supervisor.programs.program import Program
+from codeact_guest.supervisor.programs.program import Program, files_being_written
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.plain import GuestMessage, Input, ProgramEvent, StartProgram
 
@@ -117,7 +117,10 @@ class Programs:
 
     def files_in_use(self) -> set[int]:
         processes = procfs.processes() if self.running else {}
-        return set().union(*(one.files_in_use(processes) for one in self.running.values()))
+        found = set().union(*(one.files_in_use(processes) for one in self.running.values()))
+        if not all(one.pid for one in self.running.values()):  # it may write before we hear of it
+            found |= files_being_written(self._processes.launched(processes))
+        return found
 
     def relieve_memory(self, *, rival: int | None) -> bool:
         """Kill the largest of our processes, unless `rival` is larger. Return whether we did."""

@@ -110,12 +110,12 @@ class Program:
 
     def look_at_files(self) -> None:
         self._files_seen_at = time.time_ns() - _CLOCK_TICK_NS
-        self._open_files = _files_being_written(self.members)
+        self._open_files = files_being_written(self.members)
 
     def files_in_use(self, processes: Processes) -> set[int]:
         """If it has just died, those of the last look may be unfinished."""
         is_alive = self.pid in processes and not processes[self.pid].is_zombie
-        return _files_being_written(self.tree(processes)) if is_alive else self._open_files
+        return files_being_written(self.tree(processes)) if is_alive else self._open_files
 
     def note_files(self, notes: journal.Journal, *, was_cut_short: bool) -> None:
         if not was_cut_short:
@@ -146,5 +146,5 @@ def _borrows(pid: int, processes: Processes) -> bool:
     return bool(parent and parent.is_uninterruptible and parent.memory == processes[pid].memory)
 
 
-def _files_being_written(pids: set[int]) -> set[int]:
+def files_being_written(pids: set[int]) -> set[int]:
     return {journal.inode_of(found) for pid in pids for found in procfs.files_being_written(pid)}
