@@ -61,6 +61,8 @@ def forbid_namespaces() -> None:
 def mount_cgroups(hierarchies: Sequence[str]) -> None:
     """Linux shows the very cgroup that we are in, so the limits read from there are ours."""
     if not hierarchies:
+        # Linux does not mount a file system straight over itself.
+        libc.mount("tmpfs", CGROUPS, "tmpfs", _INERT | libc.READ_ONLY)
         libc.mount("cgroup2", CGROUPS, "cgroup2", _INERT | libc.READ_ONLY)
     for controllers in hierarchies:
         for name in {"memory", "cpu", "pids"}.intersection(controllers.split(",")):

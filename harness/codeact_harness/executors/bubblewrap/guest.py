@@ -27,7 +27,7 @@ from codeact_proto.parent import MAX_MESSAGE, Layout
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready, StopRequest
 
 _DYING_TIME_MS = 30_000
-_KEPT_STDERR = 4096
+_KEPT_STDERR, _MAX_LINES = 4096, 200
 
 
 class ForkedGuest(Guest):
@@ -36,7 +36,7 @@ class ForkedGuest(Guest):
     def __init__(self, plan: Plan, policy: Policy, grants: Sequence[PathGrant]) -> None:
         self.name = f"codeact-{secrets.token_hex(8)}"
         self._policy, self.grants = policy, grants
-        self._stderr = b""
+        self._stderr, self._has_answered = b"", False
         with contextlib.ExitStack() as cleanup:
             self._tenure = parents.join(plan, self.name)
             cleanup.callback(self._tenure.leave, self.name)
@@ -92,6 +92,7 @@ class ForkedGuest(Guest):
             yield from read_messages(stream)
 
     def check(self, ready: Ready) -> None:
+        self._has_answered = True
         check_mounts(self.grants, ready)
         problems = rules.unmet(self._policy, self.grants, ready.confinement)
         try:
@@ -148,12 +149,10 @@ class ForkedGuest(Guest):
         ended.poll(_DYING_TIME_MS)
         os.close(self._pidfd)
         self._channel.shutdown(socket.SHUT_RDWR)
-        # A reset comes first if it left a message unread.
-        for _ in range(100):
+        # Neither a reset nor an empty message is the end of what it said.
+        for _ in range(0 if self._has_answered else _MAX_LINES):
             with contextlib.suppress(OSError):
-                if not (said := self._stops.recv(MAX_MESSAGE)):
-                    break
-                self._stderr = (self._stderr + said)[-_KEPT_STDERR:]
+                self._stderr = (self._stderr + self._stops.recv(MAX_MESSAGE))[-_KEPT_STDERR:]
 
 
 def _fields(path: str) -> dict[str, str]:

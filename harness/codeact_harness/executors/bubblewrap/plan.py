@@ -94,7 +94,7 @@ def _leave_root(bwrap: str, steps: Sequence[Step]) -> tuple[list[str], list[Step
     first: list[Step] = [("--dir", one) for one in ("/usr/local", "/etc", "/tmp", "/sources")]
     first += [*system_steps(), ("--ro-bind-try", "/etc/ld.so.cache", "/etc/ld.so.cache")]
     first += [("--bind", "/proc", "/proc"), ("--dev", "/dev")]
-    first += [("--die-with-parent",), ("--cap-drop", "ALL")]
+    first += [("--cap-drop", "ALL")]
     first += [("--cap-add", f"CAP_SET{kind}") for kind in ("UID", "GID")]
     second = []
     for number, step in enumerate(steps):

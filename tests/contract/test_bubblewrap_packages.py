@@ -1,0 +1,58 @@
+"""Which packages a bubblewrap guest has."""
+
+import importlib.metadata
+import os
+
+import pytest
+
+from codeact import Bubblewrap, ExecutorError, Sandbox
+from tests.support.wheels import wheel
+
+pytestmark = [pytest.mark.container, pytest.mark.bubblewrap]
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """A folder in the package index's place."""
+    (folder := tmp_path / "index").mkdir()
+    for name in ("pip", "tzdata", "sample"):
+        (folder / f"{name}-1.0-py3-none-any.whl").write_bytes(wheel(name))
+    monkeypatch.setenv("CODEACT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
+    return folder
+
+
+def test_by_default_the_hosts_own(sandbox):
+    box, version = sandbox(Bubblewrap()), importlib.metadata.version("pandas")
+    assert box.run("import pandas; pandas.__version__").value == version
+    assert f"pandas=={version}" in box.environment.packages
+    assert box.exec(["pytest", "--version"]).status == "ok"
+
+
+def test_a_step_can_install_its_own_version_of_one(sandbox):
+    box = sandbox(Bubblewrap())
+    box.put("idna-1.0-py3-none-any.whl", wheel("idna"))
+    assert box.exec("pip install --no-index ./*.whl").status == "ok"
+    assert box.run("import idna; idna.VALUE").value == 7
+    assert sandbox(Bubblewrap()).run("import idna; idna.VALUE").error.type == "AttributeError"
+
+
+def test_named_ones_are_installed_once_and_are_all_that_it_has(sandbox, index):
+    umask = os.umask(0o077)
+    try:
+        box = sandbox(Bubblewrap(packages=["sample"], preload=["sample"]))
+    finally:
+        os.umask(umask)
+    assert box.environment.packages == ("pip==1.0", "sample==1.0", "tzdata==1.0")
+    assert box.run("import sys; sys.modules['sample'].VALUE").value == 7
+    assert box.exec(["sample"]).stdout == "ran\n"
+    assert box.run("import pandas").error.type == "ModuleNotFoundError"
+    (index / "sample-1.0-py3-none-any.whl").unlink()
+    assert sandbox(Bubblewrap(packages=["sample"])).run("import sample").status == "ok"
+
+
+def test_one_with_no_wheel_is_refused(index):
+    (index / "unbuilt-1.0.tar.gz").touch()
+    with pytest.raises(ExecutorError, match=r"(?s)Each needs a wheel.*No matching distribution"):
+        Sandbox(Bubblewrap(packages=["unbuilt"])).start()

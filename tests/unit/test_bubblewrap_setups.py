@@ -1,0 +1,85 @@
+"""What bubblewrap makes of machines that the tests do not run on."""
+
+import re
+
+import pytest
+
+from codeact import Bubblewrap, ConfigError, ExecutorError, Policy
+from codeact.cli import main
+from codeact_harness.executors import Auto
+from codeact_harness.executors.bubblewrap import cgroups, keeper, setups
+
+APPARMOR = {"kernel.apparmor_restrict_unprivileged_userns": "1"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "in_container", "remedy"),
+    [
+        (APPARMOR, False, "profile bwrap /opt/bwrap flags=(unconfined) { userns, }"),
+        (APPARMOR, True, "A container seldom"),
+        ({"user.max_user_namespaces": "0"}, False, "sysctl user.max_user_namespaces=15000"),
+        ({"kernel.unprivileged_userns_clone": "0"}, False, "unprivileged_userns_clone=1"),
+        ({}, False, "must be allowed to make user namespaces"),
+    ],
+)
+def test_the_remedy_for_refused_namespaces(settings, in_container, remedy):
+    assert remedy in setups.namespace_remedy("/opt/bwrap", settings.get, in_container=in_container)
+
+
+@pytest.mark.parametrize(
+    ("v2", "is_root", "in_container", "remedy"),
+    [
+        (False, False, False, "Run as root, or boot with"),
+        (True, False, False, "Delegate=cpu cpuset io memory pids"),
+        (True, True, False, "set Delegate=yes"),
+        (True, True, True, 'use executor="container" or "pyodide"'),
+    ],
+)
+def test_the_remedy_for_no_cgroup(v2, is_root, in_container, remedy):
+    assert remedy in setups.cgroup_remedy(v2=v2, is_root=is_root, in_container=in_container)
+
+
+@pytest.mark.parametrize(
+    ("listing", "folders"),
+    [
+        ("0::/user.slice/a:b.scope\n", {"": "/user.slice/a:b.scope"}),
+        ("0::/\n", {"": ""}),
+        (
+            "5:cpu,cpuacct:/\n4:cpuset:/x\n3:memory:/job\n1:name=systemd:/y\n0::/y\n",
+            {"cpu,cpuacct": "/cpu", "memory": "/memory/job"},
+        ),
+    ],
+)
+def test_where_its_cgroups_are(listing, folders):
+    assert keeper.own_cgroups(listing) == {key: keeper.TOP + folders[key] for key in folders}
+
+
+def test_each_hierarchy_gets_its_own_limits():
+    policy = Policy(memory=1 << 30, cpus=0.5, processes=40)
+    assert cgroups.limits(policy, "cpu,cpuacct") == {"cpu.cfs_quota_us": 50_000}
+    assert list(cgroups.limits(policy, "").values()) == [1 << 30, 0, "50000 100000", 40]
+
+
+def test_doctor_names_the_package_to_install(monkeypatch, capsys):
+    monkeypatch.setattr(setups.sys, "platform", "linux")
+    monkeypatch.setattr(setups.shutil, "which", lambda *_, **__: None)
+    assert main(["doctor", "--executor", "bubblewrap"]) == 1
+    assert re.search("bwrap +BROKEN .*apt install bubblewrap", capsys.readouterr().out)
+
+
+def test_other_systems_are_told_what_to_use(monkeypatch):
+    monkeypatch.setattr(setups.sys, "platform", "darwin")
+    with pytest.raises(ExecutorError, match=r'needs Linux\. Here, use executor="container"'):
+        Bubblewrap().start(Policy())
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"packages": "pandas"}, {"packages": ["-e ."]}, {"preload": ["scikit-learn"]}]
+)
+def test_wrong_arguments(wrong):
+    with pytest.raises(ConfigError, match=r"must be a list|is not a"):
+        Bubblewrap(**wrong)
+
+
+def test_it_is_chosen_by_name_only():
+    assert "bubblewrap" not in [executor.name for executor in Auto().candidates()]
