@@ -19,7 +19,7 @@ FUZZ_SECONDS ?= 600
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test warm test-fast test-files test-frameworks test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs trial fuzz chaos soak lint security bench executor available pyodide engine engine-stop proto
+.PHONY: demo test warm test-fast test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs trial fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -28,6 +28,7 @@ demo: available
 test: $(INSTALLED)
 	@$(MAKE) --no-print-directory -j 2 available lint pyodide $(OLD_DSPY) test-fast warm
 	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/unit --ignore tests/logic
+	@$(MAKE) --no-print-directory security-on-bubblewrap
 
 # The first import compiles, which takes most of a minute.
 warm: $(INSTALLED)
@@ -45,6 +46,19 @@ test-frameworks: executor $(OLD_DEEPAGENTS)
 
 security: available pyodide
 	$(BIN)/pytest -n 2 tests/security
+	@$(MAKE) --no-print-directory security-on-bubblewrap
+
+# Where this machine can have it. In CI, it must.
+security-on-bubblewrap: $(INSTALLED)
+	@if $(MAKE) --no-print-directory bubblewrap; then \
+		TEST_BUBBLEWRAP=host $(BIN)/pytest -n 2 --dist worksteal -k "not pyodide" \
+			tests/security tests/contract/test_bubblewrap_packages.py; \
+	else test -z "$$CI" && echo "NOT TESTED: bubblewrap" >&2; fi
+
+# The contract suite expects the image's programs and fonts.
+test-bubblewrap: bubblewrap pyodide
+	@scripts/engine.sh programs
+	CI=true TEST_BUBBLEWRAP=data $(SUITES) --timeout 600
 
 test-podman: $(INSTALLED)
 	@scripts/engine.sh podman $(BIN)/python
@@ -78,13 +92,13 @@ fuzz: $(INSTALLED)
 	$(BIN)/pip install --quiet --require-hashes -r tests/fuzz/atheris.lock
 	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS)
 
-chaos: executor pyodide
+chaos: executor bubblewrap pyodide
 	CI=true $(BIN)/pytest -sv tests/chaos/test_kills.py
 
-soak: executor
-	$(BIN)/python -m benchmarks.soak
+soak: executor bubblewrap
+	$(BIN)/python -m benchmarks.soak $(EXECUTORS)
 
-bench: executor pyodide $(VENV)/peers/.installed
+bench: executor bubblewrap pyodide $(VENV)/peers/.installed
 	$(BIN)/python -m benchmarks
 
 lint: $(INSTALLED)
@@ -100,6 +114,10 @@ executor: engine
 available: $(INSTALLED)
 	@scripts/engine.sh start $(BIN)/python && $(BIN)/codeact build || \
 		{ test -z "$$CI" && echo "codeact: going on without the container, on Pyodide" >&2; }
+
+bubblewrap: $(INSTALLED)
+	@scripts/engine.sh bubblewrap
+	@$(BIN)/codeact doctor --executor bubblewrap
 
 pyodide: $(INSTALLED)
 	@$(BIN)/codeact build --executor pyodide

@@ -11,6 +11,7 @@ NAMES = [
     "write_paths",
     "programs",
     "starts",
+    "rates",
     "runs",
     "scale",
     "transfers",

@@ -1,4 +1,4 @@
-"""Counts what a long run could leave behind. Nothing else may use the engine meanwhile."""
+"""Counts what a long run could leave behind. Nothing else may start guests meanwhile."""
 
 import contextlib
 import gc
@@ -24,6 +24,7 @@ def census(label: str) -> dict[str, int]:
         containers = engine.containers(all=True, filters={"label": LABEL})
     counts = {
         "containers": len(containers),
+        "cgroups": sum("/codeact-" in folder for folder, _, _ in os.walk("/sys/fs/cgroup")),
         "processes": len(host.children(recursive=True)),
         "threads": threading.active_count(),
         "descriptors": host.num_fds(),

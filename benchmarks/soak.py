@@ -1,5 +1,9 @@
-"""Many sandboxes, some of them runaway, and then many steps in one. It fails on any leak."""
+"""Many sandboxes, some of them runaway, and then many steps in one. It fails on any leak.
 
+`python -m benchmarks.soak [EXECUTOR ...]`
+"""
+
+import functools
 import sys
 import tempfile
 import time
@@ -9,7 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.leaks import census, leaks
 from codeact import Policy, Sandbox
 
-SANDBOXES, BATCH, AT_ONCE, STEPS = 1000, 200, 50, 100_000
+# How many sandboxes, and one in how many is a runaway.
+SANDBOXES = {"bubblewrap": (20_000, 40), "container": (1000, 10)}
+BATCHES, AT_ONCE, STEPS = 5, 50, 100_000
 RUNAWAYS = [
     ("while 1: pass", "timeout"),
     ("sum(range(10**12))", "timeout"),
@@ -20,43 +26,47 @@ RUNAWAYS = [
 # The machine is oversubscribed 25 times, so a runaway may reach its deadline before its memory.
 POLICY = Policy(timeout=5, memory="128m")
 WRONG = "wrong result"
+# It fails if an earlier sandbox's file is there.
+CHECK = "open('mine', 'x').close(); echo(n)"
 
 
-def use(number: int) -> str:
-    with Sandbox("container", tools={"echo": lambda n: n}, policy=POLICY) as box:
+def use(executor: str, number: int) -> str:
+    every = SANDBOXES[executor][1]
+    with Sandbox(executor, tools={"echo": lambda n: n}, policy=POLICY) as box:
         outcome = "ordinary"
-        if number % 10 == 0:
-            code, expected = RUNAWAYS[number // 10 % len(RUNAWAYS)]
+        if number % every == 0:
+            code, expected = RUNAWAYS[number // every % len(RUNAWAYS)]
             box.run("work = 1")
             result = box.run(code)
             assert result.status in (expected, "timeout"), result
             outcome = f"{result.status}, {result.state}"
-        if (after := box.run("echo(n)", {"n": number})).value != number:
+        if (after := box.run(CHECK, {"n": number})).value != number:
             print(f"sandbox {number} ({outcome}) then gave {after}", flush=True)
             outcome = WRONG
         return outcome
 
 
-def batch(numbers: range) -> Counter[str]:
+def batch(executor: str, numbers: range) -> Counter[str]:
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        return Counter(pool.map(use, numbers))
+        return Counter(pool.map(functools.partial(use, executor), numbers))
 
 
-def sandboxes() -> list[str]:
-    use(1)
+def sandboxes(executor: str) -> list[str]:
+    use(executor, 1)
+    total = SANDBOXES[executor][0]
     idle, started = census("at the start"), time.monotonic()
     outcomes, counts = Counter[str](), []
-    for first in range(0, SANDBOXES, BATCH):
-        outcomes += batch(range(first, first + BATCH))
-        counts.append(census(f"{first + BATCH} sandboxes"))
+    for first in range(0, total, size := total // BATCHES):
+        outcomes += batch(executor, range(first, first + size))
+        counts.append(census(f"{first + size} sandboxes"))
     print(dict(outcomes), f"in {time.monotonic() - started:.0f} s", flush=True)
     found = leaks({**idle, "memory": counts[0]["memory"]}, counts[-1])
     return found + ([WRONG] if outcomes[WRONG] else [])
 
 
-def steps() -> list[str]:
+def steps(executor: str) -> list[str]:
     counts, started = [], time.monotonic()
-    with Sandbox("container") as box:
+    with Sandbox(executor) as box:
         for number in range(1, STEPS + 1):
             result = box.run("print(n); n", {"n": number})
             assert (result.value, result.stdout) == (number, f"{number}\n"), result
@@ -68,5 +78,8 @@ def steps() -> list[str]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        leaked = sandboxes() + steps()
+        leaked = []
+        for name in sys.argv[1:] or SANDBOXES:
+            print(f"== {name}", flush=True)
+            leaked += sandboxes(name) + steps(name)
     sys.exit(f"Failed: {', '.join(leaked)}" if leaked else 0)

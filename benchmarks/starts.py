@@ -7,9 +7,10 @@ import time
 from benchmarks.measure import interleave, report, timed
 from benchmarks.peers import PEERS, Peer, docker_environment
 from benchmarks.steps import OUTPUT, STEP
-from codeact import Container, Pool, Sandbox
+from codeact import Bubblewrap, Container, Pool, Sandbox
 
 WITH_PANDAS = f"import pandas\n{STEP}"
+FORKS_PANDAS = Bubblewrap(preload=["pandas"])
 
 
 def first_result(executor, code: str = STEP) -> float:
@@ -41,16 +42,18 @@ def main() -> None:
             return lambda: started.first_result(STEP, OUTPUT)[0]
 
         contenders = {
-            "codeact, from a pool": lambda: first_result(pool),
-            "codeact": lambda: first_result("container"),
+            "codeact, bubblewrap": lambda: first_result("bubblewrap"),
+            "codeact, container from a pool": lambda: first_result(pool),
+            "codeact, container": lambda: first_result("container"),
             "docker run": docker_run("pass"),
             "llm-sandbox, from its pool": peer("llm_sandbox_pool"),
             **{title: peer(name) for title, name in PEERS.items()},
         }
         report("First result", interleave(contenders, rounds=11))
         contenders = {
-            "codeact, from a pool": lambda: first_result(preloaded, WITH_PANDAS),
-            "codeact": lambda: first_result("container", WITH_PANDAS),
+            "codeact, bubblewrap": lambda: first_result(FORKS_PANDAS, WITH_PANDAS),
+            "codeact, container from a pool": lambda: first_result(preloaded, WITH_PANDAS),
+            "codeact, container": lambda: first_result("container", WITH_PANDAS),
             "docker run": docker_run("import pandas"),
         }
-        report("First result, with pandas", interleave(contenders, rounds=7))
+        report("First result, with pandas", interleave(contenders, rounds=11))

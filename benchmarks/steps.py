@@ -1,4 +1,4 @@
-"""What a step and a tool call cost in a container."""
+"""What a step and a tool call cost."""
 
 import contextlib
 import functools
@@ -65,6 +65,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         engine = stack.enter_context(connect())
         box = stack.enter_context(Sandbox("container", tools={"echo": lambda n: n}))
+        forked = stack.enter_context(Sandbox("bubblewrap", tools={"echo": lambda n: n}))
         unparked = stack.enter_context(Sandbox("container", policy=Policy(checkpoints=False)))
         floor = stack.enter_context(Floor())
         plain = engine.create_container(
@@ -79,8 +80,9 @@ def main() -> None:
 
         peers = {title: stack.enter_context(Peer(name)) for title, name in PEERS.items()}
         contenders = {
-            "codeact": timed(lambda: step(box)),
-            "codeact, checkpoints off": timed(lambda: step(unparked)),
+            "codeact, bubblewrap": timed(lambda: step(forked)),
+            "codeact, container": timed(lambda: step(box)),
+            "codeact, container, checkpoints off": timed(lambda: step(unparked)),
             "bare gRPC echo": timed(floor.echo),
             **{title: functools.partial(peer.step, STEP, OUTPUT) for title, peer in peers.items()},
             "docker exec python": timed(docker_exec),
@@ -91,8 +93,9 @@ def main() -> None:
 
         echoes = timed(lambda: [floor.echo() for _ in range(CALLS)])
         contenders = {
-            "codeact": lambda: tool_call(box),
-            "codeact, 1,000 awaited together": lambda: tool_call(box, FAN_OUT, FANNED_OUT),
+            "codeact, bubblewrap": lambda: tool_call(forked),
+            "codeact, container": lambda: tool_call(box),
+            "codeact, container, 1,000 at once": lambda: tool_call(box, FAN_OUT, FANNED_OUT),
             "bare gRPC echo": lambda: echoes() / CALLS,
             "Monty": lambda: peers["Monty"].step(TOOL_LOOP, "done\n") / CALLS,
             "DSPy": lambda: peers["DSPy"].step(TOOL_LOOP, "done\n") / CALLS,

@@ -2,7 +2,8 @@
 # Makes sure that a container engine answers: `engine.sh start PYTHON`, `engine.sh stop`.
 # An engine that already answers is used. Otherwise root on Debian or Ubuntu gets a private one,
 # with no bridge and no firewall rules, on a socket that codeact looks for by itself.
-# `engine.sh gvisor` and `engine.sh podman` set up the other engines that the suites run on.
+# `engine.sh gvisor`, `podman` and `bubblewrap` set up the others that the suites run on, and
+# `engine.sh programs` gives this machine the image's programs and fonts.
 set -euo pipefail
 
 run_dir=/run/codeact
@@ -127,11 +128,19 @@ start_podman() {
   await $! podman
 }
 
+add_programs() {
+  local names
+  mapfile -t names <"$(dirname "$0")/../executor_image/codeact_guest/image/data.debian"
+  dpkg -s "${names[@]}" >/dev/null 2>&1 || install "the image's programs" "${names[@]}"
+}
+
 python=${2:-python3}
 case ${1:-} in
   start) start ;;
   gvisor) add_gvisor ;;
   podman) start_podman ;;
+  bubblewrap) install bwrap bubblewrap libseccomp2 ;;
+  programs) add_programs ;;
   stop) stop "$run_dir/podman.pid" && stop_docker ;;
-  *) say "usage: engine.sh start|gvisor|podman PYTHON, or engine.sh stop"; exit 2 ;;
+  *) say "usage: engine.sh start|gvisor|podman PYTHON, or engine.sh bubblewrap|programs|stop"; exit 2 ;;
 esac

@@ -26,6 +26,14 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      # bubblewrap's guests need user namespaces, and a user's systemd to delegate their cgroups.
+      - run: |
+          sudo apt-get update -qq && sudo apt-get install -y -qq bubblewrap
+          echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' |
+            sudo tee /etc/apparmor.d/bwrap
+          sudo apparmor_parser -r /etc/apparmor.d/bwrap
+          sudo loginctl enable-linger "$USER"
+          echo "XDG_RUNTIME_DIR=/run/user/$UID" >>"$GITHUB_ENV"
       - run: .ci/run
       - run: .venv/bin/codeact verify --executor container
 

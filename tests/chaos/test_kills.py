@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import random
+import re
 import secrets
 import signal
 import subprocess
@@ -17,7 +18,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from codeact import Container, Pyodide
+from codeact import Bubblewrap, Container, Pyodide
+from codeact_harness.executors.bubblewrap import parents
 from codeact_harness.executors.container import sweep
 from codeact_harness.executors.container.engine import ENGINE_ERRORS, connect
 from tests.chaos.own_engine import OwnEngine
@@ -27,6 +29,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(1200)
 
+GUESTS_CGROUP = re.compile(r"/codeact-[0-9a-f]{16}$")
 KILLS = int(os.environ.get("KILLS", "40"))
 
 
@@ -59,7 +62,9 @@ def kill_throughout(executor, top, kill, after=lambda: None, count=KILLS):
         prepare(top / name)
         started = time.monotonic()
         assert work(executor, top / name) == "none"
-    span, outcomes = time.monotonic() - started, Counter()
+        span = time.monotonic() - started
+        parents.end_unused()
+    outcomes = Counter()
     threads, descriptors = threading.active_count(), psutil.Process().num_fds()
     for number, moment in enumerate(moments(span, count)):
         prepare(folder := top / str(number))
@@ -91,6 +96,49 @@ def test_the_guest(victim, label, engine, tmp_path, scratch):
         assert eventually(lambda: not containers(label))
 
     kill_throughout(labelled(label), tmp_path, kill, after)
+
+
+def descendants(is_wanted):
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if is_wanted(process):
+                yield process
+
+
+def cgroups():
+    return [folder for folder, _, _ in os.walk("/sys/fs/cgroup") if "/codeact-" in folder]
+
+
+def is_forked(process):
+    return "codeact_guest.bubblewrap" in process.cmdline() and process.name() != "bwrap"
+
+
+def is_parent(process):
+    return is_forked(process) and process.parent().name() == "bwrap"
+
+
+BUBBLEWRAPS_PARTS = {
+    "supervisor": lambda process: is_parent(process.parent()),
+    "parent": is_parent,
+    "all": lambda process: True,
+}
+
+
+@pytest.mark.parametrize("victim", BUBBLEWRAPS_PARTS)
+def test_bubblewrap(victim, tmp_path, scratch):
+    """Each time there is no parent yet, so that kills land in its start too."""
+
+    def kill():
+        for process in list(descendants(BUBBLEWRAPS_PARTS[victim])):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def after():
+        assert eventually(lambda: not [one for one in cgroups() if GUESTS_CGROUP.search(one)])
+        parents.end_unused()
+        assert not cgroups() and not list(descendants(bool))
+
+    kill_throughout(Bubblewrap(), tmp_path, kill, after)
 
 
 def test_deno(tmp_path, scratch):
@@ -129,7 +177,7 @@ def test_the_engine(own_engine, tmp_path, scratch):
     kill_throughout(executor, tmp_path, own_engine.kill, after, KILLS // 3)
 
 
-@pytest.mark.parametrize("kind", ["container", "pyodide"])
+@pytest.mark.parametrize("kind", ["container", "bubblewrap", "pyodide"])
 def test_the_host(kind, label, engine, tmp_path, scratch):
     def host(folder):
         prepare(folder)
@@ -156,7 +204,7 @@ def test_the_host(kind, label, engine, tmp_path, scratch):
         never_started += len(containers(label))
         sweep.sweep(engine, label, min_age=0)
         assert not containers(label)
-        assert eventually(lambda: not any(in_session(process.pid)))
+        assert eventually(lambda: not any(in_session(process.pid)) and not cgroups())
         assert_no_half_file(folder)
         assert eventually(lambda: not os.listdir(scratch), 2), os.listdir(scratch)
     print("left for the sweep:", never_started)

@@ -7,7 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-from codeact import CodeActError, Policy, Pyodide, Sandbox
+from codeact import CodeActError, Policy, Sandbox
+from codeact_harness.executors import BY_NAME
 from tests.support.executors import labelled
 
 OLD, WHOLE = b"old", bytes(range(256)) * 40_000
@@ -72,7 +73,7 @@ def _passes(stage):
 
 if __name__ == "__main__":
     name, folder = sys.argv[1:]
-    executor = Pyodide() if name == "pyodide" else labelled(name)
+    executor = BY_NAME[name]() if name in BY_NAME else labelled(name)
     executor.build()
     print("ready", flush=True)
     sys.exit(work(executor, Path(folder)) != "none")

@@ -12,7 +12,7 @@ from codeact_harness.executors.pyodide import command
 from codeact_harness.policy import credentials
 from codeact_harness.policy.allowlist import Entry
 from tests.support.deno import weaken
-from tests.support.executors import ON_BUBBLEWRAP, ON_CLUSTER, ON_GVISOR, RELAXED, relaxed
+from tests.support.executors import ON_BUBBLEWRAP, ON_CLUSTER, ON_GVISOR, RELAXED, SLOWDOWN, relaxed
 from tests.support.images import derive
 
 
@@ -80,7 +80,7 @@ class Controls:
         return self.policy(lambda *_: {"disk": "32m"})
 
     def time(self):
-        return self.policy(lambda *_: {"timeout": 5})
+        return self.policy(lambda *_: {"timeout": 5 * SLOWDOWN})
 
     def output(self):
         return self.policy(lambda *_: {"max_output": 2000})

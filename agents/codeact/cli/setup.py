@@ -30,11 +30,11 @@ def verify(arguments: argparse.Namespace) -> int:
     with ProbeContext(options.executor_from(arguments), policy) as context:
         context.check_policy()
         if not arguments.json:
-            print(f"{'Promise':<9}{'Probe':<19}{'Verdict':<16}On the {context.name} executor")
+            print(f"{'Promise':<9}{'Probe':<27}{'Verdict':<16}On the {context.name} executor")
         for finding in findings_on(context):
             findings.append(finding)
             if not arguments.json:
-                row = f"{finding.promise:<9}{finding.probe:<19}{finding.verdict:<16}"
+                row = f"{finding.promise:<9}{finding.probe:<27}{finding.verdict:<16}"
                 print(row + " ".join(printable(finding.detail).split()), flush=True)
     counts = Counter(finding.verdict for finding in findings)
     if arguments.json:

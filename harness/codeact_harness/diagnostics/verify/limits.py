@@ -91,12 +91,18 @@ def open_files(context: ProbeContext) -> str:
 
 
 def time(context: ProbeContext) -> str:
-    box = context.fresh(timeout=1.5)
-    under, over = (box.run(f"import time; time.sleep({seconds})").status for seconds in (0.7, 1.8))
-    expect((under, over) == ("ok", "timeout"), f"0.7 s: {under}; 1.8 s: {over}")
+    # On a slow machine, a program's own start takes a good part of a second.
+    limit = round(1.5 + 2 * context.fresh().run("pass").duration, 1)
+    box, short, long = context.fresh(timeout=limit), 0.7, round(limit + 0.3, 1)
+    under, over = (box.run(f"import time; time.sleep({pause})").status for pause in (short, long))
+    expect((under, over) == ("ok", "timeout"), f"{short} s: {under}; {long} s: {over}")
     stuck = box.run("sum(range(10**12))")
-    expect(stuck.status == "timeout" and stuck.duration < 5, "a loop in C outlived its deadline")
-    return f"under 1.5 s, 0.7 passed and 1.8 did not; a loop in C ended at {stuck.duration:.1f}"
+    is_stopped = stuck.status == "timeout" and stuck.duration < limit + 3.5
+    expect(is_stopped, "a loop in C outlived its deadline")
+    return (
+        f"under {limit} s, {short} passed and {long} did not; a loop in C ended at "
+        f"{stuck.duration:.1f}"
+    )
 
 
 def output(context: ProbeContext) -> str:
