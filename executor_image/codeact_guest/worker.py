@@ -55,7 +55,7 @@ class CPython:
         return self._has_request(within_ms=0)
 
     def wait(self) -> None:
-        self._link.recv(1, socket.MSG_PEEK)
+        self._has_request(within_ms=-1)  # `recv` would also wake when our own message is read
 
     def receive(self) -> bytes:
         return self._read(message_size(self._read(HEADER_SIZE)))

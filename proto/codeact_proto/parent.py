@@ -1,8 +1,8 @@
 """What the host and a warm parent agree on.
 
 Their socket is the parent's stdin, and keeps each message whole. The parent says `READY`, or why it
-cannot preload. A request is the name of a cgroup, with the guest's two sockets and, under cgroup
-v1, a `tasks` file for each hierarchy. The reply carries a pidfd, or else says why there is none.
+cannot preload. A request is the name of a cgroup, with the guest's stdin, stdout and stderr and,
+under cgroup v1, a `tasks` file for each hierarchy. The reply has a pidfd, or says why it has none.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ USER = 65534
 
 
 class Layout(NamedTuple):
-    """Marshalled, as the first message on a guest's second socket. Its parent never reads that."""
+    """Marshalled, as the first message to a guest's stderr, which its parent never reads."""
 
     scratch: dict[str, int]
     """The size of each tmpfs."""

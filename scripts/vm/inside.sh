@@ -20,7 +20,7 @@ PYTHON
 
 if [ "$engine" = bubblewrap ]; then
   export TEST_BUBBLEWRAP=host
-  flags=(--executor bubblewrap) tests=(-k "not pyodide and not another_python" "$@")
+  flags=(--executor bubblewrap) tests=(-vv -n 2 -k "not pyodide and not another_python" "$@")
 else
   export TEST_IMAGE=localhost/codeact-vm:1
   flags=(--image "$TEST_IMAGE")

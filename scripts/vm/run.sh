@@ -87,7 +87,7 @@ stamp=$work/system-$({ echo "$packages"; declare -f make_system; cat requirement
 [ -e "$stamp" ] || make_system "$stamp"
 make_payload
 
-timeout --foreground 14400 qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 4096 -nic none \
+timeout --foreground 14400 qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4096 -nic none \
   -display none -monitor none -serial stdio -no-reboot -kernel "$work/kernel" -initrd "$work/initrd" \
   -append "root=/dev/vda console=ttyS0 quiet loglevel=1 mitigations=off panic=1" \
   -drive "file=$work/disk,format=raw,if=virtio,snapshot=on,cache=unsafe" \

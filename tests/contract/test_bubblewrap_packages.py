@@ -1,5 +1,6 @@
 """Which packages a bubblewrap guest has."""
 
+import dataclasses
 import importlib.metadata
 import os
 
@@ -56,3 +57,12 @@ def test_one_with_no_wheel_is_refused(index):
     (index / "unbuilt-1.0.tar.gz").touch()
     with pytest.raises(ExecutorError, match=r"(?s)Each needs a wheel.*No matching distribution"):
         Sandbox(Bubblewrap(packages=["unbuilt"])).start()
+
+
+@pytest.mark.installs
+def test_a_preloaded_library_shows_what_an_imported_one_does(sandbox, executor):
+    code = "from IPython.display import HTML, display; import pandas\n"
+    code += "display(HTML('<i>a')); print(pandas.DataFrame([range(40)]))"
+    preloaded = dataclasses.replace(executor, preload=["IPython.display", "pandas"])
+    first, second = (sandbox(on).run(code) for on in (executor, preloaded))
+    assert first.artifacts and (second.stdout, second.artifacts) == (first.stdout, first.artifacts)

@@ -270,9 +270,10 @@ def test_no_descriptor_is_handed_down(sandbox):
     for on, is_lax in ((altered(), False), (altered(code=KEEPS_ALL), True)):
         supervisor = supervisor_of(identify(box := sandbox(on, checkpoints=False)))
         box.run("pass")
-        assert bool(held(supervisor.parent()) & held(supervisor)) is is_lax
         assert bool(held(supervisor.parent()) & held(supervisor.children()[0])) is is_lax
-        assert not any("cgroup" in path for path in held(supervisor))
+        if os.geteuid() == 0:  # nobody else may look into the supervisor
+            assert bool(held(supervisor.parent()) & held(supervisor)) is is_lax
+            assert not any("cgroup" in path for path in held(supervisor))
 
 
 def test_the_parent_is_walled_off_from_the_host_itself(sandbox, monkeypatch):

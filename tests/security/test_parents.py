@@ -5,6 +5,7 @@ import dataclasses
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -111,7 +112,6 @@ def test_the_host_clears_up_after_a_killed_keeper(sandbox, own):
     group, tenure = group_of(box := sandbox(own)), guest_of(box)._tenure
     tenure.parent._keeper.kill()
     box.close()
-    assert not is_gone(group)
     tenure.retire()
     assert eventually(lambda: is_gone(group))
 
@@ -194,6 +194,18 @@ def test_what_a_killed_keeper_left_is_swept(sandbox):
         assert box.run("7").state == "kept"
     finally:
         keeper.remove([old, young])
+
+
+def test_the_hosts_own_settings_do_not_reach_it(sandbox, own):
+    ignored = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    socket.setdefaulttimeout(0.01)
+    try:
+        box = sandbox(own)
+        time.sleep(0.1)
+        assert sandbox(own).run("7").value == 7 and box.exec("kill -HUP $$").status == "crashed"
+    finally:
+        socket.setdefaulttimeout(None)
+        signal.signal(signal.SIGHUP, ignored)
 
 
 def test_a_start_that_fails_leaves_nothing_and_says_why():

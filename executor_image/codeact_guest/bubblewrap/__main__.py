@@ -23,7 +23,7 @@ from codeact_guest.supervisor import confinement, framed, seccomp, startup
 from codeact_guest.supervisor.processes import Processes
 from codeact_proto.parent import CGROUPS, MAX_MESSAGE, READY, Layout
 
-_MAX_DESCRIPTORS = 5
+_MAX_DESCRIPTORS = 6
 
 
 def main() -> None:
@@ -64,7 +64,7 @@ def _warm_up() -> None:
 
 
 def _fork(host: socket.socket, name: str, descriptors: list[int]) -> None:
-    channel, stops, *tasks_files = descriptors
+    streams, tasks_files = descriptors[:3], descriptors[3:]
     cgroup = None if tasks_files else os.open(f"{CGROUPS}/{name}", os.O_PATH)
     try:
         pidfd = libc.clone(isolation.AT_FORK, cgroup)
@@ -73,19 +73,18 @@ def _fork(host: socket.socket, name: str, descriptors: list[int]) -> None:
             os.close(cgroup)
     if pidfd is None:
         host.close()
-        _become_guest(channel, stops, tasks_files)
+        _become_guest(streams, tasks_files)
     try:
         socket.send_fds(host, [READY], [pidfd])
     finally:
         os.close(pidfd)
 
 
-def _become_guest(channel: int, stops: int, tasks_files: list[int]) -> NoReturn:
+def _become_guest(streams: list[int], tasks_files: list[int]) -> NoReturn:
     try:
-        for number, descriptor in enumerate((channel, channel, stops)):
+        for number, descriptor in enumerate(streams):
             os.dup2(descriptor, number)
-        os.close(channel)
-        os.close(stops)
+            os.close(descriptor)
         os.setsid()
         isolation.isolate(Layout(*marshal.loads(os.read(2, MAX_MESSAGE))), tasks_files)
         startup.protect_self()

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 
 from codeact_guest.checkpoint import forking
+from codeact_guest.kernel.notebook.libraries import ImportHook
 
 # `random` sees to itself.
 _GENERATORS = ("numpy.random", "torch")
@@ -15,6 +16,15 @@ _SHARED_MAP = re.compile(r"(?m)^\S+ .(.).s \S+ \S+ \S+ *(.*)$")
 
 def preload(modules: Iterable[str]) -> str | None:
     """Return what went wrong, if anything."""
+    (hook := ImportHook()).keep_table_defaults()  # each worker sets those
+    hook.install()
+    try:
+        return _import(modules)
+    finally:
+        sys.meta_path.remove(hook)
+
+
+def _import(modules: Iterable[str]) -> str | None:
     descriptors = _descriptors()
     for name in modules:
         try:

@@ -6,20 +6,19 @@ import os
 import struct
 import time
 
+_libc = ctypes.PyDLL(None)
+_create, _set = _libc.timerfd_create, _libc.timerfd_settime
+
 
 class Alarm:
     """One thread can set it without waking another that waits for it."""
 
     def __init__(self, seconds: float) -> None:
-        libc = ctypes.PyDLL(None)
-        self.descriptor: int = libc.timerfd_create(
-            time.CLOCK_MONOTONIC, os.O_NONBLOCK | os.O_CLOEXEC
-        )
-        self._set = libc.timerfd_settime
+        self.descriptor: int = _create(time.CLOCK_MONOTONIC, os.O_NONBLOCK | os.O_CLOEXEC)
         self._delay = struct.pack("4l", 0, 0, *divmod(round(seconds * 1e9), 10**9))
 
     def set(self) -> None:
-        self._set(self.descriptor, 0, self._delay, None)
+        _set(self.descriptor, 0, self._delay, None)
 
     def clear(self) -> None:
         with contextlib.suppress(BlockingIOError):  # it has been set again

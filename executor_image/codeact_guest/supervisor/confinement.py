@@ -20,6 +20,7 @@ _HIGH_SCORE = 500
 _PR_GET_NO_NEW_PRIVS = 39
 _GVISOR_VERSION = "Sun Jan 10 15:06:54 PST 2016"  # the made-up date of its made-up Linux
 _HOLDS_NO_FILES = ("proc", "devpts", "mqueue")
+_prctl = ctypes.CDLL(None).prctl
 
 
 def lower_limits(open_files: int, more: dict[int, int] | None = None) -> None:
@@ -47,7 +48,7 @@ def measure(*, has_own_user: bool) -> Confinement:
         capabilities=int(status["CapEff"], 16)
         | int(status["CapPrm"], 16)
         | int(status["CapBnd"], 16),
-        no_new_privileges=ctypes.CDLL(None).prctl(_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1,
+        no_new_privileges=_prctl(_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1,
         seccomp=status.get("Seccomp") == "2",
         interfaces=[name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)],
         memory=memory,
@@ -129,15 +130,13 @@ def _is_up(interface: str) -> bool:
 
 
 def _writable_mounts() -> list[WritableMount]:
-    visible = {}
-    for line in _read("/proc/self/mounts").split("\n"):
-        _, path, filesystem, options = line.split(" ")[:4]
-        path = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
-        visible[path] = filesystem, options.split(",")
+    rows = (line.split(" ", 4) for line in _read("/proc/self/mounts").split("\n"))
     mounts = []
-    for path, (filesystem, flags) in visible.items():
-        if "rw" not in flags or filesystem in _HOLDS_NO_FILES:
+    for _, path, filesystem, options, _ in {row[1]: row for row in rows}.values():
+        if not options.startswith("rw") or filesystem in _HOLDS_NO_FILES:
             continue
+        if "\\" in path:
+            path = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
         # /dev and its devices, and the devices that mask parts of /proc, store nothing.
         if path.startswith(("/dev", "/proc/", "/sys/")) and not (
             os.path.isfile(path) or (os.path.isdir(path) and os.access(path, os.W_OK))

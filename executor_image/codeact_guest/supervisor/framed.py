@@ -5,6 +5,7 @@ A stop must get past a channel that is full, so stops come on stderr, which is a
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from typing import NoReturn
 
 from codeact_guest.supervisor.lifetime import live_out, start_vital
@@ -20,19 +21,19 @@ _MAX_STOP = 64
 def serve(processes: Processes, found: Confinement) -> NoReturn:
     router = Router(processes, found)
     requests = read_frames(open(0, "rb", closefd=False))  # noqa: SIM115
-
-    def session() -> None:
-        router.greet(next(requests))
-        start_vital(lambda: router.from_host(requests))
-        _write_frames(router.to_host())
+    router.greet(next(requests))
+    _write_frames(islice(replies := router.to_host(), 1))
 
     def stops() -> None:
         while request := os.read(2, _MAX_STOP):
             router.stop(plain_wire.parse(StopRequest, request))
 
+    # They start while the host checks our handshake.
     start_vital(stops)
-    start_vital(session)
-    live_out(router)
+    start_vital(lambda: live_out(router))
+    start_vital(lambda: router.from_host(requests))
+    _write_frames(replies)
+    os._exit(0)
 
 
 def _write_frames(messages: Iterator[bytes]) -> None:

@@ -1,7 +1,7 @@
 """How a guest ends by itself: with its host, or when its time is up."""
 
+import _thread
 import os
-import threading
 import time
 from collections.abc import Callable
 from typing import NoReturn
@@ -18,7 +18,7 @@ def start_vital(work: Callable[[], None]) -> None:
         finally:
             os._exit(0)
 
-    threading.Thread(target=run, daemon=True).start()
+    _thread.start_new_thread(run, ())  # `threading` would wait for it to begin
 
 
 def live_out(router: Router) -> NoReturn:

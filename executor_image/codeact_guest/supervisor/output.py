@@ -11,6 +11,8 @@ from codeact_proto import CHUNK_SIZE
 
 # Output waits this long, so that a short step needs one message.
 _DELAY = 0.01
+# To ask for much more is to map and unmap memory, which costs more than a short step.
+SMALL_READ = 1 << 16
 
 
 class StepOutput:
@@ -32,9 +34,11 @@ class StepOutput:
         """Serve a descriptor that is ready, or say that it is not ours."""
         if descriptor not in self._captures:
             return False
-        # One read empties a pipe, and a writer that never stops cannot keep us here.
+        # Two reads empty a pipe, and a writer that never stops cannot keep us here.
         with contextlib.suppress(BlockingIOError):
-            self._captures[descriptor].write(os.read(descriptor, CHUNK_SIZE))
+            self._captures[descriptor].write(data := os.read(descriptor, SMALL_READ))
+            if len(data) == SMALL_READ:
+                self._captures[descriptor].write(os.read(descriptor, CHUNK_SIZE))
         return True
 
     def position(self) -> list[int]:

@@ -20,7 +20,7 @@ from codeact_guest.supervisor import confinement, file_server
 from codeact_guest.supervisor.alarm import Alarm
 from codeact_guest.supervisor.feed import Feed
 from codeact_guest.supervisor.memory_guard import MemoryGuard
-from codeact_guest.supervisor.output import StepOutput
+from codeact_guest.supervisor.output import SMALL_READ, StepOutput
 from codeact_guest.supervisor.processes import Processes
 from codeact_guest.supervisor.proxy_port import ProxyPort
 from codeact_proto import CHUNK_SIZE, MAX_IDLE, PROTOCOL_VERSION, plain_wire
@@ -267,7 +267,7 @@ class Router:
         return self._processes.link
 
     def _adopt_worker(self, hello: bytes | None) -> None:
-        self._frames = FrameReader()
+        self._frames, self._read_size = FrameReader(), SMALL_READ
         self._events.register(self._processes.link, select.EPOLLIN)
         self._listening = True
         with contextlib.suppress(OSError):  # a parked copy may have missed the last assignment
@@ -311,7 +311,8 @@ class Router:
         if not self._listening:
             return False
         try:
-            data = self._processes.link.recv(CHUNK_SIZE, socket.MSG_DONTWAIT)
+            data = self._processes.link.recv(self._read_size, socket.MSG_DONTWAIT)
+            self._read_size = CHUNK_SIZE if len(data) >= SMALL_READ else SMALL_READ
             for message in self._frames.feed(data):
                 self._from_worker(message)
         except BlockingIOError:

@@ -62,6 +62,10 @@ class Guest(ABC):
     def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
         """Send `outgoing` as the guest takes it, and yield its messages until it is gone."""
 
+    def offer(self, message: HostMessage) -> bool:
+        """While `exchange` has nothing to send: send this whole and without waiting, or decline."""
+        return False
+
     @abstractmethod
     def check(self, ready: Ready) -> None:
         """Raise PolicyError unless the guest is confined as its policy asks, or MountFailed."""

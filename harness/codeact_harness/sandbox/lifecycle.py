@@ -278,7 +278,7 @@ class GuestLifecycle:
             ],
             authorities=self._gate.guest_authorities if self._gate else b"",
         )
-        session.send([HostMessage(assignment=assignment)])
+        session.send_now([HostMessage(assignment=assignment)])
 
     def _check_open(self) -> None:
         if self.state is State.CLOSED:

@@ -138,8 +138,10 @@ class Step(Exchange):
         if kind in ("tool_call", "answer") and facts.answer:
             raise ProtocolError("a call after final_answer")
         if kind == "tool_call" and self._calls:
+            # Replies that wait together share a message, so only a lone one is hurried.
+            send = self._session.send if message.more_calls else self._session.send_now
             for call in (message.tool_call, *message.more_calls):
-                self._calls.start(facts.number, call, self.take(call.arguments), self._session.send)
+                self._calls.start(facts.number, call, self.take(call.arguments), send)
         elif kind == "withdrawal" and self._calls:
             self._calls.withdraw(message.withdrawal.call)
         elif kind == "program" and self.stdin:

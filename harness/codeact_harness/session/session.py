@@ -57,6 +57,8 @@ class Session:
         self._programs: dict[int, Exchange] = {}
         self._numbers = count(1)
         self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
+        self._queued = self._written = 0
+        self._sending = threading.RLock()
         self._exchange: Exchange | None = None
         self._lock = threading.Lock()
         self.gone: Future[None] = Future()
@@ -142,7 +144,7 @@ class Session:
                 exchange.end()
                 return
             self._exchange = exchange
-        self.send(messages)
+        (self.send_now if isinstance(messages, list) else self.send)(messages)
 
     def begin_program(
         self, program: Exchange, messages: Callable[[int], Iterable[HostMessage]]
@@ -178,7 +180,20 @@ class Session:
 
     def send(self, messages: Iterable[HostMessage]) -> None:
         """Queue messages. They are produced as the guest takes them, with nothing in between."""
-        self._outbox.put(messages)
+        with self._sending:
+            self._queued += 1
+            self._outbox.put(messages)
+
+    def send_now(self, messages: Iterable[HostMessage]) -> None:
+        """For those that cost nothing to produce. It saves waking a thread, and never blocks."""
+        rest = iter(messages)
+        with self._sending:
+            if self._queued != self._written:
+                return self.send(rest)
+            for message in rest:
+                if not self.guest.offer(message):
+                    return self.send(chain([message], rest))
+        return None
 
     def end(self, reason: str) -> None:
         """Give up on the guest, and destroy it without waiting."""
@@ -213,6 +228,7 @@ class Session:
     def _outgoing(self) -> Iterator[HostMessage]:
         while (messages := self._outbox.get()) is not None:
             yield from messages
+            self._written += 1
             del messages  # or a large value would stay in memory until the next one
 
     def _read(self) -> None:

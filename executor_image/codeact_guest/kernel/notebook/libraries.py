@@ -15,6 +15,8 @@ from codeact_guest.kernel.notebook.display import display
 
 # Wide enough for any table that a model could read. Its observation has a limit of its own.
 _WIDE = 1000
+# A fork of a warm parent has some already.
+_adapted: set[str] = set()
 
 
 class ImportHook:
@@ -25,7 +27,7 @@ class ImportHook:
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        for name in self.adapters.keys() & sys.modules.keys():
+        for name in self.adapters.keys() & sys.modules.keys() - _adapted:
             self.adapters[name](sys.modules[name])
 
     def keep_table_defaults(self) -> None:
@@ -58,6 +60,7 @@ class _Loader:
         self._loader.exec_module(module)
         with contextlib.suppress(AttributeError, KeyError, TypeError):  # a version that differs
             self._adapt(module)
+        _adapted.add(module.__name__)
 
 
 def _is_imported_by_step() -> bool:

@@ -1,4 +1,4 @@
-"""One fork of a parent, with framed messages on one socket and stops on another."""
+"""One fork of a parent, with framed messages on its stdin and stdout, and stops on its stderr."""
 
 import contextlib
 import marshal
@@ -26,6 +26,8 @@ from codeact_proto.framing import frame
 from codeact_proto.parent import MAX_MESSAGE, Layout
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready, StopRequest
 
+# Linux puts so little into one buffer, which a socket takes whole or not at all.
+_UNSPLIT = 16_000
 _DYING_TIME_MS = 30_000
 _KEPT_STDERR, _MAX_LINES = 4096, 200
 
@@ -58,19 +60,17 @@ class ForkedGuest(Guest):
     def _fork(self, cleanup: contextlib.ExitStack) -> int:
         self._cgroup.make(self._policy)
         with contextlib.ExitStack() as theirs:
-            ends = []
-            for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
-                ours, other = socket.socketpair(type=kind)
-                ends.append((cleanup.enter_context(ours), theirs.enter_context(other)))
-            (self._channel, channel), (self._stops, stops) = ends
-            for end in (self._channel, channel):
+            # One for each way, since a reader wakes whoever waits at the other end of its socket.
+            kinds = socket.SOCK_STREAM, socket.SOCK_STREAM, socket.SOCK_SEQPACKET
+            ours, given = zip(*(socket.socketpair(type=kind) for kind in kinds), strict=True)
+            for end in (*map(cleanup.enter_context, ours), *map(theirs.enter_context, given)):
                 end.setblocking(True)  # whatever socket.setdefaulttimeout says
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CHUNK_SIZE)
-            stops.setblocking(True)
+            self._stdin, self._stdout, self._stops = ours
             self._stops.setblocking(False)
             self._stops.send(marshal.dumps(tuple(self._layout())))
             tasks = [theirs.enter_context(open(one, "wb", 0)) for one in self._cgroup.tasks_files()]
-            descriptors = [channel.fileno(), stops.fileno(), *(one.fileno() for one in tasks)]
+            descriptors = [end.fileno() for end in given] + [file.fileno() for file in tasks]
             return self._tenure.parent.fork(self.name, descriptors)
 
     def _layout(self) -> Layout:
@@ -88,8 +88,17 @@ class ForkedGuest(Guest):
 
     def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
         spawn("writer", lambda: self._write_all(outgoing))
-        with contextlib.suppress(OSError, ValueError), self._channel.makefile("rb") as stream:
+        with contextlib.suppress(OSError, ValueError), self._stdout.makefile("rb") as stream:
             yield from read_messages(stream)
+
+    def offer(self, message: HostMessage) -> bool:
+        if message.ByteSize() > _UNSPLIT:
+            return False
+        try:
+            self._stdin.send(frame(message.SerializeToString()), socket.MSG_DONTWAIT)
+        except OSError:
+            return False
+        return True
 
     def check(self, ready: Ready) -> None:
         self._has_answered = True
@@ -136,7 +145,7 @@ class ForkedGuest(Guest):
     def _write_all(self, outgoing: Iterator[HostMessage]) -> None:
         for message in outgoing:
             try:
-                self._channel.sendall(frame(message.SerializeToString()))
+                self._stdin.sendall(frame(message.SerializeToString()))
             except OSError:
                 return
 
@@ -148,7 +157,8 @@ class ForkedGuest(Guest):
         ended.register(self._pidfd, select.POLLIN)
         ended.poll(_DYING_TIME_MS)
         os.close(self._pidfd)
-        self._channel.shutdown(socket.SHUT_RDWR)
+        for end in (self._stdin, self._stdout):
+            end.shutdown(socket.SHUT_RDWR)
         # Neither a reset nor an empty message is the end of what it said.
         for _ in range(0 if self._has_answered else _MAX_LINES):
             with contextlib.suppress(OSError):

@@ -37,6 +37,7 @@ class Parent:
         self._asking = threading.Lock()
         self._keeper: subprocess.Popen[bytes] | None = None
         self._control, self._theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._theirs.setblocking(True)  # whatever socket.setdefaulttimeout says
         self._stderr = open(os.memfd_create("stderr"), "rb", buffering=0)  # noqa: SIM115
 
     def start(self) -> None:
