@@ -46,7 +46,10 @@ install() {
 install_docker() {
   command -v dockerd >/dev/null && return 0
   # The mask keeps the package from starting the system's engine, which would add firewall rules.
-  systemctl mask --runtime docker.service docker.socket >/dev/null 2>&1 || true
+  # Without systemd it would make this folder, by which packages tell that systemd is running.
+  if [ -d /run/systemd/system ]; then
+    systemctl mask --runtime docker.service docker.socket >/dev/null 2>&1 || true
+  fi
   install dockerd docker.io
   systemctl disable docker.service docker.socket >/dev/null 2>&1 || true
   systemctl unmask --runtime docker.service docker.socket >/dev/null 2>&1 || true
