@@ -211,7 +211,7 @@ def _add_executor(command: argparse.ArgumentParser, choices: list[str]) -> None:
         default=choices[0],
         help="default: %(default)s",
     )
-    _repeated(parser, "--package", "REQUIREMENT", "a pip requirement to add")
+    _repeated(parser, "--package", "REQUIREMENT", "a pip requirement for the sandbox")
     _repeated(parser, "--preload", "MODULE", "for bubblewrap: what to import once, for all guests")
     container = command.add_argument_group("for the container")
     container.add_argument(
