@@ -19,7 +19,7 @@ done
 if [[ $engines == *bubblewrap* ]]; then
   echo "== bubblewrap, in a service, after $SECONDS s"
   as_service -p Delegate=yes -p MemoryMax=1G || failed+=" service"
-  { as_service -p MemoryMax=1G || true; } | grep 'would escape its memory.max' || failed+=" refusal"
+  { as_service -p MemoryMax=1G || true; } | grep 'would escape .*memory.max' || failed+=" refusal"
   echo "== bubblewrap, as root, after $SECONDS s"
   ./inside.sh bubblewrap tests/security/test_bubblewrap.py || failed+=" root"
 fi

@@ -3,10 +3,12 @@
 import dataclasses
 import importlib.metadata
 import os
+import shutil
 
 import pytest
 
 from codeact import Bubblewrap, ExecutorError, Sandbox
+from codeact_harness.executors.bubblewrap import python
 from tests.support.wheels import wheel
 
 pytestmark = [pytest.mark.container, pytest.mark.bubblewrap]
@@ -51,6 +53,33 @@ def test_named_ones_are_installed_once_and_are_all_that_it_has(sandbox, index):
     assert box.run("import pandas").error.type == "ModuleNotFoundError"
     (index / "sample-1.0-py3-none-any.whl").unlink()
     assert sandbox(Bubblewrap(packages=["sample"])).run("import sample").status == "ok"
+
+
+def test_the_cache_may_be_cleared_between_two(sandbox, index, tmp_path):
+    sandbox(executor := Bubblewrap(packages=["sample"])).close()
+    shutil.rmtree(tmp_path / "cache")
+    assert sandbox(executor).exec(["sample"]).stdout == "ran\n"
+
+
+@pytest.fixture
+def second_folder(tmp_path, monkeypatch):
+    """Of packages, as `uv run --with` has."""
+    (folder := tmp_path / "site-packages").mkdir(mode=0o755)
+    (folder / "extra.py").write_text("VALUE = 7")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(python, "of_host", python.of_host.__wrapped__)
+    return folder
+
+
+def test_each_folder_of_packages_on_the_path(sandbox, second_folder):
+    assert sandbox(Bubblewrap()).run("import extra, idna; extra.VALUE").value == 7
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="other users' guests are those users")
+def test_packages_that_only_root_can_read_are_refused(sandbox, second_folder):
+    (second_folder / "extra.py").chmod(0o600)
+    with pytest.raises(ExecutorError, match=r"cannot read .*extra\.py\. Run `chmod -R o\+rX"):
+        sandbox(Bubblewrap())
 
 
 def test_one_with_no_wheel_is_refused(index):

@@ -66,7 +66,7 @@ def environment(monkeypatch):
         monkeypatch.setattr(view, "SYSTEM", (*view.SYSTEM, str(top)))
         made = dataclasses.replace(
             bare := python.with_packages([], print),
-            packages=f"{top}/packages",
+            packages=(f"{top}/packages",),
             scripts=f"{top}/scripts",
             unshared=(*bare.unshared, f"{top}/others"),
         )
@@ -163,7 +163,7 @@ def test_the_flags_of_mounts(sandbox, paths, flags, relaxed):
 
 
 def test_the_programs_and_packages_are_read_only(sandbox):
-    paths = ["/usr/bin", "/etc", "/opt/codeact/codeact_guest", "/opt/codeact/site-packages", "/tmp"]
+    paths = ["/usr/bin", "/etc", "/opt/codeact/env", "/opt/codeact/1/site-packages", "/tmp"]
     assert value(sandbox(), FLAGS, paths=paths, flags=os.ST_RDONLY) == [True] * 4 + [False]
 
 

@@ -37,6 +37,11 @@ def is_gone(group):
     return not processes_of(os.path.basename(group[0])) and not any(map(os.path.exists, group))
 
 
+def with_module(source):
+    code = f"open('/tmp/mine.py', 'w').write({source!r}); os.sys.path.append('/tmp')"
+    return altered(code=code, preload=["mine"])
+
+
 def remembers(process, text):
     with open(f"/proc/{process.pid}/mem", "rb", 0) as memory:
         for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines():
@@ -72,6 +77,13 @@ def test_forks_do_not_draw_the_same_numbers(sandbox, executor):
         assert sum(one == other for one, other in zip(first, second, strict=True)) == alike
 
 
+def test_nor_from_a_librarys_own_generator_unless_that_has_a_seed(sandbox):
+    on = with_module("import random; free, seeded = random.Random(), random.Random(1)")
+    draw = "import mine; mine.free.random(), mine.seeded.random()"
+    first, second = (sandbox(on).run(draw).value for _ in range(2))
+    assert first[0] != second[0] and first[1] == second[1]
+
+
 def test_what_one_changes_in_a_preloaded_module_stays_its_own(sandbox, executor):
     on = dataclasses.replace(executor, preload=["pandas"])
     first = sandbox(on, cpus=2, checkpoints=False)
@@ -91,10 +103,9 @@ def test_what_one_changes_in_a_preloaded_module_stays_its_own(sandbox, executor)
     ],
 )
 def test_a_module_that_would_join_guests_is_not_preloaded(sandbox, source, problem):
-    code = f"open('/tmp/mine.py', 'w').write({source!r}); os.sys.path.append('/tmp')"
     refused = pytest.raises(ConfigError, match=f"Cannot preload mine: .*{problem}")
     with refused if problem else contextlib.nullcontext():
-        sandbox(altered(code=code, preload=["mine"]))
+        sandbox(with_module(source))
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "frozen"])
@@ -143,10 +154,10 @@ def test_it_ends_when_unused(sandbox, own, monkeypatch):
 
 def test_only_a_few_unused_ones_are_kept(sandbox, own, monkeypatch):
     monkeypatch.setattr(parents, "MAX_KEPT", 1)
-    groups = []
-    for number in range(3):
-        with Sandbox(dataclasses.replace(own, code=f"{own.code} {number}")) as box:
-            groups.append(group_of(box))
+    boxes = [sandbox(dataclasses.replace(own, code=f"{own.code} {number}")) for number in range(2)]
+    groups = list(map(group_of, boxes))
+    for box in boxes:
+        box.close()
     assert eventually(lambda: is_gone(groups[0])) and not is_gone(groups[1])
 
 
@@ -212,4 +223,6 @@ def test_a_start_that_fails_leaves_nothing_and_says_why():
     before = set(psutil.Process().children())
     with pytest.raises(ExecutorError, match=r"(?s)bubblewrap did not start.*ZeroDivisionError"):
         Sandbox(altered(code="1 / 0")).start()
+    with pytest.raises(ExecutorError, match="importing mine does not end Python"):
+        Sandbox(with_module("import os; os._exit(1)")).start()
     assert set(psutil.Process().children()) <= before

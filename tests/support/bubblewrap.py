@@ -77,7 +77,7 @@ class Altered(Bubblewrap):
         return dataclasses.replace(
             plan,
             steps=(*steps[:place], *self.more, *steps[place:]),
-            program=(*plan.program[:2], "-c", code, *self.preload),
+            program=(*plan.program[:2], "-c", code),
             allowed=(*plan.allowed, *self.allow),
         )
 

@@ -54,6 +54,16 @@ def test_where_its_cgroups_are(listing, folders):
     assert keeper.own_cgroups(listing) == {key: keeper.TOP + folders[key] for key in folders}
 
 
+def test_the_limits_that_a_scope_would_escape(tmp_path):
+    limits = {"": "1G", "batch.slice": "max", "batch.slice/jobs.slice": "2G", "system.slice": "3G"}
+    for folder, limit in limits.items():
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "memory.max").write_text(limit)
+    scope, job = f"{tmp_path}/system.slice/run.scope", f"{tmp_path}/batch.slice/jobs.slice"
+    assert keeper.escaped_limits(f"{job}/a.service", scope) == [f"{job}/memory.max"]
+    assert keeper.escaped_limits(f"{tmp_path}/system.slice/a.service", scope) == []
+
+
 def test_each_hierarchy_gets_its_own_limits():
     policy = Policy(memory=1 << 30, cpus=0.5, processes=40)
     assert cgroups.limits(policy, "cpu,cpuacct") == {"cpu.cfs_quota_us": 50_000}

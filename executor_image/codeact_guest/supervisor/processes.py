@@ -18,7 +18,7 @@ from codeact_guest.control import (
     LINK_DESCRIPTOR,
     set_oom_score,
 )
-from codeact_guest.supervisor import procfs, seccomp
+from codeact_guest.supervisor import memfd, procfs, seccomp
 from codeact_guest.supervisor.confinement import oom_kills
 from codeact_guest.supervisor.memory import Ranking
 from codeact_guest.supervisor.parked import Parked
@@ -54,7 +54,7 @@ class Processes:
         self._oom_kills = 0
         self._killed = self._starved = False
         self._ranking = Ranking(memory)
-        self._journal = io.FileIO(os.memfd_create("journal"), "a+")
+        self._journal = io.FileIO(memfd.create("journal"), "a+")
         fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
         self.journal = journal.Journal(self._journal)
         self._lacks_threads, self._kills_since = False, 0

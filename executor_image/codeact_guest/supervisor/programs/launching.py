@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from codeact_guest import launcher
 from codeact_guest.control import PROGRAM_MARK
+from codeact_guest.supervisor import memfd
 
 
 class Report(NamedTuple):
@@ -59,7 +60,7 @@ class Launcher:
         cwd: bytes,
         streams: Sequence[int],
     ) -> None:
-        with open(os.memfd_create("program"), "wb") as request:
+        with open(memfd.create("program"), "wb") as request:
             marshal.dump((list(arguments), dict(env), cwd), request)
             request.flush()
             descriptors = [*streams, request.fileno()]

@@ -1,12 +1,14 @@
 """One fork of a parent, with framed messages on its stdin and stdout, and stops on its stderr."""
 
 import contextlib
+import ctypes
 import marshal
 import os
 import secrets
 import select
 import signal
 import socket
+import threading
 from collections.abc import Iterator, Sequence
 
 from codeact_harness.common import spawn
@@ -28,6 +30,8 @@ from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready, Stop
 
 # Linux puts so little into one buffer, which a socket takes whole or not at all.
 _UNSPLIT = 16_000
+_PIDFD_SEND_SIGNAL = 424  # conda's Python has no function for it
+_syscall = ctypes.CDLL(None).syscall
 _DYING_TIME_MS = 30_000
 _KEPT_STDERR, _MAX_LINES = 4096, 200
 
@@ -39,6 +43,8 @@ class ForkedGuest(Guest):
         self.name = f"codeact-{secrets.token_hex(8)}"
         self._policy, self.grants = policy, grants
         self._stderr, self._has_answered = b"", False
+        # A socket must not be closed under a sender, or its number could be another guest's.
+        self._writing, self._sending = threading.RLock(), threading.RLock()
         with contextlib.ExitStack() as cleanup:
             self._tenure = parents.join(plan, self.name)
             cleanup.callback(self._tenure.leave, self.name)
@@ -46,13 +52,16 @@ class ForkedGuest(Guest):
             cleanup.callback(self._cgroup.remove)
             try:
                 self._pidfd = self._fork(cleanup)
-            except (ParentGone, FileNotFoundError):  # its cgroups have gone with it
-                self._tenure.retire()
-                raise ParentGone from None
-            except OSError as error:
+            except (ParentGone, OSError) as error:
+                group = self._tenure.parent.group.values()
+                if isinstance(error, ParentGone) or not all(
+                    os.path.isdir(f"{folder}/{keeper.PARENT}") for folder in group
+                ):
+                    self._tenure.retire()
+                    raise ParentGone from None
                 raise ExecutorError(
-                    f"Cannot set up a guest: {error}. Its limits must lie within those of this "
-                    "process's own cgroup."
+                    f"Cannot set up a guest: {error}. Linux must have that limit, and it must lie "
+                    "within those of this process's own cgroup."
                 ) from None
             cleanup.callback(self._kill)
             self._cleanup = cleanup.pop_all()
@@ -95,7 +104,8 @@ class ForkedGuest(Guest):
         if message.ByteSize() > _UNSPLIT:
             return False
         try:
-            self._stdin.send(frame(message.SerializeToString()), socket.MSG_DONTWAIT)
+            with self._sending:
+                self._stdin.send(frame(message.SerializeToString()), socket.MSG_DONTWAIT)
         except OSError:
             return False
         return True
@@ -139,20 +149,20 @@ class ForkedGuest(Guest):
         return setups.start_remedy() or "Check the policy's memory and processes."
 
     def _stop(self, request: StopRequest) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), self._sending:
             self._stops.send(request.SerializeToString())
 
     def _write_all(self, outgoing: Iterator[HostMessage]) -> None:
         for message in outgoing:
             try:
-                self._stdin.sendall(frame(message.SerializeToString()))
+                with self._writing:
+                    self._stdin.sendall(frame(message.SerializeToString()))
             except OSError:
                 return
 
     def _kill(self) -> None:
         """Linux ends all in a namespace with its PID 1, and reports that one last."""
-        with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+        _syscall(_PIDFD_SEND_SIGNAL, self._pidfd, signal.SIGKILL.value, None, 0)
         ended = select.poll()
         ended.register(self._pidfd, select.POLLIN)
         ended.poll(_DYING_TIME_MS)
@@ -163,6 +173,9 @@ class ForkedGuest(Guest):
         for _ in range(0 if self._has_answered else _MAX_LINES):
             with contextlib.suppress(OSError):
                 self._stderr = (self._stderr + self._stops.recv(MAX_MESSAGE))[-_KEPT_STDERR:]
+        with self._writing, self._sending:
+            self._stdin.close()
+            self._stops.close()
 
 
 def _fields(path: str) -> dict[str, str]:

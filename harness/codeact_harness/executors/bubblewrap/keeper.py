@@ -10,7 +10,6 @@ import errno
 import json
 import os
 import re
-import select
 import signal
 import sys
 import time
@@ -23,6 +22,7 @@ PARENT = "parent"
 # Under cgroup v2, one that has limited children can hold no process itself.
 _LEAF = "codeact-host"
 _GROUP = re.compile(r"codeact-(\d+)-[0-9a-f]+")
+_ENDINGS = (signal.SIGTERM, signal.SIGCHLD)
 _SETTLED = 60
 _DYING_TIME = 30
 
@@ -93,23 +93,33 @@ def _is_delegated(folder: str) -> bool:
 
 
 def _enter_scope(own: str) -> None:
-    """Start again in a scope that systemd delegates. That lies outside the host's own unit."""
-    for name in ("memory.max", "cpu.max"):
-        if os.path.exists(f"{own}/{name}") and not read(f"{own}/{name}").startswith("max"):
-            sys.exit(f"{own} is not delegated, and guests outside it would escape its {name}")
+    """Start again in a scope that systemd delegates, with `own` as a second argument."""
     command = ["systemd-run", "--scope", "--quiet", "--collect", "--property=Delegate=yes"]
     command += ["--user"] * (os.geteuid() != 0)
     try:
-        os.execvp(command[0], [*command, sys.executable, *sys.orig_argv[1:], "scoped"])
+        os.execvp(command[0], [*command, sys.executable, *sys.orig_argv[1:], own])
     except FileNotFoundError:
         sys.exit(f"{own} is not delegated, and there is no systemd-run")
 
 
+def escaped_limits(before: str, after: str) -> list[str]:
+    """Those that hold in one cgroup and not in another."""
+    found = []
+    while not f"{after}/".startswith(f"{before}/"):
+        paths = (f"{before}/{name}" for name in ("memory.max", "memory.high", "cpu.max"))
+        found += [path for path in paths if os.path.exists(path) and read(path)[:3] != "max"]
+        before = os.path.dirname(before)
+    return found
+
+
 def _take_over(own: str) -> str:
     """Under cgroup v2: return a cgroup of ours whose children have the controllers."""
-    if os.path.basename(own) == _LEAF:
+    if len(sys.argv) > 2:
+        if limits := escaped_limits(sys.argv[2], own):
+            sys.exit(f"ours is not delegated, and guests outside it would escape {limits[0]}")
+    elif os.path.basename(own) == _LEAF:
         own = os.path.dirname(own)
-    elif not ("scoped" in sys.argv or _is_delegated(own)):
+    elif not _is_delegated(own):
         _enter_scope(own)
     if missing := {*CONTROLLERS} - {*read(f"{own}/cgroup.controllers").split()}:
         sys.exit(f"{own} lacks these controllers: {', '.join(sorted(missing))}")
@@ -127,9 +137,9 @@ def _hand_down(folder: str) -> None:
     write(f"{folder}/cgroup.subtree_control", " ".join(f"+{name}" for name in CONTROLLERS))
 
 
-def _run(command: list[str], control: int, group: dict[str, str]) -> int:
-    if child := os.fork():
-        return child
+def _run(command: list[str], control: int, group: dict[str, str]) -> None:
+    if os.fork():
+        return
     try:
         for controllers, folder in group.items():
             write(f"{folder}/{PARENT}/{'tasks' if controllers else 'cgroup.procs'}", 0)
@@ -146,8 +156,14 @@ def _run(command: list[str], control: int, group: dict[str, str]) -> int:
         os._exit(1)
 
 
+def _leave(*_: object) -> None:
+    for number in _ENDINGS:
+        signal.signal(number, lambda *_: None)
+    sys.exit()
+
+
 def main(control: int) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    signal.signal(signal.SIGTERM, _leave)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     places = own_cgroups(read("/proc/self/cgroup"))
     if "" in places:
@@ -162,11 +178,12 @@ def main(control: int) -> None:
                 _hand_down(folder)
         print(json.dumps(group), flush=True)
         if command := sys.stdin.readline():
-            child = os.pidfd_open(_run(json.loads(command), control, group))
+            signal.signal(signal.SIGCHLD, _leave)
+            _run(json.loads(command), control, group)
             os.close(control)
-            select.select([0, child], [], [])
+            sys.stdin.read()
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, _ENDINGS)
         remove(group.values())
         with contextlib.suppress(ChildProcessError):
             os.wait()

@@ -3,9 +3,11 @@
 import contextlib
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Sequence
 
@@ -38,11 +40,11 @@ class Parent:
         self._keeper: subprocess.Popen[bytes] | None = None
         self._control, self._theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._theirs.setblocking(True)  # whatever socket.setdefaulttimeout says
-        self._stderr = open(os.memfd_create("stderr"), "rb", buffering=0)  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
 
     def start(self) -> None:
         """Return when it has preloaded. The caller closes it in any case."""
-        with self._theirs, open(os.memfd_create("seccomp"), "wb", buffering=0) as seccomp:
+        with self._theirs, tempfile.TemporaryFile() as seccomp:
             os.pwrite(descriptor := seccomp.fileno(), syscalls.compiled(self._plan.allowed), 0)
             self._keeper = process = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, str(self._theirs.fileno())],
@@ -58,14 +60,17 @@ class Parent:
             )
         assert process.stdin and process.stdout
         with process.stdout:
-            self.group = json.loads(process.stdout.readline() or "{}")
+            (answer := select.poll()).register(process.stdout, select.POLLIN)
+            if answer.poll(_START_TIMEOUT * 1000):
+                self.group = json.loads(process.stdout.readline() or "{}")
         if not self.group:
             remedy = setups.cgroup_remedy(
                 v2=setups.has_cgroup_v2(),
                 is_root=os.geteuid() == 0,
                 in_container=setups.is_in_container(),
             )
-            raise ExecutorError(f"Guests can have no cgroup ({self._said()}). {remedy}")
+            why = self._said() or "systemd did not answer"
+            raise ExecutorError(f"Guests can have no cgroup ({why}). {remedy}")
         if "" in self.group:
             cgroups.admit_parent(self.group[""])
         process.stdin.write(
@@ -81,14 +86,20 @@ class Parent:
         except TimeoutError:
             said = f"it took over {_START_TIMEOUT} s".encode()
         if not said:
-            remedy = setups.start_remedy() or "All users must be able to read this Python."
-            raise ExecutorError(f"bubblewrap did not start. {remedy} It said:\n{self._said()}")
+            remedy = setups.start_remedy() or self._likely_remedy()
+            last_words = self._said() or "nothing"
+            raise ExecutorError(f"bubblewrap did not start. {remedy} It said:\n{last_words}")
         if said != READY:
             raise ConfigError(
                 f"Cannot preload {printable(said.decode(errors='replace'))}. Check the name and "
                 "that guests have that package, or let the steps import it."
             )
         self._control.settimeout(_FORK_TIMEOUT)
+
+    def _likely_remedy(self) -> str:
+        if modules := ", ".join(self._plan.preload):
+            return f"Check that importing {modules} does not end Python."
+        return "Guests must be able to run this Python with only the system's libraries."
 
     def fork(self, cgroup: str, descriptors: Sequence[int]) -> int:
         """Return a pidfd."""

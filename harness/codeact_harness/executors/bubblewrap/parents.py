@@ -40,7 +40,7 @@ class Tenure:
     def leave(self, user: object) -> None:
         self.last_used = time.monotonic()
         self.users.discard(user)
-        if self._is_retired:
+        if self._is_retired or len(_current) > MAX_KEPT:
             self._news.put(None)
 
     def retire(self) -> None:
@@ -78,6 +78,7 @@ class Tenure:
 
     def _is_over(self) -> bool:
         with _lock:
+            _trim()
             if not self.users and time.monotonic() - self.last_used > MAX_IDLE:
                 self._is_retired = True
             return self._is_retired and not self.users
@@ -94,15 +95,20 @@ def join(plan: Plan, user: object) -> Tenure:
         _current[plan] = tenure = _choose(plan, _current.pop(plan, None))
         tenure.users.add(user)
         tenure.served += 1
-        # The least recently used come first.
-        for other in [one for one in _current.values() if not one.users][:-MAX_KEPT]:
-            _current.pop(other.plan).retire()
+        _trim()
     try:
         tenure.started.result()
     except BaseException:
         tenure.leave(user)
         raise
     return tenure
+
+
+def _trim() -> None:
+    """The least recently used come first."""
+    for unused in [one for one in _current.values() if not one.users][:-MAX_KEPT]:
+        for tenure in filter(None, (_current.pop(unused.plan), unused.successor)):
+            tenure.retire()
 
 
 def _choose(plan: Plan, tenure: Tenure | None) -> Tenure:

@@ -1,6 +1,7 @@
 """From a policy to the parent that can serve it, and to that parent's command line."""
 
 import os
+import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -35,8 +36,9 @@ class Plan:
 
     steps: tuple[Step, ...]
     program: tuple[str, ...]
+    preload: tuple[str, ...]
     inodes: tuple[tuple[int, int], ...]
-    """Of the read paths, since a mount follows the file and not its name."""
+    """Of the read paths and the cached folders, since a mount follows the file and not its name."""
     allowed: tuple[str, ...] = syscalls.ALLOWED
 
 
@@ -52,19 +54,19 @@ def plan_for(
     if view.prefix != view.real_prefix:
         path.insert(1, f"{view.prefix}/bin")
         # Many interpreters look for their libraries where they were installed.
-        taken = *scratch, *(one.guest for one in mounted), ROOT, "/usr", "/dev"
-        if any(
-            is_within(view.real_prefix, one) or is_within(one, view.real_prefix) for one in taken
-        ):
+        real, taken = view.real_prefix, (*scratch, *(one.guest for one in mounted), ROOT, "/dev")
+        if not any(is_within(real, one) or is_within(one, real) for one in taken):
+            steps += [("--symlink", view.prefix, real)]
+        elif sysconfig.get_config_var("Py_ENABLE_SHARED"):
             variables["LD_LIBRARY_PATH"] = f"{view.prefix}/lib"
-        else:
-            steps += [("--symlink", view.prefix, view.real_prefix)]
     variables["PATH"] = ":".join(path)
     steps += [("--setenv", *pair) for pair in variables.items()]
+    sources = view.runtime, *view.packages, *(one.host for one in mounted)
     return Plan(
         (*steps, ("--chdir", ROOT), *_READ_ONLY),
-        (runtime.PYTHON, "-u", "-m", "codeact_guest.bubblewrap", *preload),
-        tuple((found.st_dev, found.st_ino) for found in (os.stat(one.host) for one in mounted)),
+        (runtime.PYTHON, "-u", "-m", "codeact_guest.bubblewrap"),
+        tuple(preload),
+        tuple((found.st_dev, found.st_ino) for found in map(os.stat, sources)),
     )
 
 
@@ -76,7 +78,7 @@ def command(plan: Plan, group: Mapping[str, str], seccomp: int) -> list[str]:
     before: list[str] = []
     if os.geteuid() == 0:
         before, steps = _leave_root(bwrap, steps)
-    return [*before, bwrap, *chain(*steps), "--", *plan.program]
+    return [*before, bwrap, *chain(*steps), "--", *plan.program, *plan.preload]
 
 
 def _cgroup_steps(group: Mapping[str, str]) -> Iterator[Step]:

@@ -8,6 +8,7 @@ import json
 import os
 import shlex
 import site
+import stat
 import sys
 import sysconfig
 import urllib.parse
@@ -34,8 +35,8 @@ class Python:
     executable: str
     parts: tuple[str, ...]
     """What is needed of `prefix`."""
-    packages: str | None
-    """The environment's own."""
+    packages: tuple[str, ...]
+    """The environment's own folders."""
     scripts: str | None
     shared: tuple[str, ...]
     """The folders of the interpreter's own packages, where the environment has those too."""
@@ -45,16 +46,17 @@ class Python:
     @property
     def package_folders(self) -> list[str]:
         """In the order of import."""
-        return [*filter(None, [self.packages]), *self.shared]
+        return [*self.packages, *self.shared]
 
 
 @functools.cache
 def of_host() -> Python:
     in_venv = sys.prefix != sys.base_prefix
-    own = sysconfig.get_path("purelib") if in_venv else site.getusersitepackages()
-    on_path = set(map(os.path.realpath, sys.path))
+    on_path = dict.fromkeys(filter(os.path.isdir, map(os.path.realpath, sys.path)))
+    # There are several where lib64 is a folder of its own, or under `uv run --with`.
+    own = [one for one in on_path if one.endswith(("/site-packages", "/dist-packages"))]
     return _python(
-        own if os.path.realpath(own) in on_path else None,
+        [one for one in own if one not in _interpreter()[2]],
         sysconfig.get_path("scripts") if in_venv else None,
         shared=on_path,
         has_programs=not in_venv,
@@ -63,12 +65,12 @@ def of_host() -> Python:
 
 def with_packages(requirements: Sequence[str], progress: Progress) -> Python:
     if not requirements:
-        return _python(None, None)
+        return _python([], None)
     key = digest(dict.fromkeys([*requirements, sys.version, sysconfig.get_platform()], b""))
     folder = cached(
         f"bubblewrap/packages-{key}", lambda to: _install(requirements, to, progress), progress
     )
-    return _python(f"{folder}/packages", f"{folder}/packages/bin")
+    return _python([f"{folder}/packages"], f"{folder}/packages/bin")
 
 
 def _install(requirements: Sequence[str], folder: Path, progress: Progress) -> None:
@@ -91,7 +93,7 @@ def _interpreter() -> tuple[str, str, tuple[str, ...]]:
 
 
 def _python(
-    packages: str | None,
+    packages: Sequence[str],
     scripts: str | None,
     shared: Iterable[str] = (),
     *,
@@ -104,11 +106,23 @@ def _python(
         prefix,
         executable,
         tuple(part for part in parts if os.path.exists(f"{prefix}/{part}")),
-        packages and os.path.realpath(packages),
+        tuple(packages),
         scripts,
         shared=tuple(folder for folder in folders if folder in shared),
         unshared=tuple(folder for folder in folders if folder not in shared),
     )
+
+
+def check_readable(python: Python) -> None:
+    """Under root, guests are another user, who would be told of packages that do not import."""
+    for folder in python.package_folders:
+        for path in (Path(folder), *Path(folder).iterdir()):
+            is_code = (path.is_dir() or path.suffix == ".py") and path.name != "__pycache__"
+            if is_code and path.exists() and not path.stat().st_mode & stat.S_IROTH:
+                raise ExecutorError(
+                    f"Under root, guests are user 65534, who cannot read {path}. Run `chmod -R "
+                    f"o+rX {shlex.quote(folder)}`, or use Bubblewrap(packages=[...])."
+                )
 
 
 def installed(python: Python) -> list[str]:

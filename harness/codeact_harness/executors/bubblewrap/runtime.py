@@ -22,18 +22,12 @@ from codeact_proto.parent import ROOT, USER
 PARTS = ("codeact_guest", "codeact_proto", "env")
 SCRIPTS = f"{ROOT}/env/bin"
 PYTHON = f"{SCRIPTS}/python3"
-PACKAGES = f"{ROOT}/site-packages"
 
 # They only say where the system's libraries and programs are.
 TAKEN_FROM_ETC = _LIBRARIES, _ALTERNATIVES = "/etc/ld.so.cache", "/etc/alternatives"
 
 _AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 _MADE_UP = {
-    # What a step installs comes first, or pip would refuse to upgrade a package.
-    f"env/lib/{NAME}/site-packages/packages.pth": (
-        "import site, sys; sys.flags.no_user_site or site.addsitedir(site.getusersitepackages())\n"
-        f"import site; site.addsitedir({PACKAGES!r})\n"
-    ),
     "etc/passwd": f"nobody:x:{USER}:{USER}:nobody:{HOME}:/bin/sh\n",
     "etc/group": f"nogroup:x:{USER}:\n",
     "etc/hosts": "127.0.0.1 localhost\n::1 localhost\n",
@@ -59,6 +53,11 @@ def folder_for(python: Python, executable: str, progress: Progress) -> Path:
     # Without the interpreter's packages there would be no user folder for pip either.
     settings = f"home = {os.path.dirname(executable)}\ninclude-system-site-packages = true\n"
     files["env/pyvenv.cfg"] = settings.encode()
+    # What a step installs comes first, or pip would refuse to upgrade a package.
+    lines = ["sys.flags.no_user_site or site.addsitedir(site.getusersitepackages())"]
+    lines += [f"site.addsitedir({path!r})" for path in package_places(python).values()]
+    path_file = "".join(f"import site, sys; {line}\n" for line in lines)
+    files[f"env/lib/{NAME}/site-packages/packages.pth"] = path_file.encode()
     files |= {f"env/bin/{path.name}": _script(path) for path in _programs(python)}
     links = {
         **{f"env/bin/{name}": executable for name in ("python", "python3", NAME)},
@@ -77,6 +76,11 @@ def folder_for(python: Python, executable: str, progress: Progress) -> Path:
         _write(folder, {**files, **source}, links)
 
     return cached(f"bubblewrap/runtime-{key}", fill, progress)
+
+
+def package_places(python: Python) -> dict[str, str]:
+    """From the host's folders to the guest's."""
+    return {one: f"{ROOT}/{n}/site-packages" for n, one in enumerate(python.packages, 1)}
 
 
 def binaries(python: Python) -> list[str]:

@@ -8,6 +8,7 @@ import errno
 import functools
 import os
 import socket
+import tempfile
 from collections.abc import Iterable
 
 from codeact_harness.errors import ExecutorError
@@ -96,7 +97,7 @@ def compiled(allowed: tuple[str, ...]) -> bytes:
             allow(name, [None])
         for name, values in _NARROWED.items():
             allow(name, [_Comparison(0, _EQUAL, value) for value in values])
-        with open(os.memfd_create("seccomp"), "rb") as program:
+        with tempfile.TemporaryFile() as program:
             _check(library.seccomp_export_bpf(context, program.fileno()))
             program.seek(0)
             return program.read()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from codeact_harness.executors.base import Progress
 from codeact_harness.executors.bubblewrap import runtime
-from codeact_harness.executors.bubblewrap.python import Python, editable_sources
+from codeact_harness.executors.bubblewrap.python import Python, check_readable, editable_sources
 from codeact_harness.policy import is_within
 from codeact_proto.parent import ROOT
 
@@ -31,6 +31,7 @@ _MOVED_PYTHON = f"{ROOT}/python"
 class View:
     steps: tuple[Step, ...]
     runtime: str
+    packages: tuple[str, ...]
     prefix: str
     """Where guests find the interpreter."""
     real_prefix: str
@@ -58,6 +59,8 @@ def system_steps() -> Iterator[Step]:
 
 @functools.lru_cache(maxsize=16)
 def _view(python: Python, progress: Progress, *changed: int) -> View:
+    if os.geteuid() == 0:
+        check_readable(python)
     is_moved = not _is_in_system(python.executable)
     prefix = _MOVED_PYTHON if is_moved else python.prefix
 
@@ -68,8 +71,7 @@ def _view(python: Python, progress: Progress, *changed: int) -> View:
     steps = [*system_steps(), ("--ro-bind", _PROCESSORS, _PROCESSORS)]
     steps += [("--ro-bind", f"{folder}/etc", "/etc")]
     steps += [("--ro-bind", f"{folder}/{name}", f"{ROOT}/{name}") for name in runtime.PARTS]
-    if python.packages:
-        steps += [("--ro-bind", python.packages, runtime.PACKAGES)]
+    steps += [("--ro-bind", *pair) for pair in runtime.package_places(python).items()]
     steps += [
         ("--ro-bind", path, f"{runtime.SCRIPTS}/{os.path.basename(path)}")
         for path in runtime.binaries(python)
@@ -90,7 +92,7 @@ def _view(python: Python, progress: Progress, *changed: int) -> View:
     for path in sorted(hidden):
         if not any(path.startswith(f"{other}/") for other in hidden):
             steps += [("--tmpfs", inside(path)), ("--remount-ro", inside(path))]
-    return View(tuple(steps), str(folder), prefix, python.prefix)
+    return View(tuple(steps), str(folder), python.packages, prefix, python.prefix)
 
 
 def _is_in_system(path: str) -> bool:
