@@ -30,6 +30,37 @@ _PR_SET_CHILD_SUBREAPER = 36
 _MSG_CMSG_CLOEXEC = 0x40000000
 
 
+def spawn(arguments: list[bytes], env: dict[bytes, bytes], descriptors: dict[int, int]) -> int:
+    """Start a program in a session of its own. `descriptors` has ours, by their numbers there."""
+    actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in descriptors.items()]
+    try:
+        return os.posix_spawnp(arguments[0], arguments, env, file_actions=actions, setsid=True)
+    except NotImplementedError:  # conda's Python, for one, was built on a libc that could not
+        return _fork_and_exec(arguments, env, descriptors)
+
+
+def _fork_and_exec(
+    arguments: list[bytes], env: dict[bytes, bytes], descriptors: dict[int, int]
+) -> int:
+    listen, tell = os.pipe()
+    with open(listen, "rb") as failure:
+        with open(tell, "wb", 0) as report:
+            if not (child := os.fork()):
+                try:
+                    os.setsid()
+                    for theirs, ours in descriptors.items():
+                        os.dup2(ours, theirs)
+                    os.execvpe(arguments[0], arguments, env)
+                except OSError as error:
+                    report.write(b"%d" % (error.errno or errno.EIO))
+                finally:
+                    os._exit(NOT_STARTED)
+        if number := int(failure.read() or 0):
+            os.waitpid(child, 0)
+            raise OSError(number, os.strerror(number))
+    return child
+
+
 def _report(kind: int, subject: int, detail: int, status: int = 0, *used: float) -> None:
     os.write(LINK_DESCRIPTOR, REPORT.pack(kind, subject, detail, status, *(used or (0, 0, 0))))
 
@@ -42,8 +73,7 @@ def _launch(number: int, streams: list[int], request: int, own_score: bytes) -> 
         subject = arguments[0]
         os.putenv(b"PATH", env.get(b"PATH", os.defpath))  # the search goes by ours
         _set("oom_score_adj", b"1000")  # a program is the first to die for lack of memory
-        actions = [(os.POSIX_SPAWN_DUP2, stream, target) for target, stream in enumerate(streams)]
-        pid = os.posix_spawnp(subject, arguments, env, file_actions=actions, setsid=True)
+        pid = spawn(arguments, env, dict(enumerate(streams)))
     except OSError as error:
         if error.errno == errno.ENOENT and subject is arguments[0]:
             code = NOT_FOUND

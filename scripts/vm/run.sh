@@ -58,7 +58,7 @@ UNIT
 
 make_payload() {
   "$python" -m build --wheel --no-isolation --outdir "$payload" >/dev/null
-  cp -r tests pyproject.toml "$here"/{boot,inside}.sh "$payload"
+  cp -r tests docs pyproject.toml "$here"/{boot,inside}.sh "$payload"
   printf 'engines=%q suites=%q\n' "$engines" "${TESTS:-tests/contract tests/security}" >"$payload/settings"
   [ "$engines" = bubblewrap ] || make_image
   tar -cf "$work/payload.tar" --owner 1000 --group 1000 -C "$payload" .
@@ -87,9 +87,10 @@ stamp=$work/system-$({ echo "$packages"; declare -f make_system; cat requirement
 [ -e "$stamp" ] || make_system "$stamp"
 make_payload
 
+# With random addresses, the emulator would translate each library anew for each process.
 timeout --foreground 14400 qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4096 -nic none \
   -display none -monitor none -serial stdio -no-reboot -kernel "$work/kernel" -initrd "$work/initrd" \
-  -append "root=/dev/vda console=ttyS0 quiet loglevel=1 mitigations=off panic=1" \
+  -append "root=/dev/vda console=ttyS0 quiet loglevel=1 mitigations=off norandmaps init_on_alloc=0 panic=1" \
   -drive "file=$work/disk,format=raw,if=virtio,snapshot=on,cache=unsafe" \
   -drive "file=$work/payload.tar,format=raw,if=virtio,readonly=on" </dev/null | tee "$work/log"
 grep -q '^All passed' "$work/log"

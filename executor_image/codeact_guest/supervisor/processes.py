@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from codeact_guest import journal
+from codeact_guest import journal, launcher
 from codeact_guest.control import (
     CONTROL_DESCRIPTOR,
     JOURNAL_DESCRIPTOR,
@@ -251,14 +251,9 @@ class Processes:
         return (others & (table := procfs.processes()).keys()) - self.launched(table)
 
 
-def _spawn(descriptors: Mapping[int, int], oom_score: int) -> int:
-    return os.posix_spawn(
-        sys.executable,
-        [sys.executable, "-u", "-m", "codeact_guest.worker", str(oom_score)],
-        os.environ,
-        file_actions=[(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in descriptors.items()],
-        setsid=True,
-    )
+def _spawn(descriptors: dict[int, int], oom_score: int) -> int:
+    arguments = sys.executable, "-u", "-m", "codeact_guest.worker", str(oom_score)
+    return launcher.spawn(list(map(os.fsencode, arguments)), dict(os.environb), descriptors)
 
 
 def _fork(descriptors: Mapping[int, int], work: Callable[[], object]) -> int:

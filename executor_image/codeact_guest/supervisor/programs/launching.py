@@ -34,16 +34,12 @@ class Launcher:
     def __init__(self, events: select.epoll, oom_score: int) -> None:
         self._events = events
         self.link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            self.pid = os.posix_spawn(
-                sys.executable,
-                [sys.executable, "-S", "-P", launcher.__file__, str(oom_score)],
-                os.environ,
-                file_actions=[
-                    *((os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_RDWR, 0) for n in range(3)),
-                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), launcher.LINK_DESCRIPTOR),
-                ],
-                setsid=True,
+        arguments = sys.executable, "-S", "-P", launcher.__file__, str(oom_score)
+        with theirs, open(os.devnull, "r+b", 0) as nothing:
+            descriptors = dict.fromkeys(range(3), nothing.fileno())
+            descriptors[launcher.LINK_DESCRIPTOR] = theirs.fileno()
+            self.pid = launcher.spawn(
+                [*map(os.fsencode, arguments)], dict(os.environb), descriptors
             )
         kind, mark = PROGRAM_MARK
         with contextlib.suppress(OSError, ValueError):
