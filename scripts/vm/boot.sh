@@ -12,15 +12,16 @@ as_service() {
 }
 
 runuser -l tester -c 'venv/bin/pip install --quiet --no-index --no-deps ./*.whl'
+[ -d late ] && engines=bubblewrap
 for engine in $engines; do
   echo "== $engine, as tester, after $SECONDS s"
   runuser -l tester -c "./inside.sh $engine $suites" || failed+=" $engine"
 done
-if [[ $engines == *bubblewrap* ]]; then
+if [[ $engines == *bubblewrap* && ! -d late ]]; then
   echo "== bubblewrap, in a service, after $SECONDS s"
   as_service -p Delegate=yes -p MemoryMax=1G || failed+=" service"
   { as_service -p MemoryMax=1G || true; } | grep 'would escape .*memory.max' || failed+=" refusal"
   echo "== bubblewrap, as root, after $SECONDS s"
-  ./inside.sh bubblewrap tests/security/test_bubblewrap.py || failed+=" root"
+  ./inside.sh bubblewrap tests/security/test_container.py || failed+=" root"
 fi
-echo "${failed:+Failed:}${failed:-All passed} after $SECONDS s"
+echo "${failed:+Failed:}${failed:-Done} after $SECONDS s"

@@ -18,13 +18,21 @@ print("The agent, with scripted words, answered 42.")
 PYTHON
 }
 
+tests() { python -m pytest -q --tb=short -rN --color=no --timeout 900 "$@"; }
+
+# All but one test, which needs Pyodide's download.
+on_bubblewrap() { tests -vv -k "not pyodide and not another_python" "$@"; }
+
 if [ "$engine" = bubblewrap ]; then
   export TEST_BUBBLEWRAP=host
-  flags=(--executor bubblewrap) tests=(-vv -n 2 -k "not pyodide and not another_python" "$@")
+  flags=(--executor bubblewrap)
+  if [ -d late ]; then
+    TEST_SLOWDOWN=1 on_bubblewrap -o cache_dir=late --last-failed "$@"
+    exit
+  fi
 else
   export TEST_IMAGE=localhost/codeact-vm:1
   flags=(--image "$TEST_IMAGE")
-  tests=(-k "not pyodide and not polars" tests/contract/test_{limits,checkpoints}.py)
   if [ "$engine" = podman ]; then
     systemctl --user enable --quiet --now podman.socket
     export DOCKER_HOST=unix://$XDG_RUNTIME_DIR/podman/podman.sock
@@ -35,5 +43,13 @@ fi
 codeact doctor "${flags[@]}" || status=1
 agent || status=1
 codeact verify "${flags[@]}" || status=1
-python -m pytest -q --tb=short -rN --color=no --timeout 900 -p no:cacheprovider "${tests[@]}" || status=1
+if [ "$engine" != bubblewrap ]; then
+  tests -k "not pyodide and not polars" tests/contract/test_{limits,checkpoints}.py || status=1
+elif ! on_bubblewrap -n 2 -o cache_dir="$HOME/first" "$@"; then
+  if [ "$(id -u)" != 0 ] && failures=$(tr -d '\n' <~/first/v/cache/lastfailed); then
+    echo "Failed at this speed: $failures"
+  else
+    status=1
+  fi
+fi
 exit $status

@@ -61,7 +61,6 @@ make_payload() {
   cp -r tests docs pyproject.toml "$here"/{boot,inside}.sh "$payload"
   printf 'engines=%q suites=%q\n' "$engines" "${TESTS:-tests/contract tests/security}" >"$payload/settings"
   [ "$engines" = bubblewrap ] || make_image
-  tar -cf "$work/payload.tar" --owner 1000 --group 1000 -C "$payload" .
 }
 
 make_image() {
@@ -73,6 +72,17 @@ from codeact_harness.executors.container.engine import connect
 name = Container(variant="slim", packages=["numpy", "joblib"]).tag("localhost/codeact-vm:1")
 sys.stdout.buffer.writelines(connect().get_image(name))
 PYTHON
+}
+
+# With random addresses, the emulator would translate each library anew for each process.
+boot() {
+  tar -cf "$work/payload.tar" --owner 1000 --group 1000 -C "$payload" .
+  timeout --foreground 14400 qemu-system-x86_64 "$@" -cpu Nehalem -smp 2 -m 4096 -nic none \
+    -display none -monitor none -serial stdio -no-reboot -kernel "$work/kernel" -initrd "$work/initrd" \
+    -append "root=/dev/vda console=ttyS0 quiet loglevel=1 mitigations=off norandmaps panic=1" \
+    -drive "file=$work/disk,format=raw,if=virtio,snapshot=on,cache=unsafe" \
+    -drive "file=$work/payload.tar,format=raw,if=virtio,readonly=on" </dev/null | tee "$work/log"
+  grep -aq '^Done after' "$work/log"
 }
 
 [ "$(id -u)" = 0 ] || { say "making the machine needs root, on Debian or Ubuntu"; exit 1; }
@@ -87,10 +97,12 @@ stamp=$work/system-$({ echo "$packages"; declare -f make_system; cat requirement
 [ -e "$stamp" ] || make_system "$stamp"
 make_payload
 
-# With random addresses, the emulator would translate each library anew for each process.
-timeout --foreground 14400 qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 4096 -nic none \
-  -display none -monitor none -serial stdio -no-reboot -kernel "$work/kernel" -initrd "$work/initrd" \
-  -append "root=/dev/vda console=ttyS0 quiet loglevel=1 mitigations=off norandmaps init_on_alloc=0 panic=1" \
-  -drive "file=$work/disk,format=raw,if=virtio,snapshot=on,cache=unsafe" \
-  -drive "file=$work/payload.tar,format=raw,if=virtio,readonly=on" </dev/null | tee "$work/log"
-grep -q '^All passed' "$work/log"
+boot -accel tcg,thread=multi
+# Many tests have a deadline that emulation cannot keep. Those of bubblewrap's that failed run again
+# on a clock that counts instructions, as if at 1 GHz. That is too slow for all of them.
+if late=$(grep -a '^Failed at this speed: ' "$work/log"); then
+  mkdir -p "$payload/late/v/cache"
+  echo "${late#*: }" >"$payload/late/v/cache/lastfailed"
+  rm -f "$payload/image.tar"
+  boot -accel tcg -icount shift=0,sleep=off
+fi
