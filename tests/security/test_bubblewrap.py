@@ -107,7 +107,7 @@ def test_it_is_never_the_machines_root(sandbox):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can make such a guest")
 def test_a_guest_that_is_root_outside_is_refused(monkeypatch):
-    monkeypatch.setattr(plan, "_leave_root", lambda bwrap, steps: ([], steps))
+    monkeypatch.setattr(plan, "_leave_root", lambda bwrap, options: ([], options))
     with pytest.raises(PolicyError, match="the guest is the machine's root"):
         Sandbox(altered(code=IN_PARENTS_PROC + "# as root", checked=True)).start()
 

@@ -30,7 +30,7 @@ def own():
 
 
 def group_of(box):
-    return list(guest_of(box)._tenure.parent.group.values())
+    return list(guest_of(box)._shared.parent.group.values())
 
 
 def is_gone(group):
@@ -120,10 +120,10 @@ def test_it_is_replaced(sandbox, own, number, monkeypatch):
 
 
 def test_the_host_clears_up_after_a_killed_keeper(sandbox, own):
-    group, tenure = group_of(box := sandbox(own)), guest_of(box)._tenure
-    tenure.parent._keeper.kill()
+    group, shared = group_of(box := sandbox(own)), guest_of(box)._shared
+    shared.parent._keeper.kill()
     box.close()
-    tenure.retire()
+    shared.retire()
     assert eventually(lambda: is_gone(group))
 
 
@@ -169,7 +169,7 @@ box = Sandbox(eval(sys.argv[1])).start()
 box.exec("setsid sleep 600 &>/dev/null &")
 if not os.fork():
     os.read(0, 1); os._exit(0)  # a fork of the host, which outlives it
-print(*guest_of(box)._tenure.parent.group.values(), flush=True)
+print(*guest_of(box)._shared.parent.group.values(), flush=True)
 time.sleep(float(sys.argv[2]))
 """
 

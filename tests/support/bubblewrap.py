@@ -70,13 +70,13 @@ class Altered(Bubblewrap):
 
     def _plan(self, *arguments):
         plan = super()._plan(*arguments)
-        assert set(self.without) <= set(plan.steps)
-        steps = [step for step in plan.steps if step not in self.without]
-        place = steps.index(("--chdir", "/opt/codeact"))
+        assert set(self.without) <= set(plan.options)
+        options = [option for option in plan.options if option not in self.without]
+        place = options.index(("--chdir", "/opt/codeact"))
         code = f"{_IMPORTS}{self.code}\nimport codeact_guest.bubblewrap.__main__"
         return dataclasses.replace(
             plan,
-            steps=(*steps[:place], *self.more, *steps[place:]),
+            options=(*options[:place], *self.more, *options[place:]),
             program=(*plan.program[:2], "-c", code),
             allowed=(*plan.allowed, *self.allow),
         )
@@ -89,13 +89,13 @@ class Altered(Bubblewrap):
         return guest
 
 
-def altered(*, without=(), more=(), limits=(), **options):
+def altered(*, without=(), more=(), limits=(), **rest):
     changes = {
         "without": tuple(without),
         "more": tuple(more),
         "limits": tuple(dict(limits).items()),
     }
-    return Altered(packages=UNDER_TEST.packages, **changes, **options)
+    return Altered(packages=UNDER_TEST.packages, **changes, **rest)
 
 
 def processes_of(cgroup):

@@ -46,18 +46,18 @@ class ForkedGuest(Guest):
         # A socket must not be closed under a sender, or its number could be another guest's.
         self._writing, self._sending = threading.RLock(), threading.RLock()
         with contextlib.ExitStack() as cleanup:
-            self._tenure = parents.join(plan, self.name)
-            cleanup.callback(self._tenure.leave, self.name)
-            self._cgroup = Cgroup(self._tenure.parent.group, self.name)
+            self._shared = parents.join(plan, self.name)
+            cleanup.callback(self._shared.leave, self.name)
+            self._cgroup = Cgroup(self._shared.parent.group, self.name)
             cleanup.callback(self._cgroup.remove)
             try:
                 self._pidfd = self._fork(cleanup)
             except (ParentGone, OSError) as error:
-                group = self._tenure.parent.group.values()
+                group = self._shared.parent.group.values()
                 if isinstance(error, ParentGone) or not all(
                     os.path.isdir(f"{folder}/{keeper.PARENT}") for folder in group
                 ):
-                    self._tenure.retire()
+                    self._shared.retire()
                     raise ParentGone from None
                 raise ExecutorError(
                     f"Cannot set up a guest: {error}. Linux must have that limit, and it must lie "
@@ -80,7 +80,7 @@ class ForkedGuest(Guest):
             self._stops.send(marshal.dumps(tuple(self._layout())))
             tasks = [theirs.enter_context(open(one, "wb", 0)) for one in self._cgroup.tasks_files()]
             descriptors = [end.fileno() for end in given] + [file.fileno() for file in tasks]
-            return self._tenure.parent.fork(self.name, descriptors)
+            return self._shared.parent.fork(self.name, descriptors)
 
     def _layout(self) -> Layout:
         return Layout(
@@ -119,7 +119,7 @@ class ForkedGuest(Guest):
         except OSError:
             raise ExecutorError("The guest stopped while starting. Try again.") from None
         if problems:
-            self._tenure.retire()
+            self._shared.retire()
             raise PolicyError(
                 f"bubblewrap did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
                 "Run `codeact doctor --executor bubblewrap`."

@@ -20,14 +20,14 @@ MAX_IDLE = 300
 MAX_KEPT = 4
 
 
-class Tenure:
+class SharedParent:
     """A parent and those who use it. One thread starts it, waits until none does, and ends it."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.parent = Parent(plan)
         self.started: Future[None] = Future()
-        self.successor: Tenure | None = None
+        self.successor: SharedParent | None = None
         self.users: set[object] = set()
         self.served = 0
         self.since = self.last_used = time.monotonic()
@@ -85,42 +85,42 @@ class Tenure:
 
 
 _lock = threading.Lock()
-_current: dict[Plan, Tenure] = {}
-_alive: set[Tenure] = set()
+_current: dict[Plan, SharedParent] = {}
+_alive: set[SharedParent] = set()
 
 
-def join(plan: Plan, user: object) -> Tenure:
+def join(plan: Plan, user: object) -> SharedParent:
     """Return a started parent, which lasts until `user` leaves it."""
     with _lock:
-        _current[plan] = tenure = _choose(plan, _current.pop(plan, None))
-        tenure.users.add(user)
-        tenure.served += 1
+        _current[plan] = shared = _choose(plan, _current.pop(plan, None))
+        shared.users.add(user)
+        shared.served += 1
         _trim()
     try:
-        tenure.started.result()
+        shared.started.result()
     except BaseException:
-        tenure.leave(user)
+        shared.leave(user)
         raise
-    return tenure
+    return shared
 
 
 def _trim() -> None:
     """The least recently used come first."""
     for unused in [one for one in _current.values() if not one.users][:-MAX_KEPT]:
-        for tenure in filter(None, (_current.pop(unused.plan), unused.successor)):
-            tenure.retire()
+        for shared in filter(None, (_current.pop(unused.plan), unused.successor)):
+            shared.retire()
 
 
-def _choose(plan: Plan, tenure: Tenure | None) -> Tenure:
+def _choose(plan: Plan, shared: SharedParent | None) -> SharedParent:
     """An old one serves on while its successor starts."""
-    if tenure and tenure.successor and (tenure.successor.started.done() or not tenure.can_serve):
-        tenure.retire()
-        tenure = tenure.successor
-    if not (tenure and tenure.can_serve):
-        return Tenure(plan)
-    if tenure.is_due and not tenure.successor:
-        tenure.successor = Tenure(plan)
-    return tenure
+    if shared and shared.successor and (shared.successor.started.done() or not shared.can_serve):
+        shared.retire()
+        shared = shared.successor
+    if not (shared and shared.can_serve):
+        return SharedParent(plan)
+    if shared.is_due and not shared.successor:
+        shared.successor = SharedParent(plan)
+    return shared
 
 
 @atexit.register
@@ -128,17 +128,17 @@ def end_unused() -> None:
     """The others end a moment after this process."""
     with _lock:
         unused = [one for one in _alive.copy() if one.started.done() and not one.users]
-        for tenure in unused:
-            tenure.retire()
-    for tenure in unused:
-        tenure.thread.join()
+        for shared in unused:
+            shared.retire()
+    for shared in unused:
+        shared.thread.join()
 
 
 def _forget() -> None:
     global _lock
     _lock = threading.Lock()
-    for tenure in _alive:
-        tenure.parent.let_go()
+    for shared in _alive:
+        shared.parent.let_go()
     _alive.clear()
     _current.clear()
 

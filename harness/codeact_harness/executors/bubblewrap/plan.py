@@ -9,7 +9,7 @@ from itertools import chain
 from codeact_harness.executors.bubblewrap import runtime, setups, syscalls
 from codeact_harness.executors.bubblewrap.keeper import CONTROLLERS
 from codeact_harness.executors.bubblewrap.python import NAME
-from codeact_harness.executors.bubblewrap.view import Step, View, system_steps
+from codeact_harness.executors.bubblewrap.view import Option, View, system_options
 from codeact_harness.executors.linux import rules
 from codeact_harness.executors.linux.layout import SHM, scratch_sizes
 from codeact_harness.policy import PathGrant, Policy, is_within
@@ -18,7 +18,7 @@ from codeact_proto.parent import CGROUPS, ROOT, USER
 
 _SECCOMP = ("--seccomp",)
 # No cgroup namespace: the parent must see its guests' cgroups, to fork into them.
-_WALLS: tuple[Step, ...] = (
+_WALLS: tuple[Option, ...] = (
     *((f"--unshare-{name}",) for name in ("user", "pid", "net", "ipc", "uts")),
     *(("--uid", str(USER)), ("--gid", str(USER)), ("--hostname", "localhost")),
     _SECCOMP,
@@ -27,14 +27,14 @@ _WALLS: tuple[Step, ...] = (
     # For what is preloaded. Each guest covers them with its own.
     *(("--tmpfs", WORKDIR), ("--tmpfs", SHM), ("--dir", f"{HOME}/.local/lib/{NAME}/site-packages")),
 )
-_READ_ONLY: tuple[Step, ...] = (("--remount-ro", "/dev"), ("--remount-ro", "/"))
+_READ_ONLY: tuple[Option, ...] = (("--remount-ro", "/dev"), ("--remount-ro", "/"))
 
 
 @dataclass(frozen=True)
 class Plan:
     """Guests share a parent only if their plans are equal. It holds nothing of `Policy.env`."""
 
-    steps: tuple[Step, ...]
+    options: tuple[Option, ...]
     program: tuple[str, ...]
     preload: tuple[str, ...]
     inodes: tuple[tuple[int, int], ...]
@@ -47,8 +47,8 @@ def plan_for(
 ) -> Plan:
     mounted = [grant for grant in grants if not grant.why_copied]
     scratch = sorted(scratch_sizes(policy, grants))
-    steps = [*_WALLS, *view.steps, *(("--ro-bind", one.host, one.guest) for one in mounted)]
-    steps += [("--dir", path) for path in scratch]
+    options = [*_WALLS, *view.options, *(("--ro-bind", one.host, one.guest) for one in mounted)]
+    options += [("--dir", path) for path in scratch]
     path = [runtime.SCRIPTS, setups.SYSTEM_PATH]
     variables = rules.variables(policy, None, preloads=bool(preload))
     if view.prefix != view.real_prefix:
@@ -56,14 +56,14 @@ def plan_for(
         # Many interpreters look for their libraries where they were installed.
         real, taken = view.real_prefix, (*scratch, *(one.guest for one in mounted), ROOT, "/dev")
         if not any(is_within(real, one) or is_within(one, real) for one in taken):
-            steps += [("--symlink", view.prefix, real)]
+            options += [("--symlink", view.prefix, real)]
         elif sysconfig.get_config_var("Py_ENABLE_SHARED"):
             variables["LD_LIBRARY_PATH"] = f"{view.prefix}/lib"
     variables["PATH"] = ":".join(path)
-    steps += [("--setenv", *pair) for pair in variables.items()]
+    options += [("--setenv", *pair) for pair in variables.items()]
     sources = view.runtime, *view.packages, *(one.host for one in mounted)
     return Plan(
-        (*steps, ("--chdir", ROOT), *_READ_ONLY),
+        (*options, ("--chdir", ROOT), *_READ_ONLY),
         (runtime.PYTHON, "-u", "-m", "codeact_guest.bubblewrap"),
         tuple(preload),
         tuple((found.st_dev, found.st_ino) for found in map(os.stat, sources)),
@@ -72,37 +72,39 @@ def plan_for(
 
 def command(plan: Plan, group: Mapping[str, str], seccomp: int) -> list[str]:
     """`group` has the parent's cgroups, and `seccomp` is a descriptor with the filter."""
-    steps = [*_cgroup_steps(group)]
-    steps += [(*step, str(seccomp)) if step == _SECCOMP else step for step in plan.steps]
+    options = [*_cgroup_options(group)]
+    options += [
+        (*option, str(seccomp)) if option == _SECCOMP else option for option in plan.options
+    ]
     bwrap = setups.program("bwrap", "bubblewrap")
     before: list[str] = []
     if os.geteuid() == 0:
-        before, steps = _leave_root(bwrap, steps)
-    return [*before, bwrap, *chain(*steps), "--", *plan.program, *plan.preload]
+        before, options = _leave_root(bwrap, options)
+    return [*before, bwrap, *chain(*options), "--", *plan.program, *plan.preload]
 
 
-def _cgroup_steps(group: Mapping[str, str]) -> Iterator[Step]:
+def _cgroup_options(group: Mapping[str, str]) -> Iterator[Option]:
     if "" in group:
         yield "--ro-bind", group[""], CGROUPS
     else:
         yield from (("--dir", f"{CGROUPS}/{name}") for name in CONTROLLERS)
 
 
-def _leave_root(bwrap: str, steps: Sequence[Step]) -> tuple[list[str], list[Step]]:
+def _leave_root(bwrap: str, options: Sequence[Option]) -> tuple[list[str], list[Option]]:
     """A user namespace that root has made is root to /proc/sys, which is a way out to the host.
 
     So an ordinary user makes it. A first bubblewrap puts the folders within that user's reach.
     """
-    first: list[Step] = [("--dir", one) for one in ("/usr/local", "/etc", "/tmp", "/sources")]
-    first += [*system_steps(), ("--ro-bind-try", "/etc/ld.so.cache", "/etc/ld.so.cache")]
+    first: list[Option] = [("--dir", one) for one in ("/usr/local", "/etc", "/tmp", "/sources")]
+    first += [*system_options(), ("--ro-bind-try", "/etc/ld.so.cache", "/etc/ld.so.cache")]
     first += [("--bind", "/proc", "/proc"), ("--dev", "/dev")]
     first += [("--cap-drop", "ALL")]
     first += [("--cap-add", f"CAP_SET{kind}") for kind in ("UID", "GID")]
     second = []
-    for number, step in enumerate(steps):
-        if step[0] == "--ro-bind":
-            first.append(("--ro-bind", step[1], f"/sources/{number}"))
-            step = "--ro-bind", f"/sources/{number}", step[2]
-        second.append(step)
+    for number, option in enumerate(options):
+        if option[0] == "--ro-bind":
+            first.append(("--ro-bind", option[1], f"/sources/{number}"))
+            option = "--ro-bind", f"/sources/{number}", option[2]
+        second.append(option)
     become = setups.program("setpriv", "util-linux"), f"--reuid={USER}", f"--regid={USER}"
     return [bwrap, *chain(*first), "--", *become, "--clear-groups", "--inh-caps=-all"], second

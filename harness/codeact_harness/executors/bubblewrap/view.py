@@ -11,8 +11,8 @@ from codeact_harness.executors.bubblewrap.python import Python, check_readable, 
 from codeact_harness.policy import is_within
 from codeact_proto.parent import ROOT
 
-Step = tuple[str, ...]
-"""One of bubblewrap's options, with its values."""
+Option = tuple[str, ...]
+"""One of bubblewrap's, with its values."""
 
 _PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64")
 SYSTEM = (
@@ -29,7 +29,7 @@ _MOVED_PYTHON = f"{ROOT}/python"
 
 @dataclass(frozen=True)
 class View:
-    steps: tuple[Step, ...]
+    options: tuple[Option, ...]
     runtime: str
     packages: tuple[str, ...]
     prefix: str
@@ -49,7 +49,7 @@ def view_of(python: Python, progress: Progress) -> View:
     return view
 
 
-def system_steps() -> Iterator[Step]:
+def system_options() -> Iterator[Option]:
     for path in SYSTEM:
         if os.path.islink(path):
             yield "--symlink", os.readlink(path), path
@@ -68,16 +68,16 @@ def _view(python: Python, progress: Progress, *changed: int) -> View:
         return prefix + path[len(python.prefix) :] if is_within(path, python.prefix) else path
 
     folder = runtime.folder_for(python, inside(python.executable), progress)
-    steps = [*system_steps(), ("--ro-bind", _PROCESSORS, _PROCESSORS)]
-    steps += [("--ro-bind", f"{folder}/etc", "/etc")]
-    steps += [("--ro-bind", f"{folder}/{name}", f"{ROOT}/{name}") for name in runtime.PARTS]
-    steps += [("--ro-bind", *pair) for pair in runtime.package_places(python).items()]
-    steps += [
+    options = [*system_options(), ("--ro-bind", _PROCESSORS, _PROCESSORS)]
+    options += [("--ro-bind", f"{folder}/etc", "/etc")]
+    options += [("--ro-bind", f"{folder}/{name}", f"{ROOT}/{name}") for name in runtime.PARTS]
+    options += [("--ro-bind", *pair) for pair in runtime.package_places(python).items()]
+    options += [
         ("--ro-bind", path, f"{runtime.SCRIPTS}/{os.path.basename(path)}")
         for path in runtime.binaries(python)
     ]
     parts = [f"{python.prefix}/{part}" for part in python.parts] * is_moved
-    steps += [("--ro-bind", path, inside(path)) for path in parts]
+    options += [("--ro-bind", path, inside(path)) for path in parts]
 
     # What would come along with those folders, and is not the guest's to see.
     needed = python.executable, os.path.realpath(os.__file__), *python.shared
@@ -91,8 +91,8 @@ def _view(python: Python, progress: Progress, *changed: int) -> View:
     }
     for path in sorted(hidden):
         if not any(path.startswith(f"{other}/") for other in hidden):
-            steps += [("--tmpfs", inside(path)), ("--remount-ro", inside(path))]
-    return View(tuple(steps), str(folder), python.packages, prefix, python.prefix)
+            options += [("--tmpfs", inside(path)), ("--remount-ro", inside(path))]
+    return View(tuple(options), str(folder), python.packages, prefix, python.prefix)
 
 
 def _is_in_system(path: str) -> bool:
