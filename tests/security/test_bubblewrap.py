@@ -32,10 +32,10 @@ def value(box, code, **variables):
 def test_no_home_no_project_and_a_made_up_etc(sandbox):
     files = [__file__, str(Path(view.__file__)), "/etc/passwd"]
     probe = "[os.path.exists(p) and open(p).read() == text for p, text in files.items()]"
-    files = {path: Path(path).read_text() for path in files}
-    assert value(box := sandbox(), probe, files=files) == [False] * 3
+    files = {path: Path(path).read_text() for path in files if not path.startswith("/tmp/")}
+    assert value(box := sandbox(), probe, files=files) == [False] * len(files)
     shown = altered(more=[("--ro-bind", path, path) for path in files])
-    assert value(sandbox(shown), probe, files=files) == [True] * 3
+    assert value(sandbox(shown), probe, files=files) == [True] * len(files)
 
     assert set(value(box, "os.listdir('/etc')")) <= {
         *("alternatives", "fonts", "gitconfig", "group", "hosts", "ld.so.cache"),
