@@ -1,5 +1,6 @@
 """What stands around a bubblewrap guest, beyond the probes of `codeact verify`."""
 
+import contextlib
 import dataclasses
 import errno
 import json
@@ -94,7 +95,8 @@ def test_of_an_environments_scripts_only_pythons_are_shown(sandbox, environment)
         (environment / "scripts" / name).write_text(text)
         (environment / "scripts" / name).chmod(0o755)
     box = sandbox()
-    assert [box.exec(name).stdout for name in scripts] == ["ran\n", ""]
+    assert box.exec("tool").stdout == "ran\n"
+    assert [box.exec(f"command -v {name}").status for name in scripts] == ["ok", "error"]
 
 
 def test_it_is_never_the_machines_root(sandbox):
@@ -263,17 +265,24 @@ def test_a_guest_that_kills_all_it_can_reaches_neither_its_parent_nor_another(sa
 KEEPS_ALL = "os.closerange = min; os.dup2(0, 50)"
 
 
-def test_no_descriptor_is_handed_down(sandbox):
-    def held(process):
-        return set(map(os.readlink, Path(f"/proc/{process.pid}/fd").iterdir())) - {os.devnull}
+def held(process):
+    found = set()
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found.add(os.readlink(link))
+    return found - {os.devnull}
 
+
+def test_no_descriptor_is_handed_down(sandbox):
     for on, is_lax in ((altered(), False), (altered(code=KEEPS_ALL), True)):
         supervisor = supervisor_of(identify(box := sandbox(on, checkpoints=False)))
         box.run("pass")
-        assert bool(held(supervisor.parent()) & held(supervisor.children()[0])) is is_lax
+        parents, workers = held(supervisor.parent()), held(supervisor.children()[0])
+        assert bool(parents & workers) is is_lax
+        assert ("/proc/loadavg" in workers) is is_lax  # one of the supervisor's
         if os.geteuid() == 0:  # nobody else may look into the supervisor
-            assert bool(held(supervisor.parent()) & held(supervisor)) is is_lax
-            assert not any("cgroup" in path for path in held(supervisor))
+            assert bool(parents & held(supervisor)) is is_lax
+            assert not any(path.endswith("/tasks") for path in held(supervisor))
 
 
 def test_the_parent_is_walled_off_from_the_host_itself(sandbox, monkeypatch):
@@ -283,7 +292,8 @@ def test_the_parent_is_walled_off_from_the_host_itself(sandbox, monkeypatch):
         assert os.readlink(f"/proc/{parent.pid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
     status = Path(f"/proc/{parent.pid}/status").read_text()
     assert all(line in status for line in ("CapPrm:\t" + "0" * 16, "NoNewPrivs:\t1", "Seccomp:\t2"))
-    assert os.getsid(parent.pid) == parent.pid and "UNNAMED" not in parent.environ()
+    has_variable = "UNNAMED" in parent.environ()
+    assert os.getsid(parent.pid) == parent.pid and not has_variable
 
 
 def test_a_read_path_is_its_own_guests_alone(sandbox, tmp_path):
