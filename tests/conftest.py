@@ -139,7 +139,8 @@ def shared_sandboxes():
 def box(executor, shared_sandboxes):
     """A default sandbox that tests share, for steps that leave it in good order."""
     if executor not in shared_sandboxes:
-        shared_sandboxes[executor] = Sandbox(executor)
+        policy = Policy(timeout=Policy().timeout * SLOWDOWN)
+        shared_sandboxes[executor] = Sandbox(executor, policy=policy)
     return shared_sandboxes[executor]
 
 

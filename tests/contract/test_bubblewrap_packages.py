@@ -30,7 +30,7 @@ def test_by_default_the_hosts_own(sandbox):
     box, version = sandbox(Bubblewrap()), importlib.metadata.version("pandas")
     assert box.run("import pandas; pandas.__version__").value == version
     assert f"pandas=={version}" in box.environment.packages
-    assert box.exec(["pytest", "--version"]).status == "ok"
+    assert box.exec(["pip", "--version"]).stdout.split()[1] == importlib.metadata.version("pip")
 
 
 def test_a_step_can_install_its_own_version_of_one(sandbox):
