@@ -7,7 +7,7 @@ export HOME=/root PATH=$PWD/venv/bin:$PATH PYTHONDONTWRITEBYTECODE=1
 failed=
 
 as_service() {
-  systemd-run --quiet --wait --pipe --collect --uid tester "$@" \
+  systemd-run --quiet --wait --pipe --collect "$@" \
     "$PWD/venv/bin/codeact" doctor --executor bubblewrap </dev/null | cat
 }
 
@@ -19,8 +19,8 @@ for engine in $engines; do
 done
 if [[ $engines == *bubblewrap* && ! -d late ]]; then
   echo "== bubblewrap, in a service, after $SECONDS s"
-  as_service -p Delegate=yes -p MemoryMax=1G || failed+=" service"
-  { as_service -p MemoryMax=1G || true; } | grep 'would escape .*memory.max' || failed+=" refusal"
+  as_service --uid tester -p Delegate=yes -p MemoryMax=1G || failed+=" service"
+  { as_service -p MemoryMax=1G -E HOME=/root || true; } | grep 'would escape .*memory.max' || failed+=" refusal"
   echo "== bubblewrap, as root, after $SECONDS s"
   ./inside.sh bubblewrap tests/security/test_container.py || failed+=" root"
 fi
