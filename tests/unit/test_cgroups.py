@@ -32,7 +32,8 @@ V2_UNLIMITED = {**dict.fromkeys(V2, "max"), "cpu.max": "max 100000"}
 def measure(monkeypatch):
     def measure(tree):
         files = {f"/sys/fs/cgroup/{name}": text for name, text in tree.items()}
-        files |= {"/proc/meminfo": "SwapTotal: 100 kB", "/proc/self/mounts": "none / overlay ro"}
+        files["/proc/meminfo"] = "SwapTotal: 100 kB"
+        files["/proc/self/mounts"] = "none / overlay ro 0 0"
         files["/proc/self/status"] = "CapEff: 0\nCapPrm: 0\nCapBnd: 0"
         monkeypatch.setattr(confinement, "_read", lambda path: files.get(path, ""))
         found = confinement.measure(has_own_user=False)
