@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import os
+import signal
 
 import pytest
 import trustme
@@ -26,6 +27,9 @@ os.environ["LITELLM_MODE"] = "PRODUCTION"
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
 os.environ.pop("CODEACT_MODEL", None)
+
+# A shell's background job inherits Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Under emulation, even writing a traceback takes longer than a stopped step is usually given.
 step.INTERRUPT_GRACE *= SLOWDOWN

@@ -129,16 +129,12 @@ def test_ctrl_c_stops_the_step_and_leaves_the_sandbox_usable(sandbox):
         threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
 
     box = sandbox(tools=[press])
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            box.run("x = 1; press()\nwhile 1: pass")
-        assert box.run("x").value == 1
-        with pytest.raises(KeyboardInterrupt):
-            box.run("press(); sum(range(10**12))")
-        assert "Step 3 was interrupted." in box.run("1").notes[0]
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        box.run("x = 1; press()\nwhile 1: pass")
+    assert box.run("x").value == 1
+    with pytest.raises(KeyboardInterrupt):
+        box.run("press(); sum(range(10**12))")
+    assert "Step 3 was interrupted." in box.run("1").notes[0]
 
 
 def test_cancelling_stops_the_step(sandbox):
