@@ -316,11 +316,12 @@ def test_litellm_is_imported_behind_the_prompt(tmp_path):
     with subprocess.Popen(RUN, **streams, env=os.environ | {"PYTHONPATH": tmp_path}) as process:
         os.close(theirs)
         shown = b""
-        while (b"importing" not in shown or b"? " not in shown) and has_more(ours):
+        # Two threads write, so a line end can come between the prompt and its space.
+        while (b"importing" not in shown or b"?" not in shown) and has_more(ours):
             shown += os.read(ours, 4096)
         os.write(ours, b"/exit\n")
     os.close(ours)
-    assert process.returncode == 0 and b"importing" in shown and b"? " in shown
+    assert process.returncode == 0 and b"importing" in shown and b"?" in shown
 
 
 def has_more(descriptor):
