@@ -18,7 +18,10 @@ RUNAWAYS = {
     "segfault": f"{STAMP}; ctypes.string_at(0)",
     "out of memory": f"a = []\nwhile 1: a.append(b'x' * 2**20); {STAMP}",
     "loop in C": "sum(range(10**12))",
-    "process explosion": "while 1:\n  try: os.fork()\n  except BaseException: sum(range(10**12))",
+    "process explosion": (
+        "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+        "while 1:\n  try: os.fork()\n  except OSError: sum(range(10**12))"
+    ),
 }
 
 

@@ -31,7 +31,8 @@ RUNAWAYS = {
     "a segfault": ("import ctypes; ctypes.string_at(0)", "crashed"),
     "os._exit": ("import os; os._exit(0)", "crashed"),
     "forks": (
-        "import os\nwhile 1:\n  try: os.fork()\n  except BaseException: sum(range(10**12))",
+        "import os, signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+        "while 1:\n  try: os.fork()\n  except OSError: sum(range(10**12))",
         "timeout",
     ),
 }
