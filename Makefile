@@ -16,6 +16,7 @@ OLD_DEEPAGENTS := $(VENV)/oldest-deepagents
 OLDEST ?= python3.11
 NEWEST ?= python3.15
 FUZZ_SECONDS ?= 600
+EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
@@ -95,8 +96,9 @@ fuzz: $(INSTALLED)
 chaos: executor bubblewrap pyodide
 	CI=true $(BIN)/pytest -sv tests/chaos/test_kills.py
 
+# A process for each, or an idle parent's end would hide another executor's leak.
 soak: executor bubblewrap
-	$(BIN)/python -m benchmarks.soak $(EXECUTORS)
+	for executor in $(EXECUTORS); do $(BIN)/python -m benchmarks.soak $$executor || exit; done
 
 bench: executor bubblewrap pyodide $(VENV)/peers/.installed
 	$(BIN)/python -m benchmarks

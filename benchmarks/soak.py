@@ -1,6 +1,6 @@
 """Many sandboxes, some of them runaway, and then many steps in one. It fails on any leak.
 
-`python -m benchmarks.soak [EXECUTOR ...]`
+`python -m benchmarks.soak EXECUTOR`
 """
 
 import functools
@@ -78,8 +78,6 @@ def steps(executor: str) -> list[str]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        leaked = []
-        for name in sys.argv[1:] or SANDBOXES:
-            print(f"== {name}", flush=True)
-            leaked += sandboxes(name) + steps(name)
+        print(f"== {sys.argv[1]}", flush=True)
+        leaked = sandboxes(sys.argv[1]) + steps(sys.argv[1])
     sys.exit(f"Failed: {', '.join(leaked)}" if leaked else 0)
