@@ -310,18 +310,19 @@ def test_in_a_terminal(colour, tmp_path, monkeypatch, capsys):
 
 
 def test_litellm_is_imported_behind_the_prompt(tmp_path):
-    (tmp_path / "litellm.py").write_text("import time; print('importing'); time.sleep(600)")
+    slow = "import os, time; os.write(1, b'importing'); time.sleep(600)"
+    (tmp_path / "litellm.py").write_text(slow)
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
     with subprocess.Popen(RUN, **streams, env=os.environ | {"PYTHONPATH": tmp_path}) as process:
         os.close(theirs)
-        shown = b""
-        # Two threads write, so a line end can come between the prompt and its space.
-        while (b"importing" not in shown or b"?" not in shown) and has_more(ours):
+        shown = rest = b""
+        while (b"importing" not in shown or b"? " not in rest) and has_more(ours):
             shown += os.read(ours, 4096)
+            rest = shown.replace(b"importing", b"")  # it can land inside the prompt
         os.write(ours, b"/exit\n")
     os.close(ours)
-    assert process.returncode == 0 and b"importing" in shown and b"?" in shown
+    assert process.returncode == 0 and b"importing" in shown and b"? " in rest
 
 
 def has_more(descriptor):
