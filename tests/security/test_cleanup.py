@@ -16,10 +16,9 @@ from tests.support.executors import exists, identify, name_of
 from tests.support.waiting import eventually
 
 HOST = """
-import signal, sys
+import sys
 from codeact import *
 from tests.support.executors import identify
-signal.signal(signal.SIGINT, signal.default_int_handler)
 box = Sandbox(eval(sys.argv[1]), policy=Policy(lifetime=float(sys.argv[2])),
               tools={"report": lambda: print(identify(box), flush=True)})
 box.run("report(); sum(range(10**12))")

@@ -20,7 +20,6 @@ PRELUDE = """
 import os, signal, sys, threading, time
 from codeact import *
 executor = eval(sys.argv[1])
-signal.signal(signal.SIGINT, signal.default_int_handler)
 """
 
 
