@@ -4,6 +4,9 @@ import functools
 import os
 import sys
 
+from codeact_proto import PROTOCOL_VERSION, plain_wire
+from codeact_proto.v1.plain import GuestMessage, Ready
+
 _PATH = os.path.join(os.path.dirname(__file__), "manifest.txt")
 # Those that a model would not count on.
 _PROGRAMS = (
@@ -13,8 +16,8 @@ _PROGRAMS = (
 
 
 @functools.cache
-def read() -> tuple[str, list[str], list[str]]:
-    """Return the digest of the guest's source, and the packages and programs that steps have."""
+def introduction() -> bytes:
+    """The part of the handshake that is the same for all guests of one image or parent."""
     with open(_PATH, encoding="utf-8") as file:
         digest, *packages = file.read().splitlines()
     folders = list(filter(os.path.isdir, os.get_exec_path()))
@@ -23,7 +26,8 @@ def read() -> tuple[str, list[str], list[str]]:
         for name in _PROGRAMS.split()
         if any(os.access(f"{folder}/{name}", os.X_OK) for folder in folders)
     ]
-    return digest, packages, programs
+    ready = Ready(PROTOCOL_VERSION, digest, sys.version.split()[0], packages, programs=programs)
+    return plain_wire.serialize(GuestMessage(ready=ready))
 
 
 def write(digest: str) -> None:

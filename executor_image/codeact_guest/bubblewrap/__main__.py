@@ -55,7 +55,7 @@ def main() -> None:
 
 def _warm_up() -> None:
     """What is done here no guest has to do, and no page of it is copied for a guest."""
-    manifest.read()
+    manifest.introduction()
     confinement.measure(has_own_user=False)
     seccomp.own_filter()
     warm_up()

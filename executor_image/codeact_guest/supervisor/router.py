@@ -9,7 +9,6 @@ import contextlib
 import os
 import select
 import socket
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ from codeact_guest.supervisor.memory_guard import MemoryGuard
 from codeact_guest.supervisor.output import SMALL_READ, StepOutput
 from codeact_guest.supervisor.processes import Processes
 from codeact_guest.supervisor.proxy_port import ProxyPort
-from codeact_proto import CHUNK_SIZE, MAX_IDLE, PROTOCOL_VERSION, plain_wire
+from codeact_proto import CHUNK_SIZE, MAX_IDLE, plain_wire
 from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.v1.plain import (
     Assignment,
@@ -97,13 +96,9 @@ class Router:
             self._proxy = ProxyPort(self._events, hello.max_tunnels, self._post_tunnel)
         self._hello, self._env = message, hello.env
         self._adopt_worker(self._hello)
-        digest, packages, programs = manifest.read()
-        python = sys.version.split()[0]
-        mounts = confinement.readable(hello.mounts)
-        ready = Ready(
-            PROTOCOL_VERSION, digest, python, packages, self._confinement, mounts, programs
-        )
-        self._post(GuestMessage(ready=ready))
+        own = Ready(confinement=self._confinement, mounts=confinement.readable(hello.mounts))
+        # Protobuf reads two messages that are joined as one.
+        self._outbox.append(manifest.introduction() + plain_wire.serialize(GuestMessage(ready=own)))
 
     def from_host(self, messages: Iterator[bytes]) -> None:
         for message in messages:

@@ -1,6 +1,5 @@
 """Checks for spare file descriptors, since gRPC aborts the whole process when it gets none."""
 
-import contextlib
 import errno
 import os
 import resource
@@ -9,10 +8,10 @@ from codeact_harness.errors import ExecutorError
 
 
 def check_descriptors(needed: int = 16) -> None:
+    held: list[int] = []
     try:
-        with contextlib.ExitStack() as held:
-            for _ in range(needed):
-                held.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        while len(held) < needed:
+            held.append(os.dup(held[0]) if held else os.open(os.devnull, os.O_RDONLY))
     except OSError as error:
         if error.errno not in (errno.EMFILE, errno.ENFILE):
             raise
@@ -21,3 +20,6 @@ def check_descriptors(needed: int = 16) -> None:
             f"Too many open files to start a guest: this process may have {limit} (RLIMIT_NOFILE). "
             "Raise that with `ulimit -n`, or keep fewer sandboxes and files open."
         ) from None
+    finally:
+        for descriptor in held:
+            os.close(descriptor)
