@@ -71,17 +71,30 @@ def test_it_never_has_code_data_or_credentials(sandbox, dns):
 
 def test_forks_do_not_draw_the_same_numbers(sandbox, executor):
     draw = "import random, numpy, uuid; random.random(), numpy.random.rand(), uuid.uuid4().hex"
-    for on, alike in ((executor, 0), (altered(code="preloading.reseed = int"), 1)):
+    for on, alike in ((executor, 0), (altered(code="seeding.reseed = int"), 1)):
         on = dataclasses.replace(on, preload=["random", "numpy.random"])
         first, second = (sandbox(on).run(draw).value for _ in range(2))
         assert sum(one == other for one, other in zip(first, second, strict=True)) == alike
 
 
+# How a library would make a generator, with a seed or with None, and how to draw from it.
+GENERATORS = {
+    "random": ("random.Random(seed)", "random()"),
+    "numpy": ("numpy.random.default_rng(seed)", "random()"),
+    "numpy, spawned from": ("numpy.random.default_rng(seed)", "spawn(1)[0].random()"),
+    "numpy, spawned": ("numpy.random.default_rng(seed).spawn(1)[0]", "random()"),
+    "numpy's older kind": ("numpy.random.RandomState(seed and 1)", "rand()"),
+}
+
+
 def test_nor_from_a_librarys_own_generator_unless_that_has_a_seed(sandbox):
-    on = with_module("import random; free, seeded = random.Random(), random.Random(1)")
-    draw = "import mine; mine.free.random(), mine.seeded.random()"
-    first, second = (sandbox(on).run(draw).value for _ in range(2))
-    assert first[0] != second[0] and first[1] == second[1]
+    makers = ", ".join(make for make, _ in GENERATORS.values())
+    on = with_module(f"import numpy, random; made = [({makers}) for seed in (None, 2**127)]")
+    draws = ", ".join(f"row[{n}].{draw}" for n, (_, draw) in enumerate(GENERATORS.values()))
+    draw = f"import mine; [dict(zip(names, ({draws}))) for row in mine.made]"
+    first, second = (sandbox(on).run(draw, {"names": [*GENERATORS]}).value for _ in range(2))
+    assert [name for name in GENERATORS if first[0][name] == second[0][name]] == []
+    assert first[1] == second[1]
 
 
 def test_what_one_changes_in_a_preloaded_module_stays_its_own(sandbox, executor):

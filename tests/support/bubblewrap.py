@@ -18,7 +18,7 @@ UNDER_TEST = Bubblewrap(packages={"host": None, "data": DATA}[PACKAGES]) if PACK
 
 _IMPORTS = """
 import os
-from codeact_guest.bubblewrap import isolation, libc, preloading
+from codeact_guest.bubblewrap import isolation, libc, seeding
 from codeact_guest.supervisor import confinement, seccomp
 """
 _SETUID = """

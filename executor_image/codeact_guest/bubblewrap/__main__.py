@@ -17,7 +17,7 @@ import codeact_guest.files
 import codeact_guest.supervisor.programs
 import codeact_guest.supervisor.watcher  # noqa: F401
 from codeact_guest import manifest, worker
-from codeact_guest.bubblewrap import isolation, libc, preloading
+from codeact_guest.bubblewrap import isolation, libc, preloading, seeding
 from codeact_guest.kernel.warmup import warm_up
 from codeact_guest.supervisor import confinement, framed, seccomp, startup
 from codeact_guest.supervisor.processes import Processes
@@ -99,7 +99,7 @@ def _become_guest(streams: list[int], tasks_files: list[int]) -> NoReturn:
 
 
 def _become_worker(oom_score: int) -> None:
-    preloading.reseed()
+    seeding.reseed()
     worker.main(oom_score)
 
 

@@ -5,15 +5,12 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
+from codeact_guest.bubblewrap import seeding
 from codeact_guest.checkpoint import forking
 from codeact_guest.kernel.notebook.libraries import ImportHook
 
-# `random` sees to itself.
-_GENERATORS = ("numpy.random", "torch")
-_unseeded: dict[int, Any] = {}
 _SHARED_MAP = re.compile(r"(?m)^\S+ .(.).s \S+ \S+ \S+ *(.*)$")
 
 
@@ -22,7 +19,7 @@ def preload(modules: Sequence[str]) -> str | None:
     (hook := ImportHook()).keep_table_defaults()  # each worker sets those
     hook.install()
     try:
-        with _noting_generators() if modules else contextlib.nullcontext():
+        with seeding.noting_generators() if modules else contextlib.nullcontext():
             return _import(modules)
     finally:
         sys.meta_path.remove(hook)
@@ -40,31 +37,6 @@ def _import(modules: Iterable[str]) -> str | None:
         if shared := sorted(_descriptors() - descriptors) or _shared_memory():
             return f"{name}: it keeps {shared[0]} open, which all guests would share"
     return None
-
-
-@contextlib.contextmanager
-def _noting_generators() -> Iterator[None]:
-    """Some libraries keep one of their own. One that was given a seed is meant to repeat."""
-    kind: Any = importlib.import_module("random").Random
-    real = kind.seed
-
-    def seed(generator: Any, a: object = None, *args: Any, **kwargs: Any) -> None:
-        real(generator, a, *args, **kwargs)
-        _unseeded[id(generator)] = generator if a is None else None
-
-    kind.seed = seed
-    try:
-        yield
-    finally:
-        kind.seed = real
-
-
-def reseed() -> None:
-    for generator in filter(None, _unseeded.values()):
-        generator.seed()
-    for name in _GENERATORS:
-        if module := sys.modules.get(name):
-            module.seed()
 
 
 def _descriptors() -> set[str]:
