@@ -20,16 +20,18 @@ EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test warm test-fast test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs trial fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide engine engine-stop proto
+.PHONY: demo test beside-the-image warm test-fast test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs trial fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
 
 # The image takes longest, so all that does not need it is done beside it.
 test: $(INSTALLED)
-	@$(MAKE) --no-print-directory -j 2 available lint pyodide $(OLD_DSPY) test-fast warm
+	@$(MAKE) --no-print-directory -j 2 available beside-the-image
 	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/unit --ignore tests/logic
-	@$(MAKE) --no-print-directory security-on-bubblewrap
+
+beside-the-image:
+	@MAKEFLAGS= $(MAKE) --no-print-directory lint pyodide $(OLD_DSPY) test-fast warm security-on-bubblewrap
 
 # The first import compiles, which takes most of a minute.
 warm: $(INSTALLED)

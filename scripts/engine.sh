@@ -39,8 +39,11 @@ install() {
     return 1
   fi
   say "installing $*"
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+  mkdir -p "$run_dir"
+  # `make test` sets up two things at once, and one apt fails if it finds another running.
+  flock -o "$run_dir/apt.lock" apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive flock -o "$run_dir/apt.lock" \
+    apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
 install_docker() {
