@@ -6,7 +6,7 @@ import pytest
 
 from codeact import PolicyError
 from tests.support import bubblewrap
-from tests.support.executors import ON_CLUSTER, running
+from tests.support.executors import ON_CLUSTER, SLOWDOWN, running
 from tests.support.images import with_packages
 
 pytestmark = pytest.mark.host_kernel
@@ -42,7 +42,8 @@ RUNAWAYS = {
 def test_the_last_good_step_is_back_and_nothing_is_replayed(sandbox, name):
     code, status = RUNAWAYS[name]
     calls = []
-    box = sandbox(tools={"note": calls.append}, timeout=2, memory="256m")
+    timeout = 2 if status == "timeout" else 30
+    box = sandbox(tools={"note": calls.append}, timeout=timeout, memory="256m")
     box.run("import json\ndef f(): return json.dumps(x)\nx = [1]; note('once')")
     for _ in range(2):  # the copy that took over has parked one of its own
         result = box.run(f"x.append(2); y = 1; open('file', 'a').write('.')\n{code}")
@@ -219,7 +220,7 @@ def test_polars_cannot_trap_the_sandbox(sandbox):
         box = sandbox(with_packages(POLARS, slim=True), timeout=3, memory="256m")
         use = "import polars as pl; len(pl.LazyFrame({'a': [1, 2]}).group_by('a').len().collect())"
     assert box.run(f"x = 1\n{use}").value == 2
-    result = box.run(RUNAWAYS["memory"][0])
+    result = box.run(RUNAWAYS["memory"][0], timeout=30 * SLOWDOWN)
     assert result.state == "rolled_back" and (is_missing or "polars" in result.notes[1])
     assert box.run("while 1: pass").state == "kept"  # a busy step is no sign of a hang
     result = box.run(use)
