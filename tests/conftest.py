@@ -7,7 +7,7 @@ import pytest
 import trustme
 from hypothesis import settings
 
-from codeact import ExecutorError, Policy, Sandbox
+from codeact import Bubblewrap, ExecutorError, Policy, PolicyError, Sandbox
 from codeact_harness.executors.container.engine import connect
 from codeact_harness.sandbox import step
 from tests.support import bubblewrap
@@ -57,7 +57,7 @@ def pytest_generate_tests(metafunc):
         if metafunc.definition.get_closest_marker("host_kernel"):
             names = ["container"]
         if not names and metafunc.definition.get_closest_marker("any_executor"):
-            names = ["pyodide" if missing_engine() else "container"]
+            names = [quickest()]
         metafunc.parametrize("executor", names or list(EXECUTORS), indirect=True)
 
 
@@ -70,6 +70,14 @@ def missing_engine():
     except ExecutorError as error:
         return None if os.environ.get("CI") else str(error)
     return None
+
+
+@functools.cache
+def quickest():
+    """To start, of the executors that this machine can have."""
+    with contextlib.suppress(ExecutorError, PolicyError), Sandbox("bubblewrap"):
+        return "bubblewrap"
+    return "pyodide" if missing_engine() else "container"
 
 
 def pytest_collection_modifyitems(config, items):
@@ -99,7 +107,7 @@ def pytest_unconfigure(config):
 
 @pytest.fixture
 def executor(request):
-    return EXECUTORS[request.param]
+    return Bubblewrap() if request.param == "bubblewrap" else EXECUTORS[request.param]
 
 
 @pytest.fixture

@@ -40,6 +40,7 @@ def using(dspy, server):
     )
 
 
+@pytest.mark.container
 def test_rlm_outlives_a_timeout_and_a_lack_of_memory(dspy, executor):
     def double(n: int) -> int:
         return 2 * n
@@ -62,6 +63,16 @@ def test_rlm_outlives_a_timeout_and_a_lack_of_memory(dspy, executor):
     assert "TimeoutError" in told[0] and "MemoryError" in told[1] and "SyntaxError" in told[2]
     system = server.sent(0)["messages"][0]["content"]
     assert "for at most 4 s" in system and "import dspy" not in system
+
+
+def test_rlm_has_sub_agents_where_the_guest_has_dspy(dspy, executor):
+    if executor.name != "bubblewrap":
+        pytest.skip("only bubblewrap has the host's dspy")
+    code = "import dspy; SUBMIT(dspy.Predict('question -> answer')(question='A word?').answer)"
+    rlm = dspy.RLM("xs -> word", interpreter_factory=PythonInterpreter.factory(executor=executor))
+    with ModelServer([turn(code), fields(answer="plum")]) as server, using(dspy, server):
+        assert rlm(xs=[]).word == "plum"
+    assert "import dspy" in server.sent(0)["messages"][0]["content"]
 
 
 def test_evaluate_with_threads_and_an_optimiser(dspy, executor):
