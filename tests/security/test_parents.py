@@ -140,6 +140,21 @@ def test_the_host_clears_up_after_a_killed_keeper(sandbox, own):
     assert eventually(lambda: is_gone(group))
 
 
+def test_even_if_that_had_only_begun_to_make_its_cgroups(own, monkeypatch, tmp_path):
+    made, line = tmp_path / "made", 'os.makedirs(f"{folder}/{PARENT}")'
+    dies = f"{line}; print(folder, end='', file=open({str(made)!r}, 'w')); os.kill(os.getpid(), 9)"
+    (script := tmp_path / "keeper.py").write_text(
+        Path(keeper.__file__).read_text().replace(line, dies)
+    )
+    monkeypatch.setattr(keeper, "__file__", str(script))
+    with pytest.raises(ExecutorError):
+        Sandbox(own).start()
+    try:
+        assert not os.path.exists(made.read_text())
+    finally:
+        keeper.remove([made.read_text()])
+
+
 @pytest.mark.parametrize("limit", ["MAX_GUESTS", "MAX_AGE"])
 def test_it_is_renewed_and_lasts_as_long_as_its_guests(sandbox, own, monkeypatch, limit):
     def seed():

@@ -1,8 +1,8 @@
 """Holds the cgroups of one warm parent, and clears them away when the host ends, however it ends.
 
-It runs as a script with the standard library alone. It prints its cgroups as one line of JSON,
-reads bubblewrap's command as another, and runs that until its own stdin closes. Its argument is
-the descriptor that becomes the command's stdin.
+It runs as a script with the standard library alone. It prints its cgroups as one line of JSON, and
+an empty line once it has made them. Then it reads bubblewrap's command as JSON, and runs that until
+its own stdin closes. Its argument is the descriptor that becomes the command's stdin.
 """
 
 import contextlib
@@ -170,13 +170,14 @@ def main(control: int) -> None:
         places[""] = _take_over(places[""])
     name = f"codeact-{int(time.time())}-{os.urandom(6).hex()}"
     group = {controllers: f"{place}/{name}" for controllers, place in places.items()}
+    print(json.dumps(group), flush=True)  # first, so that the host can remove them if we are killed
     try:
         for controllers, folder in group.items():
             _sweep(os.path.dirname(folder))
             os.makedirs(f"{folder}/{PARENT}")
             if not controllers:
                 _hand_down(folder)
-        print(json.dumps(group), flush=True)
+        print(flush=True)
         if command := sys.stdin.readline():
             signal.signal(signal.SIGCHLD, _leave)
             _run(json.loads(command), control, group)

@@ -63,7 +63,8 @@ class Parent:
             (answer := select.poll()).register(process.stdout, select.POLLIN)
             if answer.poll(_START_TIMEOUT * 1000):
                 self.group = json.loads(process.stdout.readline() or "{}")
-        if not self.group:
+            is_made = self.group and answer.poll(_START_TIMEOUT * 1000) and process.stdout.read(1)
+        if not is_made:
             remedy = setups.cgroup_remedy(
                 v2=setups.has_cgroup_v2(),
                 is_root=os.geteuid() == 0,
