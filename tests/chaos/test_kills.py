@@ -205,7 +205,7 @@ def test_the_host(kind, label, engine, tmp_path, scratch):
         sweep.sweep(engine, label, min_age=0)
         assert not containers(label)
         assert eventually(lambda: not any(in_session(process.pid)) and not cgroups())
-        assert_no_half_file(folder)
+        assert_no_half_file(folder, host_was_killed=True)
         assert eventually(lambda: not os.listdir(scratch), 2), os.listdir(scratch)
     print("left for the sweep:", never_started)
 

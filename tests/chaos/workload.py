@@ -27,9 +27,11 @@ def prepare(folder):
         (folder / name).write_bytes(OLD)
 
 
-def assert_no_half_file(folder):
+def assert_no_half_file(folder, *, host_was_killed=False):
     found = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
-    assert found.keys() == {"fetched", "out/saved"}
+    # To replace a file takes a link and a rename, and the host may die between the two.
+    spare = {name for name in found if host_was_killed and ".codeact-" in name}
+    assert found.keys() - spare == {"fetched", "out/saved"} and len(spare) <= 1
     assert all(content in (OLD, WHOLE) for content in found.values())
 
 
