@@ -38,6 +38,7 @@ def agent(smol, executor):
         yield make
 
 
+@pytest.mark.container
 def test_a_configured_tool_and_a_managed_agent_stay_on_the_host(smol, agent):
     class Prices(smol.Tool):
         name, description, output_type = "price", "An item's price.", "number"
@@ -66,6 +67,7 @@ def test_a_configured_tool_and_a_managed_agent_stay_on_the_host(smol, agent):
     assert "so far \\x1b[2J" in failed.observations and "KeyError" in str(failed.error)
     assert "no argument 'max_steps'" in str(refused.error) and "<object" in plain.observations
     guest = identify(boss.python_executor._sandbox)
+    assert exists(guest)
     boss.cleanup()
     assert not exists(guest)
 
