@@ -20,7 +20,7 @@ EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test beside-the-image warm test-fast test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs trial fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide engine engine-stop proto
+.PHONY: demo test beside-the-image warm test-fast test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -88,8 +88,8 @@ test-browser: pyodide
 	@command -v chromium >/dev/null || { echo "codeact: this needs chromium on PATH" >&2; exit 1; }
 	$(BIN)/pytest tests/browser/test_report.py
 
-trial: available
-	$(BIN)/python -m benchmarks.trial
+eval: available
+	$(BIN)/python -m benchmarks.eval $(ARGS)
 
 fuzz: $(INSTALLED)
 	$(BIN)/pip install --quiet --require-hashes -r tests/fuzz/atheris.lock

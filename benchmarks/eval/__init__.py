@@ -1,0 +1,1 @@
+"""Scores the agents on tasks with computed answers, with a real model."""
