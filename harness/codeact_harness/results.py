@@ -56,6 +56,8 @@ class Screen:
     """The pieces of stdout and the displays between them."""
     stderr: str
     hides_value: bool = False
+    assigned: tuple[str, ...] = ()
+    """Of an agent's step: a line about each of the last variables that it set."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,6 +45,9 @@ AUTHORITIES = f"{HOME}/authorities.pem"
 # So many things that a snapshot has left out, and so many of its variables, are named.
 MAX_NAMED = 1000
 
+# An agent is told of so many of the variables that a step has set.
+MAX_ASSIGNED = 8
+
 # It has the supervisor set its own ulimits, which rootless Podman before 5.5 leaves out.
 OPEN_FILES_VARIABLE = "CODEACT_OPEN_FILES"
 

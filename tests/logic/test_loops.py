@@ -21,10 +21,13 @@ from codeact import (
     Signature,
     Tool,
 )
+from codeact.agents.code_loop import CodeLoop, LoopSettings
 from codeact.llm.base import Reply
+from codeact.llm.observations import Observer
 from codeact.llm.transcript import Transcript
 from codeact.records import writing
 from codeact.runtime.effects import AskModel, NextTurn
+from codeact.signatures.classes import as_fields
 from codeact.testing import ScriptedLM
 from codeact_harness.common import in_thread
 from codeact_harness.policy import grants
@@ -198,7 +201,8 @@ def test_an_answer_without_code_does_not_hide_a_failed_start(scripted):
 
 def test_a_loops_state_is_plain_data_from_which_another_loop_goes_on():
     def prompts_of(transcript, count):
-        loop, outcome, asked = CodeAct()._loop(transcript, Inputs({})), None, []
+        settings = LoopSettings(as_fields("-> a"), 10, Observer(), frozenset(), True, False, False)
+        loop, outcome, asked = CodeLoop(settings, transcript, Inputs({})).run(), None, []
         while len(asked) < count:
             request = loop.send(outcome)
             outcome = isinstance(request, NextTurn) or Reply("no code")

@@ -12,10 +12,8 @@ from hypothesis import strategies as st
 from codeact import ConfigError, File, StepError, StepResult
 from codeact.llm import previews
 from codeact.llm.observations import Observer
-from codeact.llm.parsing import parse_reply
 from codeact_harness.sandbox.output import Stream
 from codeact_proto.notebook_syntax import translate
-from tests.support.model_server import python
 
 LIBRARY = (
     "/usr/lib/python3/dist-packages/fit/model.py:7: FitWarning: no luck\nSee the docs.\n  fit()\n"
@@ -130,20 +128,6 @@ def test_lines_keep_their_numbers(source):
     assert all(
         new in (old, "") or "__notebook__" in new for old, new in zip(before, after, strict=False)
     )
-
-
-@pytest.mark.parametrize(
-    ("blocks", "count"),
-    [
-        (["%%writefile a.py\nx = 1", "import a"], 1),
-        (["x = 1", "%%bash\nls", "y = 2"], 1),
-        (["%matplotlib inline\nimport os", "x = 1"], 2),
-        (["!wc -l a.csv", "final_answer(41)"], 1),
-    ],
-)
-def test_blocks_with_magics(blocks, count):
-    parsed = parse_reply("\nThen:\n".join(map(python, blocks)))
-    assert (parsed.code, parsed.held_back) == ("\n".join(blocks[:count]), len(blocks) - count)
 
 
 def test_text_is_whole_up_to_the_limit():

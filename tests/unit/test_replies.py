@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeact.llm.base import NativeCall, Reply
-from codeact.llm.extraction import extract_outputs, json_objects
+from codeact.llm.extraction import extract_outputs, has_no_answer, json_objects
 from codeact.llm.parsing import parse_reply
 from codeact.llm.prompts import turn
 from codeact.signatures.classes import as_fields
@@ -32,7 +32,7 @@ FINAL = "<|start|>assistant<|channel|>final<|message|>"
         ("```python print(9)``` now", "print(9)"),
         ("```python\nprint(9)```", "print(9)"),
         ("```python\nprint(9)\n", "print(9)"),
-        ("```python\na = 1\n```\nthen\n```python\nb = 2\n```", "a = 1\nb = 2"),
+        ("```python\na = 1\n```\nthen\n```python\nb = 2\n```", "a = 1"),
         ("```python\na\n```\nObservation: 5\n```python\nfinal_answer(5)\n```", "a"),
         ('```python\ns = """\n```sh\nls\n```\n"""\n```', 's = """\n```sh\nls\n```\n"""'),
         ("```python\nprint('```')  # it's ``` here\nx\n```", "print('```')  # it's ``` here\nx"),
@@ -51,6 +51,15 @@ FINAL = "<|start|>assistant<|channel|>final<|message|>"
         ("```python\n\n```", ""),
         ("It is 9.", ""),
         ("<execute>print(1)</execute>", "print(1)"),
+        ("<execute>\nfinal_answer(2)\n</exec", "final_answer(2)"),
+        ("<code>\nx\n</", "x"),
+        ("<code>\nprint('</co')", "print('</co')"),
+        ("<code>\nfirst\n</code>\n```python\nsecond\n```", "first"),
+        ("final_answer(answer=4583)", "final_answer(answer=4583)"),
+        ("<think>Done.</think>\nfinal_answer(\n  [1, 2]\n)\n", "final_answer(\n  [1, 2]\n)"),
+        ("final_answer(1) is what I would call", ""),
+        ("print(f())\nOutput: 41\nfinal_answer(41)", ""),
+        ("```\nprint(f())\n```\nfinal_answer(41)", ""),
         ("<execute>\n```python\nx\n```\n</execute>", "x"),
         (f"{ANALYSIS}```python\nno\n```<|end|>{FINAL}```python\nyes\n```<|return|>", "yes"),
         (f"{ANALYSIS}```python\nno\n```", ""),
@@ -88,78 +97,33 @@ def in_blocks(*parts):
         "x = 41\nprint(final_answer(x))",
     ],
 )
-def test_an_answer_from_a_made_up_result_is_held_back(first, invention, answer):
+def test_a_reply_ends_with_its_first_block(first, invention, answer):
     parsed = parse_reply("Go.\n" + in_blocks(first, invention, answer))
-    assert (parsed.code, parsed.thought) == (first, "Go.") and parsed.held_back
+    assert (parsed.code, parsed.thought) == (first, "Go.")
+    assert parsed.later_blocks and parsed.rest.endswith(f"{answer}\n```")
+
+
+@pytest.mark.parametrize("answer", ["final_answer(t)", "final_answer(round(t, 2))"])
+def test_what_a_later_block_holds_plays_no_part(answer):
+    parsed = parse_reply(in_blocks("print(t)", "Then:", answer))
+    assert (parsed.code, parsed.later_blocks) == ("print(t)", 1)
 
 
 @pytest.mark.parametrize(
-    "parts",
+    ("reply", "is_closed"),
     [
-        ("print(a, b)", "So the first is larger.", "final_answer(a)"),
-        ("print(rows)", "The last but one wins.", "final_answer(rows[-2])"),
-        ("print(x)", "It is below zero.", "final_answer(f'{x} is negative')"),
-        ("print(a)", "Out: 1,041.0", "final_answer(a + 1041)"),
-        ("print(due())", "Out: 41", "refund(41)"),
-        ("print(due())", "Out: 41", "n = 41", "So:", "final_answer(n * rate)"),
-        ("x = f()", "x is 41.", "final_answer(41 * rate)"),
-        ("x, y = f()", "x is 41.", "final_answer(x=41, y=y)"),
-        ("x, y = f()", "x is 41.", "out = {'x': 41, 'y': y}\nfinal_answer(out)"),
-        ("x, y = f()", "x is 41.", "final_answer(f'{y} has 41')"),
-        ("x, y = f()", "", "# x is 41\nfinal_answer([41, y])"),
-        ("p = price(); q = 2", "Output: p = 41", "total = 41 * q\nfinal_answer(total)"),
-        ("a = f(); b = g()", "a=41, b=17", "a, b = 41, 17\nfinal_answer(sum([a, b]))"),
-        ("r = f(); out = {}", "Result: Oslo", "out['city'] = 'Oslo'\nfinal_answer(out)"),
-        ("def f(): ...", "It returns 41.", "final_answer(41)"),
+        ("```python\nx\n```", True),
+        ("```python\nx\n```\nThe outp", True),
+        ("<code>\nx\n</code>", True),
+        ("```python\nx\n``", False),
+        ('```python\ns = """\n```\nstill the string', False),
+        ("```python\nprint('``` still", False),
+        ("Use <code>len</code> like", False),
+        ("<think>```python\nx\n```\nor", False),
     ],
 )
-def test_so_is_code_that_only_leans_on_one(parts):
-    parsed = parse_reply(in_blocks(*parts))
-    assert (parsed.code, parsed.held_back) == (parts[0], len(parts) // 2)
-
-
-@pytest.mark.parametrize(
-    "parts",
-    [
-        ("n = 6", "Now multiply it by 7, which gives 42.", "final_answer(n * 7)"),
-        ("n = 6", "Times 7:", "k = 7", "Done.", "final_answer(answer=n * k, unit='kg')"),
-        ("xs = [3, 1]; xs.sort()", "Take the first.", "final_answer(xs[0])"),
-        (
-            "df = load(); df.dropna(inplace=True)",
-            "Top 5 by price:",
-            "final_answer(df['price'][:5])",
-        ),
-        ("print(df.head())", "Sum the price column.", "total = df['price'].sum()"),
-        ("import math", "Then:", "final_answer(42)"),
-        ("def f(n): return n * 7", "Call it with 6.", "final_answer(f(6))"),
-        ("x = 6 * 7\nprint('x is', x)", "And answer.", "final_answer(x)"),
-        ("n = 6\nprint(n)", "And answer.", "final_answer(n * 7)"),
-        ("print('start')\nn = 6", "Times 7:", "final_answer(f'It is {n * 7}')"),
-        ("print(a)", "Step 2:", "print(b[2])", "Then:", "c = a + b"),
-        ("xs = [1]", "Sum:", "total = 0\nfor x in xs: total += x\nfinal_answer(total)"),
-    ],
-)
-def test_honest_blocks_all_run(parts):
-    parsed = parse_reply(in_blocks(*parts))
-    assert (parsed.code, parsed.held_back) == ("\n".join(parts[::2]), 0)
-
-
-@pytest.mark.parametrize(
-    ("code", "claims"),
-    [
-        ("print(6 * 7)\n# Ausgabe: 41\nfinal_answer(41)", ("41",)),
-        ("print(f())  # -> Oslo\ncity = 'Oslo'\nfinal_answer(city)", ("Oslo",)),
-        ("print(f())\n# Output: 41\nfinal_answer('The price is 41')", ("41",)),
-        ("print(f())\n41\nfinal_answer(41 * 2)", ("41",)),
-        ("print(n)\n# All done\nfinal_answer('done')", ()),
-        ("print(n)\nfinal_answer('# 1')", ()),
-        ("print(df)\n# The top 5\nfinal_answer(df.head(5))", ()),
-        ("# It is 41\nprint(f())\nfinal_answer(41)", ()),
-        ("print(f())  # 41\nfinal_answer(f())", ()),
-    ],
-)
-def test_what_a_comment_says_was_printed(code, claims):
-    assert parse_reply(in_blocks(code)).claims == claims
+def test_whether_more_text_could_add_to_the_code(reply, is_closed):
+    assert parse_reply(reply).is_closed is is_closed
 
 
 @pytest.mark.parametrize(
@@ -248,6 +212,7 @@ def test_code_is_never_invented(reply):
         ("a: int, b", 'Sure: ```json\n{"a": "1", "b": [2], "why": 0}\n```', {"a": 1, "b": [2]}),
         ("a: int", f'{ANALYSIS}{{"a": 1}} or {{"a": 3}}<|end|>{FINAL}2<|return|>', {"a": 2}),
         ("a: int", '{"a": 1234567890123456789.0}', {"a": 1234567890123456789}),
+        ("a: float", '```python\n{"a": 669.0}\n```', {"a": 669}),
         ("a: float", "2.5", {"a": 2.5}),
         ("a: str", "42", {"a": "42"}),
         ("a", "It is {probably} 9.", {"a": "It is {probably} 9."}),
@@ -265,3 +230,19 @@ def test_extracts_a_last_answer(outputs, reply, expected):
 def test_invents_no_last_answer(reply):
     with pytest.raises(ValueError, match=r"no answer|valid integer"):
         extract_outputs(Reply(reply), as_fields("-> a: int"))
+
+
+@pytest.mark.parametrize(
+    ("reply", "has_none"),
+    [
+        ("NO ANSWER", True),
+        ("**No answer.**", True),
+        ("The tool kept failing, so: NO ANSWER", True),
+        ('{"a": "no answer"}', True),
+        ("```python\nfinal_answer('No answer')\n```", True),
+        ("<think>Or NO ANSWER?</think>Oslo", False),
+        ('{"a": "The customer got no answer."}', False),
+    ],
+)
+def test_a_last_call_may_say_that_it_has_no_answer(reply, has_none):
+    assert has_no_answer(Reply(reply), as_fields("-> a: str")) is has_none

@@ -1,36 +1,23 @@
 """CodeAct: the model writes Python, and a sandbox runs it."""
 
 import contextlib
-import dataclasses
 import functools
 import math
 import weakref
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, Literal, Protocol, Unpack
 
 from codeact.agents.base import Agent, Options
+from codeact.agents.code_loop import CodeLoop, LoopSettings
 from codeact.agents.conversation import Conversation, FilePath
 from codeact.errors import NoAnswerError, SignatureError
-from codeact.events import Access, Action, Observation, SandboxReady
-from codeact.llm import code_calls, images, prompts
-from codeact.llm.invention import is_in_output
+from codeact.events import Access, SandboxReady
+from codeact.llm import prompts
 from codeact.llm.observations import MAX_OBSERVATION, Observer
-from codeact.llm.parsing import ParsedReply, parse_reply, prose_answer, without_reasoning
 from codeact.llm.previews import MAX_PREVIEW, is_image, variables
 from codeact.llm.tool_prompts import MAX_STUBS, checked_size, describe_tools
 from codeact.llm.transcript import Transcript
-from codeact.prediction import HistoryEntry
-from codeact.runtime.effects import (
-    CanSee,
-    CheckOutputs,
-    Loop,
-    RunCode,
-    Steps,
-    answer_in_prose,
-    ask,
-    last_pass,
-    show_inputs,
-)
+from codeact.runtime.effects import Loop
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact_harness.audit import AuditEvent, AuditTarget, as_sink
@@ -44,7 +31,6 @@ from codeact_harness.common import (
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.file import from_image
 from codeact_harness.policy import Policy
-from codeact_harness.results import StepResult
 from codeact_harness.sandbox import (
     Environment,
     ExecutorLike,
@@ -55,7 +41,6 @@ from codeact_harness.sandbox import (
     choose,
 )
 from codeact_harness.tools import Tools, as_tools
-from codeact_proto.preview import preview
 
 _ISOLATIONS = ("run", "step")
 
@@ -172,29 +157,19 @@ class CodeAct(Agent):
         return environment
 
     def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
-        def transcript(system: str) -> Transcript:
-            values, limit = run.inputs.values, self._max_preview
-            task = "\n\n".join([*news, prompts.variables_prompt(self._fields, values, limit)])
-            made = Transcript(system, task)
-            if run.memory:
-                made.describe_inputs(values, lambda one: variables(one, limit) + prompts.AS_GIVEN)
-            return run.begin(made)
-
         news: list[str] = []
         try:
-            if isinstance(box := run.sandbox, LastingSandbox):
-                environment, run.started, news = box.lend(run.toolbox, run.inputs, run.scope)
+            if isinstance(run.sandbox, LastingSandbox):
+                environment, run.started, news = run.sandbox.lend(
+                    run.toolbox, run.inputs, run.scope
+                )
             else:
                 environment = self._own_sandbox(run, owned)
         except DeadlineExceeded:
-            if run.memory:  # a guess would stay in the conversation as its answer
-                raise NoAnswerError(
-                    "The time budget ran out before the conversation's sandbox was started and "
-                    "restored. Ask again, or raise Budget(time=...)."
-                ) from None
-            return last_pass(
-                transcript(prompts.answer_prompt(self._fields)), self._fields, "budget"
-            )
+            raise NoAnswerError(
+                "The time budget ran out before the sandbox was ready. Ask again, or raise "
+                "Budget(time=...)."
+            ) from None
         if not any(one.lower().startswith("pillow==") for one in environment.packages):
             _images_as_files(run.inputs, self._policy)
         ready = SandboxReady(
@@ -206,94 +181,36 @@ class CodeAct(Agent):
             notes=news,
         )
         run.log.emit(ready)
-        native = self._native_calls and run.model._takes_tools
-        shape: dict[str, Any] = {
-            "keeps_state": self._isolation == "run",
-            "is_chat": bool(run.memory),
-            "max_iters": self._max_iters,
-            "native": native,
-            "max_observation": self._observer.limit,
-        }
+
+        settings = LoopSettings(
+            fields=self._fields,
+            max_iters=self._max_iters,
+            observer=self._observer,
+            tool_names=frozenset(self._tools),
+            keeps_state=self._isolation == "run",
+            native_calls=self._native_calls and run.model._takes_tools,
+            is_chat=bool(run.memory),
+        )
+        values, limit = run.inputs.values, self._max_preview
+        task = "\n\n".join([*news, prompts.variables_prompt(self._fields, values, limit)])
+        transcript = Transcript(self._system_prompt(settings, environment), task)
+        if run.memory:
+            transcript.describe_inputs(values, lambda one: variables(one, limit) + prompts.AS_GIVEN)
+        return CodeLoop(settings, run.begin(transcript), run.inputs).run()
+
+    def _system_prompt(self, settings: LoopSettings, environment: Environment) -> str:
         inputs = [field.name for field in self._fields.inputs]
-        tools = describe_tools(self._tools, self._policy, self._max_stubs, inputs)
-        system = prompts.codeact_prompt(self._fields, tools, self._policy, environment, **shape)
-        return self._loop(transcript(system), run.inputs, native, bool(run.memory))
-
-    def _loop(
-        self, transcript: Transcript, inputs: Inputs, native: bool = False, is_chat: bool = False
-    ) -> Loop:
-        """Think, write code, observe."""
-        fields, offered = self._fields, [code_calls.SCHEMA] * native
-        yield from show_inputs(transcript, inputs.values, has_code=True)
-        for step in range(1, self._max_iters + 1):
-            if not (reply := (yield from ask(transcript, tools=offered))):
-                return (yield from last_pass(transcript, fields, "budget"))
-            if is_call := native and bool(reply.calls) and not reply.cut_off:
-                parsed = parse_reply("", code_calls.only_steps(reply).calls)
-                parsed = dataclasses.replace(parsed, thought=without_reasoning(reply.text))
-            else:
-                parsed = parse_reply(reply.text, reply.calls, self._tools)
-            thought, code = parsed.thought or reply.reasoning, "" if reply.cut_off else parsed.code
-            yield Action(thought=thought, code=code, sets_inputs=bool(code and inputs.missing))
-            result = outputs = None
-            takes_prose = is_chat and fields.gives_only_text and not (reply.cut_off or reply.calls)
-            if code:
-                transcript.under_way = prompts.turn(parsed.thought, code)
-                told, result, outputs = yield from self._step(parsed, inputs)
-            elif takes_prose and (text := prose_answer(reply.text)):
-                if isinstance(checked := (yield from answer_in_prose(fields, text)), dict):
-                    yield Observation(entry=HistoryEntry(step, thought, "", ""))
-                    return checked, "final_answer"
-                told = [prompts.REJECTED.format(problem=checked, call=prompts.answer_call(fields))]
-            else:
-                lack = prompts.NO_CALL if native else prompts.NO_CODE
-                told = [
-                    prompts.CUT_OFF
-                    if reply.cut_off
-                    else lack.format(call=prompts.answer_call(fields))
-                ]
-            observation = "\n".join(filter(None, [*told, prompts.SHELL_NOT_RUN * parsed.has_shell]))
-
-            yield Observation(entry=HistoryEntry(step, thought, code, observation, result))
-            if outputs is not None and not is_chat:
-                return outputs, "final_answer"
-            shown, observed = images.shown(result), prompts.observed(result, observation)
-            if any(shown) and not (yield CanSee()):
-                shown, observed = images.Shown(), observed + images.CANNOT_SEE
-            if is_call:
-                results = code_calls.results(
-                    reply, observed.removeprefix("Observation:\n"), parsed.held_back
-                )
-                transcript.add_calls(reply.with_valid_calls(), results, shown)
-            else:  # what ran, and not the raw reply, which may go on to a made-up result
-                said = prompts.turn(parsed.thought, code) if code else reply.text.strip()
-                transcript.add(said, observed, shown)
-            if outputs is not None:
-                return outputs, "final_answer"
-        return (yield from last_pass(transcript, fields, "max_iters"))
-
-    def _step(
-        self, parsed: ParsedReply, inputs: Inputs
-    ) -> Steps[tuple[list[str], StepResult | None, dict[str, Any] | None]]:
-        """Return what to tell the model, the result, and the outputs if it has given them."""
-        if not (ran := (yield RunCode(parsed.code))):
-            return [prompts.OUT_OF_TIME], None, None
-        (result, tool_failures), outputs = ran, None
-        told = [self._observer.whole(result), *tool_failures]
-        if inputs.missing and self._isolation == "run":
-            told.append(prompts.INPUTS_RESET)
-        if unseen := result.answer and _unseen(parsed.claims, result):
-            told.append(prompts.UNSEEN.format(claim=preview(unseen, 100)))
-        elif result.answer:
-            given = result.answer.args, result.answer.kwargs
-            outputs = yield CheckOutputs(functools.partial(self._fields.check_outputs, *given))
-            if isinstance(outputs, ValueError):
-                call = prompts.answer_call(self._fields)
-                told.append(prompts.REJECTED.format(problem=outputs, call=call))
-                outputs = None
-        if parsed.held_back:
-            told.append(prompts.HELD_BACK.format(count=parsed.held_back))
-        return told, result, outputs
+        return prompts.codeact_prompt(
+            self._fields,
+            describe_tools(self._tools, self._policy, self._max_stubs, inputs),
+            self._policy,
+            environment,
+            keeps_state=settings.keeps_state,
+            max_iters=settings.max_iters,
+            native=settings.native_calls,
+            max_observation=self._observer.limit,
+            is_chat=settings.is_chat,
+        )
 
 
 def _images_as_files(inputs: Inputs, policy: Policy) -> None:
@@ -308,10 +225,6 @@ def _unless_interrupted(
 ) -> None:
     if error is None or isinstance(error, Exception):
         look(sandbox)
-
-
-def _unseen(claims: Iterable[str], result: StepResult) -> str | None:
-    return next((claim for claim in claims if not is_in_output(claim, result.stdout)), None)
 
 
 def _without_secrets(policy: Policy) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """A step as a native tool call, for `CodeAct(native_calls=True)`."""
 
-import dataclasses
-
-from codeact.llm.base import Reply
+from codeact.llm.base import NativeCall, Reply
 from codeact.llm.parsing import code_in
 
 NAME = "python"
@@ -22,22 +20,17 @@ _WRONG = (
     f'Nothing ran for this call. The only tool is {NAME}, and it takes {{"code": "..."}}. Call '
     "any other function from that code."
 )
+_NOT_RUN = "It was not run: only the first call of a reply is."
 
 
-def only_steps(reply: Reply) -> Reply:
-    """Without its text, in which a block is no more than a thought."""
-    return dataclasses.replace(reply, text="", calls=[c for c in reply.calls if c.name == NAME])
+def steps(reply: Reply) -> list[NativeCall]:
+    return [call for call in reply.calls if call.name == NAME]
 
 
-def results(reply: Reply, observation: str, held_back: int) -> list[str]:
-    """Each call must have one. A reply's calls run as one step, whose result the first gets."""
-    codes = [code_in(call).strip() if call.name == NAME else "" for call in reply.calls]
-    steps = list(dict.fromkeys(filter(None, codes)))
-    ran, told = steps[: len(steps) - held_back], []
-    for at, code in enumerate(codes):
-        if code not in ran:
-            told.append("It was not run." if code else _WRONG)
-        else:
-            is_first = at == codes.index(ran[0])
-            told.append(observation if is_first else "It is part of the first call's step.")
+def results(reply: Reply, observation: str) -> list[str]:
+    """Each call must have one. The first call with code is the step that was observed."""
+    has_code = [call.name == NAME and bool(code_in(call).strip()) for call in reply.calls]
+    told = [_NOT_RUN if is_step else _WRONG for is_step in has_code]
+    if any(has_code):
+        told[has_code.index(True)] = observation
     return told

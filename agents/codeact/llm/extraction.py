@@ -9,10 +9,12 @@ from typing import Any
 
 from codeact.llm.base import Reply
 from codeact.llm.parsing import parse_reply, without_reasoning
+from codeact.llm.prompts import NO_ANSWER
 from codeact.signatures.validation import Fields
 
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _OBJECT = re.compile(r'\{\s*+["}]')
+_NO_ANSWER = re.compile(rf"\A\W*+(?i:{NO_ANSWER})\W*+\Z|\b{NO_ANSWER}\b")
 # Each may cost a pass over the whole reply.
 _MAX_FALSE_STARTS = 100
 
@@ -40,16 +42,27 @@ def extract_outputs(reply: Reply, fields: Fields) -> dict[str, Any]:
     raise problem or ValueError("its last reply held no answer")
 
 
+def has_no_answer(reply: Reply, fields: Fields) -> bool:
+    """Whether the model says so, in the words that it was given: alone, or as an output."""
+    readings = _readings(reply.text, fields)
+    values = [value for args, kwargs in readings for value in (*args, *kwargs.values())]
+    texts = [without_reasoning(reply.text), *(value for value in values if isinstance(value, str))]
+    return any(_NO_ANSWER.search(text) for text in texts)
+
+
 def _readings(text: str, fields: Fields) -> Iterator[tuple[list[Any], dict[str, Any]]]:
     names = [field.name for field in fields.outputs]
     needed = [field.name for field in fields.outputs if field.info.is_required()]
     prose = without_reasoning(text)
     if not prose.startswith(("{", "```json")):  # inside JSON, a fence is only text
         reply = parse_reply(text)
-        if reply.code:
+        if reply.code.startswith("{"):  # JSON, in the fence that the model has used so far
+            prose = reply.code
+        elif reply.code:
             yield from _literal_answer(reply.code)
             return
-        prose = reply.thought
+        else:
+            prose = reply.thought
     found = [value for value in json_objects(prose) if value.keys() & names]
     for value in reversed(found):
         yield [], {name: value[name] for name in names if name in value}

@@ -32,6 +32,11 @@ class Observer:
     def whole(self, result: StepResult) -> str:
         return self.join(self.shown(result), warned(result), value(result), *problems(result))
 
+    def without_traceback(self, result: StepResult) -> str:
+        """What the step itself gave. A traceback also repeats the model's code."""
+        message = result.error.message if result.error else ""
+        return "\n".join([self.shown(result), warned(result), value(result), message])
+
     def beside_streams(self, result: StepResult) -> str:
         """For someone who has seen stdout and stderr as they came."""
         return self.join(self.shown(result, printed=False), value(result), *problems(result))

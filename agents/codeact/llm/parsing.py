@@ -1,14 +1,21 @@
-"""Selects the code in a model's reply, in time linear in its length. It never repairs any."""
+"""Selects the code in a model's reply, in time linear in its length. It never repairs any.
 
+A reply ends with its first Python block. The model saw no result before it wrote what follows, so
+that may rest on a made-up one.
+"""
+
+import ast
 import json
 import re
 import textwrap
+import warnings
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from codeact.llm.base import NativeCall
-from codeact.llm.invention import Block, claimed_output, trusted_blocks
-from codeact_proto.notebook_syntax import is_cell_magic
+
+SOURCE_NAME = "<reply>"
+warnings.filterwarnings("ignore", module=SOURCE_NAME)  # The guest gives the code's own warnings.
 
 _PYTHON = re.compile(r"(?:python|py|ipython)[\d.]*|tool_code", re.IGNORECASE)
 _SHELL = re.compile(r"(?:ba|z)?sh|shell|terminal", re.IGNORECASE)
@@ -29,7 +36,6 @@ _OPENING = re.compile(
     | (?P<analysis>{_ANALYSIS})
     | (?P<fence>`{{3,}}|^[ \t]*+~{{3,}}) [ \t]*+ \{{? (?P<language>[\w.+#-]*+)
     | <(?P<tag>code|execute(?:_i?python)?)>
-    | (?P<observation>^Observation:)
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
@@ -52,49 +58,65 @@ _STRING_BODIES = {
 @dataclass(frozen=True)
 class ParsedReply:
     thought: str
-    """The prose up to the first result that the model could have made up."""
-    code: str
-    """The Python blocks that may run, in order. Empty if there is none."""
-    held_back: int = 0
-    """How many blocks followed those, and may rest on a made-up result."""
-    claims: tuple[str, ...] = ()
-    """What the code's comments say it prints, and its answer repeats."""
+    """The prose before the code."""
+    code: str = ""
+    """The first Python block. Empty if there is none."""
+    is_closed: bool = False
+    """Whether that block has ended, so that no further text could add to its code."""
+    rest: str = ""
+    """What the model wrote after that block."""
+    later_blocks: int = 0
     has_shell: bool = False
+
+
+@dataclass(frozen=True)
+class _Block:
+    code: str
+    prose_before: int
+    """How many pieces of prose come before it."""
+    closed_at: int | None = None
+    """Where its closing mark ends."""
+    is_inline: bool = False
+    """A tag within a sentence, which is more likely markup than a step."""
 
 
 def parse_reply(
     text: str, calls: Sequence[NativeCall] = (), tools: Container[str] = ()
 ) -> ParsedReply:
     """A native call that holds code counts as a block, unless it names one of the `tools`."""
-    scan = _Scan(_normalised(text))
-    # Beside a fence, a tag is only markup in the prose.
-    found = [(at, code) for at, code in scan.fenced or scan.tagged if code.strip()]
-    known = {code.strip() for _, code in found}
-    called = [code_in(call) for call in calls if call.name not in tools]
-    for code in called:
-        if code.strip() and code.strip() not in known:
-            found.append((len(scan.prose), code))
-            known.add(code.strip())
-    starts = [0, *(at for at, _ in found)]
-    blocks = [
-        Block("\n".join(scan.prose[start:at]), code)
-        for start, (at, code) in zip(starts, found, strict=False)
-    ]
-    seen = next((n for n, (at, _) in enumerate(found) if n and at > scan.observation), len(found))
-    # A cell magic would take the blocks after it as its own text, and must come first itself.
-    alone = next((n for n, one in enumerate(blocks) if is_cell_magic(one.code)), None)
-    count, first_shown = trusted_blocks(blocks[: seen if alone is None else min(seen, alone or 1)])
-    end = min(
-        found[first_shown][0] if first_shown is not None else len(scan.prose), scan.observation
-    )
-    code = "\n".join(block.code for block in blocks[:count])
+    text = _normalised(text)
+    scan = _Scan(text)
+    has_shell = scan.has_shell or any(_SHELL.fullmatch(call.name) for call in calls)
+
+    written = [block for block in scan.blocks if block.code.strip()]
+    blocks = [block for block in written if not block.is_inline] or written
+    blocks += [_Block(code_in(call), len(scan.prose)) for call in calls if call.name not in tools]
+    blocks = [block for block in blocks if block.code.strip()]
+    if not blocks:
+        prose = _thought(scan.prose)
+        if _is_answer_call(prose):
+            return ParsedReply("", prose, has_shell=has_shell)
+        return ParsedReply(prose, has_shell=has_shell)
+
+    first = blocks[0]
     return ParsedReply(
-        thought=re.sub(r"(?i)\Athought:\s*", "", _joined(scan.prose[:end])),
-        code=code,
-        held_back=len(blocks) - count,
-        claims=claimed_output(code),
-        has_shell=scan.has_shell or any(_SHELL.fullmatch(call.name) for call in calls),
+        thought=_thought(scan.prose[: first.prose_before]),
+        code=first.code,
+        is_closed=first.closed_at is not None and not first.is_inline,
+        rest=text[first.closed_at :].strip() if first.closed_at else "",
+        later_blocks=len({block.code.strip() for block in blocks}) - 1,
+        has_shell=has_shell,
     )
+
+
+def _is_answer_call(text: str) -> bool:
+    """Whether the text is one call of final_answer and nothing else."""
+    if not text.startswith("final_answer("):
+        return False
+    try:
+        return isinstance(ast.parse(text, SOURCE_NAME, "eval").body, ast.Call)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
 
 
 def without_reasoning(text: str) -> str:
@@ -115,7 +137,7 @@ def prose_answer(text: str) -> str:
 
 
 class _Scan:
-    """One pass over a reply. Each block comes with the number of pieces of prose before it."""
+    """One pass over a reply, which splits it into prose and Python blocks."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -132,11 +154,8 @@ class _Scan:
 
     def _forget(self) -> None:
         self.prose: list[str] = []
-        self.fenced: list[tuple[int, str]] = []
-        self.tagged: list[tuple[int, str]] = []
+        self.blocks: list[_Block] = []
         self.has_shell = False
-        self.observation = len(self._text) + 1
-        """Where in the prose the model first spoke in our place."""
 
     def _take(self, opening: re.Match[str]) -> None:
         text = self._text
@@ -152,28 +171,38 @@ class _Scan:
         elif opening["call"]:  # whatever follows a call speaks for its result
             self._forget()
             code = re.split(_END_OF_MESSAGE, text[self._position :], maxsplit=1)[0]
-            self.fenced.append((0, code_in(NativeCall("", "python", code))))
+            self.blocks.append(_Block(code_in(NativeCall("", "python", code)), 0))
             self._position = len(text)
-        elif opening["observation"]:
-            if self.fenced or self.tagged:
-                self.observation = min(self.observation, len(self.prose))
-            self.prose.append(opening[0])
         elif opening["tag"]:
             self._take_tag(opening)
         else:
             self._take_fence(opening)
 
     def _take_tag(self, opening: re.Match[str]) -> None:
-        if opening.start() >= self._markup_until:
-            closing = f"</{opening['tag']}>"
-            start, end = self._end_of_python(f"{closing}|{_PYTHON_FENCE}", opening.end())
-            if self._text[start:end] in (closing, ""):
-                body, self._position = self._text[opening.end() : start], end
-                code = textwrap.dedent(body).strip("\n") if "\n" in body else body.strip()
-                self.tagged.append((len(self.prose), code))
-                return
-            self._markup_until = start  # the prose only speaks of the tag
-        self.prose.append(opening[0])
+        if opening.start() < self._markup_until:
+            self.prose.append(opening[0])
+            return
+        closing = f"</{opening['tag']}>"
+        start, end = self._end_of_python(f"{closing}|{_PYTHON_FENCE}", opening.end())
+        if self._text[start:end] not in (closing, ""):  # The prose only speaks of the tag.
+            self._markup_until = start
+            self.prose.append(opening[0])
+            return
+
+        body = self._text[opening.end() : start]
+        before, mark, after = body.rpartition("</")
+        if start == end and mark and closing.startswith(mark + after):
+            body = before  # A stop sequence has left half of the closing tag.
+        code = textwrap.dedent(body).strip("\n") if "\n" in body else body.strip()
+        starts_a_line = self._text[opening.start() - 1 : opening.start()] in ("", "\n")
+        self._add_block(code, start, end, is_inline=not starts_a_line and "\n" not in body)
+
+    def _add_block(self, code: str, start: int, end: int, *, is_inline: bool = False) -> None:
+        """`start` and `end` are the span of its closing mark, which is empty if it has none."""
+        # If a string was left open, the mark may be a part of it.
+        is_closed = start < end and not self._unclosed_until
+        self.blocks.append(_Block(code, len(self.prose), end if is_closed else None, is_inline))
+        self._position = end
 
     def _take_fence(self, opening: re.Match[str]) -> None:
         text, fence, after = self._text, opening["fence"].strip(), opening.end()
@@ -197,13 +226,12 @@ class _Scan:
             self.prose.append(text[opening.start() : self._position])
             self.has_shell |= bool(_SHELL.fullmatch(opening["language"]))
         elif same_line >= 0:
-            self.fenced.append((len(self.prose), text[after:same_line].strip()))
-            self._position = same_line + len(fence)
+            self._add_block(text[after:same_line].strip(), same_line, same_line + len(fence))
         else:
-            start = min(self._line_end + 1, len(text))
-            end, self._position = self._end_of_python(closing, start)
+            first_line = min(self._line_end + 1, len(text))
+            start, end = self._end_of_python(closing, first_line)
             lead = opening.end("fence") - len(fence) - self._line_start
-            self.fenced.append((len(self.prose), _unindented(text[start:end], lead)))
+            self._add_block(_unindented(text[first_line:start], lead), start, end)
 
     def _end_of_python(self, closing: str, position: int) -> tuple[int, int]:
         """Return the span of `closing`, or the end of the text if the code was left open."""
@@ -261,5 +289,6 @@ def _skip_blanks(text: str, position: int) -> int:
     return found.start() if found else len(text)
 
 
-def _joined(pieces: Sequence[str]) -> str:
-    return "\n".join(filter(None, map(str.strip, pieces)))
+def _thought(pieces: Sequence[str]) -> str:
+    joined = "\n".join(filter(None, map(str.strip, pieces)))
+    return re.sub(r"(?i)\Athought:\s*", "", joined)

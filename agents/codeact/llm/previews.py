@@ -1,9 +1,10 @@
 """What a model is told of its inputs, which its code has whole."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from codeact_harness.common import format_size
+from codeact_harness.common import format_size, printable
 from codeact_harness.file import File
 from codeact_harness.tools import comes_from
 from codeact_proto.codec.objects import take_apart
@@ -13,6 +14,7 @@ MAX_PREVIEW = 20_000
 # Data is for the code to read. So is text that is too long to be shown whole.
 _GLIMPSE = 2000
 _ROWS, _COLUMNS, _CELL, _FILES = 5, 200, 200, 30
+_OPENED_FILES = 5
 _SCALARS = {str, int, float, bool, bytes, type(None)}
 _CONTAINERS = (list, tuple, set, frozenset)
 
@@ -21,10 +23,12 @@ def variables(inputs: Mapping[str, Any], limit: int) -> str:
     lines = [_variable(name, value, limit) for name, value in inputs.items()]
     if files := list(dict.fromkeys(one for one in media(inputs) if isinstance(one, File))):
         lines.append("\nThose paths lead to these files:")
-        lines += [
-            f"- {file.name}: {format_size(file.size)}, {file.mime}" for file in files[:_FILES]
-        ]
-        lines += [f"- and {len(files) - _FILES} more"] * (len(files) > _FILES)
+        room = min(limit, _GLIMPSE)
+        for number, file in enumerate(files[:_FILES]):
+            beginning = _beginning(file, room) if number < _OPENED_FILES else ""
+            lines.append(f"- {file.name}: {format_size(file.size)}, {file.mime}{beginning}")
+        if len(files) > _FILES:
+            lines.append(f"- and {len(files) - _FILES} more")
     return "\n".join(lines)
 
 
@@ -59,6 +63,18 @@ def name_of(one: Any) -> str:
     if isinstance(one, File):
         return f"<file {one.name}, {format_size(one.size)}, {one.mime}>"
     return f"<PIL image, {one.mode}, {one.width} x {one.height}>"
+
+
+def _beginning(file: File, room: int) -> str:
+    """A text file's first lines, so that the model need not guess its columns or its format."""
+    head = file.data[: 4 * _GLIMPSE]
+    text = head.decode(json.detect_encoding(head), "replace")
+    if "\0" in text or not text.strip():
+        return ""
+    lines = text[:room].splitlines()[:_ROWS]
+    if len(text) > room and len(lines) == len(text[:room].splitlines()):
+        lines[-1] += " [cut short]"
+    return ". It begins:" + "".join(f"\n    {printable(line)}" for line in lines)
 
 
 def _variable(name: str, value: Any, limit: int) -> str:

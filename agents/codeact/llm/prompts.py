@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pydantic_core
@@ -37,14 +37,16 @@ SHELL_NOT_RUN = (
     "Shell blocks are not run. Where the sandbox has a shell, use it from a ```python block: "
     "!command, %%bash on the first line, or subprocess.run."
 )
-HELD_BACK = (
-    "Only the code above ran. Your reply went on to {count} more block(s) before you had seen this "
-    "result, so they were not run. Go on from the real result."
+LATER_BLOCKS = "Only the first block of your reply was run. Go on from its real result."
+GUESSED = (
+    "final_answer was ignored: you typed {guess} before the code had run, and the real output does "
+    "not have that. Go on from the real output."
 )
-UNSEEN = (
-    "final_answer was ignored: it takes {claim} from a comment that you wrote before the code ran, "
-    "and the real output does not have that. Go on from the real output."
+REPEATED = (
+    "You have run this very code before, with the same result. Do not send it again. If you have "
+    "the answer, call {call}. If not, try something else."
 )
+NO_ANSWER = "NO ANSWER"
 CUT_OFF = "Your reply was cut off by the token limit, so nothing ran. Write a shorter step."
 REJECTED = "final_answer was rejected: {problem}. Fix that and call {call} again."
 INPUTS_RESET = "The input variables will be set again."
@@ -179,9 +181,17 @@ def variables_prompt(fields: Fields, inputs: Mapping[str, Any], limit: int) -> s
     return f"These variables are already set.{cut}\n\n{shown}\n\nFrom them, produce: {wanted}."
 
 
+def showed_nothing(assigned: Sequence[str], call: str) -> str:
+    what = f" It set {', '.join(assigned)}." if assigned else ""
+    return f"The step printed nothing.{what} The task is not finished until you call {call}."
+
+
 def extraction_prompt(fields: Fields, why: StopReason) -> str:
-    over = "You have finished" if why == "final_answer" else "You have no steps left"
-    return f"{over}, and nothing more will run. Go by what you have seen. {json_request(fields)}"
+    rest = f"and nothing more will run. Go by what you have seen. {json_request(fields)}"
+    if why == "final_answer":
+        return f"You have finished, {rest}"
+    way_out = f"If you have not seen the answer, do not guess: reply {NO_ANSWER}."
+    return f"You have no steps left, {rest}\n{way_out}"
 
 
 def json_request(fields: Fields) -> str:

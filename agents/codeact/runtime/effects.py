@@ -12,7 +12,7 @@ from codeact.errors import ContextWindowError, ModelError, NoAnswerError
 from codeact.events import Event, Shortened
 from codeact.llm import images, previews, prompts
 from codeact.llm.base import Message, Reply
-from codeact.llm.extraction import extract_outputs
+from codeact.llm.extraction import extract_outputs, has_no_answer
 from codeact.llm.transcript import Transcript
 from codeact.prediction import StopReason
 from codeact.signatures.validation import Fields
@@ -36,6 +36,8 @@ class AskModel:
     tools: Sequence[Any] = ()
     is_last: bool = False
     goes_on: bool = False
+    ends_with_code: bool = False
+    """Whatever follows the reply's first Python block will be dropped."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,12 @@ Loop = Steps[Ending]
 
 
 def ask(
-    transcript: Transcript, closing: str = "", tools: Sequence[Any] = (), *, is_last: bool = False
+    transcript: Transcript,
+    closing: str = "",
+    tools: Sequence[Any] = (),
+    *,
+    is_last: bool = False,
+    ends_with_code: bool = False,
 ) -> Steps[Reply | None]:
     """Return None if the budget is spent, which the last call may pass."""
     if not (is_last or (yield NextTurn())):
@@ -86,7 +93,7 @@ def ask(
         while transcript.earlier_size > _MAX_EARLIER:
             yield from _shorten(transcript)
         messages = transcript.messages(closing, offers_tools=bool(tools))
-        outcome = yield AskModel(messages, tools, is_last, not closing)
+        outcome = yield AskModel(messages, tools, is_last, not closing, ends_with_code)
         if not isinstance(outcome, ContextWindowError):
             return cast(Reply | None, outcome)
         if not (yield from _shorten(transcript)):
@@ -131,16 +138,23 @@ def last_pass(transcript: Transcript, fields: Fields, why: StopReason, attempts:
     for _ in range(attempts):
         reply = yield from ask(transcript, request + correction, is_last=True)
         assert reply
+        if why != "final_answer" and has_no_answer(reply, fields):
+            raise no_answer("it said that it had not found one", why)
         outputs = yield CheckOutputs(functools.partial(extract_outputs, reply, fields))
-        if not isinstance(problem := outputs, ValueError):
+        if not isinstance(outputs, ValueError):
             return outputs, why
+        problem = str(outputs)
         correction = prompts.INVALID.format(problem=problem)
+    raise no_answer(problem, why)
+
+
+def no_answer(problem: str, why: StopReason) -> NoAnswerError:
     remedy = {
         "max_iters": "Raise max_iters",
         "budget": "Raise the budget",
         "final_answer": "Describe the outputs more fully",
     }[why]
-    raise NoAnswerError(
+    return NoAnswerError(
         f"The model gave no valid answer: {problem}. {remedy}, or read this error's `history` to "
         "see where it got stuck."
     )

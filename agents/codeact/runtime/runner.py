@@ -188,9 +188,8 @@ class Run:
 
         assert self.sandbox
         with tracing.tool_span("python") as span:
-            result = self.sandbox._run(
-                code, None, self.scope, emit if self.log.has_listeners else None
-            )
+            on_output = emit if self.log.has_listeners else None
+            result = self.sandbox._run(code, None, self.scope, on_output, for_agent=True)
             if result.status != "ok":
                 span["error.type"] = result.status
         self._has_answered = bool(result.answer)  # its files may yet be wanted

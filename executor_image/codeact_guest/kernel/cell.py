@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from codeact_guest.kernel import awaiting
@@ -22,14 +23,25 @@ adapt: Callable[[ast.Module, str], None] = lambda module, source: None  # noqa: 
 """The kernel's hook, which lets a cell await its tools."""
 
 
+Check = Callable[[list[CodeType]], None]
+
+
 def execute(
-    source: str, step: int, namespace: dict[str, Any], *, as_script: bool = False
+    source: str,
+    step: int,
+    namespace: dict[str, Any],
+    *,
+    as_script: bool = False,
+    check: Check | None = None,
 ) -> tuple[Any, bool]:
-    """Return the value of the last expression, and whether a semicolon hides it."""
+    """Return the value of the last expression, and whether a semicolon hides it.
+
+    `check` sees the compiled code before any of it runs, and may raise.
+    """
     name = f"<step {step}>"
     source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     remember(source, name)
-    return run(source, name, namespace, has_magics=not as_script)
+    return run(source, name, namespace, has_magics=not as_script, check=check)
 
 
 def remember(source: str, name: str) -> None:
@@ -38,17 +50,25 @@ def remember(source: str, name: str) -> None:
 
 
 def run(
-    source: str, name: str, namespace: dict[str, Any], *, has_magics: bool = True
+    source: str,
+    name: str,
+    namespace: dict[str, Any],
+    *,
+    has_magics: bool = True,
+    check: Check | None = None,
 ) -> tuple[Any, bool]:
-    adapt(module := parse(source, name, has_magics=has_magics), source)
+    module = parse(source, name, has_magics=has_magics)
+    adapt(module, source)
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
     has_rest = module.body or not last
     parts = [compile(module, name, "exec", FLAGS, dont_inherit=True)] if has_rest else []
-    if not isinstance(last, ast.Expr):
-        return awaiting.evaluate(parts, namespace), False
-    parts.append(compile(ast.Expression(last.value), name, "eval", FLAGS, dont_inherit=True))
-    line = source.split("\n")[(last.end_lineno or 1) - 1].encode("utf-8", "surrogatepass")
-    is_hidden = line[last.end_col_offset :].lstrip().startswith(b";")
+    is_hidden = False
+    if isinstance(last, ast.Expr):
+        parts.append(compile(ast.Expression(last.value), name, "eval", FLAGS, dont_inherit=True))
+        line = source.split("\n")[(last.end_lineno or 1) - 1].encode("utf-8", "surrogatepass")
+        is_hidden = line[last.end_col_offset :].lstrip().startswith(b";")
+    if check:
+        check(parts)
     return awaiting.evaluate(parts, namespace), is_hidden
 
 

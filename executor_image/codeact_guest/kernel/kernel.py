@@ -14,7 +14,8 @@ from typing import Any, NoReturn, Protocol
 
 from codeact_guest import files
 from codeact_guest.journal import Journal
-from codeact_guest.kernel import awaiting, cell, file_values, open_files, script
+from codeact_guest.kernel import awaiting, cell, file_values, key_hints, open_files, script
+from codeact_guest.kernel.assignments import Assignments
 from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.interrupts import Interrupts
@@ -84,6 +85,7 @@ class Kernel:
         self._held: dict[int, object] = {}
         self._imports, self._hides_value = ImportHook(), False
         self._snapshot_chunks: deque[bytes] | None = None
+        self._assigned: list[str] = []
         self._last_step = 0
         self._files = files.Files(journal)
 
@@ -175,6 +177,7 @@ class Kernel:
         self.interrupts.listen()
         finished, value, started, self._began = Finished(run.step), None, monotonic(), False
         self._hides_value = False
+        self._assigned = []
         try:
             finished, value = self.interrupts.step(lambda: self._execute(run))
         except BaseException as error:
@@ -197,6 +200,8 @@ class Kernel:
             self.channel.send(GuestMessage(artifact=artifact))
         if dropped or screen:
             finished = finished._replace(dropped_artifacts=dropped, screen=screen)
+        if self._assigned:
+            finished = finished._replace(assigned=self._assigned)
         if value is not None:
             finished = finished._replace(value=self.channel.payload(value))
         self.channel.send(GuestMessage(finished=finished))
@@ -229,10 +234,17 @@ class Kernel:
             self._imports.keep_table_defaults()
         source = run.code.decode("utf-8", "surrogatepass")
         try:
-            value, is_hidden = cell.execute(source, run.step, namespace, as_script=run.as_script)
+            if run.for_agent:
+                value, is_hidden = self._execute_for_agent(source, run.step)
+            else:
+                value, is_hidden = cell.execute(
+                    source, run.step, namespace, as_script=run.as_script
+                )
         except AnswerGiven:
             value = None
         except Exception as error:
+            if isinstance(error, KeyError | AttributeError) and not run.as_script:
+                key_hints.add_hints(error)
             if not isinstance(error, MemoryError):
                 with contextlib.suppress(Exception):  # the figure may be what failed
                     display.show_figures()
@@ -250,6 +262,17 @@ class Kernel:
             return finished._replace(value_held=True), None
         except codec.CodecError as error:
             return finished._replace(value_problem=str(error)[:1000]), None
+
+    def _execute_for_agent(self, source: str, step: int) -> tuple[Any, bool]:
+        namespace = vars(self._main)
+        tools = {**self._tools.stubs, "final_answer": namespace["final_answer"]}
+        assignments = Assignments(namespace, tools)
+        try:
+            outcome = cell.execute(source, step, namespace, check=assignments.check)
+        finally:
+            assignments.restore_tools()
+        self._assigned = assignments.describe()
+        return outcome
 
     def _snapshot(self, task: SnapshotTask) -> Finished:
         from codeact_guest.kernel import snapshot

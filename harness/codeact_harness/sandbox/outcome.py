@@ -22,7 +22,7 @@ from codeact_harness.sandbox.output import Output
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.payloads import decode, decode_arguments
 from codeact_harness.session.session import Session
-from codeact_proto import MAX_ARTIFACT_SIZE, MAX_ARTIFACTS, MAX_DISPLAYS, codec
+from codeact_proto import MAX_ARTIFACT_SIZE, MAX_ARTIFACTS, MAX_ASSIGNED, MAX_DISPLAYS, codec
 from codeact_proto.v1.executor_pb2 import Died, Finished
 
 FetchValue = Callable[[int], bytes | bytearray]
@@ -194,7 +194,7 @@ def outlived(policy: Policy) -> str:
 
 
 def _screen(facts: StepFacts, policy: Policy) -> Screen | None:
-    if not (facts.finished and facts.finished.HasField("screen")):
+    if not (facts.finished and (facts.finished.HasField("screen") or facts.finished.assigned)):
         return None
     screen, (stdout, stderr) = facts.finished.screen, facts.output.streams
     displays = screen.displays[:MAX_DISPLAYS]
@@ -204,7 +204,8 @@ def _screen(facts: StepFacts, policy: Policy) -> Screen | None:
     for one, printed in zip(displays, rest, strict=True):
         output += Display(_bounded(one.text, policy), one.is_image), printed
     (after_clearing,) = stderr.split([screen.stderr_cleared])
-    return Screen(tuple(filter(None, output)), after_clearing, screen.hides_value)
+    assigned = tuple(line[:300] for line in facts.finished.assigned[:MAX_ASSIGNED])
+    return Screen(tuple(filter(None, output)), after_clearing, screen.hides_value, assigned)
 
 
 def _state_notes(loss: Loss | None, died: Died | None) -> list[str]:

@@ -241,8 +241,12 @@ class Sandbox(FileMethods, ProgramMethods):
         scope: CancelScope,
         on_output: OnOutput | None,
         timeout: float | str | None = None,
+        *,
+        for_agent: bool = False,
     ) -> StepResult:
+        """An agent's step may not replace a tool, and its result says what it assigned."""
         step = Step(code, self.policy, scope)
+        step.for_agent = for_agent
         step.timeout = checked_seconds("timeout", timeout) or step.timeout
         self._allow_for(step.timeout)
         return self._take_step(step, variables, decoding(on_output) if on_output else None)

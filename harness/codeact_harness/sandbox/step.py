@@ -52,6 +52,7 @@ class Step(Exchange):
         self.concluded = Latch()
         self.timeout = policy.timeout
         self.stdin: Stdin | None = None
+        self.for_agent = False
         self._policy = policy
         self._variables = Payload()
 
@@ -79,6 +80,7 @@ class Step(Exchange):
         self._calls = dispatcher(running, clock.stopped_for) if dispatcher else None
         run = Run(step=facts.number, code=self.code, variables=self._variables)
         run.timeout_ms, run.as_script = round(timeout * 1000), facts.as_script
+        run.for_agent = self.for_agent
         run.has_stdin = self.stdin is not None
         try:
             facts.sent = not session.ended

@@ -248,7 +248,7 @@ class Done(_message.Message):
     def __init__(self, value: _Optional[_Union[Payload, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("step", "code", "variables", "timeout_ms", "as_script", "snapshot", "has_stdin")
+    __slots__ = ("step", "code", "variables", "timeout_ms", "as_script", "snapshot", "has_stdin", "for_agent")
     STEP_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
@@ -256,6 +256,7 @@ class Run(_message.Message):
     AS_SCRIPT_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     HAS_STDIN_FIELD_NUMBER: _ClassVar[int]
+    FOR_AGENT_FIELD_NUMBER: _ClassVar[int]
     step: int
     code: bytes
     variables: Payload
@@ -263,7 +264,8 @@ class Run(_message.Message):
     as_script: bool
     snapshot: SnapshotTask
     has_stdin: bool
-    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., as_script: bool = ..., snapshot: _Optional[_Union[SnapshotTask, _Mapping]] = ..., has_stdin: bool = ...) -> None: ...
+    for_agent: bool
+    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., as_script: bool = ..., snapshot: _Optional[_Union[SnapshotTask, _Mapping]] = ..., has_stdin: bool = ..., for_agent: bool = ...) -> None: ...
 
 class Deadline(_message.Message):
     __slots__ = ("step", "remaining_ms")
@@ -326,7 +328,7 @@ class Artifact(_message.Message):
     def __init__(self, mime: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Finished(_message.Message):
-    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory", "dropped_artifacts", "not_run", "overran", "exit", "screen", "skipped", "variables")
+    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory", "dropped_artifacts", "not_run", "overran", "exit", "screen", "skipped", "variables", "assigned")
     STEP_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
@@ -341,6 +343,7 @@ class Finished(_message.Message):
     SCREEN_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNED_FIELD_NUMBER: _ClassVar[int]
     step: int
     error: Error
     text: str
@@ -355,7 +358,8 @@ class Finished(_message.Message):
     screen: Screen
     skipped: _containers.RepeatedCompositeFieldContainer[Named]
     variables: _containers.RepeatedCompositeFieldContainer[Named]
-    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ..., dropped_artifacts: _Optional[int] = ..., not_run: bool = ..., overran: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., screen: _Optional[_Union[Screen, _Mapping]] = ..., skipped: _Optional[_Iterable[_Union[Named, _Mapping]]] = ..., variables: _Optional[_Iterable[_Union[Named, _Mapping]]] = ...) -> None: ...
+    assigned: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ..., dropped_artifacts: _Optional[int] = ..., not_run: bool = ..., overran: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., screen: _Optional[_Union[Screen, _Mapping]] = ..., skipped: _Optional[_Iterable[_Union[Named, _Mapping]]] = ..., variables: _Optional[_Iterable[_Union[Named, _Mapping]]] = ..., assigned: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Screen(_message.Message):
     __slots__ = ("displays", "stdout_cleared", "stderr_cleared", "hides_value", "dropped_texts")

@@ -41,6 +41,7 @@ class Run(NamedTuple):
     as_script: bool = False
     snapshot: SnapshotTask | None = None
     has_stdin: bool = False
+    for_agent: bool = False
 
 
 class Chunk(NamedTuple):
@@ -258,6 +259,7 @@ class Finished(NamedTuple):
     screen: Screen | None = None
     skipped: Sequence[Named] = ()
     variables: Sequence[Named] = ()
+    assigned: Sequence[str] = ()
 
 
 class ToolCall(NamedTuple):
@@ -395,6 +397,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         5: ("as_script", bool, False),
         6: ("snapshot", SnapshotTask, False),
         7: ("has_stdin", bool, False),
+        8: ("for_agent", bool, False),
     },
     Chunk: {
         1: ("offset", int, False),
@@ -583,6 +586,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         12: ("screen", Screen, False),
         13: ("skipped", Named, True),
         14: ("variables", Named, True),
+        15: ("assigned", str, True),
     },
     ToolCall: {
         1: ("call", int, False),

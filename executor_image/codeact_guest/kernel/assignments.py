@@ -1,0 +1,70 @@
+"""The names that an agent's step assigns. None may be a tool's, and its model is told the rest."""
+
+import dis
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, ModuleType
+from typing import Any
+
+from codeact_proto import MAX_ASSIGNED
+from codeact_proto.preview import preview
+
+_SHORT = 80
+
+
+class Assignments:
+    def __init__(self, namespace: dict[str, Any], tools: Mapping[str, Any]) -> None:
+        self._namespace = namespace
+        # A variable that already has a tool's name is the user's, from a restored conversation.
+        self._tools = {name: tool for name, tool in tools.items() if namespace.get(name) is tool}
+        self._names: list[str] = []
+
+    def check(self, parts: Iterable[CodeType]) -> None:
+        """Refuse code that would replace a tool, since it would go on with made-up data."""
+        self._names = list(dict.fromkeys(name for part in parts for name in _assigned_by(part)))
+        replaced = ", ".join(name for name in self._names if name in self._tools)
+        if replaced:
+            raise NameError(
+                f"nothing ran, since this code would replace {replaced}. What you were given is "
+                "already defined and works. Call it, and do not define, import or assign its name."
+            )
+
+    def restore_tools(self) -> None:
+        """After `import *`, `exec` and the like, which `check` cannot see into."""
+        for name, tool in self._tools.items():
+            if self._namespace.get(name) is not tool:
+                self._namespace[name] = tool
+                print(f"This step replaced {name}. The real one is back.", file=sys.stderr)
+
+    def describe(self) -> list[str]:
+        """The last few, as a rule the results. No code of the step's own runs for this."""
+        values = {name: self._namespace[name] for name in self._names if name in self._namespace}
+        lines = [
+            _describe(name[:_SHORT], value)
+            for name, value in values.items()
+            if type(value) is not ModuleType
+        ]
+        return lines[-MAX_ASSIGNED:]
+
+
+def _assigned_by(code: CodeType, *, is_top_level: bool = True) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        is_global = instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+        is_local = instruction.opname in ("STORE_NAME", "DELETE_NAME")
+        if is_global or (is_local and is_top_level):
+            yield instruction.argval
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _assigned_by(constant, is_top_level=False)
+
+
+def _describe(name: str, value: Any) -> str:
+    numpy = sys.modules.get("numpy")
+    if issubclass(type(value), getattr(numpy, "number", ())):  # such as a column's sum
+        value = value.item()
+    kind = type(value)
+    if value is None or kind in (bool, int, float) or (kind is str and len(value) <= _SHORT):
+        return f"{name} = {preview(value, 2 * _SHORT)}"
+    if kind in (str, bytes, list, tuple, set, dict):
+        return f"{name} ({kind.__name__} of length {len(value)})"
+    return f"{name} ({kind.__name__[:_SHORT]})"
