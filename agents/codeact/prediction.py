@@ -26,6 +26,8 @@ class Usage:
     """Those of the prompt tokens that the provider read from its cache."""
     abandoned_calls: int = 0
     """Those of the calls whose reply never came whole. They may be billed beyond `cost`."""
+    estimated_calls: int = 0
+    """Those of the calls that were stopped after their code, whose tokens are our own count."""
 
     @property
     def total_tokens(self) -> int:
@@ -39,6 +41,7 @@ class Usage:
             None if self.cost is None or other.cost is None else self.cost + other.cost,
             self.cached_tokens + other.cached_tokens,
             self.abandoned_calls + other.abandoned_calls,
+            self.estimated_calls + other.estimated_calls,
         )
 
 

@@ -1,6 +1,7 @@
 """One model, in the form that each framework takes. Both cache their replies and note each call."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,11 @@ class Model:
     """Those that cannot, such as a local server's port."""
     cache: ReplyCache
 
+    @functools.cached_property
+    def lm(self) -> LM:
+        """One for all tasks, as an application has: it learns when to stop the model early."""
+        return LM(self.name, **self.options, **self.connection)
+
 
 @dataclass(frozen=True)
 class Call:
@@ -41,7 +47,7 @@ class OurModel(LM):
 
     def _complete(self, messages, tools, *rest):
         def ask():
-            return dataclasses.asdict(LM._complete(self, messages, tools, *rest))
+            return dataclasses.asdict(self._model.lm._complete(messages, tools, *rest))
 
         request = [self._model.name, self._model.options, messages, list(tools)]
         stored = self._model.cache.reply(request, ask)

@@ -29,7 +29,17 @@ from codeact.llm.base import EXAMPLE
 from codeact.llm.litellm import litellm
 from codeact.testing import ScriptedLM
 from tests.support.model_server import python
-from tests.support.providers import PROVIDERS, Anthropic, Fail, Gemini, Ollama, OpenAI, Say
+from tests.support.providers import (
+    PROVIDERS,
+    Anthropic,
+    Cerebras,
+    Fail,
+    Gemini,
+    Ollama,
+    OpenAI,
+    OpenAIResponses,
+    Say,
+)
 
 ANSWER = '{"answer": 42}'
 PING = Say(calls=[("ping", {})])
@@ -69,7 +79,7 @@ def picture(width, height):
 @pytest.mark.parametrize("native", [False, True])
 def test_codeact(guests, provider, stream, native):
     say = step if native else lambda code, text="": Say(f"{text}\n{python(code)}")
-    cut_off = Say(python("final_answer(0)"), end="length")
+    cut_off = Say("```python\nfinal_answer(0)", end="length")
     script = [
         say(f"x = 6\n{picture(9, 9)}", "Look."),
         cut_off,
@@ -109,14 +119,14 @@ def test_react_and_its_last_pass(provider, stream):
 
 @each_provider
 def test_predict_and_the_last_pass_of_native_calls(guests, provider):
-    with provider([ANSWER, step("1"), ANSWER]) as server:
+    with provider([ANSWER, step("42"), ANSWER]) as server:
         assert Predict("-> answer", lm=server.lm())().answer == 42
         agent = CodeAct("-> answer", None, 1, lm=server.lm(), executor=guests, native_calls=True)
         assert agent().answer == 42 and server.refusals == []
 
 
 def test_each_native_call_gets_its_result(guests):
-    codes = [("python", {"code": code}) for code in ("x = 6", "print(x * 7)", "final_answer(41)")]
+    codes = [("python", {"code": code}) for code in ("x = 6; print(x * 7)", "final_answer(41)")]
     script = [
         Say(calls=[("search", {"q": "x"}), *codes]),
         "No code.",
@@ -124,9 +134,9 @@ def test_each_native_call_gets_its_result(guests):
     ]
     with OpenAI(script) as server:
         assert CodeAct("-> n", lm=server.lm(), executor=guests, native_calls=True)().n == 42
-    wrong, first, second, held = (m["content"] for m in server.sent[1]["messages"][3:])
-    assert "only tool" in wrong and first.startswith("42\n") and "first call" in second
-    assert held == "It was not run." and "Call the python tool" in str(server.sent[2])
+    wrong, first, second = (m["content"] for m in server.sent[1]["messages"][3:])
+    assert "only tool" in wrong and first.startswith("42\n")
+    assert second.startswith("It was not run") and "Call the python tool" in str(server.sent[2])
 
 
 def test_a_function_model_writes_blocks_all_the_same(guests):
@@ -143,6 +153,11 @@ def test_a_function_model_writes_blocks_all_the_same(guests):
         (OpenAI, error(429, "Request too large for gpt on tokens per min (TPM): Limit 30000")),
         (Gemini, error(400, "The input token count (9) exceeds the maximum number of tokens")),
         (PROVIDERS[-1], error(400, "This endpoint's maximum context length is 8192 tokens.")),
+        (OpenAI, error(400, "The decoder prompt is longer than the maximum model length of 16384")),
+        (
+            OpenAI,
+            error(400, "This model's maximum prompt length is 131072 but the request has more"),
+        ),
         (Ollama, Fail(400, {"error": "the input length exceeds the context length"})),
     ],
 )
@@ -162,6 +177,37 @@ def test_a_refusal_ends_the_run_and_its_code_never_runs(guests, provider, stream
         with pytest.raises(ModelError, match="refused") as raised:
             agent()
     assert len(server.sent) == 1 + hidden and raised.value.history == []
+
+
+@whole_and_streamed
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_refusal_in_openais_responses_format(stream, is_async):
+    with OpenAIResponses([ANSWER, Say(end="refusal")]) as server:
+        agent = Predict("-> answer", lm=server.lm(stream=stream))
+        assert agent().answer == 42
+        with pytest.raises(ModelError, match=r"refused.*I cannot help"):
+            asyncio.run(agent.acall()) if is_async else agent()
+
+
+def test_reasoning_is_not_sent_back_to_a_provider_that_refuses_it():
+    with Cerebras([PING, PING, "Done.", ANSWER]) as server:
+        assert ReAct("-> answer", {"ping": lambda: 1}, lm=server.lm())().answer == 42
+    assert len(server.refusals) == 1
+
+
+@whole_and_streamed
+def test_a_groq_model_has_its_price(stream):
+    with OpenAI([PING, "Done.", ANSWER]) as server:
+        lm = server.lm("groq/openai/gpt-oss-120b", stream=stream)
+        prediction = ReAct("-> answer", {"ping": lambda: 1}, lm=lm, budget=Budget(cost=1))()
+    assert 0 < prediction.usage.cost < 0.001
+
+
+def test_a_tool_call_that_groq_could_not_read_is_asked_for_again(monkeypatch):
+    monkeypatch.setattr(failures, "wait_after", lambda *_: 0)
+    failure = error(400, "Failed to call a function.", code="tool_use_failed")
+    with OpenAI([failure, "Done.", ANSWER]) as server:
+        assert ReAct("-> answer", [], lm=server.lm("groq/openai/gpt-oss-120b"))().answer == 42
 
 
 @each_provider

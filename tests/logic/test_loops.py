@@ -65,7 +65,8 @@ def test_a_budget_that_runs_out_while_the_guest_starts_ends_the_run(scripted, cl
     assert eventually(lambda: scripted.starts > is_known and len(lm.calls) == is_known)
     assert not eventually(run.done, 0.05)
     clock.advance(5)
-    assert run.result(5).stop_reason == "budget"
+    with pytest.raises(NoAnswerError, match="budget"):
+        run.result(5)
     scripted.gate.set()
     assert eventually(lambda: len(scripted.guests) > is_known and scripted.guests[-1].closed)
     assert scripted.guests[-1].steps == []
@@ -76,7 +77,7 @@ def test_a_step_gets_only_what_is_left_of_the_budget(scripted, clock):
     run = in_thread(agent)
     assert eventually(lambda: scripted.guests and scripted.guests[0].steps)
     clock.run_until(lambda: scripted.guests[0].stops, limit=20)
-    assert "run's time was up" in run.result(5).history[0].result.error.message
+    assert "run's time was up" in run.exception(5).history[0].result.error.message
 
 
 @pytest.mark.parametrize(("silent", "answers"), [({1}, False), ({2}, True), ({2, 3}, False)])

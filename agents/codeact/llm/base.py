@@ -56,6 +56,8 @@ class Attempts:
     goes_on: bool = False
     """Whether another call may continue the conversation."""
     on_piece: Callable[[str, str, int], object] = lambda text, reasoning, attempt: None
+    may_stop_early: bool = False
+    """Whether nothing is wanted after the reply's first Python block."""
     count: int = 0
     unanswered: int = 0
     has_streamed: bool = False
@@ -66,9 +68,11 @@ class Attempts:
     def answered(self) -> None:
         self.unanswered -= 1
 
-    def piece(self, text: str, reasoning: str) -> None:
-        if text or reasoning:
-            self.has_streamed = True
+    def piece(self, text: str, reasoning: str, *, is_shown: bool = True) -> None:
+        if not (text or reasoning):
+            return
+        self.has_streamed = True
+        if is_shown:
             self.on_piece(text, reasoning, self.count)
 
 

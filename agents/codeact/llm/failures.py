@@ -37,6 +37,9 @@ _BAD_KEY = Failure(
     "or pass LM(name, api_key=...)."
 )
 _BAD_NAME = Failure(f'Check the model\'s name, which begins with its provider, as in "{EXAMPLE}".')
+_BAD_CALL = Failure(
+    "The model keeps writing malformed tool calls: use another, or LM(native_tools=False).", True
+)
 _NO_CREDIT = Failure("The account has no credit or quota left: check its plan and its billing.")
 _OVERLOADED = Failure("The provider is overloaded: try later, or raise LM(max_retries=...).", True)
 _RATE_LIMITED = Failure("It is rate-limited: wait, or raise LM(max_retries=...).", True)
@@ -52,6 +55,7 @@ _RULES: list[tuple[Failure, tuple[int, ...], str]] = [
     ),
     (OVERFLOW, (413,), r"request[ _]too[ _]large|ContextWindowExceeded|exceeds? the context"),
     (REFUSED, (), "ContentPolicyViolation"),
+    (_BAD_CALL, (), "tool_use_failed"),
     (_BAD_NAME, (404,), "provider not provided"),
     (_RATE_LIMITED, (429,), ""),
     (_OVERLOADED, (529,), "overloaded"),
@@ -60,10 +64,12 @@ _RULES: list[tuple[Failure, tuple[int, ...], str]] = [
 # Only in a bad request. Shortening drops the images too.
 _TOO_MUCH = re.compile(
     r"context[ _](length|size|window)|prompt is too long|input token count.{0,40} exceeds"
+    r"|maximum (prompt|model) length|max_model_len"
     r"|image.{0,80}(exceed|too large|not valid|invalid|unsupported)"
     r"|(invalid|process|unsupported)\w* image",
     re.IGNORECASE,
 )
+_UNKNOWN_FIELD = re.compile("unsupported|unknown|unrecognized|not permitted", re.IGNORECASE)
 
 
 def diagnose(error: Exception) -> Failure:
@@ -85,6 +91,13 @@ def diagnose(error: Exception) -> Failure:
 
 def refuses_streams(error: Exception) -> bool:
     return getattr(error, "status_code", None) == 400 and "stream" in str(error).lower()
+
+
+def refuses_reasoning(error: Exception) -> bool:
+    """Some providers demand a model's earlier reasoning back, and others have no field for it."""
+    is_bad_request = getattr(error, "status_code", None) in (400, 422)
+    words = str(error)
+    return is_bad_request and "reasoning_content" in words and bool(_UNKNOWN_FIELD.search(words))
 
 
 def wait_after(error: Exception, attempt: int) -> float:

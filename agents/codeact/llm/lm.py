@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import itertools
 import os
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import Any
 from codeact.errors import ModelError
 from codeact.llm import failures, responses
 from codeact.llm.base import EXAMPLE, Attempts, FunctionModel, Message, Model, ModelFunction, Reply
+from codeact.llm.early_stop import EarlyStop
 from codeact.llm.litellm import litellm
 from codeact.llm.providers import Provider, provider_of
 from codeact.prediction import Usage
@@ -44,6 +44,8 @@ class LM(Model):
         # litellm's own retries reach only some providers, so they are done here for all.
         self._options = {**options, "model": self.name, "timeout": timeout, "max_retries": 0}
         self._provider: Provider = provider_of(self.name, self._options)
+        self._early_stop = EarlyStop()
+        self._takes_reasoning = True
 
     def __repr__(self) -> str:
         return f"LM({self.name!r})"
@@ -61,47 +63,77 @@ class LM(Model):
         scope: CancelScope,
         attempts: Attempts | None = None,
     ) -> Reply:
-        attempts, timeout, streams = attempts or Attempts(), self._options["timeout"], self._streams
+        attempts = attempts or Attempts()
         litellm()  # off the call's clock
         # litellm's own timeout is for each read, so a server that drips would never reach it.
+        timeout = self._options["timeout"]
         seconds = timeout if isinstance(timeout, int | float) else None
-        call, own = CancelScope(scope, seconds), CancelScope(timeout=seconds)
+        call = CancelScope(scope, seconds)
+        own = CancelScope(timeout=seconds)
+        stops_early = attempts.may_stop_early and self._early_stop.is_due
+        streams = self._streams or stops_early
         spent = Usage()
         for number in itertools.count():
-            # Copied, since litellm rewrites both for some providers.
-            sent = {"messages": messages, **({"tools": list(tools)} if tools else {})}
-            request = {**self._options, **copy.deepcopy(sent)}
-            request = self._provider.adapt(request, goes_on=attempts.goes_on)
+            request = self._request(messages, tools, attempts)
             scope.check()
             attempts.begin()
             try:
-                response = self._send(request, call, attempts if streams else None)
-                reply = responses.read(response, self._provider)
+                if streams:
+                    reply = self._stream(request, call, attempts, stops_early)
+                else:
+                    reply = responses.whole(request, self._provider, call)
             except Exception as error:
                 if not isinstance(error, DeadlineExceeded) and not attempts.has_streamed:
                     attempts.answered()
                 scope.check()
-                if streams and failures.refuses_streams(error):
+                # A stream that the user did not ask for must not be why a call fails.
+                is_our_fault = not self._streams and isinstance(error, failures.BrokenReply)
+                if streams and (is_our_fault or failures.refuses_streams(error)):
                     streams = False
-                    continue
-                CancelScope(scope, self._wait_or_raise(error, number, own.remaining)).wait()
-            else:
-                attempts.answered()
-                spent += reply.usage
-                has_content = reply.text or reply.calls or reply.reasoning or reply.cut_off
-                if streams and not has_content and reply.refusal is None:
-                    streams = False  # it may be a refusal, which litellm leaves out of a stream
-                    continue
-                if self._streams and not streams:
-                    attempts.piece(reply.text, reply.reasoning)
-                return dataclasses.replace(reply, usage=spent)
+                    self._early_stop.give_up()
+                elif self._takes_reasoning and failures.refuses_reasoning(error):
+                    self._takes_reasoning = False
+                else:
+                    CancelScope(scope, self._wait_or_raise(error, number, own.remaining)).wait()
+                continue
+
+            attempts.answered()
+            spent += reply.usage
+            has_content = reply.text or reply.calls or reply.reasoning or reply.cut_off
+            if streams and not has_content and reply.refusal is None:
+                streams = False  # it may be a refusal, which litellm leaves out of a stream
+                continue
+            if self._streams and not streams:
+                attempts.piece(reply.text, reply.reasoning)
+            if attempts.may_stop_early:
+                self._early_stop.learn(reply)
+            return dataclasses.replace(reply, usage=spent)
         raise AssertionError
 
-    def _send(self, request: dict[str, Any], call: CancelScope, listener: Attempts | None) -> Any:
-        if listener:
-            return call.call(lambda: responses.stream(request, listener, call))
-        complete = litellm().acompletion if call.loop else litellm().completion
-        return call.settle(call.call(functools.partial(complete, **request)))
+    def _request(
+        self, messages: list[Message], tools: Sequence[Any], attempts: Attempts
+    ) -> dict[str, Any]:
+        # Copied, since litellm rewrites both for some providers.
+        request = {**self._options, "messages": copy.deepcopy(messages)}
+        if tools:
+            request["tools"] = copy.deepcopy(list(tools))
+        if not self._takes_reasoning:
+            for message in request["messages"]:
+                message.pop("reasoning_content", None)
+        return self._provider.adapt(request, goes_on=attempts.goes_on)
+
+    def _stream(
+        self, request: dict[str, Any], call: CancelScope, attempts: Attempts, stops_early: bool
+    ) -> Reply:
+        def on_piece(text: str, reasoning: str) -> None:
+            attempts.piece(text, reasoning, is_shown=self._streams)
+
+        def read() -> Reply:
+            return responses.streamed(
+                request, self._provider, call, on_piece, stops_early=stops_early
+            )
+
+        return call.call(read)
 
     def _wait_or_raise(self, error: Exception, number: int, remaining: float) -> float:
         failure = failures.diagnose(error)

@@ -39,6 +39,7 @@ _OPENING = re.compile(
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
+_ANY_REASONING = re.compile(f"</?(?:{_REASONING})>|{_FINAL}|{_ANALYSIS}", re.IGNORECASE)
 _AFTER_ANALYSIS = re.compile(f"{_FINAL}|{_CALL}")
 _PYTHON_FENCE = r"^[ \t]*+```++ *+(?i:py)"
 _TRY_AT_A_STEP = re.compile(
@@ -126,6 +127,10 @@ def without_reasoning(text: str) -> str:
         return text
     ends = rf"\A.*?(?:</(?:{_REASONING})>|{_FINAL})|\A(?:<(?:{_REASONING})>|{_ANALYSIS}).*"
     return re.sub(ends, "", text, count=1, flags=re.IGNORECASE | re.DOTALL).strip()
+
+
+def reasons_in_text(text: str) -> bool:
+    return bool(_ANY_REASONING.search(text))
 
 
 def prose_answer(text: str) -> str:

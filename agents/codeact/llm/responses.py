@@ -1,10 +1,14 @@
-"""From litellm's response, whole or in pieces, to a Reply."""
+"""One request to litellm, and its response, whole or in pieces, as a Reply."""
 
+import dataclasses
+import functools
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from codeact.llm.base import Attempts, NativeCall, Reply
+from codeact.llm import refusals
+from codeact.llm.base import NativeCall, Reply
+from codeact.llm.early_stop import is_past_its_code
 from codeact.llm.failures import BrokenReply
 from codeact.llm.litellm import litellm
 from codeact.llm.providers import Provider
@@ -14,14 +18,64 @@ from codeact_harness.common import CancelScope, logged
 _ECHOED = ("thinking_blocks", "reasoning_content", "reasoning_items", "reasoning_details")
 
 
-def read(response: Any, provider: Provider) -> Reply:
+def whole(request: dict[str, Any], provider: Provider, scope: CancelScope) -> Reply:
+    complete = litellm().acompletion if scope.loop else litellm().completion
+    with refusals.raw_bodies() as bodies:
+        response = scope.settle(scope.call(functools.partial(complete, **request)))
+    return _read(response, provider, refusals.in_bodies(bodies))
+
+
+def streamed(
+    request: dict[str, Any],
+    provider: Provider,
+    scope: CancelScope,
+    on_piece: Callable[[str, str], object],
+    *,
+    stops_early: bool,
+) -> Reply:
+    """Tell `on_piece` each piece of text and reasoning, and return the reply that they make."""
+    options = {"stream": True, "stream_options": {"include_usage": True}}
+    pieces = litellm().completion(**{**options, **request})
+    stream = pieces.completion_stream
+    chunks = []
+    text = ""
+    has_stopped = False
+    try:
+        for chunk in pieces:
+            scope.check()
+            chunks.append(chunk)
+            for delta in _deltas([chunk]):
+                _name_calls(delta)
+                on_piece(delta.content or "", _field(delta, "reasoning_content") or "")
+                text += delta.content or ""
+            has_stopped = stops_early and is_past_its_code(text)
+            if has_stopped:
+                break
+    finally:
+        with logged("close a model's stream", Exception):
+            getattr(pieces.completion_stream, "close", lambda: None)()
+
+    if has_stopped:
+        chunks[-1].usage = _estimate(request["messages"], text)
+    elif not (pieces.received_finish_reason or pieces.intermittent_finish_reason):
+        # litellm makes up a "stop" for a stream that just ends.
+        raise BrokenReply("the stream ended before the reply did")
+    reply = _read(_put_together(chunks, request), provider, refusals.in_stream(stream))
+    usage = dataclasses.replace(reply.usage, estimated_calls=int(has_stopped))
+    return dataclasses.replace(reply, usage=usage)
+
+
+def _read(response: Any, provider: Provider, refusal: str | None) -> Reply:
     if not getattr(response, "choices", None):
         raise BrokenReply("it had no choices")
     choice = response.choices[0]
     message, extras = choice.message, _extras(choice.message)
     if _extras(choice).get("native_finish_reason") == "error":  # litellm calls that "stop"
         raise BrokenReply(str(_extras(choice).get("error") or "it ended with an error"))
-    is_filtered = choice.finish_reason == "content_filter"
+    if refusal is None:
+        refusal = _field(message, "refusal")
+    if refusal is None and choice.finish_reason == "content_filter":
+        refusal = ""
     echo = {key: kept for key in _ECHOED if (kept := _field(message, key))}
     if signatures := extras.get("thought_signatures"):
         echo["provider_specific_fields"] = {"thought_signatures": signatures}
@@ -32,33 +86,25 @@ def read(response: Any, provider: Provider) -> Reply:
         usage=_usage(response, provider),
         calls=[_call(call) for call in message.tool_calls or ()],
         echo=echo,
-        refusal=str(_field(message, "refusal") or "")
-        if is_filtered
-        else _field(message, "refusal"),
+        refusal=refusal,
     )
 
 
-def stream(request: dict[str, Any], listener: Attempts, scope: CancelScope) -> Any:
-    """Tell `listener` each piece, and return the response that they add up to."""
-    options = {"stream": True, "stream_options": {"include_usage": True}}
-    chunks, pieces = [], litellm().completion(**{**options, **request})
-    try:
-        for chunk in pieces:
-            scope.check()
-            chunks.append(chunk)
-            for delta in _deltas([chunk]):
-                for call in delta.tool_calls or ():
-                    if (
-                        call.function.name and not call.id
-                    ):  # Ollama's with no arguments would be lost
-                        call.id = f"call_{secrets.token_hex(8)}"
-                listener.piece(delta.content or "", _field(delta, "reasoning_content") or "")
-    finally:
-        with logged("close a model's stream", Exception):
-            getattr(pieces.completion_stream, "close", lambda: None)()
-    # litellm makes up a "stop" for a stream that just ends.
-    if not (pieces.received_finish_reason or pieces.intermittent_finish_reason):
-        raise BrokenReply("the stream ended before the reply did")
+def _name_calls(delta: Any) -> None:
+    """Ollama gives a call no id, and one with no arguments would then be lost."""
+    for call in delta.tool_calls or ():
+        if call.function.name and not call.id:
+            call.id = f"call_{secrets.token_hex(8)}"
+
+
+def _estimate(messages: list[Any], text: str) -> Any:
+    """With litellm's own tokenizer. Given a model's name, it may download another."""
+    read = litellm().token_counter(messages=messages, use_default_image_token_count=True)
+    written = litellm().token_counter(text=text)
+    return litellm().Usage(read, written, read + written)
+
+
+def _put_together(chunks: list[Any], request: dict[str, Any]) -> Any:
     response = litellm().stream_chunk_builder(chunks, messages=request["messages"])
     if response and response.choices:
         message, deltas = response.choices[0].message, list(_deltas(chunks))

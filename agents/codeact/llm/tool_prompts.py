@@ -14,7 +14,7 @@ _LEAST_INDEX, _MAX_INDEX = 2000, 8000
 _CALLING = (
     "Call them directly, at most {calls} times a step. To make calls at the same time, write "
     "`await asyncio.gather(*[tool(x) for x in xs], return_exceptions=True)`; {at_once} run at "
-    "once. Keep results in variables, and print only what you need."
+    "once{unless}. Keep results in variables, and print only what you need."
 )
 _TYPES = (
     "A class only describes data, and is not defined: pass a dict for one, or an Enum's value. The "
@@ -39,7 +39,11 @@ def describe_tools(
     """It depends on nothing that happens in a run. `taken` are the names of variables."""
     if not tools:
         return ""
-    calling = _CALLING.format(calls=policy.max_tool_calls, at_once=policy.max_tool_concurrency)
+    calling = _CALLING.format(
+        calls=policy.max_tool_calls,
+        at_once=policy.max_tool_concurrency,
+        unless=", unless a function states its own number" if tools.concurrency else "",
+    )
     search = next((one for one in SEARCH_NAMES if one not in tools and one not in taken), None)
     said = sum(len(server.instructions) for server in tools.servers)
     if search is None or len(tools.stubs) + said <= max_stubs:

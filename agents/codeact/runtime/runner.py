@@ -102,6 +102,9 @@ class Run:
         while not self.scope.cancelled:
             try:
                 request = loop.send(outcome)
+            except NoAnswerError:
+                self._check_started()
+                raise
             except StopIteration as end:
                 self._check_started()  # so that no answer hides a broken set-up
                 outputs, why = end.value
@@ -142,7 +145,9 @@ class Run:
         def complete() -> Reply:
             return self.model._complete(request.messages, request.tools, scope, attempts)
 
-        attempts = Attempts(request.goes_on, on_piece)
+        # A reply that is stopped early has no exact price.
+        may_stop_early = request.ends_with_code and not self.log.budget.cost
+        attempts = Attempts(request.goes_on, on_piece, may_stop_early)
         try:
             with tracing.span("chat", attributes["gen_ai.request.model"], attributes) as span:
                 reply = scope.call(complete) if self._detach_model else complete()

@@ -7,8 +7,20 @@ from tests.support.providers.anthropic import Anthropic
 from tests.support.providers.base import Fail, Say
 from tests.support.providers.gemini import Gemini
 from tests.support.providers.ollama import Ollama
-from tests.support.providers.openai import OpenAI, OpenRouter
+from tests.support.providers.openai import Cerebras, OpenAI, OpenRouter
+from tests.support.providers.responses import OpenAIResponses
 
-__all__ = ["PROVIDERS", "Anthropic", "Fail", "Gemini", "Ollama", "OpenAI", "OpenRouter", "Say"]
+__all__ = [
+    "PROVIDERS",
+    "Anthropic",
+    "Cerebras",
+    "Fail",
+    "Gemini",
+    "Ollama",
+    "OpenAI",
+    "OpenAIResponses",
+    "OpenRouter",
+    "Say",
+]
 
 PROVIDERS = [OpenAI, Anthropic, Gemini, Ollama, OpenRouter]

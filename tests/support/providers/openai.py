@@ -85,6 +85,20 @@ class OpenAI(Provider):
         return [*events, "data: [DONE]\n\n"]
 
 
+class Cerebras(OpenAI):
+    """It gives its reasoning under one name, and refuses it under the name that litellm uses."""
+
+    model = "cerebras/gpt-oss-120b"
+
+    def check(self, body):
+        for at, message in enumerate(body["messages"]):
+            name = f"messages.{at}.assistant.reasoning_content"
+            require("reasoning_content" not in message, f"property '{name}' is unsupported")
+
+    def signed(self, calls):
+        return {"reasoning": THOUGHT}
+
+
 class OpenRouter(OpenAI):
     """In front of Gemini 3, whose signatures travel as reasoning_details."""
 

@@ -38,6 +38,9 @@ class Provider:
         return self._listed_cost(response)
 
     def _listed_cost(self, response: Any) -> float | None:
+        # Groq's response names no provider, and litellm then cannot price it a second time.
+        if cost := getattr(response, "_hidden_params", {}).get("response_cost"):
+            return float(cost)
         with logged(f"find the price of {self._name}", Exception):
             if cost := litellm().completion_cost(completion_response=response):
                 return float(cost)

@@ -45,11 +45,12 @@ def command(
     settings: Mapping[str, Any],
 ) -> list[str]:
     """Run it in the runner's folder."""
+    # A flag that V8 has dropped is fatal, and a patch of Deno may bring a new V8. So none is
+    # here for speed alone.
     v8_flags = [
         f"--wasm-max-mem-pages={min(memory, _WASM_MAX) // _WASM_PAGE}",
         "--disallow-code-generation-from-strings",
         "--stack-size=7000",  # in KiB: Python's recursion limit must come first
-        "--no-wasm-async-compilation",  # there is nothing to do meanwhile, and it is slower
     ]
     return [
         deno,
