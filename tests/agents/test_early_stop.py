@@ -7,7 +7,7 @@ import pytest
 
 from codeact import Budget, CodeAct
 from tests.support.model_server import python
-from tests.support.providers import PROVIDERS, Fail, OpenAI, Say
+from tests.support.providers import Anthropic, Fail, Gemini, Ollama, OpenAI, OpenRouter, Say
 from tests.support.providers.base import sse
 from tests.support.web import Handler
 
@@ -27,10 +27,9 @@ def streamed(server):
     return [bool(body.get("stream")) for body in server.sent]
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("provider", [OpenAI, Gemini, Ollama])
 def test_a_model_that_has_run_on_is_stopped_after_its_block(executor, provider):
     with provider([FIRST, LAST]) as server:
-        server.thinks = False
         prediction, events = run(server, executor)
     first, last = (event for event in events if event.kind == "model")
     assert prediction.n == 42
@@ -68,35 +67,38 @@ def test_the_server_sees_the_connection_close(executor):
 
 
 def test_a_fence_in_a_string_does_not_stop_it(executor):
-    code = (
-        'text = """\n```sh\nls\n```\nand more words, well after the fence\n"""\nfinal_answer(text)'
-    )
+    code = 'text = """\n```sh\nls\n```\nwords after the fence\n"""\nfinal_answer(text)'
     with OpenAI([FIRST, python(code) + INVENTION]) as server:
         prediction, _ = run(server, executor)
     assert prediction.n.endswith("the fence\n") and prediction.usage.estimated_calls == 1
 
 
 @pytest.mark.parametrize(
-    ("first", "options"),
+    ("provider", "first", "options"),
     [
-        (python("x = 6") + "\nThat sets x.", {}),
-        ("Its template opened this reasoning.</think>" + FIRST, {}),
-        (FIRST, {"budget": Budget(cost=1)}),
+        pytest.param(OpenAI, python("x = 6") + "\nThat sets x.", {}, id="it does not run on"),
+        pytest.param(OpenAI, "A draft.</think>" + FIRST, {}, id="it reasons in its text"),
+        pytest.param(Anthropic, FIRST, {}, id="it reasons apart"),
+        pytest.param(OpenAI, FIRST, {"budget": Budget(cost=1)}, id="the cost must be exact"),
+        pytest.param(OpenRouter, FIRST, {}, id="only the server knows the cost"),
     ],
-    ids=["it does not run on", "it reasons", "the cost must be exact"],
 )
-def test_otherwise_replies_come_whole(executor, first, options):
-    with OpenAI([first, LAST]) as server:
+def test_otherwise_replies_come_whole(executor, provider, first, options):
+    with provider([first, LAST]) as server:
         prediction, _ = run(server, executor, **options)
     assert (prediction.n, prediction.usage.estimated_calls) == (42, 0)
     assert streamed(server) == [False, False]
 
 
 @pytest.mark.parametrize(
-    "failure",
-    [Fail(400, {"error": {"message": "stream is not supported"}}), Say("." * 99, end="broken")],
+    ("failure", "streams_again"),
+    [
+        (Fail(400, {"error": {"message": "stream is not supported"}}), False),
+        (Fail(422, {"error": {"message": "Unknown field"}}), True),
+        (Say("." * 99, end="broken"), True),
+    ],
 )
-def test_a_server_that_cannot_stream_is_not_asked_to_again(executor, failure):
+def test_a_stream_that_fails_is_asked_for_whole(executor, failure, streams_again):
     with OpenAI([FIRST, failure, FIRST, LAST]) as server:
         assert run(server, executor)[0].n == 42
-    assert streamed(server) == [False, True, False, False]
+    assert streamed(server) == [False, True, False, streams_again]

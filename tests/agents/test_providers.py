@@ -156,7 +156,7 @@ def test_a_function_model_writes_blocks_all_the_same(guests):
         (OpenAI, error(400, "The decoder prompt is longer than the maximum model length of 16384")),
         (
             OpenAI,
-            error(400, "This model's maximum prompt length is 131072 but the request has more"),
+            error(400, "This model's maximum prompt length is 131072"),
         ),
         (Ollama, Fail(400, {"error": "the input length exceeds the context length"})),
     ],

@@ -87,10 +87,12 @@ class LM(Model):
                     attempts.answered()
                 scope.check()
                 # A stream that the user did not ask for must not be why a call fails.
-                is_our_fault = not self._streams and isinstance(error, failures.BrokenReply)
-                if streams and (is_our_fault or failures.refuses_streams(error)):
+                is_unasked = not (self._streams or isinstance(error, DeadlineExceeded))
+                if streams and failures.refuses_streams(error):
                     streams = False
                     self._early_stop.give_up()
+                elif streams and is_unasked:
+                    streams = False
                 elif self._takes_reasoning and failures.refuses_reasoning(error):
                     self._takes_reasoning = False
                 else:
@@ -106,7 +108,7 @@ class LM(Model):
             if self._streams and not streams:
                 attempts.piece(reply.text, reply.reasoning)
             if attempts.may_stop_early:
-                self._early_stop.learn(reply)
+                self._learn(reply)
             return dataclasses.replace(reply, usage=spent)
         raise AssertionError
 
@@ -134,6 +136,11 @@ class LM(Model):
             )
 
         return call.call(read)
+
+    def _learn(self, reply: Reply) -> None:
+        self._early_stop.learn(reply)
+        if reply.usage.cost and not self._provider.has_price():
+            self._early_stop.give_up()  # Only the end of a stream would tell its cost.
 
     def _wait_or_raise(self, error: Exception, number: int, remaining: float) -> float:
         failure = failures.diagnose(error)

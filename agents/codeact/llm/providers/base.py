@@ -26,6 +26,12 @@ class Provider:
         """With `goes_on`, the next request may begin with all of this one."""
         return request
 
+    def has_price(self) -> bool:
+        """Whether the cost follows from the tokens, without a word from the server."""
+        names = self._name, self._name.partition("/")[2]
+        is_listed = any(name in litellm().model_cost for name in names)
+        return is_listed or "input_cost_per_token" in self._options
+
     def cost(self, response: Any, usage: Usage) -> float | None:
         """None unless it is known. litellm says 0 for a name that it lacks, and for no usage."""
         if not usage.total_tokens:
