@@ -72,15 +72,11 @@ def test_a_wrong_answer_goes_back_with_the_reason(executor):
 
 
 def test_replies_without_code_are_corrected_a_bounded_number_of_times(executor):
-    lm = ScriptedLM(["It is 9.", None, '{"answer": 9}'])
-    prediction = CodeAct(lm=lm, executor=executor, max_iters=2)(question="?")
-    assert (prediction.answer, prediction.stop_reason, prediction.usage.calls) == (
-        9,
-        "max_iters",
-        3,
-    )
-    assert "no Python block" in told(lm, 1) and "no steps left" in told(lm, 2)
-    assert [entry.result for entry in prediction.history] == [None, None]
+    lm = ScriptedLM(["It is 9.", None])
+    with pytest.raises(NoAnswerError, match="none of its steps succeeded") as raised:
+        CodeAct(lm=lm, executor=executor, max_iters=2)(question="?")
+    assert "no Python block" in told(lm, 1) and len(lm.calls) == 2
+    assert [entry.result for entry in raised.value.history] == [None, None]
 
 
 def test_no_answer_is_invented(executor):
@@ -93,7 +89,7 @@ def test_no_answer_is_invented(executor):
 @pytest.mark.parametrize(
     ("reply", "notice"),
     [
-        (f"{python('print(6 * 7)')}\nOutput: 41\n{python('final_answer(41)')}", "were not run"),
+        (f"{python('print(6 * 7)')}\nOutput: 41\n{python('final_answer(41)')}", "first block"),
         (python("print(6 * 7)  # 41\nfinal_answer(41)"), "final_answer was ignored"),
         (f"```bash\nls\n```\n{python('print(6 * 7)')}", "subprocess.run"),
     ],

@@ -355,7 +355,7 @@ def test_the_time_budget_holds_while_it_waits_for_its_state(executor, tmp_path):
         chat.save(path := tmp_path / "chat.bin")
     made, lm = agent(executor, "a guess", budget=Budget(time=0.5))
     with made.conversation(resume=path) as chat:
-        with pytest.raises(NoAnswerError, match="restored"):
+        with pytest.raises(NoAnswerError, match="before the sandbox was ready"):
             chat(question="?")
         chat._taken_back.result()
         chat._taken_back = Future()

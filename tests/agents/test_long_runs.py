@@ -76,12 +76,13 @@ def test_zero_is_not_unlimited(field):
 
 
 def test_time_stops_a_step(executor):
-    lm = ScriptedLM([python("import time; print('began'); time.sleep(100)"), ANSWER])
+    steps = ["import time", "print('began', 42); time.sleep(100)"]
+    lm = ScriptedLM([*map(python, steps), '{"answer": 42}'])
     with Pool(executor, 1, policy=Policy(timeout=150)) as pool:
         prediction = CodeAct("-> answer", lm=lm, executor=pool, budget=Budget(time=2))()
-    (entry,) = prediction.history
+    entry = prediction.history[1]
     assert prediction.stop_reason == "budget" and entry.result.duration < 50
-    assert (entry.result.status, entry.result.stdout) == ("timeout", "began\n")
+    assert (entry.result.status, entry.result.stdout) == ("timeout", "began 42\n")
 
 
 def test_time_stops_a_tool():

@@ -161,8 +161,9 @@ def test_a_small_record_needs_little_memory(path):
 
 def test_a_replay_says_when_it_has_nothing_to_compare_and_which_run_it_took(path, capsys):
     for _ in range(2):
-        lm = ScriptedLM(["No code.", '{"a": 1}'])
-        CodeAct("-> a", lm=lm, executor="pyodide", max_iters=1, record=path)()
+        lm = ScriptedLM(["No code."])
+        with pytest.raises(NoAnswerError):
+            CodeAct("-> a", lm=lm, executor="pyodide", max_iters=1, record=path)()
     assert main(["replay", str(path)]) == 2
     assert re.search(r"(?s)holds 2 runs.*--id.*no step that ran", capsys.readouterr().err)
 

@@ -1,0 +1,151 @@
+"""The mistakes that small models make, in scripted replies, against a real guest."""
+
+import pytest
+
+from codeact import CodeAct, File, NoAnswerError, Sandbox
+from codeact.testing import ScriptedLM
+from tests.support.model_server import python
+from tests.support.providers import OpenAI, Say
+
+pytestmark = pytest.mark.any_executor
+
+
+def manager(name: str) -> str:
+    """Who an employee reports to."""
+    return "Ines"
+
+
+def run(executor, *replies, signature="-> answer", max_iters=10, **inputs):
+    """The prediction, and the message before each reply."""
+    lm = ScriptedLM(replies)
+    prediction = CodeAct(signature, [manager], max_iters, lm=lm, executor=executor)(**inputs)
+    return prediction, [messages[-1]["content"] for messages in lm.calls]
+
+
+@pytest.mark.parametrize(
+    "reply", ["final_answer(answer=4583)", "<execute>\nfinal_answer(4583)\n</exec"]
+)
+def test_an_answer_in_another_form_counts(executor, reply):
+    prediction, _ = run(executor, python("print(4583)"), reply)
+    assert (prediction.answer, prediction.stop_reason) == (4583, "final_answer")
+
+
+def test_a_whole_block_runs_although_what_follows_was_cut_off(executor):
+    with OpenAI([Say(python("final_answer(6 * 7)") + "\nThe outp", end="length")]) as server:
+        assert CodeAct("-> n", lm=server.lm(), executor=executor)().n == 42
+
+
+@pytest.mark.parametrize(
+    "replacement",
+    [
+        "def manager(name): return 'Invented'",
+        "manager = lambda name: 'Invented'",
+        "for manager in ['Invented']: pass",
+        "from os import getcwd as manager",
+        "def f():\n    global manager\n    manager = str\nf()",
+        "del manager",
+        "final_answer = 5",
+        "def final_answer(answer): print(answer)",
+    ],
+)
+def test_a_step_that_would_replace_a_tool_does_not_run(executor, replacement):
+    first = python(f"print('it ran')\n{replacement}")
+    prediction, told = run(executor, first, python("final_answer(manager('Bo'))"))
+    assert "this code would replace" in told[1] and "it ran" not in told[1]
+    assert prediction.answer == "Ines"
+
+
+def test_a_tool_that_is_replaced_unseen_comes_back(executor):
+    first = python("globals()['manager'] = str")
+    prediction, told = run(executor, first, python("final_answer(manager('Bo'))"))
+    assert "The real one is back" in told[1] and prediction.answer == "Ines"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def f(manager): return manager\nfinal_answer(f('Ines'))",
+        "final_answer([manager for manager in ['Ines']][0])",
+        "class Row:\n    manager = 'Ines'\nfinal_answer(Row.manager)",
+    ],
+)
+@pytest.mark.container
+@pytest.mark.pyodide
+def test_a_local_name_may_be_a_tools(executor, code):
+    assert run(executor, python(code))[0].answer == "Ines"
+
+
+def test_the_users_own_step_may_replace_a_tool(executor):
+    with Sandbox(executor, tools=[manager]) as box:
+        assert box.run("manager = 5; manager").value == 5
+
+
+def test_a_repeated_step_is_pointed_out(executor):
+    again, changing = python("print(6 * 7)"), python("n = globals().get('n', 0) + 1; print(n)")
+    _, told = run(executor, again, again, changing, changing, python("final_answer(42)"))
+    assert ["very code before" in message for message in told[1:]] == [False, True, False, False]
+    assert "final_answer(answer=...)" in told[2]
+
+
+def test_a_step_that_shows_nothing_says_what_it_set(executor):
+    first = python("import math\nrows = [1, 2, 3]\nanswer = sum(rows)")
+    _, told = run(executor, first, python("final_answer(answer)"))
+    assert "rows (list of length 3), answer = 6" in told[1] and "math" not in told[1]
+    assert "not finished" in told[1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_shows_its_first_lines(executor, encoding):
+    table = File(name="a.csv", data=("id,state\r\n" + "1,open\r\n" * 9000).encode(encoding))
+    picture = File(name="b.bin", data=bytes(range(256)))
+    inputs = {"signature": "table: File, picture: File -> answer", "table": table}
+    _, told = run(executor, python("final_answer(0)"), picture=picture, **inputs)
+    assert "It begins:\n    id,state\n    1,open\n" in told[0]
+    assert told[0].count("1,open") == 4 and told[0].count("It begins") == 1
+
+
+@pytest.mark.container
+@pytest.mark.parametrize(
+    ("mistake", "hint"),
+    [
+        ("df[df['Status'] == 'open']", "df has the columns ['id', 'state']"),
+        ("df.Status.sum()", "df has the columns ['id', 'state']"),
+        ("[row['Status'] for row in df.to_dict('records')]", "row has the keys ['id', 'state']"),
+    ],
+)
+def test_a_wrong_column_gets_the_real_ones(executor, mistake, hint):
+    first = python(
+        f"import pandas as pd\ndf = pd.DataFrame({{'id': [1], 'state': 'x'}})\n{mistake}"
+    )
+    assert hint in run(executor, first, python("final_answer(0)"))[1][1]
+
+
+@pytest.mark.parametrize(
+    ("step", "last", "answer"),
+    [
+        ("print(669)", python('{"answer": 669.0}'), 669),
+        ("print(2 / 3)", '{"answer": 0.67}', 0.67),
+        ("answer = 6 * 7", '{"answer": 42}', 42),
+        ("pass", '{"answer": 17}', 17),
+        ("print('Oslo')", '{"answer": "Oslo"}', "Oslo"),
+    ],
+)
+def test_the_last_call_may_give_what_it_has_seen(executor, step, last, answer):
+    options = {"signature": "question -> answer", "max_iters": 1}
+    prediction, _ = run(executor, python(step), last, question="Is it 17?", **options)
+    assert (prediction.answer, prediction.stop_reason) == (answer, "max_iters")
+
+
+@pytest.mark.parametrize(
+    ("steps", "last", "problem"),
+    [
+        (["import os", "pass"], '{"answer": 1.23456789}', "in no input or observation"),
+        (["print(669)", "pass"], '{"answer": [669, 700]}', "gave 700"),
+        (["pass", "missing + 4681"], '{"answer": 4681}', "gave 4681"),
+        (["print(669)", "pass"], "NO ANSWER", "had not found one"),
+        (["1 / 0", "missing"], '{"answer": "Oslo"}', "none of its steps succeeded"),
+    ],
+)
+def test_the_last_call_may_not_guess(executor, steps, last, problem):
+    with pytest.raises(NoAnswerError, match=problem):
+        run(executor, *map(python, steps), last, max_iters=2)
