@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from codeact import CodeAct, ConfigError, Policy, Predict, ReAct, load_run
+from codeact import CodeAct, ConfigError, NoAnswerError, Policy, Predict, ReAct, load_run
 from codeact.cli import main, options
 from codeact.testing import ScriptedLM
 from tests.support.model_server import python

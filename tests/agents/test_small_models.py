@@ -110,7 +110,7 @@ def test_a_file_shows_its_first_lines(executor, encoding):
     [
         ("df[df['Status'] == 'open']", "df has the columns ['id', 'state']"),
         ("df.Status.sum()", "df has the columns ['id', 'state']"),
-        ("[row['Status'] for row in df.to_dict('records')]", "row has the keys ['id', 'state']"),
+        ("sum(row['Status'] for row in df.to_dict('records'))", "row has the keys ['id', 'state']"),
     ],
 )
 def test_a_wrong_column_gets_the_real_ones(executor, mistake, hint):

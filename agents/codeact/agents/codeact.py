@@ -13,6 +13,7 @@ from codeact.agents.conversation import Conversation, FilePath
 from codeact.errors import NoAnswerError, SignatureError
 from codeact.events import Access, SandboxReady
 from codeact.llm import prompts
+from codeact.llm.code_prompt import codeact_prompt
 from codeact.llm.observations import MAX_OBSERVATION, Observer
 from codeact.llm.previews import MAX_PREVIEW, is_image, variables
 from codeact.llm.tool_prompts import MAX_STUBS, checked_size, describe_tools
@@ -200,7 +201,7 @@ class CodeAct(Agent):
 
     def _system_prompt(self, settings: LoopSettings, environment: Environment) -> str:
         inputs = [field.name for field in self._fields.inputs]
-        return prompts.codeact_prompt(
+        return codeact_prompt(
             self._fields,
             describe_tools(self._tools, self._policy, self._max_stubs, inputs),
             self._policy,

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, overload
 
-from codeact.llm import prompts
+from codeact.llm.code_prompt import sandbox_summary
 from codeact.llm.observations import MAX_OBSERVATION, Observer
 from codeact.llm.tool_prompts import MAX_STUBS, checked_size, describe_tools
 from codeact_harness.common import is_variable_name, printable
@@ -75,7 +75,7 @@ def description(sandbox: Sandbox, max_stubs: int, results: str) -> str:
     tools = describe_tools(sandbox._toolbox.tools, sandbox.policy, checked_size(max_stubs))
     return (
         "Run Python like a notebook cell. Variables persist between calls. You get what it printed "
-        f"or displayed, {results}. {prompts.sandbox_summary(sandbox)}\n\n{tools}"
+        f"or displayed, {results}. {sandbox_summary(sandbox)}\n\n{tools}"
     ).rstrip()
 
 

@@ -69,7 +69,8 @@ def _beginning(file: File, room: int) -> str:
     """A text file's first lines, so that the model need not guess its columns or its format."""
     head = file.data[: 4 * _GLIMPSE]
     text = head.decode(json.detect_encoding(head), "replace")
-    if "\0" in text or not text.strip():
+    visible = "".join(text.split())
+    if not (visible and visible.isprintable()):
         return ""
     lines = text[:room].splitlines()[:_ROWS]
     if len(text) > room and len(lines) == len(text[:room].splitlines()):

@@ -1,4 +1,4 @@
-"""Everything that the model is told."""
+"""What the model is told, beside CodeAct's system prompt and its tools."""
 
 import json
 import re
@@ -13,9 +13,7 @@ from codeact.prediction import StopReason
 from codeact.signatures.validation import Field, Fields
 from codeact_harness.common import as_json, decode_text, format_size
 from codeact_harness.file import File
-from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import Environment, Sandbox
 from codeact_harness.tools import Failure, Tool
 from codeact_proto.preview import preview, shorten
 
@@ -55,100 +53,41 @@ AS_GIVEN = "\n(That is as it was given. A step may have changed it.)"
 UNANSWERED = "(This request was stopped before I had answered.)"
 OUT_OF_TIME = "Time is up, so nothing ran."
 INVALID = "\nYour previous attempt was rejected: {problem}."
-_GIVE_FILES = "\nFor a File, give the path of a file that you wrote, or a matplotlib figure."
 FINISHED = "Completed."
 CALL_TOOLS = "Call the tools that this needs."
 _TOOL_CHOICE = '{"thought": "...", "tool": "<name>", "args": {...}}'
 NO_TOOL = f"Your reply chose no tool, so nothing ran. Reply with {_TOOL_CHOICE}."
 
 
-def codeact_prompt(
-    fields: Fields,
-    tools: str,
-    policy: Policy,
-    environment: Environment,
-    *,
-    keeps_state: bool,
-    max_iters: int,
-    native: bool,
-    max_observation: int,
-    is_chat: bool = False,
-) -> str:
-    state = (
-        "Variables, imports and functions persist from step to step."
-        if keeps_state
-        else "Each step starts in a new sandbox: only the input variables exist. Variables, "
-        "imports and files of earlier steps are gone."
-    )
-    facts = [
-        f"Python {environment.python}. {state}",
-        environment._installed(with_versions=True),
-        *_programs(environment),
-        f"You have {max_iters} steps{' for each request' * is_chat}. One may take "
-        f"{policy.timeout:g} s, and you see at most {min(max_observation, policy.max_output)} "
-        "characters of its output.",
-        *environment.limits,
-        _fate_of_files(fields, policy, "conversation" if is_chat else "task"),
-        "Nobody answers input().",
-    ]
-    how = "call the python tool with your code" if native else "write one ```python block"
-    where = "in your code" if native else "in a block"
-    sections = [
-        "You solve a task by writing Python, one step at a time. In each reply, think briefly, "
-        f"then {how} and stop. It is run like a notebook cell, and you are shown what it "
-        "printed or displayed and the value of its last expression. Never make up a result.",
-        _task(fields),
-        f"When you have the answer, call {answer_call(fields)} {where}. That ends the task.\n"
-        + _bullets(map(_field, fields.outputs))
-        + _GIVE_FILES * any(field.has_files for field in fields.outputs),
-        _chat(fields, "with no code", ", and variables and files stay for the next") * is_chat,
-        "The sandbox:\n" + _bullets(facts),
-    ]
-    return _sections(*sections, tools)
-
-
-def sandbox_summary(sandbox: Sandbox) -> str:
-    """For a framework that writes its own prompt."""
-    environment = sandbox.environment
-    return " ".join(
-        [
-            f"Python {environment.python} runs in a sandbox, for at most "
-            f"{sandbox.policy.timeout:g} s at a time.",
-            environment.what_is_installed,
-            *_programs(environment),
-            *environment.limits,
-        ]
-    )
-
-
 def react_prompt(fields: Fields, tools: Iterable[Tool], max_iters: int, is_chat: bool) -> str:
     """`tools` are those to describe here, for a model without native tool calling."""
-    listed = _bullets(json.dumps(_as_data(tool), ensure_ascii=False) for tool in tools)
-    return _sections(
+    listed = bullets(json.dumps(_as_data(tool), ensure_ascii=False) for tool in tools)
+    return sections(
         f"You solve a task by calling tools, in at most {max_iters} turns. You are shown each "
         "result. Never make one up.",
-        _task(fields),
-        "Call finish once you know enough to give:\n" + _bullets(map(_field, fields.outputs)),
-        _chat(fields, "with no tool") * is_chat,
+        task_rules(fields),
+        "Call finish once you know enough to give:\n"
+        + bullets(map(describe_field, fields.outputs)),
+        chat_rules(fields, "with no tool") * is_chat,
         listed and f"In each turn, reply with one JSON object and stop: {_TOOL_CHOICE}",
         listed and f"The tools:\n{listed}",
     )
 
 
 def answer_prompt(fields: Fields) -> str:
-    return _sections("You give a task's outputs, in the form that is asked for.", _task(fields))
+    return sections("You give a task's outputs, in the form that is asked for.", task_rules(fields))
 
 
 def inputs_prompt(fields: Fields, inputs: Mapping[str, Any]) -> str:
     """For an agent with no sandbox, whose model must see its inputs whole."""
     wanted = ", ".join(field.name for field in fields.outputs)
-    return _sections(whole_inputs(inputs), f"Produce: {wanted}.")
+    return sections(whole_inputs(inputs), f"Produce: {wanted}.")
 
 
 def whole_inputs(inputs: Mapping[str, Any]) -> str:
     shown = [f"<{name}>\n{as_text(value)}\n</{name}>" for name, value in inputs.items()]
     files = dict.fromkeys(one for one in previews.media(inputs) if isinstance(one, File))
-    return _sections(*shown, *(_file_text(file) for file in files if not images.pictures([file])))
+    return sections(*shown, *(_file_text(file) for file in files if not images.pictures([file])))
 
 
 def reminder(variables: Mapping[str, str]) -> str:
@@ -156,9 +95,9 @@ def reminder(variables: Mapping[str, str]) -> str:
     listed = [f"{name}: {what}" for name, what in variables.items()][-_MAX_REMINDED:]
     listed += ["and more, which dir() lists"] * (len(variables) > _MAX_REMINDED)
     return (
-        _sections(
+        sections(
             "The start of this conversation is left out, for lack of room.",
-            f"These variables exist:\n{_bullets(listed)}" * bool(listed),
+            f"These variables exist:\n{bullets(listed)}" * bool(listed),
         )
         + "\n\n"
     )
@@ -195,7 +134,7 @@ def extraction_prompt(fields: Fields, why: StopReason) -> str:
 
 
 def json_request(fields: Fields) -> str:
-    keys = _bullets(map(_field, fields.outputs))
+    keys = bullets(map(describe_field, fields.outputs))
     return f"Reply with one JSON object that has exactly these keys:\n{keys}"
 
 
@@ -226,7 +165,7 @@ def observed(result: StepResult | None, text: str) -> str:
     return f"{label}:\n{text or '(no output)'}"
 
 
-def _chat(fields: Fields, how: str, more: str = "") -> str:
+def chat_rules(fields: Fields, how: str, more: str = "") -> str:
     prose = (
         f" You may also answer in prose: a reply {how} goes to the user as your answer, and ends "
         "the task."
@@ -235,18 +174,6 @@ def _chat(fields: Fields, how: str, more: str = "") -> str:
         f"This is a conversation. Each request is a task of its own{more}. An input that a request "
         f"leaves out is as it was.{prose * fields.gives_only_text}"
     )
-
-
-def _programs(environment: Environment) -> list[str]:
-    names = ", ".join(environment.programs)
-    return [f"Programs beside the usual ones: {names}."] if names else []
-
-
-def _fate_of_files(fields: Fields, policy: Policy, what: str) -> str:
-    kept = ["saved for the user"] * bool(policy.write_paths)
-    kept += ["given to final_answer"] * any(field.has_files for field in fields.outputs)
-    unless = f", unless they are {' or '.join(kept)}" if kept else ""
-    return f"Files are deleted when the {what} ends{unless}. Plots that you show are kept."
 
 
 def _file_text(file: File) -> str:
@@ -261,20 +188,20 @@ def _file_text(file: File) -> str:
     return f"<file name={json.dumps(file.name, ensure_ascii=False)}>\n{text}\n</file>"
 
 
-def _bullets(lines: Iterable[str]) -> str:
+def bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)
 
 
-def _sections(*sections: str) -> str:
+def sections(*sections: str) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def _task(fields: Fields) -> str:
-    described = _bullets(_field(field) for field in fields.inputs if field.info.description)
-    return _sections(fields.instructions, described and f"The inputs:\n{described}")
+def task_rules(fields: Fields) -> str:
+    described = bullets(describe_field(field) for field in fields.inputs if field.info.description)
+    return sections(fields.instructions, described and f"The inputs:\n{described}")
 
 
-def _field(field: Field) -> str:
+def describe_field(field: Field) -> str:
     schema = _if_telling(field.schema)
     parts = [
         str(field),

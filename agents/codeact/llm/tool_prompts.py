@@ -48,7 +48,7 @@ def describe_tools(
     said = sum(len(server.instructions) for server in tools.servers)
     if search is None or len(tools.stubs) + said <= max_stubs:
         about = f" {_TYPES}" * tools.has_types
-        parts = [f"These functions are already defined. {calling}{about}", _fenced(tools.stubs)]
+        parts = [f"You are given these functions. {calling}{about}", _fenced(tools.stubs)]
         return "\n\n".join([*parts, *_instructions(tools, said, "")])
     room = min(max(max_stubs, _LEAST_INDEX), _MAX_INDEX)
     instructions = _instructions(tools, room * 3 // 8, search)
@@ -72,4 +72,4 @@ def _instructions(tools: Catalog, room: int, search: str) -> list[str]:
 
 def _fenced(code: str) -> str:
     """Frameworks that parse a docstring leave alone what is in a fence."""
-    return "```python\n{}\n```".format(code.replace("```", "'''"))
+    return "```text\n{}\n```".format(code.replace("```", "'''"))

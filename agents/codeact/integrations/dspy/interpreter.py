@@ -19,7 +19,8 @@ from codeact.integrations.dspy.types import (
     FinalOutput,
     for_dspy,
 )
-from codeact.llm import observations, prompts
+from codeact.llm import observations
+from codeact.llm.code_prompt import sandbox_summary
 from codeact_harness.errors import CodeActError, ConfigError, TransferError
 from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, StepResult
@@ -171,7 +172,7 @@ class _Factory:
     @functools.cached_property
     def execution_instructions(self) -> str:
         with self._make() as sample:
-            return f"{_STATE} {prompts.sandbox_summary(sample._sandbox)}"
+            return f"{_STATE} {sandbox_summary(sample._sandbox)}"
 
 
 def _as_json_can_hold(result: StepResult) -> Any:

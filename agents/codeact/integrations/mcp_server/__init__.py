@@ -16,7 +16,7 @@ from mcp.server.request_state import RequestStateSecurity
 from codeact.integrations.function import description, observation
 from codeact.integrations.mcp_server.approvals import Steps
 from codeact.integrations.programs import capped
-from codeact.llm import prompts
+from codeact.llm.code_prompt import sandbox_summary
 from codeact.llm.images import real_images
 from codeact.llm.observations import MAX_OBSERVATION, Observer
 from codeact.llm.tool_prompts import MAX_STUBS
@@ -45,7 +45,7 @@ def make_server(
     observer, steps = Observer(max_observation, images="shown"), Steps(sandbox)
     server: MCPServer = MCPServer(
         "codeact",
-        instructions=prompts.sandbox_summary(sandbox),
+        instructions=sandbox_summary(sandbox),
         log_level="WARNING",
         # It is approve_timeout that says how long a person may take.
         request_state_security=RequestStateSecurity.ephemeral(ttl=sandbox.policy.lifetime),

@@ -37,10 +37,8 @@ class Stub:
 
     @property
     def text(self) -> str:
-        doc = self.doc.replace('"""', "'''")
-        doc += " " * doc.endswith(('"', "\\"))
-        body = "r" * ("\\" in doc) + f'"""{doc}"""' if doc else "..."
-        return f"def {self.name}{self.signature}:\n{textwrap.indent(body, '    ')}"
+        """With no `def`, which a small model takes for a request to write the body."""
+        return f"{self.name}{self.signature}\n{textwrap.indent(self.doc, '    ')}".rstrip()
 
 
 class _Text(str):
