@@ -20,7 +20,7 @@ EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test beside-the-image warm test-fast test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide engine engine-stop proto
+.PHONY: demo test beside-the-image fresh-install warm test-fast test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -31,7 +31,10 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/unit --ignore tests/logic
 
 beside-the-image:
-	@MAKEFLAGS= $(MAKE) --no-print-directory lint pyodide $(OLD_DSPY) test-fast warm security-on-bubblewrap
+	@MAKEFLAGS= $(MAKE) --no-print-directory lint pyodide $(OLD_DSPY) fresh-install test-fast warm security-on-bubblewrap
+
+fresh-install: $(INSTALLED)
+	@scripts/install_wheel.sh $(BIN)/python $(VENV)/fresh
 
 # The first import compiles, which takes most of a minute.
 warm: $(INSTALLED)

@@ -90,8 +90,37 @@ def test_a_repeated_step_is_pointed_out(executor):
 def test_a_step_that_shows_nothing_says_what_it_set(executor):
     first = python("import math\nrows = [1, 2, 3]\nanswer = sum(rows)")
     _, told = run(executor, first, python("final_answer(answer)"))
-    assert "rows (list of length 3), answer = 6" in told[1] and "math" not in told[1]
+    assert "rows = [1, 2, 3]; answer = 6" in told[1] and "math" not in told[1]
     assert "not finished" in told[1]
+
+
+def test_a_failed_step_shows_its_variables_and_is_seen_to_repeat(executor):
+    mistake = python("for page in {'books': []}:\n    page['books']")
+    _, told = run(executor, mistake, mistake, python("final_answer(0)"))
+    assert "TypeError" in told[1] and "page = 'books'" in told[1]
+    assert "very code before" in told[2]
+
+
+def test_describing_a_variable_runs_none_of_its_code(executor):
+    first = python("class Loud:\n    def __repr__(self): print('repr ran')\nrows = [Loud()]")
+    _, told = run(executor, first, python("final_answer(0)"))
+    assert "rows = [<Loud>]" in told[1] and "repr ran" not in told[1]
+
+
+def test_a_tools_connection_error_is_not_blamed_on_the_sandbox(executor):
+    def rate():
+        raise ConnectionError("The service is busy.")
+
+    with Sandbox(executor, tools=[rate]) as box:
+        assert "no network" not in str(box.run("rate()").notes)
+        assert "no network" in str(box.run("raise ConnectionError").notes)
+
+
+def test_a_long_list_shows_only_its_first_items(executor):
+    inputs = {"signature": "xs, ys -> answer", "xs": list(range(5000)), "ys": list(range(30))}
+    _, told = run(executor, python("final_answer(0)"), **inputs)
+    assert "xs = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, ... [list of length 5000, cut short]" in told[0]
+    assert f"ys = {list(range(30))}" in told[0]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

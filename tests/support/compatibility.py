@@ -23,6 +23,42 @@ def breaks(released, current):
             yield from (f"{name}: {why}" for why in _RULES[kind](before, offered[name, kind]))
 
 
+def without_upgrade_step(broken, changelog):
+    """The breaks whose name is not in the section "Upgrading" of the unreleased changes."""
+    unreleased = changelog.partition("## Unreleased\n")[2].partition("\n## ")[0]
+    steps = unreleased.partition("### Upgrading\n")[2].partition("\n### ")[0]
+
+    def has_step(why):
+        name = re.split(r": | is gone", why)[0].removeprefix("codeact.")
+        return re.search(rf"{re.escape(name)}(?![\w-])", steps)
+
+    return [why for why in broken if not has_step(why)]
+
+
+def documented(lines, docs):
+    """The lines, and the keywords in them, whose names the docs show as code."""
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", docs, re.DOTALL))
+    words = {*re.findall(r"\w+", code), *re.findall(r"[\w-]+", code)}
+    for line in lines:
+        (name, kind), detail = _parse(line)
+        last = re.split(r"[. ]", name)[-1]
+        if last in words or last.startswith("__"):
+            yield name + _with_keywords(detail, words) if kind == "(" else line
+
+
+def _with_keywords(parameters, words):
+    spec = _spec(parameters)
+    pairs = zip(spec.kwonlyargs, spec.kw_defaults, strict=True)
+    kept = [(one, default) for one, default in pairs if one.arg in words or default is None]
+    spec.kwonlyargs = [one for one, _ in kept]
+    spec.kw_defaults = [default for _, default in kept]
+    return f"({ast.unparse(spec)})"
+
+
+def _spec(parameters):
+    return ast.parse(f"def f({parameters.replace('<factory>', '...')}: pass").body[0].args
+
+
 def _parse(line):
     parts = _LINE.fullmatch(line)
     return (parts["name"], parts["kind"]), parts["detail"]
@@ -46,7 +82,7 @@ def _call(before, after):
 
 def _parameters(text):
     """The positional names in order, and each parameter's default and whether it is a keyword."""
-    spec = ast.parse(f"def f({text.replace('<factory>', '...')}: pass").body[0].args
+    spec = _spec(text)
     positional = spec.posonlyargs + spec.args
     defaults = [None] * (len(positional) - len(spec.defaults)) + spec.defaults + spec.kw_defaults
     found = {

@@ -1,13 +1,13 @@
-"""Programs rely on all that `public_api.txt` lists. The API may grow, and may not break them.
+"""A program that follows a release's docs keeps working, unless the changelog says how to upgrade.
 
-`python -m tests.unit.test_public_api` adds what is new to the list.
+`public_api.txt` lists what the last release's docs show. At each release,
+`python -m tests.unit.test_public_api` makes it anew.
 """
 
 import argparse
 import dataclasses
 import inspect
 import re
-import sys
 from pathlib import Path
 
 import pydantic
@@ -20,8 +20,9 @@ from codeact.cli.parser import make_parser
 from codeact_harness.executors.base import Executor
 from codeact_harness.session.source import GuestSource
 from codeact_harness.tools.limits import Terms
-from tests.support.compatibility import breaks
+from tests.support.compatibility import breaks, documented, without_upgrade_step
 
+ROOT = Path(__file__).parents[2]
 PIN = Path(__file__).with_name("public_api.txt")
 PROTOCOLS = {"__call__", "__enter__", "__aenter__", "__getitem__", "__iter__", "__contains__"}
 # What the harness asks of an executor or a pool. Users only construct one, and may build it.
@@ -99,7 +100,27 @@ def surface():
 
 
 def test_nothing_that_was_released_is_broken():
-    assert list(breaks(PIN.read_text().splitlines(), surface())) == []
+    broken = breaks(PIN.read_text().splitlines(), surface())
+    assert without_upgrade_step(broken, (ROOT / "CHANGELOG.md").read_text()) == []
+
+
+@pytest.mark.parametrize(
+    ("changelog", "is_excused"),
+    [
+        ("## Unreleased\n### Upgrading\n- Call `Pool.ready` in place of `Pool.wait`.", True),
+        ("## Unreleased\n### Upgrading\n- Nothing.\n### Added\n- `Pool.wait`", False),
+        ("## Unreleased\n### Upgrading\n- `Pool.waiting` is gone.", False),
+        ("## Unreleased\n## 0.1.0\n### Upgrading\n- `Pool.wait` is new.", False),
+    ],
+)
+def test_a_break_needs_its_upgrade_step(changelog, is_excused):
+    assert (without_upgrade_step(["codeact.Pool.wait is gone"], changelog) == []) == is_excused
+
+
+def test_only_what_the_docs_show_is_pinned():
+    lines = ["m.C(a, *, shown=1, hidden=2)", "m.C.run()", "m.C.helper()", "x --y = 1", "x --z = 1"]
+    docs = "`C(shown=1)` has `run`, which is a helper.\n```sh\nx --y\n```"
+    assert list(documented(lines, docs)) == ["m.C(a, *, shown=1)", "m.C.run()", "x --y = 1"]
 
 
 @pytest.mark.parametrize(
@@ -153,6 +174,6 @@ def test_the_pin_sees_a_change_to_the_real_api(monkeypatch):
 
 
 if __name__ == "__main__":
-    if broken := list(breaks(PIN.read_text().splitlines(), surface())):
-        sys.exit("\n".join(broken))
-    PIN.write_text("".join(f"{line}\n" for line in surface()))
+    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    shown = documented(surface(), "\n".join(page.read_text() for page in pages))
+    PIN.write_text("".join(f"{line}\n" for line in shown))

@@ -134,22 +134,26 @@ class CodeLoop:
         self._has_succeeded |= result.status == "ok"
         observer = self._settings.observer
         shown = observer.whole(result)
-        self._seen += [observer.without_traceback(result), *tool_failures]
+        given = observer.without_traceback(result)
+        self._seen += [given, *tool_failures]
 
         outcome = _Outcome([shown, *tool_failures], result)
         if self._inputs.missing and self._settings.keeps_state:
             outcome.remarks.append(prompts.INPUTS_RESET)
         if result.answer:
             yield from self._check_answer(code, result.answer, outcome)
+        if outcome.outputs is not None:
             return outcome
 
-        if not shown:
-            assigned = observations.screen(result).assigned
+        assigned = observations.screen(result).assigned
+        if result.error or result.answer or not shown:
             self._seen += assigned
-            outcome.remarks.append(prompts.showed_nothing(assigned, self._answer_call))
-        if (code, shown) in self._past_steps:
+            outcome.remarks.append(prompts.variables_now(assigned))
+        if not (shown or result.answer):
+            outcome.remarks.append(prompts.NOT_FINISHED.format(call=self._answer_call))
+        if (code, given) in self._past_steps:
             outcome.remarks.append(prompts.REPEATED.format(call=self._answer_call))
-        self._past_steps.add((code, shown))
+        self._past_steps.add((code, given))
         return outcome
 
     def _check_answer(self, code: str, answer: Answer, outcome: _Outcome) -> Steps[None]:

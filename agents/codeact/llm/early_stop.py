@@ -20,11 +20,13 @@ class EarlyStop:
 
     def __init__(self) -> None:
         self._has_run_on = False
+        self._has_finished_a_reply = False
         self._is_ruled_out = False
 
     @property
     def is_due(self) -> bool:
-        return self._has_run_on and not self._is_ruled_out
+        # A reply that was cut off may be reasoning whose end never came, so one must be whole.
+        return self._has_run_on and self._has_finished_a_reply and not self._is_ruled_out
 
     def give_up(self) -> None:
         self._is_ruled_out = True
@@ -33,9 +35,8 @@ class EarlyStop:
         # In a stream, a draft in the model's reasoning can look like its first block.
         if reply.reasoning or reasons_in_text(reply.text):
             self.give_up()
-        # A reply that was cut off may be reasoning whose end never came.
-        elif not reply.cut_off and len(parse_reply(reply.text).rest) > _RUNS_ON:
-            self._has_run_on = True
+        self._has_finished_a_reply |= not reply.cut_off
+        self._has_run_on |= len(parse_reply(reply.text).rest) > _RUNS_ON
 
 
 def is_past_its_code(text: str) -> bool:

@@ -42,8 +42,9 @@ GUESSED = (
 )
 REPEATED = (
     "You have run this very code before, with the same result. Do not send it again. If you have "
-    "the answer, call {call}. If not, try something else."
+    "the answer, call {call}. If not, print your data to see what is wrong, and write other code."
 )
+NOT_FINISHED = "It printed nothing. The task is not finished until you call {call}."
 NO_ANSWER = "NO ANSWER"
 CUT_OFF = "Your reply was cut off by the token limit, so nothing ran. Write a shorter step."
 REJECTED = "final_answer was rejected: {problem}. Fix that and call {call} again."
@@ -120,9 +121,8 @@ def variables_prompt(fields: Fields, inputs: Mapping[str, Any], limit: int) -> s
     return f"These variables are already set.{cut}\n\n{shown}\n\nFrom them, produce: {wanted}."
 
 
-def showed_nothing(assigned: Sequence[str], call: str) -> str:
-    what = f" It set {', '.join(assigned)}." if assigned else ""
-    return f"The step printed nothing.{what} The task is not finished until you call {call}."
+def variables_now(assigned: Sequence[str]) -> str:
+    return f"The step's variables: {'; '.join(assigned)}" if assigned else ""
 
 
 def extraction_prompt(fields: Fields, why: StopReason) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from codeact_proto import MAX_ASSIGNED
 from codeact_proto.preview import preview
 
-_SHORT = 80
+_SHORT = 100
 
 
 class Assignments:
@@ -21,13 +21,14 @@ class Assignments:
 
     def check(self, parts: Iterable[CodeType]) -> None:
         """Refuse code that would replace a tool, since it would go on with made-up data."""
-        self._names = list(dict.fromkeys(name for part in parts for name in _assigned_by(part)))
-        replaced = ", ".join(name for name in self._names if name in self._tools)
+        names = list(dict.fromkeys(name for part in parts for name in _assigned_by(part)))
+        replaced = ", ".join(name for name in names if name in self._tools)
         if replaced:
             raise NameError(
                 f"nothing ran, since this code would replace {replaced}. What you were given is "
                 "already defined and works. Call it, and do not define, import or assign its name."
             )
+        self._names = names
 
     def restore_tools(self) -> None:
         """After `import *`, `exec` and the like, which `check` cannot see into."""
@@ -59,12 +60,15 @@ def _assigned_by(code: CodeType, *, is_top_level: bool = True) -> Iterator[str]:
 
 
 def _describe(name: str, value: Any) -> str:
+    return f"{name} = {preview(value, _SHORT, _represent)}"
+
+
+def _represent(value: Any) -> str:
+    """`preview` opens containers itself, so only an empty one comes here."""
     numpy = sys.modules.get("numpy")
     if issubclass(type(value), getattr(numpy, "number", ())):  # such as a column's sum
         value = value.item()
     kind = type(value)
-    if value is None or kind in (bool, int, float) or (kind is str and len(value) <= _SHORT):
-        return f"{name} = {preview(value, 2 * _SHORT)}"
-    if kind in (str, bytes, list, tuple, set, dict):
-        return f"{name} ({kind.__name__} of length {len(value)})"
-    return f"{name} ({kind.__name__[:_SHORT]})"
+    if value is None or kind in (bool, int, float, list, tuple, set, dict):
+        return repr(value)
+    return f"<{kind.__name__}>"

@@ -268,11 +268,10 @@ class Kernel:
         tools = {**self._tools.stubs, "final_answer": namespace["final_answer"]}
         assignments = Assignments(namespace, tools)
         try:
-            outcome = cell.execute(source, step, namespace, check=assignments.check)
+            return cell.execute(source, step, namespace, check=assignments.check)
         finally:
             assignments.restore_tools()
-        self._assigned = assignments.describe()
-        return outcome
+            self._assigned = assignments.describe()
 
     def _snapshot(self, task: SnapshotTask) -> Finished:
         from codeact_guest.kernel import snapshot

@@ -46,6 +46,10 @@ class CallLog:
             if len(calls) > 2 * _MAX_KEPT:
                 del calls[_MAX_KEPT // 2 : -_MAX_KEPT // 2]
 
+    @property
+    def has_raised(self) -> bool:
+        return Fate.RAISED in self._calls
+
     def notes(self, *, is_cut_short: bool) -> list[str]:
         """Code that saw each call end knows all but what it may have swallowed."""
         fates = [one for one in Fate if is_cut_short or one is Fate.UNAPPROVED]

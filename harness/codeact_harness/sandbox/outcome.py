@@ -108,6 +108,7 @@ class StepFacts:
     duration: float = 0
     notes: tuple[str, ...] = ()
     calls: list[str] = field(default_factory=list)
+    tool_has_raised: bool = False
     """Notes on its tool calls."""
     clock_stopped: bool = False
     environment: Environment | None = None
@@ -135,7 +136,9 @@ def outcome(facts: StepFacts, policy: Policy, fetch_value: FetchValue) -> StepRe
     notes = [*facts.notes, *facts.calls]
     if error and error.type == "ModuleNotFoundError" and facts.environment:
         notes.append(printable(facts.environment.what_is_installed[:1000]))
-    if error and error.type in _NETWORK_ERRORS and not policy.allow_hosts:
+    # A tool's ConnectionError is about the host's network, and not the sandbox's.
+    is_network_error = error and error.type in _NETWORK_ERRORS and not facts.tool_has_raised
+    if is_network_error and not policy.allow_hosts:
         notes.append("The sandbox has no network, since allow_hosts (--allow) is empty.")
     if error and error.type in _BYPASS_ERRORS and policy.allow_hosts:
         notes.append(_ONLY_PROXY)

@@ -101,6 +101,7 @@ class Step(Exchange):
                 went_well = facts.finished and not facts.finished.HasField("error")
                 has_failed = bool(facts.stopped_by) or not went_well
                 facts.calls = self._calls.finish(has_failed=has_failed)
+                facts.tool_has_raised = self._calls.has_raised
                 if facts.stopped_by == "timeout" and clock.counted > timeout / 2:
                     facts.calls.append(_MANY_WAITS)
 

@@ -112,6 +112,10 @@ class ToolDispatcher:
         self.close()
         self._scope.cancel()
 
+    @property
+    def has_raised(self) -> bool:
+        return self._log.has_raised
+
     def finish(self, *, has_failed: bool) -> list[str]:
         """Return what the code's author must know of its calls."""
         self.close()

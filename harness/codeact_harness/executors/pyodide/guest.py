@@ -90,6 +90,13 @@ class DenoGuest(Guest):
                 "Reinstall the deno package."
             )
 
+    def start_remedy(self) -> str:
+        return (
+            "Check that the policy's memory and processes are enough for Deno. If they are, this "
+            "Deno may be one that we have not tested. `pip check` says whether the deno package "
+            "is one that we have; to use it, leave out Pyodide(deno=...)."
+        )
+
     def stop_step(self, step: int, *, kill: bool) -> None:
         if kill:
             self._kill()
