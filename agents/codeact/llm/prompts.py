@@ -113,12 +113,12 @@ def ending(fields: Fields, outputs: Mapping[str, Any]) -> str:
 
 
 def variables_prompt(fields: Fields, inputs: Mapping[str, Any], limit: int) -> str:
-    wanted = ", ".join(field.name for field in fields.outputs)
+    request = f"Work it out, and call {answer_call(fields)}."
     if not inputs:
-        return f"Produce: {wanted}."
+        return request
     shown = previews.variables(inputs, limit)
     cut = " One marked as cut short is whole in the sandbox." * ("cut short" in shown)
-    return f"These variables are already set.{cut}\n\n{shown}\n\nFrom them, produce: {wanted}."
+    return f"These variables are already set.{cut}\n\n{shown}\n\n{request}"
 
 
 def variables_now(assigned: Sequence[str]) -> str:

@@ -114,7 +114,7 @@ class ToolDispatcher:
 
     @property
     def has_raised(self) -> bool:
-        return self._log.has_raised
+        return self._count > 0 and self._log.has_raised
 
     def finish(self, *, has_failed: bool) -> list[str]:
         """Return what the code's author must know of its calls."""
