@@ -30,6 +30,13 @@ def test_an_answer_in_another_form_counts(executor, reply):
     assert (prediction.answer, prediction.stop_reason) == (4583, "final_answer")
 
 
+def test_a_guess_that_was_ignored_stays_ignored(executor):
+    first = python("days = 16000 + 273\nprint(days)\nanswer = 2458\nfinal_answer(answer)")
+    insisting = "I use the real output, which is 2458.\n" + python("final_answer(answer=2458)")
+    prediction, told = run(executor, first, insisting, python("final_answer(16273)"))
+    assert "was ignored" in told[1] and "was ignored" in told[2] and prediction.answer == 16273
+
+
 def test_a_whole_block_runs_although_what_follows_was_cut_off(executor):
     with OpenAI([Say(python("final_answer(6 * 7)") + "\nThe outp", end="length")]) as server:
         assert CodeAct("-> n", lm=server.lm(), executor=executor)().n == 42

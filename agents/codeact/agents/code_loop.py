@@ -26,7 +26,6 @@ from codeact.runtime.effects import (
 from codeact.signatures.validation import Fields
 from codeact_harness.results import Answer, StepResult
 from codeact_harness.sandbox import Inputs
-from codeact_proto.preview import preview
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,7 @@ class CodeLoop:
         self._seen = [transcript.task, settings.fields.instructions, *transcript.earlier_texts()]
         self._past_steps: set[tuple[str, str]] = set()
         self._has_succeeded = False
+        self._has_guessed = False
 
     def run(self) -> Loop:
         offered = [code_calls.SCHEMA] if self._settings.native_calls else []
@@ -147,7 +147,8 @@ class CodeLoop:
 
         assigned = observations.screen(result).assigned
         if result.error or result.answer or not shown:
-            self._seen += assigned
+            # Beside an answer that did not count, a variable may hold the guess itself.
+            self._seen += () if result.answer else assigned
             outcome.remarks.append(prompts.variables_now(assigned))
         if not (shown or result.answer):
             outcome.remarks.append(prompts.NOT_FINISHED.format(call=self._answer_call))
@@ -157,9 +158,9 @@ class CodeLoop:
         return outcome
 
     def _check_answer(self, code: str, answer: Answer, outcome: _Outcome) -> Steps[None]:
-        guess = grounding.guessed_answer(code, self._seen)
-        if guess is not None:
-            outcome.remarks.append(prompts.GUESSED.format(guess=preview(guess, 100)))
+        if grounding.guessed_answer(code, self._seen, has_guessed=self._has_guessed) is not None:
+            self._has_guessed = True
+            outcome.remarks.append(prompts.GUESSED)
             return
         check = functools.partial(self._settings.fields.check_outputs, answer.args, answer.kwargs)
         checked = yield CheckOutputs(check)

@@ -29,30 +29,26 @@ The variables and functions that you are given already exist, with real data. Us
 and never define them again. Never make up data or a result: when you do not know something, print \
 it and look."""
 
-_TABLE_EXAMPLE = """\
-Given `flights`, the path of a CSV file, what is the mean delay of the flights to Oslo?
-I filter the table, and take the mean.
-```python
-import pandas as pd
-table = pd.read_csv(flights)
-final_answer(table[table["to"] == "Oslo"]["delay"].mean())
-```"""
+# A small model copies an example that could pass for its own task, such as one that reads a table.
+_EXAMPLES = """\
+Two examples of other tasks:
 
-# For a sandbox without pandas.
-_TEXT_EXAMPLE = """\
-Given `poem`, how many different words does it have?
-I count its distinct words.
+Given the variable `poem`, how many different words does it have?
+Your reply: I count its distinct words.
 ```python
 final_answer(len(set(poem.lower().split())))
-```"""
+```
 
-# It shows no output. A model that reads one after a block learns to write its own there.
-_TOOL_EXAMPLE = """\
-Given the function `track(parcel)`, how heavy is the parcel P4?
-I do not know what track returns, so I look, and answer in my next reply.
+Given the function `track(parcel)`, how heavy are the parcels P4 and P9 together?
+Your reply: I look at what track returns.
 ```python
-parcel = track("P4")
-print(parcel)
+first, second = track("P4"), track("P9")
+print(first, second)
+```
+You are then shown: {'at': 'Lyon', 'kg': 2.5} {'at': 'Bari', 'kg': 4.0}
+Your reply: I add the two weights.
+```python
+final_answer(first["kg"] + second["kg"])
 ```"""
 
 _GIVE_FILES = "For a File, give the path of a file that you wrote, or a matplotlib figure."
@@ -91,7 +87,7 @@ def codeact_prompt(
     return sections(
         _IN_CALLS if native else _IN_BLOCKS,
         _RULES,
-        "" if native else _examples(environment),
+        "" if native else _EXAMPLES,
         "The sandbox:\n" + bullets(facts),
         tools,
         task_rules(fields),
@@ -112,12 +108,6 @@ def sandbox_summary(sandbox: Sandbox) -> str:
             *environment.limits,
         ]
     )
-
-
-def _examples(environment: Environment) -> str:
-    has_pandas = any(package.lower().startswith("pandas==") for package in environment.packages)
-    first = _TABLE_EXAMPLE if has_pandas else _TEXT_EXAMPLE
-    return sections("Two examples of a task and a whole reply:", first, _TOOL_EXAMPLE)
 
 
 def _how_to_finish(fields: Fields, where: str) -> str:

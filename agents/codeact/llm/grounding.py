@@ -36,14 +36,16 @@ def unseen_number(value: object, seen: Iterable[str]) -> Decimal | None:
     return next((number for number in wanted if not _is_rounding(number, known)), None)
 
 
-def guessed_answer(code: str, seen: Iterable[str]) -> str | None:
+def guessed_answer(code: str, seen: Iterable[str], *, has_guessed: bool = False) -> str | None:
     """What a step types into final_answer, after a print whose output the model had yet to see.
 
     A number is a guess unless `seen` has it. Other text is a guess only if a comment also gives
     it as a result, since an answer such as "done" claims nothing about the output.
+
+    A model that `has_guessed` before tends to insist, so then no print need come first.
     """
     seen = list(seen)
-    typed = _typed_after_a_print(code)
+    typed = _typed_answer(code, after_a_print=not has_guessed)
     texts = {value for value in typed if isinstance(value, str)}
     numbers = [number for text in texts for number in _numbers_in_text(text)]
     number = unseen_number([*typed, *numbers], seen)
@@ -95,19 +97,19 @@ def _is_rounding(number: Decimal, known: list[Decimal]) -> bool:
     return nearest < len(known) and known[nearest] <= _EXACT.add(number, half)
 
 
-def _typed_after_a_print(code: str) -> list[object]:
+def _typed_answer(code: str, *, after_a_print: bool) -> list[object]:
     """The literals that go to final_answer, directly or by a variable, with nothing computed."""
     try:
         statements = ast.parse(code, SOURCE_NAME).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
 
-    has_printed = False
+    awaits_print = after_a_print
     variables: dict[str, ast.expr] = {}
     typed: list[object] = []
     for statement in statements:
-        if not has_printed:
-            has_printed = _prints_a_result(statement)
+        if awaits_print:
+            awaits_print = not _prints_a_result(statement)
             continue
         match statement:
             case ast.Assign(targets=[ast.Name(id=name)], value=value):
