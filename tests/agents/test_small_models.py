@@ -108,6 +108,12 @@ def test_a_failed_step_shows_its_variables_and_is_seen_to_repeat(executor):
     assert "very code before" in told[2]
 
 
+def test_only_a_failed_step_is_shown_what_its_tools_returned(executor):
+    steps = ["print(len(manager('Bo')))", "first, last = manager('Bo')", "final_answer(0)"]
+    _, told = run(executor, *map(python, steps))
+    assert "Ines" not in told[1] and "manager returned 'Ines'" in told[2]
+
+
 def test_describing_a_variable_runs_none_of_its_code(executor):
     first = python("class Loud:\n    def __repr__(self): print('repr ran')\nrows = [Loud()]")
     _, told = run(executor, first, python("final_answer(0)"))
@@ -126,7 +132,7 @@ def test_a_tools_connection_error_is_not_blamed_on_the_sandbox(executor):
 def test_a_long_list_shows_only_its_first_items(executor):
     inputs = {"signature": "xs, ys -> answer", "xs": list(range(5000)), "ys": list(range(30))}
     _, told = run(executor, python("final_answer(0)"), **inputs)
-    assert "xs = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, ... [list of length 5000, cut short]" in told[0]
+    assert "xs is a list of 5000 items. The first are: 0, 1, 2, 3, 4\n" in told[0]
     assert f"ys = {list(range(30))}" in told[0]
 
 

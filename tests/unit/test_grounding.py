@@ -71,6 +71,7 @@ def test_any_other_number_is_not(value, seen, unseen):
     [
         ("print(6 * 7)\n# Ausgabe: 41\nfinal_answer(41)", "41"),
         ("print(f())\nfinal_answer(answer=41)", "41"),
+        ("for x in f():\n    if x: print(x)\nfinal_answer(answer=30)", "30"),
         ("print(f())\nn = 41\nfinal_answer(n)", "41"),
         ("print(f())\nfinal_answer('The price is 41')", "41"),
         ("print(f())\n41\nfinal_answer(41 * 2)", "41"),

@@ -130,14 +130,14 @@ class CodeLoop:
         ran = yield RunCode(code)
         if ran is None:
             return _Outcome([prompts.OUT_OF_TIME])
-        result, tool_failures = ran
+        result, tool_notes = ran
         self._has_succeeded |= result.status == "ok"
         observer = self._settings.observer
         shown = observer.whole(result)
         given = observer.without_traceback(result)
-        self._seen += [given, *tool_failures]
+        self._seen += [given, *tool_notes]
 
-        outcome = _Outcome([shown, *tool_failures], result)
+        outcome = _Outcome([shown, *tool_notes], result)
         if self._inputs.missing and self._settings.keeps_state:
             outcome.remarks.append(prompts.INPUTS_RESET)
         if result.answer:

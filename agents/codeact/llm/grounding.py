@@ -125,9 +125,13 @@ def _typed_answer(code: str, *, after_a_print: bool) -> list[object]:
 
 
 def _prints_a_result(statement: ast.stmt) -> bool:
-    match statement:
-        case ast.Expr(value=ast.Call(func=ast.Name(id=name), args=arguments)) if name in _SHOWS:
-            return not all(isinstance(argument, ast.Constant) for argument in arguments)
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return False
+    for node in ast.walk(statement):
+        match node:
+            case ast.Call(func=ast.Name(id=name), args=arguments) if name in _SHOWS:
+                if not all(isinstance(argument, ast.Constant) for argument in arguments):
+                    return True
     return False
 
 

@@ -15,7 +15,7 @@ MAX_PREVIEW = 20_000
 _GLIMPSE = 2000
 _ROWS, _COLUMNS, _CELL, _FILES = 5, 200, 200, 30
 _OPENED_FILES = 5
-_ITEMS = 10
+_ITEMS = 5
 _SCALARS = {str, int, float, bool, bytes, type(None)}
 _CONTAINERS = (list, tuple, set, frozenset)
 
@@ -87,7 +87,7 @@ def _variable(name: str, value: Any, limit: int) -> str:
         head, tail = value[: glimpse * 3 // 4], value[-(glimpse // 4 or 1) :]
         return f"{name} = {head!r} ... {tail!r} [str of length {len(value)}, cut short]"
     if not _is_frame(value):
-        return f"{name} = {_whole_or_beginning(value, glimpse)}"
+        return _data(name, value, glimpse)
     rows = value.iloc[:_ROWS, :_COLUMNS] if value.ndim > 1 else value.iloc[:_ROWS]
     width = {"max_colwidth": _CELL} if value.ndim > 1 else {}
     which = f"Its first {_ROWS} rows" if len(value) > _ROWS else "Its rows"
@@ -97,15 +97,13 @@ def _variable(name: str, value: Any, limit: int) -> str:
     return text if len(text) <= (room := max(limit, _GLIMPSE)) else f"{text[:room]}... [cut short]"
 
 
-def _whole_or_beginning(value: Any, limit: int) -> str:
-    """More of a long list than its first items tells the model nothing, and costs many tokens."""
+def _data(name: str, value: Any, limit: int) -> str:
+    """A long list is told in words: as an assignment, a small model copies it into its code."""
     text = preview(value, limit, _describe)
     if len(text) <= limit or type(value) not in (list, tuple) or len(value) <= _ITEMS:
-        return text
-    first = preview(list(value[:_ITEMS]), limit, _describe).removesuffix("]")
-    if len(first) >= limit:
-        return text
-    return f"{first}, ... [{type(value).__name__} of length {len(value)}, cut short]"
+        return f"{name} = {text}"
+    first = preview(list(value[:_ITEMS]), limit, _describe).removeprefix("[").removesuffix("]")
+    return f"{name} is a {type(value).__name__} of {len(value)} items. The first are: {first}"
 
 
 def _describe(value: Any) -> str:

@@ -113,12 +113,13 @@ def ending(fields: Fields, outputs: Mapping[str, Any]) -> str:
 
 
 def variables_prompt(fields: Fields, inputs: Mapping[str, Any], limit: int) -> str:
-    request = f"Work it out, and call {answer_call(fields)}."
+    # A small model that is told here to call final_answer does so at once, with a guess.
+    wanted = ", ".join(field.name for field in fields.outputs)
     if not inputs:
-        return request
+        return f"Produce: {wanted}."
     shown = previews.variables(inputs, limit)
     cut = " One marked as cut short is whole in the sandbox." * ("cut short" in shown)
-    return f"These variables are already set.{cut}\n\n{shown}\n\n{request}"
+    return f"These variables are already set.{cut}\n\n{shown}\n\nFrom them, produce: {wanted}."
 
 
 def variables_now(assigned: Sequence[str]) -> str:
@@ -140,6 +141,15 @@ def json_request(fields: Fields) -> str:
 
 def tool_result(value: Any) -> str:
     return shorten(as_text(value), _MAX_TOOL_RESULT)
+
+
+def tool_returned(name: str, value: Any) -> str:
+    """An object is only named, since its repr may say more than a guest is sent."""
+
+    def represent(one: Any) -> str:
+        return repr(one) if type(one).__module__ == "builtins" else f"<{type(one).__name__}>"
+
+    return f"{name[:100]} returned {preview(value, 300, represent)}"
 
 
 def tool_failure(name: str, failure: Failure) -> str:

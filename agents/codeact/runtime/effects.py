@@ -52,7 +52,7 @@ class ListVariables:
 
 @dataclass(frozen=True)
 class RunCode:
-    """Answered with a StepResult and its tools' failures, or with None if time is up."""
+    """Answered with a StepResult and notes on its tool calls, or with None if time is up."""
 
     code: str
 

@@ -24,6 +24,7 @@ Listener = Callable[[Event], object]
 _CHARACTERS_PER_TOKEN = 4
 # Code may call a failing tool thousands of times, and the model needs only the gist.
 _MAX_FAILURES = 5
+_MAX_RESULTS = 3
 
 
 class RunLog:
@@ -41,6 +42,7 @@ class RunLog:
         self.budget = budget
         self._tokens = 0
         self._failures: dict[str, None] = {}
+        self._results: dict[str, str] = {}
         self._lock = threading.RLock()  # so that a listener need not be thread-safe
 
     def emit(self, event: Event, step: int | None = None) -> None:
@@ -95,6 +97,10 @@ class RunLog:
             if len(self._failures) < _MAX_FAILURES and step == self.step:
                 self._failures[prompts.tool_failure(call.name, failure)] = None
             raise
+        else:
+            is_new = call.name not in self._results and len(self._results) < _MAX_RESULTS
+            if is_new and step == self.step and call.result is not None:
+                self._results[call.name] = prompts.tool_returned(call.name, call.result)
         finally:
             if self.has_listeners:
                 used = ToolUse(
@@ -115,9 +121,13 @@ class RunLog:
                 arguments = dict(question.arguments)
             self.emit(Approval(**{**vars(question), "arguments": arguments}))
 
-    def take_tool_failures(self) -> list[str]:
-        failures, self._failures = self._failures, {}
-        return list(failures)
+    def take_tool_notes(self, *, has_failed: bool) -> list[str]:
+        """A step that failed may have lost, or misread, what its tools returned."""
+        results = list(self._results.values()) if has_failed else []
+        notes = [*results, *self._failures]
+        self._results = {}
+        self._failures = {}
+        return notes
 
 
 def deliver(listener: Listener, event: Event) -> None:

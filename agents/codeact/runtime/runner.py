@@ -200,7 +200,7 @@ class Run:
         self._has_answered = bool(result.answer)  # its files may yet be wanted
         if self.after_step and not (self.scope.cancelled or result.answer):
             self.after_step()
-        return result, self.log.take_tool_failures()
+        return result, self.log.take_tool_notes(has_failed=result.status == "error")
 
     def _check_outputs(self, request: CheckOutputs) -> dict[str, Any] | ValueError:
         box = self.sandbox
