@@ -37,8 +37,8 @@ SHELL_NOT_RUN = (
 )
 LATER_BLOCKS = "Only the first block of your reply was run. Go on from its real result."
 GUESSED = (
-    "final_answer was ignored: you made its value up before the code had run, and the real output "
-    "does not have it. Pass final_answer the variable that holds the real result."
+    "The step ran, but final_answer was ignored: you typed its value yourself, and no output has "
+    "it. Pass final_answer a variable that your code has computed."
 )
 REPEATED = (
     "You have run this very code before, with the same result. Do not send it again. If you have "

@@ -12,9 +12,9 @@ MAX_STUBS = 8000
 _LEAST_INDEX, _MAX_INDEX = 2000, 8000
 
 _CALLING = (
-    "Call them directly, at most {calls} times a step. To make calls at the same time, write "
-    "`await asyncio.gather(*[tool(x) for x in xs], return_exceptions=True)`; {at_once} run at "
-    "once{unless}. Keep results in variables, and print only what you need."
+    "Call them directly, at most {calls} times a step. To make calls at the same time, import "
+    "asyncio and write `await asyncio.gather(*[tool(x) for x in xs], return_exceptions=True)`; "
+    "{at_once} run at once{unless}. Keep results in variables, and print only what you need."
 )
 _TYPES = (
     "A class only describes data, and is not defined: pass a dict for one, or an Enum's value. The "
