@@ -132,7 +132,7 @@ def test_a_tools_connection_error_is_not_blamed_on_the_sandbox(executor):
 def test_a_long_list_shows_only_its_first_items(executor):
     inputs = {"signature": "xs, ys -> answer", "xs": list(range(5000)), "ys": list(range(30))}
     _, told = run(executor, python("final_answer(0)"), **inputs)
-    assert "xs is a list of 5000 items. The first are: 0, 1, 2, 3, 4\n" in told[0]
+    assert "xs is a list of 5000 items, such as 0, 1, 2, 3, 4\n" in told[0]
     assert f"ys = {list(range(30))}" in told[0]
 
 

@@ -76,6 +76,7 @@ def codeact_prompt(
     facts = [
         f"Python {environment.python}. {state}",
         environment._installed(with_versions=True),
+        *_advice(environment),
         *_programs(environment),
         *environment.limits,
         "Nobody answers input().",
@@ -118,6 +119,12 @@ def _how_to_finish(fields: Fields, where: str) -> str:
     if any(field.has_files for field in fields.outputs):
         lines.append(_GIVE_FILES)
     return "\n".join(lines)
+
+
+def _advice(environment: Environment) -> list[str]:
+    """A small model that parses a table by hand gets its columns wrong."""
+    has_pandas = any(package.lower().startswith("pandas==") for package in environment.packages)
+    return ["Read a CSV or Excel file with pandas."] if has_pandas else []
 
 
 def _programs(environment: Environment) -> list[str]:

@@ -103,7 +103,7 @@ def _data(name: str, value: Any, limit: int) -> str:
     if len(text) <= limit or type(value) not in (list, tuple) or len(value) <= _ITEMS:
         return f"{name} = {text}"
     first = preview(list(value[:_ITEMS]), limit, _describe).removeprefix("[").removesuffix("]")
-    return f"{name} is a {type(value).__name__} of {len(value)} items. The first are: {first}"
+    return f"{name} is a {type(value).__name__} of {len(value)} items, such as {first}"
 
 
 def _describe(value: Any) -> str:
