@@ -179,8 +179,20 @@ def test_annotations_and_instructions_come_through():
     made = listed("drop", instructions="Amounts are cents.", destructive_hint=True)
     for tool in (made, made.replace(name="other"), Tool(made, timeout=1)):
         assert tool.annotations == {"destructiveHint": True}
-        assert 'Destructive."""' in (text := prompt([tool])) and "Amounts are cents." in text
+        assert "Destructive." in (text := prompt([tool])) and "Amounts are cents." in text
     assert Tool(print).annotations == {}
+
+
+def test_a_prompt_shows_no_function_to_be_written():
+    text = prompt([Tool(lambda name: 0, "manager", "Who they report to.")])
+    assert "\nmanager(name)\n    Who they report to.\n" in text
+    assert "def " not in text and "```python" not in text
+
+
+def test_a_prompt_agrees_with_a_tools_own_concurrency():
+    assert "8 run at once." in prompt([Tool(print)])
+    text = prompt([Tool(print, max_concurrency=50)])
+    assert "8 run at once, unless a function states its own" in text and "Up to 50 calls" in text
 
 
 def many(count, words=40):
@@ -192,8 +204,8 @@ def many(count, words=40):
 
 
 def test_past_the_size_there_is_an_index_and_a_search():
-    assert "def verb0_thing0" in prompt(few := many(150), 100_000)
-    assert "def " not in (text := prompt(few)) and all(name in text for name in few)
+    assert "\nverb0_thing0(" in prompt(few := many(150), 100_000)
+    assert "verb0_thing0(" not in (text := prompt(few)) and all(name in text for name in few)
     assert "print(search_tools(" in text and "search_tools('shop') has the rest" in text
     assert "print(search_all_tools(" in prompt(few, taken=["search_tools"])
     assert few.search("shop").count("Long.") == 2000

@@ -48,7 +48,7 @@ def describe_tools(
     said = sum(len(server.instructions) for server in tools.servers)
     if search is None or len(tools.stubs) + said <= max_stubs:
         about = f" {_TYPES}" * tools.has_types
-        parts = [f"You are given these functions. {calling}{about}", _fenced(tools.stubs)]
+        parts = [f"You are given these functions. {calling}{about}", _fenced(tools.entries)]
         return "\n\n".join([*parts, *_instructions(tools, said, "")])
     room = min(max(max_stubs, _LEAST_INDEX), _MAX_INDEX)
     instructions = _instructions(tools, room * 3 // 8, search)

@@ -53,11 +53,13 @@ class Catalog(dict[str, Tool]):
 
     @functools.cached_property
     def stubs(self) -> str:
-        """All of them, after their types."""
-        stubs, types = self._made
-        needed = types.needed_by(name for one in self for name in stubs[one].types)
-        texts = [*(types[name].text for name in needed), *(stubs[name].text for name in self)]
-        return "\n\n".join(texts)
+        """All of them as Python, after their types."""
+        return self._after_types([self._made[0][name].text for name in self])
+
+    @functools.cached_property
+    def entries(self) -> str:
+        """All of them as a prompt lists them, after their types."""
+        return self._after_types([self._made[0][name].entry for name in self])
 
     @property
     def has_types(self) -> bool:
@@ -135,6 +137,11 @@ class Catalog(dict[str, Tool]):
     @functools.cached_property
     def _loosely(self) -> dict[str, str]:
         return {_loose(name): name for name in self}
+
+    def _after_types(self, texts: list[str]) -> str:
+        stubs, types = self._made
+        needed = types.needed_by(name for one in self for name in stubs[one].types)
+        return "\n\n".join([*(types[name].text for name in needed), *texts])
 
     def _help(self, stub: Stub, size: int) -> str:
         rest = f"[search_tools({stub.name!r}) has more.]"

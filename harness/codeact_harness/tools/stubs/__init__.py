@@ -36,9 +36,16 @@ class Stub:
         return "\n".join(filter(None, [self.description, self.remarks]))
 
     @property
-    def text(self) -> str:
-        """With no `def`, which a small model takes for a request to write the body."""
+    def entry(self) -> str:
+        """For a prompt. A small model takes a `def` there for a request to write the body."""
         return f"{self.name}{self.signature}\n{textwrap.indent(self.doc, '    ')}".rstrip()
+
+    @property
+    def text(self) -> str:
+        doc = self.doc.replace('"""', "'''")
+        doc += " " * doc.endswith(('"', "\\"))
+        body = "r" * ("\\" in doc) + f'"""{doc}"""' if doc else "..."
+        return f"def {self.name}{self.signature}:\n{textwrap.indent(body, '    ')}"
 
 
 class _Text(str):
