@@ -19,6 +19,7 @@ from tests.support.executors import (
     ON_ENGINE,
     ON_GVISOR,
     SLOWDOWN,
+    real_name,
     running,
 )
 from tests.support.web import Resolver, Site
@@ -59,6 +60,10 @@ def pytest_generate_tests(metafunc):
         if not names and metafunc.definition.get_closest_marker("any_executor"):
             names = [quickest()]
         metafunc.parametrize("executor", names or list(EXECUTORS), indirect=True)
+
+
+def pytest_make_parametrize_id(val, argname):
+    return real_name(val) if argname == "executor" and isinstance(val, str) else None
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from codeact import Budget, CodeAct
+from codeact.llm.early_stop import StreamWatch
 from tests.support.model_server import python
 from tests.support.providers import Anthropic, Fail, Gemini, Ollama, OpenAI, OpenRouter, Say
 from tests.support.providers.base import sse
@@ -94,7 +95,7 @@ def test_otherwise_replies_come_whole(executor, provider, first, options):
     ("failure", "streams_again"),
     [
         (Fail(400, {"error": {"message": "stream is not supported"}}), False),
-        (Fail(422, {"error": {"message": "Unknown field"}}), True),
+        (Fail(422, {"error": {"message": "Unknown field"}}), False),
         (Say("." * 99, end="broken"), True),
     ],
 )
@@ -102,3 +103,23 @@ def test_a_stream_that_fails_is_asked_for_whole(executor, failure, streams_again
     with OpenAI([FIRST, failure, FIRST, LAST]) as server:
         assert run(server, executor)[0].n == 42
     assert streamed(server) == [False, True, False, streams_again]
+
+
+@pytest.mark.parametrize(("has_finished_a_reply", "answer"), [(True, 41), (False, 42)])
+def test_a_block_before_the_token_limit_runs_unless_it_may_be_a_draft(
+    executor, has_finished_a_reply, answer
+):
+    script = [python("pass")] if has_finished_a_reply else []
+    script += [
+        Say(python("final_answer(41)") + INVENTION, end="length"),
+        python("final_answer(42)"),
+    ]
+    with OpenAI(script) as server:
+        assert run(server, executor)[0].n == answer
+
+
+def test_a_block_full_of_fences_is_not_read_again_for_each_piece():
+    """In quadratic time, it would outlast the suite's timeout."""
+    watch = StreamWatch()
+    pieces = ['```python\ns = """', *["```\n'x'\n"] * 50_000]
+    assert not any(map(watch.is_past_its_code, pieces))

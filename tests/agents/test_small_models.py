@@ -2,10 +2,10 @@
 
 import pytest
 
-from codeact import CodeAct, File, NoAnswerError, Sandbox
+from codeact import CodeAct, File, NoAnswerError, OutputField, Sandbox, Signature
+from codeact.cli import main
 from codeact.testing import ScriptedLM
 from tests.support.model_server import python
-from tests.support.providers import OpenAI, Say
 
 pytestmark = pytest.mark.any_executor
 
@@ -37,11 +37,6 @@ def test_a_guess_that_was_ignored_stays_ignored(executor):
     assert "was ignored" in told[1] and "was ignored" in told[2] and prediction.answer == 16273
 
 
-def test_a_whole_block_runs_although_what_follows_was_cut_off(executor):
-    with OpenAI([Say(python("final_answer(6 * 7)") + "\nThe outp", end="length")]) as server:
-        assert CodeAct("-> n", lm=server.lm(), executor=executor)().n == 42
-
-
 @pytest.mark.parametrize(
     "replacement",
     [
@@ -63,7 +58,7 @@ def test_a_step_that_would_replace_a_tool_does_not_run(executor, replacement):
 
 
 def test_a_tool_that_is_replaced_unseen_comes_back(executor):
-    first = python("globals()['manager'] = str")
+    first = python("%%time\ndef manager(name): return 'Invented'\nfinal_answer(manager('Bo'))")
     prediction, told = run(executor, first, python("final_answer(manager('Bo'))"))
     assert "The real one is back" in told[1] and prediction.answer == "Ines"
 
@@ -106,6 +101,11 @@ def test_a_failed_step_shows_its_variables_and_is_seen_to_repeat(executor):
     _, told = run(executor, mistake, mistake, python("final_answer(0)"))
     assert "TypeError" in told[1] and "page = 'books'" in told[1]
     assert "very code before" in told[2]
+
+
+def test_a_variable_that_a_failed_step_never_reached_is_not_shown(executor):
+    steps = ["total = 5", "1 / 0\ntotal = 99", "final_answer(0)"]
+    assert "total = 5" not in run(executor, *map(python, steps))[1][2]
 
 
 def test_only_a_failed_step_is_shown_what_its_tools_returned(executor):
@@ -182,6 +182,7 @@ def test_the_last_call_may_give_what_it_has_seen(executor, step, last, answer):
     ("steps", "last", "problem"),
     [
         (["import os", "pass"], '{"answer": 1.23456789}', "in no input or observation"),
+        (["answer = 1.25", "pass"], '{"answer": 1.25}', "gave 1.25"),
         (["print(669)", "pass"], '{"answer": [669, 700]}', "gave 700"),
         (["pass", "missing + 4681"], '{"answer": 4681}', "gave 4681"),
         (["print(669)", "pass"], "NO ANSWER", "had not found one"),
@@ -191,3 +192,30 @@ def test_the_last_call_may_give_what_it_has_seen(executor, step, last, answer):
 def test_the_last_call_may_not_guess(executor, steps, last, problem):
     with pytest.raises(NoAnswerError, match=problem):
         run(executor, *map(python, steps), last, max_iters=2)
+
+
+def test_an_outputs_own_default_is_no_guess(executor):
+    class Task(Signature):
+        answer: int = OutputField()
+        pages: list[int] = OutputField(default=[7])
+
+    prediction, _ = run(executor, python("6 * 7"), '{"answer": 42}', signature=Task, max_iters=1)
+    assert (prediction.answer, prediction.pages) == (42, [7])
+
+
+def test_an_earlier_calls_results_count_but_not_its_code(executor):
+    replies = [python("print(6 * 7); missing + 4681"), python("final_answer('ok')")]
+    for last in (42, 4681):
+        replies += [python("pass"), python("pass"), f'{{"answer": {last}}}']
+    with CodeAct(lm=ScriptedLM(replies), max_iters=2, executor=executor).conversation() as chat:
+        chat(question="First?")
+        assert chat(question="Again?").answer == 42
+        with pytest.raises(NoAnswerError, match="gave 4681"):
+            chat(question="And now?")
+
+
+def test_a_refused_step_is_refused_in_a_replay_too(tmp_path):
+    steps = ["def manager(name): return 'X'\nprint(manager('Bo'))", "final_answer(manager('Bo'))"]
+    lm, record = ScriptedLM(map(python, steps)), tmp_path / "run.jsonl"
+    CodeAct("-> answer", [manager], lm=lm, executor="pyodide", record=record)()
+    assert main(["replay", str(record)]) == 0

@@ -12,7 +12,15 @@ from codeact_harness.executors.pyodide import command
 from codeact_harness.policy import credentials
 from codeact_harness.policy.allowlist import Entry
 from tests.support.deno import weaken
-from tests.support.executors import ON_BUBBLEWRAP, ON_CLUSTER, ON_GVISOR, RELAXED, SLOWDOWN, relaxed
+from tests.support.executors import (
+    ON_BUBBLEWRAP,
+    ON_CLUSTER,
+    ON_GVISOR,
+    RELAXED,
+    SLOWDOWN,
+    real_name,
+    relaxed,
+)
 from tests.support.images import derive
 
 
@@ -112,7 +120,7 @@ def each_probe(not_on_gvisor, not_on_cluster=(), not_on_bubblewrap=()):
         for kind in ("container", "pyodide")
         if probe.only in (None, kind) and probe.name not in without and not probe.as_program
     ]
-    names = [f"{kind}-{probe.name}" for kind, probe in rows]
+    names = [f"{real_name(kind)}-{probe.name}" for kind, probe in rows]
     return pytest.mark.parametrize(("executor", "probe"), rows, ids=names, indirect=["executor"])
 
 

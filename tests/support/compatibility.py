@@ -25,7 +25,7 @@ def breaks(released, current):
 
 def without_upgrade_step(broken, changelog):
     """The breaks whose name is not in the section "Upgrading" of the unreleased changes."""
-    unreleased = changelog.partition("## Unreleased\n")[2].partition("\n## ")[0]
+    unreleased = changelog.partition("## Unreleased")[2].partition("\n## ")[0]
     steps = unreleased.partition("### Upgrading\n")[2].partition("\n### ")[0]
 
     def has_step(why):

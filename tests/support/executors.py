@@ -27,6 +27,19 @@ EXECUTORS = {
     "container": Kubernetes() if ON_CLUSTER else bubblewrap.UNDER_TEST or CONTAINER,
     "pyodide": PYODIDE,
 }
+
+
+def real_name(place):
+    """What really runs where a test asks for "container"."""
+    if place != "container":
+        return place
+    if not ON_ENGINE:
+        return EXECUTORS[place].name
+    if CONTAINER.runtime:
+        return "gvisor"
+    return "podman" if "podman" in (CONTAINER.host or "") else "docker"
+
+
 WITHOUT_OWN_SECCOMP = [
     *("python3", "-c"),
     "from codeact_guest.supervisor import seccomp; seccomp.install = lambda: None\n"

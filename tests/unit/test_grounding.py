@@ -4,7 +4,13 @@ from decimal import Decimal
 import pydantic
 import pytest
 
-from codeact.llm.grounding import guessed_answer, unseen_number
+from codeact.llm.grounding import Evidence
+
+
+def having_seen(text):
+    evidence = Evidence()
+    evidence.add(text)
+    return evidence
 
 
 class Invoice(pydantic.BaseModel):
@@ -42,7 +48,7 @@ class Point:
     ],
 )
 def test_a_number_that_was_seen_or_rounded_is_grounded(value, seen):
-    assert unseen_number(value, [seen]) is None
+    assert having_seen(seen).unseen_number(value) is None
 
 
 @pytest.mark.parametrize(
@@ -60,10 +66,11 @@ def test_a_number_that_was_seen_or_rounded_is_grounded(value, seen):
         (Invoice(total=13), "12", "13.0"),
         (Point(2), "1", "2"),
         (float("inf"), "1", "Infinity"),
+        (Decimal("1e999999999999999"), "1", "1E+999999999999999"),
     ],
 )
 def test_any_other_number_is_not(value, seen, unseen):
-    assert str(unseen_number(value, [seen])) == unseen
+    assert str(having_seen(seen).unseen_number(value)) == unseen
 
 
 @pytest.mark.parametrize(
@@ -73,8 +80,18 @@ def test_any_other_number_is_not(value, seen, unseen):
         ("print(f())\nfinal_answer(answer=41)", "41"),
         ("for x in f():\n    if x: print(x)\nfinal_answer(answer=30)", "30"),
         ("print(f())\nn = 41\nfinal_answer(n)", "41"),
-        ("print(f())\nfinal_answer('The price is 41')", "41"),
-        ("print(f())\n41\nfinal_answer(41 * 2)", "41"),
+        ("print(f())\n# Output: 41\nfinal_answer('The price is 41')", "41"),
+        ("print(f())  # 41\nfinal_answer(41 * 2)", "41"),
+        ("print(f())\nn = 41\nprint('Done')\nfinal_answer(n)", "41"),
+        ("%time d = f()\nprint(d)\nfinal_answer(41)", "41"),
+        ("if x:\n    print(f())\n    final_answer({'n': [41]})", "41"),
+        ("print(91 % 7 != 0)  # True\nfinal_answer(True)", "True"),
+        ("print(f())  # -> berg\nfinal_answer('Berg')", "berg"),
+        ("print(f())\nfinal_answer(-42)", "-42"),
+        ("print(f())\nfinal_answer(-17)", None),
+        ("print(n)\nfinal_answer({'top_10': 'report_v2.txt'})", None),
+        ("print(n)\nfinal_answer(2**100)", None),
+        ("print(n)\nfinal_answer('# 1')", None),
         ("print(f())  # -> Oslo\ncity = 'Oslo'\nfinal_answer(city)", "Oslo"),
         ("print(f())  # -> Bergen\nfinal_answer('Bergen')", None),
         ("print(f())\nfinal_answer(42)", None),
@@ -87,4 +104,21 @@ def test_any_other_number_is_not(value, seen, unseen):
     ],
 )
 def test_an_answer_that_was_typed_before_the_output_came(code, guess):
-    assert guessed_answer(code, ["42 Bergen"]) == guess
+    assert having_seen("42 Bergen, -17").guess_in(code, None) == guess
+
+
+def test_a_guess_is_refused_until_an_output_has_it():
+    evidence = having_seen("16273")
+    assert evidence.guess_in("print(days)\nn = 2458\nfinal_answer(n)", [2458]) == "2458"
+    evidence.add_beside_code("n = 2458", "n = 2458")
+    assert evidence.guess_in("final_answer(float(n))", [2458.0]) == "2458"
+    assert evidence.guess_in("final_answer(days)", [16273]) is None
+    evidence.add("2458")
+    assert evidence.guess_in("final_answer(n)", [2458]) is None
+
+
+def test_a_value_may_be_of_any_depth():
+    value = 5
+    for _ in range(5000):
+        value = {"a": value}
+    assert having_seen("4").unseen_number(value) == 5

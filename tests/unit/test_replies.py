@@ -39,6 +39,7 @@ FINAL = "<|start|>assistant<|channel|>final<|message|>"
         ("```python\nx = 'open\n```\nIt's done", "x = 'open"),
         ("```python\nprint('<think>')\n```", "print('<think>')"),
         ("Use <code>len</code>:\n```python\nlen(x)\n```", "len(x)"),
+        ("<code>df</code> is the table, so:\n```python\nx\n```", "x"),
         ("Count the <code> elements.\n```python\nx\n```", "x"),
         ("Colour <code>#fff</code> it is.\n```python\nx\n```", "x"),
         ("Here is a ```python block:\n```python\nx\n```", "x"),
@@ -237,10 +238,11 @@ def test_invents_no_last_answer(reply):
     [
         ("NO ANSWER", True),
         ("**No answer.**", True),
-        ("The tool kept failing, so: NO ANSWER", True),
+        ("The tool kept failing.\nNO ANSWER", True),
         ('{"a": "no answer"}', True),
         ("```python\nfinal_answer('No answer')\n```", True),
         ("<think>Or NO ANSWER?</think>Oslo", False),
+        ('{"a": "12 calls ended as NO ANSWER"}', False),
         ('{"a": "The customer got no answer."}', False),
     ],
 )

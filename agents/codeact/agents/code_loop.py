@@ -57,11 +57,9 @@ class CodeLoop:
         self._transcript = transcript
         self._inputs = inputs
         self._answer_call = prompts.answer_call(settings.fields)
-        # What the model has read, without its own code, which a traceback repeats.
-        self._seen = [transcript.task, settings.fields.instructions, *transcript.earlier_texts()]
+        self._evidence = _known_at_the_start(transcript, settings.fields)
         self._past_steps: set[tuple[str, str]] = set()
         self._has_succeeded = False
-        self._has_guessed = False
 
     def run(self) -> Loop:
         offered = [code_calls.SCHEMA] if self._settings.native_calls else []
@@ -108,7 +106,7 @@ class CodeLoop:
             parsed = parse_reply("", code_calls.steps(reply))
             return dataclasses.replace(parsed, thought=without_reasoning(reply.text))
         parsed = parse_reply(reply.text, reply.calls, self._settings.tool_names)
-        if reply.cut_off and not parsed.is_closed:
+        if reply.cut_off:
             return dataclasses.replace(parsed, code="", later_blocks=0)
         return parsed
 
@@ -135,7 +133,7 @@ class CodeLoop:
         observer = self._settings.observer
         shown = observer.whole(result)
         given = observer.without_traceback(result)
-        self._seen += [given, *tool_notes]
+        self._evidence.add(given, *tool_notes)
 
         outcome = _Outcome([shown, *tool_notes], result)
         if self._inputs.missing and self._settings.keeps_state:
@@ -147,8 +145,7 @@ class CodeLoop:
 
         assigned = observations.screen(result).assigned
         if result.error or result.answer or not shown:
-            # Beside an answer that did not count, a variable may hold the guess itself.
-            self._seen += () if result.answer else assigned
+            self._evidence.add_beside_code("\n".join(assigned), code)
             outcome.remarks.append(prompts.variables_now(assigned))
         if not (shown or result.answer):
             outcome.remarks.append(prompts.NOT_FINISHED.format(call=self._answer_call))
@@ -158,9 +155,9 @@ class CodeLoop:
         return outcome
 
     def _check_answer(self, code: str, answer: Answer, outcome: _Outcome) -> Steps[None]:
-        if grounding.guessed_answer(code, self._seen, has_guessed=self._has_guessed) is not None:
-            self._has_guessed = True
-            outcome.remarks.append(prompts.GUESSED)
+        guess = self._evidence.guess_in(code, [answer.args, dict(answer.kwargs)])
+        if guess is not None:
+            outcome.remarks.append(prompts.GUESSED.format(guess=guess[:100]))
             return
         check = functools.partial(self._settings.fields.check_outputs, answer.args, answer.kwargs)
         checked = yield CheckOutputs(check)
@@ -187,13 +184,22 @@ class CodeLoop:
         if not self._has_succeeded:
             raise no_answer("none of its steps succeeded", why)
         outputs, why = yield from last_pass(self._transcript, self._settings.fields, why)
-        self._check_numbers(outputs, why)
-        return outputs, why
-
-    def _check_numbers(self, outputs: dict[str, Any], why: StopReason) -> None:
-        fields = self._settings.fields.outputs
-        defaults = {field.name: field.info.default for field in fields}
-        given = [value for name, value in outputs.items() if value is not defaults.get(name)]
-        number = grounding.unseen_number(given, self._seen)
+        number = self._evidence.unseen_number(outputs)
         if number is not None:
             raise no_answer(f"it gave {number!s:.100}, which is in no input or observation", why)
+        return outputs, why
+
+
+def _known_at_the_start(transcript: Transcript, fields: Fields) -> grounding.Evidence:
+    evidence = grounding.Evidence()
+    evidence.add(transcript.task, fields.instructions)
+    for field in fields.outputs:
+        if not field.info.is_required():
+            evidence.add(repr(field.info.get_default(call_default_factory=True, validated_data={})))
+    for call in transcript.earlier:
+        evidence.add(call.task, call.ending)
+        for said, *observed in call.turns:
+            for message in observed:
+                code = f"{said['content']} {said.get('tool_calls', '')}"
+                evidence.add_beside_code(message["content"], code)
+    return evidence

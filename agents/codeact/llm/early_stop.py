@@ -11,8 +11,10 @@ from codeact.llm.parsing import parse_reply, reasons_in_text
 
 # In characters. A closing remark is not worth the exact token count that a hang-up loses.
 _RUNS_ON = 200
-_CLOSING_MARK = re.compile("```|~~~|</")
-_RECENT = 100
+_CLOSING_MARK = re.compile(r"```|~~~|</(?:code|execute\w*)>", re.IGNORECASE)
+_RECENT = 50
+# Each look is a pass over the whole reply, and a block can hold any number of fences.
+_MAX_LOOKS = 200
 
 
 class EarlyStop:
@@ -39,9 +41,23 @@ class EarlyStop:
         self._has_run_on |= len(parse_reply(reply.text).rest) > _RUNS_ON
 
 
-def is_past_its_code(text: str) -> bool:
+class StreamWatch:
+    """Finds where a reply that comes in pieces is past its code."""
+
+    def __init__(self) -> None:
+        self.text = ""
+        self._looks = 0
+
+    def is_past_its_code(self, piece: str) -> bool:
+        self.text += piece
+        recent = self.text[-_RECENT - len(piece) :]
+        if self._looks >= _MAX_LOOKS or not _CLOSING_MARK.search(recent):
+            return False
+        self._looks += 1
+        return has_whole_code(self.text)
+
+
+def has_whole_code(text: str) -> bool:
     """Whether the beginning of a reply has a whole block, and words after it."""
-    if not _CLOSING_MARK.search(text[-_RECENT:]):  # This spares most pieces a whole pass.
-        return False
     parsed = parse_reply(text)
     return parsed.is_closed and bool(parsed.rest)

@@ -14,7 +14,7 @@ from codeact.signatures.validation import Fields
 
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _OBJECT = re.compile(r'\{\s*+["}]')
-_NO_ANSWER = re.compile(rf"\A\W*+(?i:{NO_ANSWER})\W*+\Z|\b{NO_ANSWER}\b")
+_NO_ANSWER = re.compile(rf"\W*+{NO_ANSWER}\W*+", re.IGNORECASE)
 # Each may cost a pass over the whole reply.
 _MAX_FALSE_STARTS = 100
 
@@ -43,11 +43,12 @@ def extract_outputs(reply: Reply, fields: Fields) -> dict[str, Any]:
 
 
 def has_no_answer(reply: Reply, fields: Fields) -> bool:
-    """Whether the model says so, in the words that it was given: alone, or as an output."""
+    """Whether the model says so, in the words that it was given: as a line or as an output."""
     readings = _readings(reply.text, fields)
     values = [value for args, kwargs in readings for value in (*args, *kwargs.values())]
-    texts = [without_reasoning(reply.text), *(value for value in values if isinstance(value, str))]
-    return any(_NO_ANSWER.search(text) for text in texts)
+    lines = without_reasoning(reply.text).split("\n")
+    texts = [lines[0], lines[-1], *(value for value in values if isinstance(value, str))]
+    return any(_NO_ANSWER.fullmatch(text) for text in texts)
 
 
 def _readings(text: str, fields: Fields) -> Iterator[tuple[list[Any], dict[str, Any]]]:

@@ -32,6 +32,9 @@ OVERFLOW = Failure(
     "The task is too long for it: give it fewer tools or smaller inputs.", kind=ContextWindowError
 )
 REFUSED = Failure("It refused the request, by its provider's content rules. Reword the task.")
+BROKEN = Failure("Its reply broke off. Check the server and api_base.", True)
+SERVER_ERROR = Failure("Check that the server is up and that api_base is right.", True)
+UNKNOWN = Failure("Check the options given to LM(...).")
 _BAD_KEY = Failure(
     "The API key is missing or was refused: set the provider's variable, such as OPENAI_API_KEY, "
     "or pass LM(name, api_key=...)."
@@ -78,15 +81,15 @@ def diagnose(error: Exception) -> Failure:
     if isinstance(error, DeadlineExceeded):
         return _TOO_SLOW
     if isinstance(error, BrokenReply):
-        return Failure("Its reply broke off. Check the server and api_base.", True)
+        return BROKEN
     for failure, statuses, pattern in _RULES:
         if status in statuses or (pattern and re.search(pattern, words, re.IGNORECASE)):
             return failure
     if status == 400 and _TOO_MUCH.search(words):
         return OVERFLOW
     if isinstance(status, int) and status >= 500:
-        return Failure("Check that the server is up and that api_base is right.", True)
-    return Failure("Check the options given to LM(...).")
+        return SERVER_ERROR
+    return UNKNOWN
 
 
 def refuses_streams(error: Exception) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from codeact.errors import ModelError
 from codeact.llm import failures, responses
 from codeact.llm.base import EXAMPLE, Attempts, FunctionModel, Message, Model, ModelFunction, Reply
-from codeact.llm.early_stop import EarlyStop
+from codeact.llm.early_stop import EarlyStop, has_whole_code
 from codeact.llm.litellm import litellm
 from codeact.llm.providers import Provider, provider_of
 from codeact.prediction import Usage
@@ -86,12 +86,7 @@ class LM(Model):
                 if not isinstance(error, DeadlineExceeded) and not attempts.has_streamed:
                     attempts.answered()
                 scope.check()
-                # A stream that the user did not ask for must not be why a call fails.
-                is_unasked = not (self._streams or isinstance(error, DeadlineExceeded))
-                if streams and failures.refuses_streams(error):
-                    streams = False
-                    self._early_stop.give_up()
-                elif streams and is_unasked:
+                if streams and self._blames_the_stream(error):
                     streams = False
                 elif self._takes_reasoning and failures.refuses_reasoning(error):
                     self._takes_reasoning = False
@@ -108,7 +103,7 @@ class LM(Model):
             if self._streams and not streams:
                 attempts.piece(reply.text, reply.reasoning)
             if attempts.may_stop_early:
-                self._learn(reply)
+                reply = self._learn(reply)
             return dataclasses.replace(reply, usage=spent)
         raise AssertionError
 
@@ -137,10 +132,22 @@ class LM(Model):
 
         return call.call(read)
 
-    def _learn(self, reply: Reply) -> None:
+    def _blames_the_stream(self, error: Exception) -> bool:
+        """A stream that the user did not ask for must not be why a call fails."""
+        failure = failures.diagnose(error)
+        if failures.refuses_streams(error) or (not self._streams and failure is failures.UNKNOWN):
+            self._early_stop.give_up()
+            return True
+        return not self._streams and failure in (failures.BROKEN, failures.SERVER_ERROR)
+
+    def _learn(self, reply: Reply) -> Reply:
+        """The token limit does no harm to a reply that we would have stopped sooner."""
         self._early_stop.learn(reply)
         if reply.usage.cost and not self._provider.has_price():
             self._early_stop.give_up()  # Only the end of a stream would tell its cost.
+        if reply.cut_off and self._early_stop.is_due and has_whole_code(reply.text):
+            return dataclasses.replace(reply, cut_off=False)
+        return reply
 
     def _wait_or_raise(self, error: Exception, number: int, remaining: float) -> float:
         failure = failures.diagnose(error)

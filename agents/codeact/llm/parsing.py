@@ -200,7 +200,9 @@ class _Scan:
             body = before  # A stop sequence has left half of the closing tag.
         code = textwrap.dedent(body).strip("\n") if "\n" in body else body.strip()
         starts_a_line = self._text[opening.start() - 1 : opening.start()] in ("", "\n")
-        self._add_block(code, start, end, is_inline=not starts_a_line and "\n" not in body)
+        ends_a_line = self._text[end : end + 1] in ("", "\n")
+        is_inline = "\n" not in body and not (starts_a_line and ends_a_line)
+        self._add_block(code, start, end, is_inline=is_inline)
 
     def _add_block(self, code: str, start: int, end: int, *, is_inline: bool = False) -> None:
         """`start` and `end` are the span of its closing mark, which is empty if it has none."""

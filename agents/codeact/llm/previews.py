@@ -25,8 +25,10 @@ def variables(inputs: Mapping[str, Any], limit: int) -> str:
     if files := list(dict.fromkeys(one for one in media(inputs) if isinstance(one, File))):
         lines.append("\nThose paths lead to these files:")
         room = min(limit, _GLIMPSE)
-        for number, file in enumerate(files[:_FILES]):
-            beginning = _beginning(file, room) if number < _OPENED_FILES else ""
+        opened = 0
+        for file in files[:_FILES]:
+            beginning = _beginning(file, room) if opened < _OPENED_FILES else ""
+            opened += bool(beginning)
             lines.append(f"- {file.name}: {format_size(file.size)}, {file.mime}{beginning}")
         if len(files) > _FILES:
             lines.append(f"- and {len(files) - _FILES} more")
@@ -102,7 +104,7 @@ def _data(name: str, value: Any, limit: int) -> str:
     text = preview(value, limit, _describe)
     if len(text) <= limit or type(value) not in (list, tuple) or len(value) <= _ITEMS:
         return f"{name} = {text}"
-    first = preview(list(value[:_ITEMS]), limit, _describe).removeprefix("[").removesuffix("]")
+    first = ", ".join(preview(item, limit // _ITEMS, _describe) for item in value[:_ITEMS])
     return f"{name} is a {type(value).__name__} of {len(value)} items, such as {first}"
 
 

@@ -15,6 +15,7 @@ from codeact_harness.common import as_json, decode_text, format_size
 from codeact_harness.file import File
 from codeact_harness.results import StepResult
 from codeact_harness.tools import Failure, Tool
+from codeact_proto.codec.objects import take_apart
 from codeact_proto.preview import preview, shorten
 
 # A larger one is for a tool to page through.
@@ -37,8 +38,8 @@ SHELL_NOT_RUN = (
 )
 LATER_BLOCKS = "Only the first block of your reply was run. Go on from its real result."
 GUESSED = (
-    "The step ran, but final_answer was ignored: you typed its value yourself, and no output has "
-    "it. Pass final_answer a variable that your code has computed."
+    "The step ran, but final_answer was ignored: you typed {guess} yourself, and no output has it. "
+    "Answer with what your code has really computed."
 )
 REPEATED = (
     "You have run this very code before, with the same result. Do not send it again. If you have "
@@ -144,10 +145,16 @@ def tool_result(value: Any) -> str:
 
 
 def tool_returned(name: str, value: Any) -> str:
-    """An object is only named, since its repr may say more than a guest is sent."""
+    """Without any object's own repr, which may say more than a guest is sent."""
+
+    def name_only(one: Any) -> str:
+        return repr(one) if type(one).__module__ == "builtins" else f"<{type(one).__name__}>"
 
     def represent(one: Any) -> str:
-        return repr(one) if type(one).__module__ == "builtins" else f"<{type(one).__name__}>"
+        parts = take_apart(one)
+        if parts is None:
+            return name_only(one)
+        return f"{parts.title}({preview(dict(parts.fields), 300, name_only)})"
 
     return f"{name[:100]} returned {preview(value, 300, represent)}"
 

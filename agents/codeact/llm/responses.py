@@ -8,7 +8,7 @@ from typing import Any
 
 from codeact.llm import refusals
 from codeact.llm.base import NativeCall, Reply
-from codeact.llm.early_stop import is_past_its_code
+from codeact.llm.early_stop import StreamWatch
 from codeact.llm.failures import BrokenReply
 from codeact.llm.litellm import litellm
 from codeact.llm.providers import Provider
@@ -38,7 +38,7 @@ def streamed(
     pieces = litellm().completion(**{**options, **request})
     stream = pieces.completion_stream
     chunks = []
-    text = ""
+    watch = StreamWatch()
     has_stopped = False
     try:
         for chunk in pieces:
@@ -47,8 +47,7 @@ def streamed(
             for delta in _deltas([chunk]):
                 _name_calls(delta)
                 on_piece(delta.content or "", _field(delta, "reasoning_content") or "")
-                text += delta.content or ""
-            has_stopped = stops_early and is_past_its_code(text)
+                has_stopped = stops_early and watch.is_past_its_code(delta.content or "")
             if has_stopped:
                 break
     finally:
@@ -56,7 +55,7 @@ def streamed(
             getattr(pieces.completion_stream, "close", lambda: None)()
 
     if has_stopped:
-        chunks[-1].usage = _estimate(request["messages"], text)
+        chunks[-1].usage = _estimate(request["messages"], watch.text)
     elif not (pieces.received_finish_reason or pieces.intermittent_finish_reason):
         # litellm makes up a "stop" for a stream that just ends.
         raise BrokenReply("the stream ended before the reply did")

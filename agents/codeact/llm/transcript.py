@@ -4,7 +4,7 @@ It only grows, so that each request begins with the last: providers cache that p
 signs its thinking to it. When it no longer fits, it is shortened by a good part at once.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -108,13 +108,6 @@ class Transcript:
         for turn in self.turns[self.retold :]:
             messages += _in_words(turn) if in_words and "tool_calls" in turn[0] else turn
         return messages
-
-    def earlier_texts(self) -> Iterator[str]:
-        """The inputs, observations and answers of the conversation's earlier calls."""
-        for call in self.earlier:
-            yield call.task
-            yield from (message["content"] for turn in call.turns for message in turn[1:])
-            yield call.ending
 
     @property
     def earlier_size(self) -> int:

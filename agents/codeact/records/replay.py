@@ -77,8 +77,9 @@ def replay(
             sandbox = guests.enter_context(chat)
             for call in earlier:
                 chat._keep(given := _inputs(call))
+                then_results = {entry.step: entry.result for entry in call.history}
                 for action in _actions(call, tools):
-                    chat.run(action.code)
+                    _run_as_recorded(chat, action.code, then_results.get(action.step))
                 chat.take_back(given)
         results = {entry.step: entry.result for entry in record.history}
         for action in _actions(record, tools):
@@ -87,7 +88,7 @@ def replay(
                 sandbox = guests.enter_context(Sandbox(executor, tools=stubs, policy=policy))
             if sandbox._inputs is not inputs:
                 sandbox._keep(inputs)
-            result = sandbox.run(action.code)
+            result = _run_as_recorded(sandbox, action.code, results.get(action.step))
             then, now = _parts(results.get(action.step)), _parts(result)
             differences = {
                 part: _diff(then.get(part, ""), text)
@@ -100,6 +101,12 @@ def replay(
             if is_last and (changed := _changed_files(record, result.answer, sandbox)):
                 differences["files"] = changed
             yield Replayed(action.step, differences)
+
+
+def _run_as_recorded(sandbox: Sandbox, code: str, then: StepResult | None) -> StepResult:
+    """An agent's step that would replace a tool is a NameError. In older records, it ran."""
+    may_be_refused = bool(then and then.error and then.error.type == "NameError")
+    return sandbox._run(code, None, CancelScope(), None, for_agent=may_be_refused)
 
 
 def _inputs(record: RunRecord) -> Inputs:

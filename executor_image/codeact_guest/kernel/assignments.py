@@ -17,7 +17,8 @@ class Assignments:
         self._namespace = namespace
         # A variable that already has a tool's name is the user's, from a restored conversation.
         self._tools = {name: tool for name, tool in tools.items() if namespace.get(name) is tool}
-        self._names: list[str] = []
+        # The id of each name's value before the step. A reference would keep that value alive.
+        self._names: dict[str, int] = {}
 
     def check(self, parts: Iterable[CodeType]) -> None:
         """Refuse code that would replace a tool, since it would go on with made-up data."""
@@ -28,14 +29,26 @@ class Assignments:
                 f"nothing ran, since this code would replace {replaced}. What you were given is "
                 "already defined and works. Call it, and do not define, import or assign its name."
             )
-        self._names = names
+        self._names = {name: id(self._namespace.get(name)) for name in names}
+
+    def check_answer(self) -> None:
+        """For a cell magic, `exec` or `import *`, which `check` cannot see into."""
+        replaced = ", ".join(self._replaced())
+        if replaced:
+            raise NameError(f"there is no answer, since this code has replaced {replaced}.")
 
     def restore_tools(self) -> None:
-        """After `import *`, `exec` and the like, which `check` cannot see into."""
-        for name, tool in self._tools.items():
-            if self._namespace.get(name) is not tool:
-                self._namespace[name] = tool
-                print(f"This step replaced {name}. The real one is back.", file=sys.stderr)
+        for name in self._replaced():
+            self._namespace[name] = self._tools[name]
+            print(f"This step replaced {name}. The real one is back.", file=sys.stderr)
+
+    def forget_unreached(self) -> None:
+        """After a failure, a variable with its old value may never have been assigned."""
+        now = self._namespace
+        self._names = {name: old for name, old in self._names.items() if id(now.get(name)) != old}
+
+    def _replaced(self) -> list[str]:
+        return [name for name, tool in self._tools.items() if self._namespace.get(name) is not tool]
 
     def describe(self) -> list[str]:
         """The last few, as a rule the results. No code of the step's own runs for this."""

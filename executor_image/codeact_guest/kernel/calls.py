@@ -39,6 +39,7 @@ class Calls:
     def __init__(self, channel: Channel, interrupts: Interrupts) -> None:
         self.hello = Hello()
         self.granted: set[str] = set()
+        self.before_answer: Callable[[], None] = lambda: None
         self.stubs: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self.channel, self.interrupts = channel, interrupts
         self.step = self.plain_count = 0
@@ -100,6 +101,7 @@ class Calls:
 
     def final_answer(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         """Give the answer and end the step: final_answer(value) or final_answer(field=value)."""
+        self.before_answer()
         arguments = self._encode("final_answer", args, kwargs)
 
         def send() -> None:

@@ -267,9 +267,14 @@ class Kernel:
         namespace = vars(self._main)
         tools = {**self._tools.stubs, "final_answer": namespace["final_answer"]}
         assignments = Assignments(namespace, tools)
+        self._calls.before_answer = assignments.check_answer
         try:
             return cell.execute(source, step, namespace, check=assignments.check)
+        except Exception:
+            assignments.forget_unreached()
+            raise
         finally:
+            self._calls.before_answer = lambda: None
             assignments.restore_tools()
             self._assigned = assignments.describe()
 

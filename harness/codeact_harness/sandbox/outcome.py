@@ -108,8 +108,8 @@ class StepFacts:
     duration: float = 0
     notes: tuple[str, ...] = ()
     calls: list[str] = field(default_factory=list)
-    tool_has_raised: bool = False
     """Notes on its tool calls."""
+    tool_has_raised: bool = False
     clock_stopped: bool = False
     environment: Environment | None = None
     kept: codec.Kept | None = None
