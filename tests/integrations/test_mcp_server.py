@@ -118,7 +118,7 @@ def test_as_a_gateway_it_asks_the_clients_user(executor, mode):
 
     async def conversation(client, call):
         tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
-        assert len(tools) == 5 and "add(a: int, b: int = 1) -> int" in tools["run_python"]
+        assert len(tools) == 5 and "def add(a: int, b: int = 1) -> int:" in tools["run_python"]
         assert "Destructive. Each call waits" in text(await call("search_tools", query="remove"))
         code = """import asyncio; runs = globals().get("runs", 0) + 1
 found = await asyncio.gather(drop("slow"), drop("keep\\n"), add(1), return_exceptions=True)

@@ -61,13 +61,14 @@ def test_a_budget_that_runs_out_while_the_guest_starts(executor, monkeypatch):
         return guest
 
     def lm(messages):
-        return python("while 1: pass") if "JSON" not in messages[-1]["content"] else '{"a": 1}'
+        return python("while 1: pass")
 
     ended, guests, start = threading.Event(), [], type(executor).start
     monkeypatch.setattr(type(executor), "start", late)
-    prediction = CodeAct("-> a", lm=lm, executor=executor, budget=Budget(time=0.5))()
+    with pytest.raises(NoAnswerError, match="budget") as raised:
+        CodeAct("-> a", lm=lm, executor=executor, budget=Budget(time=0.5))()
     ended.set()
-    assert prediction.stop_reason == "budget" and not any(one.result for one in prediction.history)
+    assert not any(one.result for one in raised.value.history)
     assert eventually(lambda: guests and not exists(guests[0].name), 60)
 
 

@@ -72,7 +72,9 @@ def code_tool(
 
 
 def description(sandbox: Sandbox, max_stubs: int, results: str) -> str:
-    tools = describe_tools(sandbox._toolbox.tools, sandbox.policy, checked_size(max_stubs))
+    tools = describe_tools(
+        sandbox._toolbox.tools, sandbox.policy, checked_size(max_stubs), as_python=True
+    )
     return (
         "Run Python like a notebook cell. Variables persist between calls. You get what it printed "
         f"or displayed, {results}. {sandbox_summary(sandbox)}\n\n{tools}"

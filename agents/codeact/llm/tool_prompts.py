@@ -34,9 +34,17 @@ def checked_size(max_stubs: object) -> int:
 
 
 def describe_tools(
-    tools: Catalog, policy: Policy, max_stubs: int, taken: Container[str] = ()
+    tools: Catalog,
+    policy: Policy,
+    max_stubs: int,
+    taken: Container[str] = (),
+    *,
+    as_python: bool = False,
 ) -> str:
-    """It depends on nothing that happens in a run. `taken` are the names of variables."""
+    """It depends on nothing that happens in a run. `taken` are the names of variables.
+
+    A docstring has the stubs `as_python`, as `help` and a search do.
+    """
     if not tools:
         return ""
     calling = _CALLING.format(
@@ -48,7 +56,8 @@ def describe_tools(
     said = sum(len(server.instructions) for server in tools.servers)
     if search is None or len(tools.stubs) + said <= max_stubs:
         about = f" {_TYPES}" * tools.has_types
-        parts = [f"You are given these functions. {calling}{about}", _fenced(tools.entries)]
+        listed = _fenced(tools.stubs, "python") if as_python else _fenced(tools.entries, "text")
+        parts = [f"You are given these functions. {calling}{about}", listed]
         return "\n\n".join([*parts, *_instructions(tools, said, "")])
     room = min(max(max_stubs, _LEAST_INDEX), _MAX_INDEX)
     instructions = _instructions(tools, room * 3 // 8, search)
@@ -70,6 +79,7 @@ def _instructions(tools: Catalog, room: int, search: str) -> list[str]:
     return parts
 
 
-def _fenced(code: str) -> str:
+def _fenced(text: str, language: str) -> str:
     """Frameworks that parse a docstring leave alone what is in a fence."""
-    return "```text\n{}\n```".format(code.replace("```", "'''"))
+    inert = text.replace("```", "'''")
+    return f"```{language}\n{inert}\n```"
