@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from codeact import Budget, CodeAct, Policy, PolicyError, Pool, ReAct, Sandbox, Tool
+from codeact import Budget, CodeAct, NoAnswerError, Policy, PolicyError, Pool, ReAct, Sandbox, Tool
 from codeact_harness.session import payloads
 from tests.support.executors import exists, identify
 from tests.support.model_server import python
