@@ -18,9 +18,9 @@ NEWEST ?= python3.15
 FUZZ_SECONDS ?= 600
 EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
-SUITES := $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
+SUITES := env TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test beside-the-image fresh-install warm test-fast test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide engine engine-stop proto
+.PHONY: demo test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -28,7 +28,7 @@ demo: available
 # The image takes longest, so all that does not need it is done beside it.
 test: $(INSTALLED)
 	@$(MAKE) --no-print-directory -j 2 available beside-the-image
-	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/unit --ignore tests/logic
+	$(BIN)/pytest -n 2 --dist worksteal -m "not long" --ignore tests/unit --ignore tests/logic
 
 beside-the-image:
 	@MAKEFLAGS= $(MAKE) --no-print-directory lint pyodide $(OLD_DSPY) fresh-install test-fast warm security-on-bubblewrap
@@ -42,6 +42,10 @@ warm: $(INSTALLED)
 
 test-fast: $(INSTALLED)
 	$(BIN)/pytest -n 2 tests/unit tests/logic
+
+test-long: executor bubblewrap
+	CI=true $(BIN)/pytest -n 2 -m long
+	CI=true TEST_BUBBLEWRAP=host $(BIN)/pytest -m long tests/security
 
 test-files: executor pyodide
 	CI=true FILE_OPERATIONS=10000 $(BIN)/pytest -n 2 --timeout 0 tests/contract/test_write_back.py -k sequence
@@ -57,7 +61,7 @@ security: available pyodide
 # Where this machine can have it. In CI, it must.
 security-on-bubblewrap: $(INSTALLED)
 	@if $(MAKE) --no-print-directory bubblewrap; then \
-		TEST_BUBBLEWRAP=host $(BIN)/pytest -n 2 --dist worksteal -k "not pyodide" \
+		TEST_BUBBLEWRAP=host $(BIN)/pytest -n 2 --dist worksteal -m "not long" -k "not pyodide" \
 			tests/security tests/contract/test_bubblewrap_packages.py; \
 	else test -z "$$CI" && echo "NOT TESTED: bubblewrap" >&2; fi
 

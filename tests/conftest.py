@@ -57,7 +57,8 @@ def pytest_generate_tests(metafunc):
         names = [name for name in EXECUTORS if metafunc.definition.get_closest_marker(name)]
         if metafunc.definition.get_closest_marker("host_kernel"):
             names = ["container"]
-        if not names and metafunc.definition.get_closest_marker("any_executor"):
+        is_any = metafunc.definition.get_closest_marker("any_executor")
+        if is_any and not (names or os.environ.get("TEST_EVERY_EXECUTOR")):
             names = [quickest()]
         metafunc.parametrize("executor", names or list(EXECUTORS), indirect=True)
 

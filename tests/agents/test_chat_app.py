@@ -58,6 +58,7 @@ def ask(user, question, **files):
     return [json.loads(line) for line in reply.text.splitlines()]
 
 
+@pytest.mark.long
 def test_two_users_carry_on_after_the_server_is_killed(executor, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

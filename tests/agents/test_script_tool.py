@@ -5,6 +5,8 @@ import pytest
 from codeact import ConfigError, Policy, ScriptTool, Vault
 from codeact.cli import main, options
 
+pytestmark = pytest.mark.any_executor
+
 FILE = """
 name = "greet"
 description = "Say hello."

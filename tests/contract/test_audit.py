@@ -8,6 +8,8 @@ from codeact.testing import ScriptedLM
 from tests.support.model_server import python
 from tests.support.web import FETCH
 
+pytestmark = pytest.mark.any_executor
+
 
 def test_every_crossing_is_one_event(sandbox, serve, tmp_path):
     site, events = serve(), []

@@ -173,6 +173,7 @@ def test_many_differences_are_all_named(start):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_fifty_thousand_files(start, tmp_path):
     run = start(dict.fromkeys(map(str, range(50_000)), "x"))
     result = run("for n in range(1000): open(str(n), 'w').write('y')\nlen(os.listdir())")

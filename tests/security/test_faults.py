@@ -214,6 +214,7 @@ def test_a_container_that_never_started_is_swept_by_its_label(sandbox, engine):
 
 @pytest.mark.container
 @pytest.mark.skipif(ON_CLUSTER, reason="its nodes have no room for them")
+@pytest.mark.long
 def test_forty_sandboxes_start_at_once(executor):
     all_up = threading.Barrier(40, timeout=150)
 
