@@ -171,7 +171,7 @@ class CodeAct(Agent):
                 "The time budget ran out before the sandbox was ready. Ask again, or raise "
                 "Budget(time=...)."
             ) from None
-        if not any(one.lower().startswith("pillow==") for one in environment.packages):
+        if not environment.has_package("pillow"):
             _images_as_files(run.inputs, self._policy)
         ready = SandboxReady(
             executor=self._source.executor.resolve().name,

@@ -123,8 +123,7 @@ def _how_to_finish(fields: Fields, where: str) -> str:
 
 def _advice(environment: Environment) -> list[str]:
     """A small model that parses a table by hand gets its columns wrong."""
-    has_pandas = any(package.lower().startswith("pandas==") for package in environment.packages)
-    return ["Read a CSV or Excel file with pandas."] if has_pandas else []
+    return ["Read a CSV or Excel file with pandas."] if environment.has_package("pandas") else []
 
 
 def _programs(environment: Environment) -> list[str]:

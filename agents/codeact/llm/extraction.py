@@ -8,11 +8,10 @@ from decimal import Decimal
 from typing import Any
 
 from codeact.llm.base import Reply
-from codeact.llm.parsing import parse_reply, without_reasoning
+from codeact.llm.parsing import UNREADABLE, parse_reply, without_reasoning
 from codeact.llm.prompts import NO_ANSWER
 from codeact.signatures.validation import Fields
 
-_UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _OBJECT = re.compile(r'\{\s*+["}]')
 _NO_ANSWER = re.compile(rf"\W*+{NO_ANSWER}\W*+", re.IGNORECASE)
 # Each may cost a pass over the whole reply.
@@ -71,7 +70,7 @@ def _readings(text: str, fields: Fields) -> Iterator[tuple[list[Any], dict[str, 
         bare = re.sub(r"\A```\w*\n(.*)\n```\Z", r"\1", prose, flags=re.DOTALL)
         try:
             value = JSON.decode(bare)
-        except _UNREADABLE:
+        except UNREADABLE:
             pass
         else:
             yield [], {needed[0]: value}
@@ -84,7 +83,7 @@ def _literal_answer(code: str) -> Iterator[tuple[list[Any], dict[str, Any]]]:
             case [ast.Expr(value=ast.Call(func=ast.Name(id="final_answer")) as call)]:
                 args = [ast.literal_eval(arg) for arg in call.args]
                 yield args, {str(item.arg): ast.literal_eval(item.value) for item in call.keywords}
-    except _UNREADABLE:
+    except UNREADABLE:
         return
 
 
@@ -93,7 +92,7 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
     while failures < _MAX_FALSE_STARTS and (start := _OBJECT.search(text, position)):
         try:
             value, position = JSON.raw_decode(text, start.start())
-        except _UNREADABLE:
+        except UNREADABLE:
             position, failures = start.start() + 1, failures + 1
         else:
             yield value

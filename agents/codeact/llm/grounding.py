@@ -21,22 +21,23 @@ class Evidence:
 
     def __init__(self) -> None:
         self._texts: list[str] = []
-        self._numbers: set[Decimal] = set()
+        self._beside_code: list[tuple[str, str]] = []
         self._guesses: list[str] = []
 
     def add(self, *texts: str) -> None:
         self._texts += texts
-        for text in texts:
-            self._numbers.update(numbers.in_text(text))
 
     def add_beside_code(self, text: str, code: str) -> None:
         """For text that may repeat the model's own code, as a traceback or a variable does."""
-        self._numbers.update(set(numbers.in_text(text)) - set(numbers.in_text(code)))
+        self._beside_code.append((text, code))
 
     def unseen_number(self, value: object) -> Decimal | None:
         """The first number within `value` that has not been read, even before rounding."""
-        known = sorted(self._numbers)
-        return next((one for one in numbers.within(value) if not numbers.rounds(one, known)), None)
+        wanted = list(numbers.within(value))
+        if not wanted:  # As in most calls, which then never search a long conversation.
+            return None
+        known = self._known_numbers()
+        return next((one for one in wanted if not numbers.rounds(one, known)), None)
 
     def guess_in(self, code: str, answer: object) -> str | None:
         """The part of a step's answer that the model made up, in this step or an earlier one.
@@ -58,6 +59,12 @@ class Evidence:
         if guess is not None:
             self._guesses.append(guess)
         return guess
+
+    def _known_numbers(self) -> list[Decimal]:
+        known = {number for text in self._texts for number in numbers.in_text(text)}
+        for text, code in self._beside_code:
+            known |= set(numbers.in_text(text)) - set(numbers.in_text(code))
+        return sorted(known)
 
     def _first_unseen(self, claims: Iterable[str]) -> str | None:
         for claim in claims:

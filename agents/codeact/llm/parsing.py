@@ -14,6 +14,8 @@ from dataclasses import dataclass
 
 from codeact.llm.base import NativeCall
 
+# What reading a model's text as Python or JSON may raise.
+UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 SOURCE_NAME = "<reply>"
 warnings.filterwarnings("ignore", module=SOURCE_NAME)  # The guest gives the code's own warnings.
 
@@ -116,7 +118,7 @@ def _is_answer_call(text: str) -> bool:
         return False
     try:
         return isinstance(ast.parse(text, SOURCE_NAME, "eval").body, ast.Call)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except UNREADABLE:
         return False
 
 

@@ -6,11 +6,10 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from codeact.llm.parsing import SOURCE_NAME
+from codeact.llm.parsing import SOURCE_NAME, UNREADABLE
 from codeact_proto.notebook_syntax import translate
 
 _SHOWS = ("print", "pprint", "display")
-_UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 
 
 @dataclass
@@ -40,15 +39,15 @@ def typed_answer(code: str) -> TypedAnswer:
             parts = list(ast.walk(argument))
             if not any(isinstance(part, ast.Name) for part in parts):
                 typed.literals += [part.value for part in parts if isinstance(part, ast.Constant)]
-            with contextlib.suppress(*_UNREADABLE):
+            with contextlib.suppress(*UNREADABLE):
                 typed.values.append(ast.literal_eval(argument))
     return typed
 
 
 def _nodes(code: str) -> list[ast.AST]:
-    with contextlib.suppress(*_UNREADABLE):
+    with contextlib.suppress(*UNREADABLE):
         return list(ast.walk(ast.parse(code, SOURCE_NAME)))
-    with contextlib.suppress(*_UNREADABLE):  # It may have a notebook's syntax.
+    with contextlib.suppress(*UNREADABLE):  # It may have a notebook's syntax.
         return list(ast.walk(ast.parse(translate(code)[0], SOURCE_NAME)))
     return []
 

@@ -119,7 +119,7 @@ class PythonInterpreter:
     def provide_dspy(self) -> None:
         """DSPy asks this before it tells the model that its code may import dspy."""
         self.start()
-        if not any(name.startswith("dspy==") for name in self._sandbox.environment.packages):
+        if not self._sandbox.environment.has_package("dspy"):
             raise for_dspy(CodeExecutionError)(
                 'the sandbox has no dspy. To add it: executor=Container(packages=["dspy"]).'
             )
