@@ -38,7 +38,10 @@ def test_after_a_close_from_another_thread_in_mid_start(executor, monkeypatch, m
     real, guests = getattr(Session, moment), queue.SimpleQueue()
 
     def slowly(session, *arguments):
-        guests.put(name_of(arguments[0] if moment == "__init__" else session.guest))
+        guest = name_of(arguments[0] if moment == "__init__" else session.guest)
+        # A bubblewrap guest is known by its cgroup, which it enters a moment after its fork.
+        eventually(lambda: exists(guest))
+        guests.put(guest)
         time.sleep(0.5)
         real(session, *arguments)
 
@@ -46,7 +49,8 @@ def test_after_a_close_from_another_thread_in_mid_start(executor, monkeypatch, m
     box = Sandbox(executor)
     with ThreadPoolExecutor(1) as pool:
         start = pool.submit(box.start)
-        assert exists(guest := guests.get(timeout=60))
+        guest = guests.get(timeout=60)
+        assert exists(guest)
         box.close()
         assert not exists(guest)
         assert isinstance(start.exception(), SandboxClosedError)
