@@ -65,6 +65,7 @@ class LocalModel:
             *("--host", "127.0.0.1", "--port", str(port)),
             *("--parallel", str(slots), "--ctx-size", str(CONTEXT_TOKENS)),
             *("--threads", str(os.cpu_count())),
+            *("--flash-attn", "off"),  # On a processor it is three times slower for long prompts.
             *("--jinja", "--chat-template-kwargs", '{"enable_thinking": false}'),
         ]
         log = self.folder / "server.log"
