@@ -1,12 +1,29 @@
 """Patterns for paths, as in a .gitignore file. A guest has no library for them."""
 
-import fnmatch
 import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_ANY_NAME = fnmatch.translate("*")
+_NOTHING = "(?!)"
+_ANY_NAME = r"(?s:.*)\Z"
+# A set in brackets, an escaped character or any other. A "]" that comes first is a member.
+_TOKEN = re.compile(r"\[[!^]?+\]?+(?>(?:\[:\w*:\]|\\.|[^]\\])*)\]|\\.|.", re.DOTALL)
+_MEMBER = re.compile(r"\[:(\w*):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
+_CLASSES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "blank": r" \t",
+    "cntrl": r"\x00-\x1f\x7f",
+    "digit": "0-9",
+    "graph": "!-~",
+    "lower": "a-z",
+    "print": " -~",
+    "punct": r"!-/:-@\[-`{-~",
+    "space": r" \t\n\r",
+    "upper": "A-Z",
+    "xdigit": "0-9A-Fa-f",
+}
 
 
 class _Rule(NamedTuple):
@@ -62,9 +79,38 @@ def _parse(line: str, flags: int) -> _Rule | None:
 
 
 def _translate(name: str) -> str:
-    """fnmatch has no backslash, and no [^...]."""
-    plain = re.sub(r"\\([*?[])|\\(.)", lambda m: m[2] or f"[{m[1]}]", name.replace("[^", "[!"))
-    return fnmatch.translate(plain)
+    """As git reads a pattern, which fnmatch does not."""
+    runs = [""]  # what stands between the stars
+    for token in _TOKEN.findall(name):
+        if token == "*":
+            runs.append("")
+        else:
+            runs[-1] += _one_character(token)
+    if len(runs) == 1:
+        return rf"(?s:{runs[0]})\Z"
+    first, *middle, last = runs
+    # The earliest place is as good as any, and not trying the others keeps this linear.
+    found_in_turn = "".join(f"(?>.*?{run})" for run in middle if run)
+    return rf"(?s:{first}{found_in_turn}.*{last})\Z"
+
+
+def _one_character(token: str) -> str:
+    if token == "?":
+        return "."
+    if token in ("[", "\\"):  # it is unfinished
+        return _NOTHING
+    if not token.startswith("["):
+        return re.escape(token[-1])
+    is_negated = token[1] in "!^"
+    members = ""
+    for class_name, low, high in _MEMBER.findall(token[2:-1] if is_negated else token[1:-1]):
+        if low:
+            members += f"{re.escape(low)}-{re.escape(max(low, high))}"
+        elif class_name in _CLASSES:
+            members += _CLASSES[class_name]
+        else:
+            return _NOTHING
+    return f"[^{members}]" if is_negated else f"[{members}]"
 
 
 def _matches(parts: Sequence[re.Pattern[str] | None], names: Sequence[str]) -> bool:

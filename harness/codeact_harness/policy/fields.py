@@ -112,8 +112,6 @@ def _check_patterns(lines: tuple[str, ...]) -> tuple[str, ...]:
             raise ValueError(
                 f'{line!r:.60} is no pattern within a folder; write one like "data/raw"'
             )
-        if "[[:" in line:
-            raise ValueError(f"{line!r:.60} has a named class; write one like [0-9]")
     return lines
 
 
