@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from codeact import Bubblewrap, ExecutorError, Sandbox
-from codeact_harness.executors.bubblewrap import python
+from codeact import Bubblewrap, ConfigError, ExecutorError, Pool, Sandbox
+from codeact_harness.executors.bubblewrap import packages
 from tests.support.wheels import wheel
 
 pytestmark = [pytest.mark.container, pytest.mark.bubblewrap]
@@ -26,7 +26,7 @@ def index(tmp_path, monkeypatch):
     return folder
 
 
-def test_by_default_the_hosts_own(sandbox):
+def test_by_default_the_hosts_copies_of_the_images(sandbox):
     box, version = sandbox(Bubblewrap()), importlib.metadata.version("pandas")
     assert box.run("import pandas; pandas.__version__").value == version
     assert f"pandas=={version}" in box.environment.packages
@@ -67,19 +67,62 @@ def second_folder(tmp_path, monkeypatch):
     (folder := tmp_path / "site-packages").mkdir(mode=0o755)
     (folder / "extra.py").write_text("VALUE = 7")
     monkeypatch.syspath_prepend(folder)
-    monkeypatch.setattr(python, "of_host", python.of_host.__wrapped__)
+    monkeypatch.setattr(packages, "hosts_folders", packages.hosts_folders.__wrapped__)
+    for name, needs in ("app", "Requires-Dist: helper\n"), ("helper", ""):
+        (info := folder / f"{name}-1.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n{needs}")
+        (info / "RECORD").write_text(f"{name}/__init__.py,,\n{info.name}/METADATA,,\n")
+        (folder / name).mkdir()
+        (folder / name / "__init__.py").write_text("PASSWORD = 'canary'")
     return folder
 
 
-def test_each_folder_of_packages_on_the_path(sandbox, second_folder):
-    assert sandbox(Bubblewrap()).run("import extra, idna; extra.VALUE").value == 7
+@pytest.mark.parametrize(
+    ("options", "seen"),
+    [
+        ({}, []),
+        ({"host_packages": ["helper"]}, ["helper"]),
+        ({"host_packages": ["App"]}, ["app", "helper"]),
+        ({"preload": ["app", "extra"]}, ["app", "helper", "extra"]),
+        ({"host_packages": "all"}, ["app", "helper", "extra"]),
+    ],
+    ids=str,
+)
+def test_the_hosts_other_packages_only_by_name(sandbox, second_folder, options, seen):
+    box = sandbox(Bubblewrap(**options))
+    code = "import importlib.util, idna; [n for n in names if importlib.util.find_spec(n)]"
+    assert box.run(code, {"names": ["app", "helper", "extra"]}).value == seen
+    found = box.exec("find /opt /usr/lib/python* /usr/local -path '*/app/__init__.py'").stdout
+    assert bool(found) == ("app" in seen)
+
+
+def test_a_pools_preload_counts_too(second_folder):
+    with Pool(Bubblewrap(), 1, preload=["helper"]) as pool, Sandbox(pool) as box:
+        assert box.run("import helper").status == "ok" and box.run("import app").error
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"host_packages": ["pandsa"]}, "not installed.*Did you mean 'pandas'"),
+        ({"host_packages": ["codeact-harness"]}, "editable"),
+        ({"host_packages": "torch"}, "must be a list"),
+        ({"host_packages": ["torch==2"]}, "no version"),
+        ({"host_packages": ["torch"], "packages": []}, "Drop it"),
+    ],
+    ids=str,
+)
+def test_a_wrong_name(options, message):
+    with pytest.raises(ConfigError, match=message):
+        Sandbox(Bubblewrap(**options)).start()
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="other users' guests are those users")
-def test_packages_that_only_root_can_read_are_refused(sandbox, second_folder):
+def test_packages_that_only_root_can_read_are_refused_or_copied(sandbox, second_folder):
     (second_folder / "extra.py").chmod(0o600)
     with pytest.raises(ExecutorError, match=r"cannot read .*extra\.py\. Run `chmod -R o\+rX"):
-        sandbox(Bubblewrap())
+        sandbox(Bubblewrap(host_packages="all"))
+    assert sandbox(Bubblewrap(preload=["extra"])).run("import extra; extra.VALUE").value == 7
 
 
 def test_one_with_no_wheel_is_refused(index):

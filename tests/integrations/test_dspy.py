@@ -1,5 +1,6 @@
 """The real DSPy, against a loopback model whose words are scripted."""
 
+import dataclasses
 import functools
 import os
 import subprocess
@@ -68,6 +69,7 @@ def test_rlm_outlives_a_timeout_and_a_lack_of_memory(dspy, executor):
 def test_rlm_has_sub_agents_where_the_guest_has_dspy(dspy, executor):
     if executor.name != "bubblewrap":
         pytest.skip("only bubblewrap has the host's dspy")
+    executor = dataclasses.replace(executor, host_packages=["dspy"])
     code = "import dspy; SUBMIT(dspy.Predict('question -> answer')(question='A word?').answer)"
     rlm = dspy.RLM("xs -> word", interpreter_factory=PythonInterpreter.factory(executor=executor))
     with ModelServer([turn(code), fields(answer="plum")]) as server, using(dspy, server):

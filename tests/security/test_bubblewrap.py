@@ -1,7 +1,6 @@
 """What stands around a bubblewrap guest, beyond the probes of `codeact verify`."""
 
 import contextlib
-import dataclasses
 import errno
 import json
 import os
@@ -13,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from codeact import Bubblewrap, PolicyError, Sandbox
-from codeact_harness.executors.bubblewrap import cgroups, plan, python, view
+from codeact_harness.executors.bubblewrap import cgroups, packages, plan, view
 from codeact_harness.executors.bubblewrap.parent import Parent
 from tests.support.bubblewrap import WITHOUT_OWN_SECCOMP, altered, parent_of, supervisor_of
 from tests.support.executors import SLOWDOWN, guest_of, identify
@@ -48,7 +47,8 @@ found = []
 for folder, folders, names in os.walk("/"):
     folders[:] = [name for name in folders if os.path.join(folder, name) not in known]
     found += [name for name in names if os.path.join(folder, name) not in known]
-found, {*os.listdir("/usr"), *os.listdir("/usr/local")} & {"src", "etc", "var", "games"}
+added = {"local"} if os.path.isdir("/usr/local") and not os.path.islink("/usr/local") else set()
+found, {*os.listdir("/usr")} & {"src", "games", *added}
 """
     assert value(box, elsewhere) == ([], set())
 
@@ -65,13 +65,10 @@ def environment(monkeypatch):
         (top / "packages/app.pth").write_text(str(top / "source"))
         (top / "packages/app-1.dist-info/METADATA").write_text("Name: app\nVersion: 1\n")
         monkeypatch.setattr(view, "SYSTEM", (*view.SYSTEM, str(top)))
-        made = dataclasses.replace(
-            bare := python.with_packages([], print),
-            packages=(f"{top}/packages",),
-            scripts=f"{top}/scripts",
-            unshared=(*bare.unshared, f"{top}/others"),
-        )
-        monkeypatch.setattr(Bubblewrap, "_python", lambda *_: made)
+        monkeypatch.setattr(view, "_INSTALLED", (*view._INSTALLED, f"{top}/others"))
+        monkeypatch.setattr(packages, "hosts_folders", lambda: (f"{top}/packages",))
+        made = packages.Packages((f"{top}/packages",), f"{top}/scripts")
+        monkeypatch.setattr(Bubblewrap, "_packages", lambda *_: made)
         yield top
 
 

@@ -130,6 +130,10 @@ class Executor(ABC):
         """Build the image, and give it a name that a registry will take."""
         raise ConfigError(f"--tag names a container's image. Drop it, or --executor {self.name}.")
 
+    def with_modules(self, modules: Sequence[str]) -> "Executor":
+        """One whose guests can import these, where they would otherwise be kept from them."""
+        return self
+
     def with_deno(self, program: str) -> "Executor":
         raise ConfigError('deno_command is for executor="pyodide". Drop one of the two.')
 

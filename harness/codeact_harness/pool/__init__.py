@@ -45,7 +45,8 @@ class Pool(GuestSource):
     ) -> None:
         if isinstance(executor, Pool):
             raise ConfigError("A pool cannot hold a pool. Pass it the executor itself.")
-        super().__init__(as_executor(executor))
+        preload = check_modules(preload)
+        super().__init__(as_executor(executor).with_modules(preload))
         self.policy = as_policy(policy)
         self.size = at_least_one("size", size)
         alive = (
@@ -55,7 +56,7 @@ class Pool(GuestSource):
             raise ConfigError(f"max_alive ({alive}) must be at least size ({size}).")
         wait = positive("max_wait", max_wait, parse_duration) or threading.TIMEOUT_MAX
         self._scheduler = PoolScheduler(
-            GuestSource(self.executor), self.policy, check_modules(preload), size, alive, wait
+            GuestSource(self.executor), self.policy, preload, size, alive, wait
         )
         # In the background: garbage collection may run on a thread that closing waits for.
         weakref.finalize(self, before_exit, self._scheduler.close)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import copy
+import re
 import subprocess
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
-from codeact_harness.errors import ExecutorError
+from codeact_harness.errors import ConfigError, ExecutorError
 from codeact_harness.executors.base import Executor, Guest, Progress, check_modules, to_stderr
 from codeact_harness.executors.build.pip_settings import check_requirements
 from codeact_harness.executors.linux import rules
 from codeact_harness.policy import PathGrant, Policy
 
 if TYPE_CHECKING:
+    from codeact_harness.executors.bubblewrap.packages import Packages
     from codeact_harness.executors.bubblewrap.plan import Plan
-    from codeact_harness.executors.bubblewrap.python import Python
     from codeact_harness.executors.bubblewrap.view import View
+
+_NAME = r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
+_DISTRIBUTION = rf"{_NAME}(\[{_NAME}(, ?{_NAME})*\])?"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,14 +29,26 @@ class Bubblewrap(Executor):
     """Runs each sandbox in Linux namespaces of its own, on this machine's Python."""
 
     packages: Sequence[str] | None = None
-    """pip requirements, in place of the packages of this Python's environment."""
+    """pip requirements to install for guests, in place of the host's packages."""
+    host_packages: Sequence[str] | Literal["all"] = ()
+    """More of the host's distributions. Guests always have those that the default image has."""
     preload: Sequence[str] = ()
     """Modules that are imported once, so that each guest starts with them."""
+
+    _pools_modules: tuple[str, ...] = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.packages is not None:
             object.__setattr__(self, "packages", check_requirements(self.packages))
+        object.__setattr__(self, "host_packages", _check_host_packages(self.host_packages))
         object.__setattr__(self, "preload", check_modules(self.preload))
+        if self.packages is not None and self.host_packages:
+            raise ConfigError("packages takes the place of the host's. Drop it, or host_packages.")
+
+    def with_modules(self, modules: Sequence[str]) -> Executor:
+        other = copy.copy(self)
+        object.__setattr__(other, "_pools_modules", tuple(modules))
+        return other
 
     def build(self, progress: Progress = to_stderr) -> str:
         return self._view(progress).runtime
@@ -62,26 +79,43 @@ class Bubblewrap(Executor):
             return f"{said.strip()}, cgroup v{2 if setups.has_cgroup_v2() else 1}"
 
         def packages() -> str:
-            from codeact_harness.executors.bubblewrap.python import describe
+            from codeact_harness.executors.bubblewrap.packages import describe
 
-            return describe(self._python(to_stderr))
+            return describe(self._packages(to_stderr))
 
         return {"bwrap": bwrap, "packages": packages}
 
-    def _python(self, progress: Progress) -> Python:
-        from codeact_harness.executors.bubblewrap import python
+    def _packages(self, progress: Progress) -> Packages:
+        from codeact_harness.executors.bubblewrap import packages
 
-        if self.packages is None:
-            return python.of_host()
-        return python.with_packages(self.packages, progress)
+        if self.packages is not None:
+            return packages.from_index(self.packages, progress)
+        if self.host_packages == "all":
+            return packages.all_of_host()
+        modules = (*self.preload, *self._pools_modules)
+        return packages.some_of_host(tuple(self.host_packages), modules, progress)
 
     def _view(self, progress: Progress) -> View:
         from codeact_harness.executors.bubblewrap import setups, view
 
         setups.check_system()
-        return view.view_of(self._python(progress), progress)
+        return view.view_of(self._packages(progress), progress)
 
     def _plan(self, policy: Policy, grants: Sequence[PathGrant]) -> Plan:
         from codeact_harness.executors.bubblewrap.plan import plan_for
 
         return plan_for(self._view(to_stderr), policy, grants, self.preload)
+
+
+def _check_host_packages(names: object) -> Sequence[str]:
+    if names in ("all", ["all"], ("all",)):
+        return "all"
+    if not isinstance(names, list | tuple | set | frozenset):
+        raise ConfigError('host_packages must be a list such as ["torch"], or "all".')
+    for name in names:
+        if not (isinstance(name, str) and re.fullmatch(_DISTRIBUTION, name, re.ASCII)):
+            raise ConfigError(
+                f'host_packages: {name!r:.60} is not a name. Write one like "torch" or '
+                '"polars[excel]", with no version.'
+            )
+    return tuple(sorted(names))

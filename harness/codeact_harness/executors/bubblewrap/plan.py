@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from codeact_harness.executors.bubblewrap import runtime, setups, syscalls
+from codeact_harness.executors.bubblewrap import interpreter, runtime, setups, syscalls
+from codeact_harness.executors.bubblewrap.interpreter import NAME
 from codeact_harness.executors.bubblewrap.keeper import CONTROLLERS
-from codeact_harness.executors.bubblewrap.python import NAME
 from codeact_harness.executors.bubblewrap.view import Option, View, system_options
 from codeact_harness.executors.linux import rules
 from codeact_harness.executors.linux.layout import SHM, scratch_sizes
@@ -37,7 +37,7 @@ class Plan:
     options: tuple[Option, ...]
     program: tuple[str, ...]
     preload: tuple[str, ...]
-    inodes: tuple[tuple[int, int], ...]
+    inodes: tuple[tuple[int, ...], ...]
     """Of the read paths and the cached folders, since a mount follows the file and not its name."""
     allowed: tuple[str, ...] = syscalls.ALLOWED
 
@@ -51,22 +51,23 @@ def plan_for(
     options += [("--dir", path) for path in scratch]
     path = [runtime.SCRIPTS, setups.SYSTEM_PATH]
     variables = rules.variables(policy, None, preloads=bool(preload))
-    if view.prefix != view.real_prefix:
+    if view.prefix != interpreter.PREFIX:
         path.insert(1, f"{view.prefix}/bin")
         # Many interpreters look for their libraries where they were installed.
-        real, taken = view.real_prefix, (*scratch, *(one.guest for one in mounted), ROOT, "/dev")
+        real, taken = interpreter.PREFIX, (*scratch, *(one.guest for one in mounted), ROOT, "/dev")
         if not any(is_within(real, one) or is_within(one, real) for one in taken):
             options += [("--symlink", view.prefix, real)]
         elif sysconfig.get_config_var("Py_ENABLE_SHARED"):
             variables["LD_LIBRARY_PATH"] = f"{view.prefix}/lib"
     variables["PATH"] = ":".join(path)
     options += [("--setenv", *pair) for pair in variables.items()]
-    sources = view.runtime, *view.packages, *(one.host for one in mounted)
+    sources = view.runtime, *view.folders, *(one.host for one in mounted)
+    inodes = [(found.st_dev, found.st_ino) for found in map(os.stat, sources)]
     return Plan(
         (*options, ("--chdir", ROOT), *_READ_ONLY),
         (runtime.PYTHON, "-u", "-m", "codeact_guest.bubblewrap"),
         tuple(preload),
-        tuple((found.st_dev, found.st_ino) for found in map(os.stat, sources)),
+        (*inodes, *(one.covers.version for one in mounted if one.covers)),
     )
 
 
@@ -95,7 +96,8 @@ def _leave_root(bwrap: str, options: Sequence[Option]) -> tuple[list[str], list[
 
     So an ordinary user makes it. A first bubblewrap puts the folders within that user's reach.
     """
-    first: list[Option] = [("--dir", one) for one in ("/usr/local", "/etc", "/tmp", "/sources")]
+    first: list[Option] = [("--dir", one) for one in ("/usr", "/etc", "/tmp", "/sources")]
+    first += [("--ro-bind-try", "/usr/local", "/usr/local")]  # bwrap itself may be there
     first += [*system_options(), ("--ro-bind-try", "/etc/ld.so.cache", "/etc/ld.so.cache")]
     first += [("--bind", "/proc", "/proc"), ("--dev", "/dev")]
     first += [("--cap-drop", "ALL")]

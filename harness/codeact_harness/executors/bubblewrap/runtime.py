@@ -13,7 +13,8 @@ from pathlib import Path
 import certifi
 
 from codeact_harness.executors.base import Progress
-from codeact_harness.executors.bubblewrap.python import NAME, Python, installed
+from codeact_harness.executors.bubblewrap.interpreter import NAME
+from codeact_harness.executors.bubblewrap.packages import Packages, installed
 from codeact_harness.executors.build.cache import cached
 from codeact_harness.executors.build.source import digest, source_digest, with_cloudpickle
 from codeact_proto import HOME
@@ -44,7 +45,7 @@ _MADE_UP = {
 _ELF = b"\x7fELF"
 
 
-def folder_for(python: Python, executable: str, progress: Progress) -> Path:
+def folder_for(packages: Packages, executable: str, progress: Progress) -> Path:
     """`executable` is the interpreter's path in the guest."""
     files = {name: text.encode() for name, text in _MADE_UP.items()}
     files[_AUTHORITIES[1:]] = Path(certifi.where()).read_bytes()
@@ -55,10 +56,10 @@ def folder_for(python: Python, executable: str, progress: Progress) -> Path:
     files["env/pyvenv.cfg"] = settings.encode()
     # What a step installs comes first, or pip would refuse to upgrade a package.
     lines = ["sys.flags.no_user_site or site.addsitedir(site.getusersitepackages())"]
-    lines += [f"site.addsitedir({path!r})" for path in package_places(python).values()]
+    lines += [f"site.addsitedir({path!r})" for path in package_places(packages).values()]
     path_file = "".join(f"import site, sys; {line}\n" for line in lines)
     files[f"env/lib/{NAME}/site-packages/packages.pth"] = path_file.encode()
-    files |= {f"env/bin/{path.name}": _script(path) for path in _programs(python)}
+    files |= {f"env/bin/{path.name}": _script(path) for path in _programs(packages)}
     links = {
         **{f"env/bin/{name}": executable for name in ("python", "python3", NAME)},
         **dict.fromkeys(["etc/ssl/cert.pem", "etc/pki/tls/cert.pem"], _AUTHORITIES),
@@ -66,31 +67,31 @@ def folder_for(python: Python, executable: str, progress: Progress) -> Path:
         **dict(_alternatives()),
     }
     # Reading each package's metadata is slow, and their folders' names hold the versions.
-    packages = [sorted(Path(folder).glob("*-info")) for folder in python.package_folders]
-    inputs = source_digest(), importlib.metadata.version("cloudpickle"), sys.version, packages
+    infos = [sorted(Path(folder).glob("*-info")) for folder in packages.folders]
+    inputs = source_digest(), importlib.metadata.version("cloudpickle"), sys.version, infos
     key = digest({**files, "": repr([inputs, sorted(links.items())]).encode()})
 
     def fill(folder: Path) -> None:
-        manifest = "\n".join([source_digest(), *installed(python), ""]).encode()
+        manifest = "\n".join([source_digest(), *installed(packages), ""]).encode()
         source = {**with_cloudpickle(), "codeact_guest/manifest.txt": manifest}
         _write(folder, {**files, **source}, links)
 
     return cached(f"bubblewrap/runtime-{key}", fill, progress)
 
 
-def package_places(python: Python) -> dict[str, str]:
+def package_places(packages: Packages) -> dict[str, str]:
     """From the host's folders to the guest's."""
-    return {one: f"{ROOT}/{n}/site-packages" for n, one in enumerate(python.packages, 1)}
+    return {one: f"{ROOT}/{n}/site-packages" for n, one in enumerate(packages.folders, 1)}
 
 
-def binaries(python: Python) -> list[str]:
+def binaries(packages: Packages) -> list[str]:
     """The environment's compiled programs, such as ruff. They are mounted, not copied."""
-    return [str(path) for path in _programs(python) if _head(path).startswith(_ELF)]
+    return [str(path) for path in _programs(packages) if _head(path).startswith(_ELF)]
 
 
-def _programs(python: Python) -> Iterator[Path]:
+def _programs(packages: Packages) -> Iterator[Path]:
     """Not its shell scripts, since people keep keys in those that activate it."""
-    for path in sorted(Path(python.scripts).glob("*")) if python.scripts else ():
+    for path in sorted(Path(packages.scripts).glob("*")) if packages.scripts else ():
         is_plain = path.is_file() and not path.is_symlink() and os.access(path, os.R_OK | os.X_OK)
         if is_plain and path.name not in ("python", "python3", NAME):
             first, _, rest = _head(path).partition(b"\n")
