@@ -20,7 +20,7 @@ EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := env TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide engine engine-stop proto
+.PHONY: demo test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -31,7 +31,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal -m "not long" --ignore tests/unit --ignore tests/logic
 
 beside-the-image:
-	@MAKEFLAGS= $(MAKE) --no-print-directory lint pyodide $(OLD_DSPY) fresh-install test-fast warm security-on-bubblewrap
+	@MAKEFLAGS= $(MAKE) --no-print-directory lint pyodide git-lfs $(OLD_DSPY) fresh-install test-fast warm security-on-bubblewrap
 
 fresh-install: $(INSTALLED)
 	@scripts/install_wheel.sh $(BIN)/python $(VENV)/fresh
@@ -54,7 +54,7 @@ test-frameworks: executor $(OLD_DEEPAGENTS)
 	CI=true $(BIN)/pytest -n 2 -rsx tests/frameworks/test_*.py
 	CI=true PYTHONPATH=$(OLD_DEEPAGENTS) $(BIN)/pytest -rsx tests/frameworks/test_deepagents.py
 
-security: available pyodide
+security: available pyodide git-lfs
 	$(BIN)/pytest -n 2 tests/security
 	@$(MAKE) --no-print-directory security-on-bubblewrap
 
@@ -132,6 +132,10 @@ bubblewrap: $(INSTALLED)
 
 pyodide: $(INSTALLED)
 	@$(BIN)/codeact build --executor pyodide
+
+# The tests of checkouts use the real one. In CI, they must.
+git-lfs:
+	@scripts/engine.sh git-lfs || test -z "$$CI"
 
 engine: $(INSTALLED)
 	@scripts/engine.sh start $(BIN)/python

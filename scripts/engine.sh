@@ -3,7 +3,7 @@
 # An engine that already answers is used. Otherwise root on Debian or Ubuntu gets a private one,
 # with no bridge and no firewall rules, on a socket that codeact looks for by itself.
 # `engine.sh gvisor`, `podman` and `bubblewrap` set up the others that the suites run on, and
-# `engine.sh programs` gives this machine the image's programs and fonts.
+# `engine.sh programs` gives this machine the image's programs and fonts. `git-lfs` installs that.
 set -euo pipefail
 
 run_dir=/run/codeact
@@ -146,6 +146,7 @@ case ${1:-} in
   gvisor) add_gvisor ;;
   podman) start_podman ;;
   bubblewrap) install bwrap bubblewrap libseccomp2 ;;
+  git-lfs) install git-lfs git-lfs ;;
   programs) add_programs ;;
   stop) stop "$run_dir/podman.pid" && stop_docker ;;
   *) say "usage: engine.sh start|gvisor|podman PYTHON, or engine.sh bubblewrap|programs|stop"; exit 2 ;;

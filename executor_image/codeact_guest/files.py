@@ -218,7 +218,8 @@ def _entry(found: os.stat_result | None, digest: bytes = NO_DIGEST) -> Entry:
         return Entry()
     if not stat.S_ISREG(found.st_mode):
         return Entry(found.st_mode, inode=inode_of(found), digest=digest)
-    return Entry(found.st_mode, found.st_size, inode_of(found), digest, found.st_mtime_ns % 2**63)
+    modified = max(-(2**63), min(found.st_mtime_ns, 2**63 - 1))
+    return Entry(found.st_mode, found.st_size, inode_of(found), digest, modified)
 
 
 def _flagged(

@@ -46,8 +46,9 @@ class Upload:
     def _write(self, path: str, piece: FilePiece) -> None:
         if stat.S_ISDIR(piece.mode):
             os.makedirs(path, exist_ok=True)
-            if stat.S_IMODE(piece.mode):
-                with contextlib.suppress(PermissionError):  # in a pod, a volume's top is root's
+            with contextlib.suppress(PermissionError):  # in a pod, a volume's top is root's
+                _set_time(path, piece)
+                if stat.S_IMODE(piece.mode):
                     os.chmod(path, stat.S_IMODE(piece.mode))
             return
         if piece.offset == 0:
@@ -68,8 +69,14 @@ class Upload:
             self._file.flush()
             os.chmod(self._file.fileno(), stat.S_IMODE(self._mode))
             self._file.close()
+            _set_time(self._file.name, piece)
             os.replace(self._file.name, self._target)
             self._file = None
+
+
+def _set_time(path: str, piece: FilePiece) -> None:
+    if piece.modified_ns:
+        os.utime(path, ns=(piece.modified_ns, piece.modified_ns))
 
 
 def _target(path: str, piece: FilePiece) -> tuple[str, int]:

@@ -15,6 +15,7 @@ from pydantic_core import PydanticCustomError, core_schema
 
 from codeact_harness.common import folder_below, format_size, media_html, replacing
 from codeact_harness.errors import ConfigError, TransferError
+from codeact_harness.policy import is_plain
 from codeact_proto import HOME, codec
 
 SCHEMA_FORMAT = "file-path"
@@ -105,9 +106,12 @@ class File:
         target = Path(path).expanduser()
         if target.is_dir() or os.fspath(path).endswith("/"):
             target /= self._name
-            # A guest chose the name, so it must not replace a file or make a hidden one.
-            if os.path.lexists(target) or self._name.startswith("."):
-                raise TransferError(f"{target} exists or is hidden. To save so, give that path.")
+            # A guest chose the name, so it must not replace a file or make one that gets run.
+            if os.path.lexists(target) or self._name.startswith(".") or not is_plain(self._name):
+                raise TransferError(
+                    f"{target} exists or is hidden, or git would obey it. To save so, give that "
+                    "path."
+                )
         data, (parent, name) = self.data, os.path.split(os.path.realpath(target))
         try:
             os.makedirs(parent, exist_ok=True)

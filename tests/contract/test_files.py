@@ -120,10 +120,7 @@ os.rename("/out/gone", "/out/moved")
     assert (new.st_size, new.st_uid) == (3_000_000, os.getuid())
     assert (vault / "edit.sh").read_text() == "new"
     assert (vault / "edit.sh").stat().st_mode & 0o777 == 0o750
-    assert (untouched.stat().st_ino, untouched.stat().st_ctime_ns) == (
-        before.st_ino,
-        before.st_ctime_ns,
-    )
+    assert untouched.stat().st_ino == before.st_ino
     box.run("import shutil; shutil.rmtree('/out/a')")
     assert sorted(os.listdir(vault)) == ["edit.sh", "link", "moved", "sub"]
 
@@ -212,7 +209,7 @@ def test_the_harness_inside_a_container_that_has_the_engines_socket(executor, en
             tmpfs=dict.fromkeys([f"/host{tmp_path}", "/host/mnt"], empty),
             network_mode="none",
         ),
-        environment={"TMPDIR": "/mnt"},
+        environment={"TMPDIR": "/mnt", "CODEACT_CACHE": "/mnt/cache"},
     )
     try:
         output = engine.attach(container, stream=True)

@@ -7,6 +7,7 @@ import stat
 import pytest
 
 from tests.support import file_operations
+from tests.support.checkouts import details
 
 # `make test-files` raises it.
 OPERATIONS = int(os.environ.get("FILE_OPERATIONS", "300"))
@@ -110,11 +111,31 @@ os.rename('open', 't'); os.rename('swapped', 'open'); os.rename('t', 'swapped')
 os.chmod('narrowed', 0o600); os.chmod('copied', 0o666)""")
     names = ["moved2", "later2", "edited2", "out", "copy", "open", "swapped", "narrowed", "copied"]
     assert {name: mode(tmp_path / name) for name in names} == dict.fromkeys(names, 0o600)
-    others = {"d2": 0o700, "d2/in": 0o644, "plain2": 0o644, "run2": 0o640}
+    others = {"d2": 0o700, "d2/in": 0o644, "plain2": 0o644, "run2": 0o750}
     assert {name: mode(tmp_path / name) for name in others} == others
-    assert result.notes == (
-        "Saved under their new names without permission to execute: /out/run2.",
-    )
+    (note,) = result.notes
+    assert note.endswith("did not get their new permissions, such as to execute: /out/copied.")
+
+
+def test_a_guest_can_take_the_execute_bit_and_not_give_it(start, tmp_path):
+    run = start({"script": ("#!", 0o755), "text": "t"})
+    (note,) = run("os.chmod('script', 0o644); os.chmod('text', 0o755)").notes
+    assert (mode(tmp_path / "script"), mode(tmp_path / "text")) == (0o644, 0o644)
+    assert "to execute: /out/text." in note
+
+
+def test_times_are_kept_both_ways(start, sandbox, tmp_path):
+    times = {f"{n}": 1_600_000_000 + n * 7 % 8 for n in range(8)}
+    for name, time in times.items():
+        (tmp_path / name).write_text(name)
+        os.utime(tmp_path / name, (time, time))
+    probe = "import os; {n: os.stat(f'/out/{n}').st_mtime for n in os.listdir('/out')}"
+    run = start({})
+    assert run(probe).value == times
+    assert sandbox(read_paths={"/out": tmp_path}, exclude=["x"]).run(probe).value == times
+    run("os.rename('0', 'moved'); os.utime('1', (5, 5)); open('2', 'w'); os.utime('2', (9, 9))")
+    kept = {name: (tmp_path / name).stat().st_mtime for name in ("moved", "1", "2", "3")}
+    assert kept == {"moved": times["0"], "1": 5, "2": 9, "3": times["3"]}
 
 
 def test_a_files_group_goes_with_it(start, tmp_path):
@@ -162,9 +183,38 @@ def test_the_same_bytes_count_once_they_are_written_in_full(start, tmp_path):
     assert tree(tmp_path) == {"a": "new"}
 
 
-def test_a_file_that_an_error_cut_short_is_saved_and_named(start, tmp_path):
-    (note,) = start({"a": "old"})("with open('a', 'w') as f: f.write('ha'); 1/0").notes
-    assert "incomplete" in note and "/out/a" in note and tree(tmp_path) == {"a": "ha"}
+@pytest.mark.parametrize(
+    "code",
+    [
+        "with open(name, 'w') as f: f.write('ha' + undefined)",
+        "with open(name, 'w') as f: f.write('ha'); undefined",
+        "f = open(name, 'w'); f.write('ha'); undefined",
+        "open(name, 'w').write(undefined)",
+        "import json; json.dump([1, object()], open(name, 'w'))",
+    ],
+)
+def test_a_file_that_an_error_cut_short_does_not_replace_a_good_one(start, tmp_path, code):
+    run = start({"a": "good"})
+    assert "/out/a was not saved" in run(f"name = 'a'\n{code}").notes[0]
+    run("f = None")
+    assert tree(tmp_path) == {"a": "good"}
+    assert run("open('a', 'w').write('better')").notes == () and tree(tmp_path) == {"a": "better"}
+
+
+def test_an_error_does_not_hold_back_what_was_appended_or_finished(start, tmp_path):
+    run = start({"log": "1", "done": "old"})
+    code = (
+        "with open('done', 'w') as f: f.write('new')\nwith open('log', 'a') as f: f.write('2'); 1/0"
+    )
+    assert run(code).notes == () and tree(tmp_path) == {"log": "12", "done": "new"}
+
+
+@pytest.mark.container
+@pytest.mark.parametrize(("program", "left"), [("false", "good"), ("true", "")])
+def test_a_failed_program_does_not_empty_a_file(sandbox, tmp_path, program, left):
+    (tmp_path / "a").write_text("good")
+    sandbox(write_paths={"/out": tmp_path}).exec(f"{program} > /out/a")
+    assert tree(tmp_path) == {"a": left}
 
 
 def test_many_differences_are_all_named(start):
@@ -185,6 +235,8 @@ def test_any_sequence_of_operations(sandbox, executor, tmp_path):
     """Contents are unique, so each can be followed from step to step."""
     chance, done, in_step = random.Random(OPERATIONS), 0, 0
     tmp_path.chmod(0o755)
+    with file_operations.change(str(tmp_path), "the user's own", 30, stops=False):
+        began = details(tmp_path)
     box = sandbox(write_paths={"/out": tmp_path}, timeout=0.7)
     box.put("/tmp/file_operations.py", file_operations.SOURCE)
     prelude = "import sys, os; sys.path.append('/tmp'); import file_operations as f\n"
@@ -219,4 +271,8 @@ def test_any_sequence_of_operations(sandbox, executor, tmp_path):
         ]
         assert not torn, context
         done, in_step = done + count, in_step + (not differing)
+        if done >= OPERATIONS or chance.random() < 0.1:
+            assert box.undo() == {} and details(tmp_path) == began, context
+            guest = box.run(f"{prelude}f.survey('/out')")
+            assert guest.value == file_operations.survey(tmp_path) and len(guest.notes) == 1
     assert in_step > OPERATIONS / 20  # or it would pass by naming everything, and saving nothing

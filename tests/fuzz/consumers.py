@@ -25,6 +25,7 @@ from codeact_harness.common import printable, validate_changed
 from codeact_harness.notes import Notes
 from codeact_harness.policy.grants import survey
 from codeact_harness.results import Answer, StepResult
+from codeact_harness.sandbox.undo import UndoLog
 from codeact_harness.sandbox.write_back import WriteBack
 from codeact_proto import codec
 from codeact_proto.preview import preview
@@ -96,9 +97,13 @@ def write_back(data):
             ended="left",
         )
         audit = Audit(lambda event: event.to_json(), policy)
-        saver = WriteBack(session, audit, Notes(), is_fork=False)
+        undo = UndoLog(audit.sandbox)
+        saver = WriteBack(session, audit, Notes(), undo, is_fork=False)
         for listing in listings[:4] if type(listings) is list else ():  # noqa: B007
             saver.save_changes(after_stop=True)
+        undo.undo()
+        undo.close()
+        assert sorted(os.listdir(granted)) == ["file", "link"]
         assert sorted(os.listdir(top)) == ["granted", "outside"]
         assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("file", "canary")]
         assert (granted / "link").is_symlink() and (granted / "file").is_symlink()

@@ -76,7 +76,7 @@ def messages(data):
     session.tunnels = Tunnels(1, lambda _: None)
     step = Step("", POLICY, CancelScope())
     step._session, step.facts.number = session, 1
-    step._calls = ToolDispatcher(Toolbox(TOOLS), POLICY, AUDIT, codec.Kept(), step.scope)
+    step._calls = ToolDispatcher(Toolbox(TOOLS), POLICY, AUDIT, codec.Kept(), [], step.scope)
     saving = Saving(session, CancelScope(), False, (), io.BytesIO())
     saving._session, saving._running, saving._calls = session, CancelScope(), None
     saving.facts.number = 1

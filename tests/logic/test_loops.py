@@ -134,7 +134,7 @@ def test_inputs_are_encoded_once_and_set_when_missing(scripted, monkeypatch, iso
 
 def test_a_run_surveys_once_and_a_ready_pool_needs_no_engine(scripted, monkeypatch, tmp_path):
     with Pool(scripted, 1, policy=Policy(read_paths={"/data": tmp_path})) as pool:
-        walks = spy(monkeypatch, grants, "walk")
+        walks = spy(monkeypatch, grants, "Walk")
         assert CodeAct("-> answer", lm=says("answer"), executor=pool)().answer == 42
     assert (len(walks), scripted.builds) == (1, 0)
 

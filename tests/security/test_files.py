@@ -57,7 +57,7 @@ open("/out/plain", "w").close(); os.chmod("/out/plain", 0o6777)
 """)
     assert sorted(os.listdir(granted)) == ["f", "plain"] and (granted / "f").read_text() == "old"
     assert (granted / "plain").stat().st_mode & 0o7111 == 0
-    assert len(result.notes) == 3 and "\x1b" not in "".join(result.notes)
+    assert len(result.notes) == 4 and "\x1b" not in "".join(result.notes)
 
 
 def test_the_hosts_links_are_never_followed(sandbox, granted):
@@ -101,11 +101,11 @@ files.Lister.list, files.read_start = lambda *_: {{"/out/f": {entry}}}, lambda _
     assert tampered(lie, write_paths={"/out": granted})[1].state == state
 
 
-@pytest.mark.parametrize("exclude", [[".venv"], []], ids=["excluded", "control"])
+@pytest.mark.parametrize("exclude", [["build"], []], ids=["excluded", "control"])
 def test_a_lying_guest_cannot_write_to_an_excluded_folder(tampered, granted, exclude):
     lie = """
 files.compile_patterns = lambda lines, real=files.compile_patterns: real(())
-for name in ".venv", ".VENV": os.mkdir(f"/out/{name}"); open(f"/out/{name}/x.pth", "w").close()
+for name in "build", "BUILD": os.mkdir(f"/out/{name}"); open(f"/out/{name}/x.pth", "w").close()
 """
     _, result = tampered(lie, write_paths={"/out": granted}, exclude=exclude)
     assert len(list(granted.glob("*/x.pth"))) == 2 - len(result.notes) == (0 if exclude else 2)

@@ -1,16 +1,19 @@
 """The probes of `codeact verify`. Each must hold, and must break once its protection is relaxed."""
 
 import dataclasses
+import importlib.util
+from pathlib import Path
 
 import pytest
 
-from codeact import Policy
+from codeact import Bubblewrap, Policy
 from codeact_harness.common import atomic
 from codeact_harness.diagnostics.verify import PROBES, ProbeContext, try_probe
 from codeact_harness.diagnostics.verify.access import CANARY_VARIABLE
 from codeact_harness.executors.pyodide import command
-from codeact_harness.policy import credentials
+from codeact_harness.policy import ReturnRules, credentials, walk
 from codeact_harness.policy.allowlist import Entry
+from codeact_harness.sandbox.undo import UndoLog
 from tests.support.deno import weaken
 from tests.support.executors import (
     ON_BUBBLEWRAP,
@@ -62,6 +65,24 @@ class Controls:
     def write_paths(self):
         self.monkeypatch.setattr(atomic.os, "O_NOFOLLOW", 0)
         return self.policy(lambda *_: {})
+
+    def credential_files(self):
+        self.monkeypatch.setattr(walk, "holds_credentials", lambda *_, **__: False)
+        return self.policy(lambda *_: {})
+
+    def hidden_files(self):
+        self.monkeypatch.setattr(ReturnRules, "refusal", lambda *_, **__: None)
+        return self.policy(lambda *_: {})
+
+    def undo(self):
+        self.monkeypatch.setattr(UndoLog, "_keep_file", lambda *_: None)
+        return self.policy(lambda *_: {})
+
+    def host_packages(self):
+        if ON_BUBBLEWRAP:
+            return ProbeContext(Bubblewrap(host_packages=["deno"]), Policy())
+        package = Path(importlib.util.find_spec("deno").origin).parent
+        return self.policy(lambda *_: {"read_paths": {"deno": package}})
 
     def allowlist(self):
         # The two servers' ports are not known here, so every port is listed.

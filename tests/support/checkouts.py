@@ -26,3 +26,21 @@ def make_checkout(folder):
     ):
         git(folder, *command.split())
     return folder
+
+
+def details(folder):
+    """Each path's content, mode and time, the folder's own included."""
+
+    def content(path):
+        if path.is_symlink():
+            return path.readlink()
+        return path.read_bytes() if path.is_file() else None
+
+    return {
+        str(path.relative_to(folder)): (
+            content(path),
+            path.lstat().st_mode,
+            path.lstat().st_mtime_ns,
+        )
+        for path in (folder, *folder.rglob("*"))
+    }

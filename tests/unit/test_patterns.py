@@ -3,10 +3,10 @@ import subprocess
 import pytest
 
 from codeact import Policy, PolicyError
-from codeact_harness.policy import walk, without_secrets
+from codeact_harness.policy import Walk, git_folder
 
 FILES = ["a.pyc", "keep/a.log", "a.log", "build/x", "sub/build", "sub/deep/b.py", "sub/a.py", "#x"]
-FILES += ["doc/a/b/c.txt", "doc/c.txt", "a b", "[x]", "Sub2/X.PYC", "!y"]
+FILES += ["doc/a/b/c.txt", "doc/c.txt", "a b", "[x]", "Sub2/X.PYC", "!y", "key1.pem", "keyA.pem"]
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,9 @@ FILES += ["doc/a/b/c.txt", "doc/c.txt", "a b", "[x]", "Sub2/X.PYC", "!y"]
         ["doc/**", "?.log"],
         ["\\#x", "\\!y", "\\[x]", "a b  "],
         ["[^a]*", "[", "/"],
+        ["key[[:digit:]].pem", "[[:upper:][:punct:]]*"],
+        ["key[![:alpha:]].pem", "a[[:space:]]b", "[[:nothing:]]*"],
+        ["[]a-b]*c", "[\\[]x]", "[z-a]*", "*.*o*", "a b\\"],
     ],
     ids=" ".join,
 )
@@ -34,7 +37,7 @@ def test_patterns_mean_what_they_do_to_git(tmp_path, lines):
     places = [f"--git-dir={tmp_path}/git", f"--work-tree={tree}"]
     command = ["git", *places, "ls-files", "-oz", f"--exclude-from={tmp_path}/lines"]
     expected = subprocess.check_output(command, cwd=tree, text=True).split("\0")[:-1]
-    found = {path for path, _ in walk(Policy(exclude=lines), "/g", str(tree))}
+    found = {item.path for item in Walk(Policy(exclude=lines), "/g", str(tree)).items()}
     assert sorted(name for name in FILES if f"{tree}/{name}" in found) == expected
 
 
@@ -51,4 +54,4 @@ def test_bad_patterns(exclude):
 def test_a_config_keeps_only_what_git_needs():
     needed = b"[Core]\r\n\tbare = false\r\n[extensions]\n objectFormat = sha256\n"
     secret = b'[http "https://x.test/"]\n extraheader = TOKEN\n[remote "o"] url = TOKEN\n'
-    assert without_secrets(secret + needed + b" sshCommand = TOKEN\n" + secret) == needed
+    assert git_folder.needed_settings(secret + needed + b" gitProxy = TOKEN\n" + secret) == needed

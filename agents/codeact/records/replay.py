@@ -23,7 +23,7 @@ from codeact_harness.file import File
 from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, StepResult
 from codeact_harness.sandbox import Inputs, LastingSandbox, Sandbox, choose
-from codeact_harness.tools import SEARCH_NAMES
+from codeact_harness.tools import FINISHED_CALLS, SEARCH_NAMES
 from codeact_proto import codec
 from codeact_proto.codec.objects import plain
 from codeact_proto.preview import preview
@@ -66,7 +66,7 @@ def replay(
     keeps_state, tools = _sandbox(record).isolation == "run", _RecordedTools()
     names = [name for one in (*earlier, record) for name in one._all(Start)[0].tools]
     used = {use.name for one in (*earlier, record) for use in one._all(ToolUse)}
-    names += used.intersection(SEARCH_NAMES)
+    names += used.intersection([*SEARCH_NAMES, FINISHED_CALLS])
     stubs = {name: tools.stub(name) for name in names}
     with contextlib.ExitStack() as guests:
         inputs = _inputs(record)

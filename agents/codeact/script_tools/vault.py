@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codeact_harness.common import folder_below, format_size, parse_size, positive, replacing
 from codeact_harness.errors import ConfigError
-from codeact_harness.policy import Policy, names_below, occupied, walk
+from codeact_harness.policy import is_plain, names_below, occupied
 from codeact_harness.tools import Toolset, mark_tool
 
 GUEST_PATH = "/data"
@@ -38,13 +38,11 @@ class Vault(Toolset):
         data = content.encode() if isinstance(content, str) else content
         inside = path if path.startswith("/") else f"{GUEST_PATH}/{path.removeprefix('./')}"
         *folders, name = names = names_below(GUEST_PATH, inside)
-        target = os.path.join(self.path, *names)
+        if not is_plain("/".join(names)):
+            raise ValueError("that name is hidden, or git would obey it; choose a plain one")
         try:
             with self._lock:
-                # Each folder counts too, so that empty files cannot fill the disk.
-                entries = walk(Policy(), GUEST_PATH, str(self.path))
-                others = [found for entry, found in entries if entry != target]
-                used = sum(occupied(one.st_size * stat.S_ISREG(one.st_mode)) for one in others[1:])
+                used = self._used(besides=self.path.joinpath(*names))
                 if used + occupied(len(data)) > self._max_size:
                     raise ValueError(f"the vault is full: it holds {format_size(self._max_size)}")
                 with (
@@ -55,3 +53,8 @@ class Vault(Toolset):
         except OSError as error:  # without the host's own path
             raise OSError(error.errno, error.strerror, inside) from None
         return inside
+
+    def _used(self, besides: Path) -> int:
+        """Each folder counts too, so that empty files cannot fill the disk."""
+        others = [path.lstat() for path in self.path.rglob("*") if path != besides]
+        return sum(occupied(one.st_size if stat.S_ISREG(one.st_mode) else 0) for one in others)

@@ -67,8 +67,8 @@ class Kernel:
     """Owns the namespace. Each step ends in one `Finished`, whatever its code raises."""
 
     def __init__(self, runtime: Runtime, journal: Journal) -> None:
-        self._journal = journal
         self.interrupts = Interrupts()
+        self._open = open_files.WatchedOpen(journal, self.interrupts)
         self.interrupts.listen()
         self._runtime = runtime
         self.channel = Channel(runtime, self.interrupts, self._deliver)
@@ -157,7 +157,7 @@ class Kernel:
         self._max_transfer = hello.max_transfer
         _set_variables(hello.env)
         if hello.writes_back:
-            open_files.WatchedOpen(self._journal, self.interrupts).install()
+            self._open.install()
 
     def _accept(self, assignment: Assignment) -> None:
         if not self._is_assigned:  # steps may have changed them since
@@ -178,10 +178,13 @@ class Kernel:
         finished, value, started, self._began = Finished(run.step), None, monotonic(), False
         self._hides_value = False
         self._assigned = []
+        self._open.begin_step()
         try:
             finished, value = self.interrupts.step(lambda: self._execute(run))
         except BaseException as error:
             finished = self._failed(run, error)
+            if isinstance(error, Exception):
+                self._open.step_has_raised()
             is_scripts = run.as_script and finished.error and not self.interrupts.delivered
             if is_scripts and script.report(error):
                 finished = finished._replace(exit=Exit(1))

@@ -7,6 +7,7 @@ import io
 import os
 import stat
 import sys
+import weakref
 from typing import Any
 
 from codeact_guest import journal
@@ -26,6 +27,7 @@ class WatchedOpen:
         self.__wrapped__, self.__doc__ = io.open, io.open.__doc__
         self.__name__ = self.__qualname__ = "open"
         self.__annotations__ = {}
+        self._opened_in_step: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def install(self) -> None:
         vars(builtins)["open"] = vars(io)["open"] = self
@@ -34,7 +36,19 @@ class WatchedOpen:
         file = self.__wrapped__(*args, **kwargs)
         if raw := _raw_writer(file):
             self._watch(raw)
+            if not _appends(raw):
+                self._opened_in_step.add(file)
         return file
+
+    def begin_step(self) -> None:
+        self._opened_in_step.clear()
+
+    def step_has_raised(self) -> None:
+        """The files that it has yet to close are unfinished."""
+        for file in list(self._opened_in_step):
+            with contextlib.suppress(OSError, ValueError):  # it is closed
+                file.flush()
+                self._journal.add(journal.CUT_SHORT, journal.inode_of(os.fstat(file.fileno())))
 
     def __reduce__(self) -> str:
         return "open"
@@ -49,7 +63,8 @@ class WatchedOpen:
             vars(raw).pop("close", None)
             is_cut_short = self._interrupts.delivered and stops != self._interrupts.count
             error = sys.exception() if id(sys.exception()) != handled else None
-            event = journal.ABORTED if isinstance(error, Exception) else journal.CLOSED
+            is_aborted = isinstance(error, Exception) and not _appends(raw)
+            event = journal.ABORTED if is_aborted else journal.CLOSED
             if not (is_cut_short or isinstance(error, MemoryError)):
                 with contextlib.suppress(OSError, ValueError):
                     found = os.fstat(raw.fileno())
@@ -57,6 +72,11 @@ class WatchedOpen:
             raw.close()
 
         vars(raw)["close"] = close  # its buffer looks the method up by name
+
+
+def _appends(raw: io.FileIO) -> bool:
+    """Then an error costs nothing that the file held."""
+    return "a" in raw.mode
 
 
 def writers() -> list[Any]:

@@ -7,7 +7,6 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO
 
 from codeact_harness.common.permissions import Permissions, permissions_of
 
@@ -34,7 +33,7 @@ def folder_below(root: str, names: Sequence[str], *, create: bool = False) -> It
 @contextlib.contextmanager
 def replacing(
     folder: int, name: str, like: Permissions | None = None, allowed: int = 0o777
-) -> Iterator[BinaryIO]:
+) -> Iterator[io.BufferedRandom]:
     """The file takes its name only if the block succeeds.
 
     It gets the permissions of `like`, or else of the file that it replaces, within `allowed`.
@@ -47,7 +46,7 @@ def replacing(
     temporary = f".codeact-{secrets.token_hex(8)}"
     descriptor, nameless = _create(folder, temporary, 0o600 if like else 0o666 & allowed)
     try:
-        with open(descriptor, "wb", io.DEFAULT_BUFFER_SIZE) as file:
+        with io.BufferedRandom(io.FileIO(descriptor, "r+")) as file:
             if like:
                 like._replace(mode=like.mode & 0o777).narrowed(allowed).give_to(descriptor)
             yield file
@@ -69,5 +68,5 @@ def _create(folder: int, name: str, mode: int) -> tuple[int, bool]:
     """Where it can, make a file with no name, which even SIGKILL cannot leave behind."""
     if _CAN_NAME_LATER:
         with contextlib.suppress(OSError):
-            return os.open(".", os.O_TMPFILE | os.O_WRONLY, mode, dir_fd=folder), True
-    return os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode, dir_fd=folder), False
+            return os.open(".", os.O_TMPFILE | os.O_RDWR, mode, dir_fd=folder), True
+    return os.open(name, os.O_CREAT | os.O_EXCL | os.O_RDWR, mode, dir_fd=folder), False

@@ -1,151 +1,71 @@
-"""What must not come back to a Git checkout: all that the host's git would run or obey."""
+"""What the host's git knows of a write path, which may hold checkouts or lie in one."""
 
-import contextlib
 import os
-import re
-import subprocess
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from codeact_harness.common import printable
+from codeact_harness.errors import PolicyError
+from codeact_harness.policy import git, hooks
 from codeact_harness.policy.paths import is_within
-
-# They say what an installed hook runs.
-_HOOK_SETTINGS = (
-    ".pre-commit-config.yaml",
-    *(
-        f"{dot}lefthook{local}{ending}"
-        for dot in ("", ".")
-        for local in ("", "-local")
-        for ending in ("", ".yml", ".yaml", ".toml", ".json")
-    ),
-)
-_NAMES_NO_PROGRAM = ("submodule.", "remote.", "branch.", "core.worktree", "user.")
-_SECTION = re.compile(rb"\s*\[")
-_NEEDED_SECTION = re.compile(rb"\s*\[(core|extensions)\]", re.IGNORECASE)
-_SUBMODULE = re.compile(rb'\s*\[submodule( "[^"]*")?\]')
-_ACTIVE = re.compile(rb"\s*active\s*=")
-_NAMES_A_PROGRAM = re.compile(rb"\s*(hookspath|sshcommand|askpass|fsmonitor)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Checkout:
-    """Of a write path that holds a checkout, or lies in one. Its paths are relative to that."""
+    """Its sets have paths that are relative to the write path."""
 
-    repositories: tuple[str, ...]
-    """Git's own folders. The guest has a copy, which stays there."""
-    guarded: tuple[str, ...]
-    """The hooks and the settings that are kept among the working files."""
-
-    def refusal(self, path: str, *, is_folder: bool) -> str | None:
-        folded = _fold(path)
-        names = folded.split("/")
-        # Git takes any folder with a HEAD for a repository, and obeys its config.
-        if (names[-1] == "head" and not is_folder) or {".git", "git~1"} & {*names}:
-            return "the host's git would take it for a repository"
-        if any(is_within(folded, _fold(one)) for one in (*self.repositories, *self.guarded)):
-            return "the host's git runs or obeys it"
-        return None
+    top: str
+    """Where it is on the host."""
+    tracked: frozenset[str]
+    filtered: frozenset[str]
+    """The files that a filter such as Git LFS stores in another form."""
+    hook_paths: frozenset[str]
+    named_by_hooks: frozenset[str]
+    has_hooks_at_top: bool
+    runs_pre_commit: bool
 
 
-def find(folder: str, landmarks: Sequence[str]) -> Checkout | None:
-    """`landmarks` are the paths below `folder` that are called .git or HEAD."""
-    dotted = [path for path in landmarks if os.path.basename(path) == ".git"]
-    if not (dotted or _is_in_checkout(folder)):
-        return None
-    heads = {os.path.dirname(path) for path in landmarks if path not in dotted} - {folder}
-    # With these, a folder that has a HEAD is a repository. One that lacks any must not get them.
-    parts = [f"{head}/{name}" for head in heads for name in ("objects", "refs", "commondir")]
-    lacking = {path for path in parts if not os.path.lexists(path)}
-    bare = {head for head in heads if lacking.isdisjoint([f"{head}/objects", f"{head}/refs"])}
-    bare |= {head for head in heads if f"{head}/commondir" not in lacking}
-    tops = {*dotted, *bare}
-    repositories = [path for path in tops if not any(path.startswith(f"{t}/") for t in tops)]
-    trees = {folder, *map(os.path.dirname, dotted)}
-    used = {
-        resolve(path)
-        for tree in trees
-        for path in _used_by_git(tree)
-        for resolve in (os.path.normpath, os.path.realpath)
-    }
-    guarded = [path for path in used | lacking if path.startswith(f"{folder}/")]
-    guarded = [path for path in guarded if not any(is_within(path, top) for top in repositories)]
-    return Checkout(_relative(repositories, folder), _relative(guarded, folder))
+def find(granted: str, inner_tops: Iterable[str]) -> tuple[Checkout, ...]:
+    """`inner_tops` are the folders at or below `granted` that have a .git. The deepest is first."""
+    folder = granted if os.path.isdir(granted) else os.path.dirname(granted)
+    tops = {top for top in inner_tops if git.is_checkout(top)}
+    tops.update(filter(None, [git.checkout_around(folder)]))
+    found = []
+    for top in sorted(tops, reverse=True):
+        try:
+            found.append(_look_at(top, granted))
+        except git.GitMissing:
+            if is_within(top, granted):
+                raise PolicyError(
+                    f"write_paths: {top} is a Git checkout, and its hooks cannot be found without "
+                    "git. Install git, or grant the checkout in read_paths."
+                ) from None
+        except git.GitError as error:
+            raise PolicyError(
+                f"write_paths: git will not look at the checkout {top}, so its hooks cannot be "
+                f"guarded. It said: {printable(str(error))[:300]}. Make `git status` work there, "
+                "as by adding it to safe.directory, or grant it in read_paths."
+            ) from None
+    return tuple(found)
 
 
-def _relative(paths: list[str], folder: str) -> tuple[str, ...]:
-    return tuple(sorted(path[len(folder) + 1 :] for path in paths))
+def _look_at(top: str, granted: str) -> Checkout:
+    def below(paths: Iterable[str]) -> frozenset[str]:
+        whole = (os.path.join(top, path) for path in paths)
+        return frozenset(path[len(granted) + 1 :] for path in whole if is_within(path, granted))
 
-
-def without_secrets(config: bytes) -> bytes:
-    """A repository's config, less its remotes and all else that may hold a token."""
-    kept, is_needed, is_submodule = [], False, False
-    for line in config.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True):
-        if _SECTION.match(line):
-            is_needed = bool(_NEEDED_SECTION.match(line))
-            kept += [found[0] + b"\n"] if (found := _SUBMODULE.match(line)) else []
-            is_submodule = bool(found)
-        if (is_needed and not _NAMES_A_PROGRAM.match(line)) or (
-            is_submodule and _ACTIVE.match(line)
-        ):
-            kept.append(line)
-    return b"".join(kept)
-
-
-def _fold(path: str) -> str:
-    """As the most forgiving file system reads it."""
-    if path.isascii() and not re.search(r"[. ](/|$)", path):
-        return path.lower()
-    visible = "".join(sign for sign in path if unicodedata.category(sign) != "Cf")
-    names = unicodedata.normalize("NFD", visible).casefold().split("/")
-    return "/".join(name.rstrip(". ") for name in names)
-
-
-def _is_in_checkout(folder: str) -> bool:
-    while folder != "/":
-        if os.path.lexists(os.path.join(folder := os.path.dirname(folder), ".git")):
-            return True
-    return False
-
-
-def _used_by_git(folder: str) -> Iterator[str]:
-    places = _git(folder, "rev-parse", "--show-toplevel", "--git-path", "hooks").splitlines()
-    if len(places) != 2:
-        return
-    top, hooks = places[0], os.path.normpath(os.path.join(folder, places[1]))
-    yield hooks.removesuffix("/_")  # husky's hooks run those of the folder above
-    with contextlib.suppress(OSError):
-        if installed := [name for name in os.listdir(hooks) if not name.endswith(".sample")]:
-            yield from (os.path.join(hooks, name) for name in installed)  # they may be links
-            yield from (os.path.join(top, name) for name in _HOOK_SETTINGS)
-    fields = _git(top, "config", "--list", "--show-origin", "-z").split("\0")
-    for origin, setting in zip(fields[::2], fields[1::2], strict=False):
-        key, _, value = setting.partition("\n")
-        yield (file := os.path.join(top, origin.removeprefix("file:")))
-        if key.startswith("include"):
-            yield os.path.join(os.path.dirname(file), os.path.expanduser(value))
-        elif not key.startswith(_NAMES_NO_PROGRAM):
-            yield from _scripts(value, top)
-
-
-def _scripts(command: str, top: str) -> Iterator[str]:
-    """Whatever in a shell line looks like a file's path, whether or not that exists yet."""
-    quoted = (text.rpartition(")")[2] for _, text in re.findall(r"""(["'])(.*?)\1""", command))
-    for word in {*re.split(r"""[\s"'`;|&<>(){}!=]+""", command), *quoted} - {""}:
-        for path in {os.path.join(top, word), f"{top}/{word}"}:
-            if os.path.isfile(path) or (re.search("[./]", word) and not os.path.isdir(path)):
-                yield path
-
-
-def _git(folder: str, *arguments: str) -> str:
-    """These commands run no hook, whoever owns the checkout. With no git, nothing would run."""
-    env = {name: os.environ[name] for name in os.environ.keys() - {"GIT_DIR", "GIT_WORK_TREE"}}
-    with contextlib.suppress(FileNotFoundError):
-        done = subprocess.run(
-            ["git", "-c", "safe.directory=*", "-C", folder, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=env,
+    found = hooks.find(top)
+    if any(is_within(granted, path) for path in found.paths if not is_within(top, path)):
+        raise PolicyError(
+            f"write_paths: the host's git runs or obeys {granted}, so no change to it could be "
+            "saved. Grant it in read_paths."
         )
-        return os.fsdecode(done.stdout) if done.returncode == 0 else ""
-    return ""
+    return Checkout(
+        top,
+        tracked=below(git.fields(top, "ls-files", "-z")),
+        filtered=below(git.filtered_files(top)),
+        hook_paths=below(found.paths) - {""},
+        named_by_hooks=below(found.named_files),
+        has_hooks_at_top=found.are_at_top,
+        runs_pre_commit=found.run_pre_commit,
+    )

@@ -3,7 +3,8 @@
 import itertools
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
+from pathlib import Path
 
 from codeact_harness.common import printable
 from codeact_proto import HOME, WORKDIR
@@ -50,12 +51,34 @@ def same_name(host: str, *, writable: bool) -> str:
     return posixpath.basename(posixpath.abspath(path)) or "data"
 
 
-def check_apart(read_paths: Iterable[str], write_paths: Iterable[str]) -> None:
-    """Only a write path may lie in another, which must be a read path."""
+def named_within(
+    outer: str, read_paths: Mapping[str, Path], write_paths: Mapping[str, Path]
+) -> dict[str, bool]:
+    """The parts of the grant `outer` that are also granted by their own names.
+
+    Each is relative to it, and maps to whether it is writable. A write path in a read path is
+    not among them, since that is a grant of its own.
+    """
+    host = write_paths.get(outer) or read_paths.get(outer)
+    named = {}
+    inner = {**read_paths, **write_paths} if outer in write_paths else read_paths
+    for guest, place in inner.items():
+        part = guest.removeprefix(f"{outer}/")
+        if part != guest and posixpath.normpath(f"{host}/{part}") == posixpath.normpath(place):
+            named[part] = guest in write_paths
+    return named
+
+
+def check_apart(read_paths: Mapping[str, Path], write_paths: Mapping[str, Path]) -> None:
+    """A path may lie in another as a named part of it, or as a write path in a read path."""
     paths = [*((path, False) for path in read_paths), *((path, True) for path in write_paths)]
     paths.sort(key=lambda one: len(one[0]))
     for (outer, is_outer_writable), (inner, is_writable) in itertools.combinations(paths, 2):
-        if is_within(inner, outer) and (inner == outer or is_outer_writable or not is_writable):
+        if not is_within(inner, outer):
+            continue
+        if inner != outer and is_writable and not is_outer_writable:
+            continue
+        if inner[len(outer) + 1 :] not in named_within(outer, read_paths, write_paths):
             raise ValueError(f"the guest paths {outer} and {inner} overlap; give each its own")
 
 

@@ -46,12 +46,15 @@ class Spare:
             return True
         if not self.spec.has_policy(spec.policy) or self.spec.inodes != spec.inodes:
             return False
+        if len(self.spec.grants) != len(spec.grants):
+            return False
         # The executor may have chosen to copy what could have been mounted.
         as_started = self.session.guest.grants if self.session else self.spec.grants
-        for then, now, started in zip(self.spec.grants, spec.grants, as_started, strict=True):
+        copied = {grant.guest for grant in as_started if grant.why_copied}
+        for then, now in zip(self.spec.grants, spec.grants, strict=True):
             if replace(now, size=then.size, largest=then.largest) != then:
                 return False
             room = then.size + spec.policy.disk * _GROWTH * then.writable
-            if started.why_copied and (now.size > room or now.largest > spec.policy.max_transfer):
+            if then.guest in copied and (now.size > room or now.largest > spec.policy.max_transfer):
                 return False
         return True

@@ -11,8 +11,10 @@ from codeact_harness.sandbox.inputs import Inputs
 from codeact_harness.sandbox.lifecycle import GuestLifecycle
 from codeact_harness.sandbox.outcome import LOST_GUEST
 from codeact_harness.sandbox.turns import Turns
+from codeact_harness.sandbox.undo import UndoLog
 from codeact_harness.session.session import Session
 from codeact_harness.session.source import GuestSource
+from codeact_harness.tools.finished_calls import Record
 from codeact_harness.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -23,18 +25,24 @@ class SandboxBase:
     def __init__(
         self, source: GuestSource, policy: Policy, toolbox: Toolbox, audit: AuditTarget | None
     ) -> None:
+        toolbox.tools.check_lifetime(policy.lifetime)
         self._source, self.policy, self._toolbox = source, policy, toolbox
         self._turns = Turns()
         self._sink = as_sink(audit)
         self._audit = Audit(self._sink, policy, self._turns.inside)
+        self._undo_log = UndoLog(self._audit.sandbox)
+        weakref.finalize(self, self._undo_log.close)
         self._make_lifecycle()
         self._inputs = Inputs({})
         self._steps = 0
+        self._finished_calls: list[Record] = []
         self._programs: set[Program] = set()  # with those that wait for a slot
         self._program_slots = threading.Semaphore(policy.max_programs)
 
     def _make_lifecycle(self) -> None:
-        self._lifecycle = GuestLifecycle(self._source, self.policy, self._toolbox, self._audit)
+        self._lifecycle = GuestLifecycle(
+            self._source, self.policy, self._toolbox, self._audit, self._undo_log
+        )
         self._finalizer = weakref.finalize(self, self._lifecycle.close)
 
     def _allow_for(self, seconds: float) -> None:

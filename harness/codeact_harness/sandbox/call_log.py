@@ -1,8 +1,11 @@
 """What became of a step's tool calls, for a model that must not make them twice."""
 
+import contextlib
 import enum
+import itertools
+import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from codeact_harness.common import printable
@@ -65,6 +68,38 @@ class CallLog:
             return whole
         totals = _cut(", ".join(f"{count} of {name}" for name, count in counts.items()), _LIST // 4)
         return f"{totals}. The first were {_cut(whole, _LIST // 2)}, and the last was {listed[-1]}"
+
+
+class CallWatcher:
+    """Can say at any moment what has become of the calls that it has seen. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._log = CallLog()
+        self._open: dict[int, tuple[Call, str]] = {}
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def watching(self, call: Call) -> Iterator[None]:
+        number = next(self._numbers)
+        with self._lock:
+            self._open[number] = call, describe(call.name, call.args, call.kwargs)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._close(number)
+
+    def conclude(self) -> list[str]:
+        with self._lock:
+            for number in list(self._open):
+                self._close(number)
+            return self._log.notes(is_cut_short=True)
+
+    def _close(self, number: int) -> None:
+        if number in self._open:
+            call, text = self._open.pop(number)
+            self._log.add(number, call.name, text, fate_of(call))
 
 
 def _brief(value: Any) -> str:

@@ -15,6 +15,7 @@ from codeact_harness.sandbox.base import SandboxBase
 from codeact_harness.sandbox.transfers import Destination, Source
 from codeact_harness.session.exchanges import ProgressDeadline
 from codeact_harness.session.session import Session
+from codeact_proto.listing import Entry
 
 GuestPath = str | os.PathLike[str]
 
@@ -42,14 +43,14 @@ class FileMethods(SandboxBase):
     async def aget(self, path: GuestPath, to: Destination | None = None) -> bytes | None:
         return await await_in_scope(lambda scope: self._get(path, to, scope))
 
-    def _scratch_files(self) -> list[str]:
+    def _scratch_files(self) -> dict[str, Entry]:
         """The files that steps wrote outside the write paths, which go with the guest."""
 
-        def find() -> list[str]:
+        def find() -> dict[str, Entry]:
             if self._lifecycle.restoration:
                 self._lifecycle.start().result()
             session = self._lifecycle.current
-            return transfers.scratch_files(session) if session and self._steps else []
+            return transfers.scratch_files(session) if session and self._steps else {}
 
         return self._turns.take(find, CancelScope(), shield=True)
 

@@ -17,8 +17,9 @@ from codeact_harness.policy import PathGrant, Policy, survey
 from codeact_harness.sandbox.outcome import Loss, StepFacts, outlived
 from codeact_harness.sandbox.snapshots.restoration import Restoration
 from codeact_harness.sandbox.step import Step
+from codeact_harness.sandbox.undo import UndoLog
 from codeact_harness.sandbox.write_back import WriteBack
-from codeact_harness.session.environment import Environment
+from codeact_harness.session.environment import Environment, left_out_of
 from codeact_harness.session.session import Session
 from codeact_harness.session.source import GuestSource
 from codeact_harness.session.tunnels import Tunnels
@@ -40,6 +41,7 @@ _MADE_ANEW = (
     "are gone, as are any commits, branches and stashes that were made here."
 )
 _UNDONE = "The restored values' own code changed the write paths, and that was undone."
+_TAKEN_BACK = "The user has undone all changes to the write paths."
 
 
 class State(enum.Enum):
@@ -67,7 +69,9 @@ class GuestLifecycle:
     The last guest is gone before the next starts. Only `close` and `current` need no turn.
     """
 
-    def __init__(self, source: GuestSource, policy: Policy, toolbox: Toolbox, audit: Audit) -> None:
+    def __init__(
+        self, source: GuestSource, policy: Policy, toolbox: Toolbox, audit: Audit, undo: UndoLog
+    ) -> None:
         self.state = State.EMPTY
         self.environment: Environment | None = None
         self.notes = Notes()
@@ -79,6 +83,7 @@ class GuestLifecycle:
         self.is_used = False
         """The guest has been given a step, a file or a snapshot."""
         self._keeps_guest = False
+        self._undo = undo
         self._source, self._policy, self._toolbox, self._audit = source, policy, toolbox, audit
         self._guest: Future[Session] | None = None
         self.life = CancelScope()  # it gets its deadline with the first guest
@@ -113,7 +118,7 @@ class GuestLifecycle:
             return guest
 
     def expect(self) -> tuple[Environment, Future[Session]]:
-        grants = survey(self._policy)
+        grants = self._survey()
         return self._source.expect(self._policy, grants, lambda: self.start(grants))
 
     def recovered(self, scope: CancelScope) -> Session:
@@ -129,7 +134,9 @@ class GuestLifecycle:
         disturbed = facts.sent and bool(facts.stopped_by or facts.died)
         starved = bool(facts.finished and facts.finished.out_of_memory)
         self._write_back.save_changes(
-            after_stop=disturbed or starved, is_unchanged=facts.files_unchanged
+            after_stop=disturbed or starved,
+            has_failed=bool(facts.finished and facts.finished.HasField("error")),
+            is_unchanged=facts.files_unchanged,
         )
         if session.ended:
             self.discard()
@@ -138,11 +145,22 @@ class GuestLifecycle:
             self._move(State.RECOVERING)
         return None
 
-    def save_changes(self, session: Session) -> None:
+    def save_changes(self, session: Session, *, has_failed: bool = False) -> None:
         if session is self._write_back.session:
-            self._write_back.save_changes()
+            self._write_back.save_changes(has_failed=has_failed)
         else:
             self.notes.add(_NOT_SAVED, is_event=True)
+
+    def undo(self) -> dict[str, str]:
+        """Take back the changes to the write paths. Return the host's files that stay, and why."""
+        self.await_start()
+        left = self._undo.undo()
+        session = self.current
+        if self._policy.write_paths and self.is_open:
+            self.notes.add(_TAKEN_BACK)
+            if session and not session.ended:
+                self._write_back.copy_again(self._survey(), self.life)
+        return left
 
     def discard(self) -> None:
         if self.current:
@@ -222,14 +240,16 @@ class GuestLifecycle:
         if last:
             last.close()
         policy, self.is_used = self._policy, False
-        grants, tunnels = survey(policy) if grants is None else grants, self._tunnels()
+        grants, tunnels = self._survey() if grants is None else grants, self._tunnels()
         session = self._source.open_session(policy, grants, self.life)
         try:
             session.tunnels = tunnels
             self.life.deadline = min(self.life.deadline, clock.now() + policy.lifetime)
             self._assign(session)
-            self._write_back = WriteBack(session, self._audit, self.notes, self.is_fork)
+            self._write_back = WriteBack(session, self._audit, self.notes, self._undo, self.is_fork)
             self._write_back.copy_in(self.life)
+            for note in left_out_of(grants):
+                self.notes.add(note, is_list=True)
         except BaseException:
             session.close()
             raise
@@ -241,7 +261,7 @@ class GuestLifecycle:
         self.is_used = True
         if not restoration.try_in(session, self.life, self.is_fork, avoided):
             return False
-        if self._write_back.undo_changes(self.life):
+        if self._write_back.discard_changes(self.life):
             restoration.notes.append(_UNDONE)
         if not self.is_fork and self._write_back.leaves_out_paths:
             restoration.notes.append(_MADE_ANEW)
@@ -251,6 +271,9 @@ class GuestLifecycle:
         self._audit.record("snapshot", action="restore", size=size, skipped=skipped)
         self.restoration = None
         return True
+
+    def _survey(self) -> list[PathGrant]:
+        return survey(self._policy, self._undo.has_written)
 
     def _move(self, to: State) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections.abc import Mapping
 
@@ -148,7 +149,9 @@ class ProgramMethods(SandboxBase):
         """The step whose tool has called us saves the files itself."""
         facts, is_read = program.facts, not program.caller.cancelled
         if self.policy.write_paths and facts.sent and not self._turns.is_inside:
-            self._turns.take(lambda: lifecycle.save_changes(session), CancelScope(), shield=True)
+            has_failed = outcome(facts, self.policy, ()).status != "ok"
+            save = functools.partial(lifecycle.save_changes, session, has_failed=has_failed)
+            self._turns.take(save, CancelScope(), shield=True)
         session.is_loss_told |= bool(facts.loss) and is_read
         in_step = lifecycle.step is not None
         notes = lifecycle.notes.take_for_program(in_step=in_step) if is_read else ()

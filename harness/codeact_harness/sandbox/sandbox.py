@@ -118,6 +118,14 @@ class Sandbox(FileMethods, ProgramMethods):
         """Start clean, in a new guest. The lifetime and the network's budget run on."""
         self._turns.take(lambda: self._start_over(None, CancelScope()), CancelScope())
 
+    def undo(self) -> dict[str, str]:
+        """Take back all that this sandbox changed in `write_paths`, on the host and in the guest.
+
+        A file that you have changed since stays as it is. Return those paths, and why each stays.
+        It works on a closed sandbox too.
+        """
+        return self._turns.take(lambda: self._lifecycle.undo(), CancelScope(), shield=True)
+
     def snapshot(self) -> Snapshot:
         """Save the variables, functions, classes, imports and scratch files. The guest goes on."""
         return self._snapshot(CancelScope())
@@ -133,6 +141,9 @@ class Sandbox(FileMethods, ProgramMethods):
         """
         return self._fork(CancelScope())
 
+    async def aundo(self) -> dict[str, str]:
+        return await await_thread(self.undo)
+
     async def asnapshot(self) -> Snapshot:
         return await await_in_scope(self._snapshot)
 
@@ -146,7 +157,9 @@ class Sandbox(FileMethods, ProgramMethods):
         """Replace the tools, from the next step on. The variables stay."""
 
         def replace() -> None:
-            self._toolbox.tools = as_tools(tools)
+            catalog = as_tools(tools)
+            catalog.check_lifetime(self.policy.lifetime)
+            self._toolbox.tools = catalog
             self._lifecycle.send_tools()
 
         self._turns.take(replace, CancelScope())
@@ -156,7 +169,10 @@ class Sandbox(FileMethods, ProgramMethods):
 
         A step or a program that was cancelled first gets to save its changes to `write_paths`.
         """
-        self._lifecycle.close(at_once=self._turns.is_inside)
+        try:
+            self._lifecycle.close(at_once=self._turns.is_inside)
+        finally:
+            self._undo_log.close()
 
     def __enter__(self) -> Self:
         return self.start()
@@ -191,6 +207,7 @@ class Sandbox(FileMethods, ProgramMethods):
     def _start_over(self, snapshot: Snapshot | None, scope: CancelScope) -> dict[str, str]:
         restoration = self._start_from(snapshot)
         self._inputs.roll_back()
+        self._finished_calls.clear()
         self._lifecycle.notes.take()
         scope.result(self._lifecycle.start())
         return dict(restoration.skipped) if restoration else {}
@@ -294,7 +311,7 @@ class Sandbox(FileMethods, ProgramMethods):
                     step.upload(session, data)
                 del data  # it may be large, and the step long
                 shared = self._toolbox, self.policy, self._audit, self._inputs.kept
-                step.run(session, functools.partial(ToolDispatcher, *shared))
+                step.run(session, functools.partial(ToolDispatcher, *shared, self._finished_calls))
             except BaseException:
                 step.caller.cancel()
                 raise

@@ -100,7 +100,8 @@ class Step(Exchange):
             if self._calls:
                 went_well = facts.finished and not facts.finished.HasField("error")
                 has_failed = bool(facts.stopped_by) or not went_well
-                facts.calls = self._calls.finish(has_failed=has_failed)
+                was_stopped = bool(facts.stopped_by) or not facts.finished
+                facts.calls = self._calls.finish(has_failed=has_failed, was_stopped=was_stopped)
                 facts.tool_has_raised = self._calls.has_raised
                 if facts.stopped_by == "timeout" and clock.counted > timeout / 2:
                     facts.calls.append(_MANY_WAITS)

@@ -20,9 +20,11 @@ from codeact_harness.common import (
 from codeact_harness.errors import ProtocolError
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox import call_log
+from codeact_harness.sandbox.returned_calls import ReturnedCalls
 from codeact_harness.sandbox.tool_replies import Replies, Send
 from codeact_harness.session import payloads
 from codeact_harness.tools.approval import Question, Waiting, stop_clock
+from codeact_harness.tools.finished_calls import Record, of_this_sandbox
 from codeact_harness.tools.toolbox import Call, Toolbox, describe_failure
 from codeact_proto import codec
 from codeact_proto.call_slots import MAX_LARGE_CALLS, CallSlots
@@ -44,11 +46,13 @@ class ToolDispatcher:
         policy: Policy,
         audit: Audit,
         kept: codec.Kept,
+        finished_calls: list[Record],
         scope: CancelScope,
         waiting: Waiting = stop_clock,
     ) -> None:
         self._kept, self._toolbox, self._policy, self._audit = kept, toolbox, policy, audit
         self._waiting = waiting
+        self._finished_calls = finished_calls
         self._scope = CancelScope(scope)
         self._starts = CancelScope(self._scope)
         self._context = contextvars.copy_context()
@@ -64,6 +68,8 @@ class ToolDispatcher:
         self._slots = CallSlots(policy.max_tool_concurrency, own_limits, policy.max_transfer)
         self._turns_to_reply = threading.Semaphore(MAX_LARGE_CALLS)
         self._replies, self._threads, self._log = Replies(), ThreadPool("tool"), call_log.CallLog()
+        self._returned = ReturnedCalls(policy.max_transfer)
+        self._context.run(of_this_sandbox.set, self._finished_calls)
 
     def start(self, step: int, call: ToolCall, arguments: bytes | bytearray, send: Send) -> None:
         name, number, size = call.name, call.call, len(arguments)
@@ -116,7 +122,7 @@ class ToolDispatcher:
     def has_raised(self) -> bool:
         return self._count > 0 and self._log.has_raised
 
-    def finish(self, *, has_failed: bool) -> list[str]:
+    def finish(self, *, has_failed: bool, was_stopped: bool) -> list[str]:
         """Return what the code's author must know of its calls."""
         self.close()
         if not self._count:
@@ -135,7 +141,10 @@ class ToolDispatcher:
             while self._open:
                 number, (call, text, _) = self._open.popitem()
                 self._log.add(number, call.name, text, call_log.fate_of(call))
-            return self._log.notes(is_cut_short=is_cut_short)
+            notes = self._log.notes(is_cut_short=is_cut_short)
+            if has_failed:
+                notes += self._returned.hand_over(self._finished_calls, was_stopped=was_stopped)
+            return notes
 
     def _wait(self, scope: CancelScope, is_wanted: Callable[[Call], bool]) -> None:
         for call, _, over in self._open.copy().values():
@@ -156,10 +165,14 @@ class ToolDispatcher:
             result = self._call(step, count, Call(name, args, kwargs), gate)
             may_reply = self._await_turn_to_reply()
             data = codec.encode(result, limit, self._kept) if may_reply else bytearray()
+            with self._lock:
+                self._returned.charge(count, len(arguments) + len(data))
         except BaseException as error:
             logger.debug("tool %s raised", name, exc_info=True)
             told = TypeError(f"{name}(): {error}") if isinstance(error, codec.CodecError) else error
             failure = type(told).__name__
+            with self._lock:
+                self._returned.discard(count)
             if not may_reply:
                 self._await_turn_to_reply()
             data = codec.encode(astuple(describe_failure(told, min(10_000, limit // 16))), 2**63)
@@ -185,7 +198,11 @@ class ToolDispatcher:
             self._open[number] = call, text, (over := Latch())
         try:
             waiting = functools.partial(self._audited_wait, step)
-            return self._toolbox.call(call, self._scope, starts=gate, waiting=waiting)
+            result = self._toolbox.call(call, self._scope, starts=gate, waiting=waiting)
+            if call.name in self._toolbox.tools:
+                with self._lock:
+                    self._returned.add(number, call)
+            return result
         finally:
             with self._lock:
                 if self._open.pop(number, None):

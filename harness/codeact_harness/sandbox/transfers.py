@@ -68,11 +68,12 @@ def _too_large(path: str, limit: int) -> TransferError:
 
 
 def file_pieces(
-    path: str, source: BinaryIO, limit: int, mode: int | None = None
+    path: str, source: BinaryIO, limit: int, mode: int | None = None, modified_ns: int = 0
 ) -> Iterator[FilePiece]:
     """Without a mode, it is written as `open` would write it."""
     name, offset = os.fsencode(path), 0
     how: dict[str, Any] = {"mode": mode or stat.S_IFREG | 0o644, "overwrites": mode is None}
+    how["modified_ns"] = modified_ns
     data = source.read(CHUNK_SIZE)
     while True:
         following = source.read(CHUNK_SIZE) if data else b""
@@ -195,14 +196,17 @@ def list_files(
     return listing
 
 
-def scratch_files(session: Session) -> list[str]:
+def scratch_files(session: Session) -> dict[str, Entry]:
     grants = session.guest.grants
     beside = (posixpath.dirname(one.guest) for one in grants if one.writable and not one.is_folder)
     skipped = [grant.guest for grant in grants]
     request = ListFiles(paths={WORKDIR, *beside} - {"/"}, skipped=skipped, without_digests=True)
     listing = list_files(session, request, ProgressDeadline())
-    files = (path for path, entry in listing.items() if entry.kind == stat.S_IFREG)
-    return sorted(path[:1000] for path in files if "/__pycache__/" not in path)
+    return {
+        path[:1000]: entry
+        for path, entry in sorted(listing.items())
+        if entry.kind == stat.S_IFREG and "/__pycache__/" not in path
+    }
 
 
 class SmallFiles:

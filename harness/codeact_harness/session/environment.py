@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from packaging.utils import canonicalize_name
 
+from codeact_harness.common import printable
 from codeact_harness.executors.base import Executor
 from codeact_harness.executors.build.recipe import data_packages
 from codeact_harness.policy import PathGrant, Policy
@@ -16,6 +17,12 @@ _LOOPBACK = "localhost,127.0.0.1,0.0.0.0,::1"
 _CHECKOUT = (
     "In {}, the user gets the changed files, and not Git's own: commits and branches stay here."
 )
+_FILTERED = "In {}, git does not look at the files that Git LFS or another filter keeps."
+_LEFT_OUT = (
+    "These may hold credentials, so they are missing or empty in the sandbox: {}. The user can "
+    "grant one by its own name, in read_paths (--read)."
+)
+_NAMED_FILES = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +63,24 @@ def _describe_packages(packages: tuple[str, ...], with_versions: bool) -> str:
 
 
 def limits_of(executor: Executor, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
-    checkouts = [grant.guest for grant in grants if grant.checkout and grant.checkout.repositories]
-    return executor.describe(policy, grants) + [_CHECKOUT.format(path) for path in checkouts]
+    limits = executor.describe(policy, grants)
+    for grant in grants:
+        if grant.writable and grant.repositories:
+            limits.append(_CHECKOUT.format(grant.guest))
+        if any(checkout.filtered for checkout in grant.checkouts):
+            limits.append(_FILTERED.format(grant.guest))
+    return limits + left_out_of(grants)
+
+
+def left_out_of(grants: Sequence[PathGrant]) -> list[str]:
+    """One sentence, if anything was."""
+    paths = [f"{grant.guest}/{path}"[:200] for grant in grants for path in grant.left_out]
+    if not paths:
+        return []
+    shown = ", ".join(paths[:_NAMED_FILES])
+    if len(paths) > _NAMED_FILES:
+        shown += f" and {len(paths) - _NAMED_FILES} more"
+    return [printable(_LEFT_OUT.format(shown))]
 
 
 def describe(

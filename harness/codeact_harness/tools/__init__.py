@@ -2,6 +2,7 @@
 
 from codeact_harness.tools.approval import MAX_SHOWN, TOO_LONG, Approve, Question, Status, show_call
 from codeact_harness.tools.catalog import SEARCH_NAMES, Catalog
+from codeact_harness.tools.finished_calls import FINISHED_CALLS
 from codeact_harness.tools.foreign import comes_from
 from codeact_harness.tools.limits import Terms
 from codeact_harness.tools.schemas import from_hint, python_name, schema_function

@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy import MAX_TOOL_CONCURRENCY
+from codeact_harness.tools.finished_calls import FINISHED_CALLS, finished_calls
 from codeact_harness.tools.mcp import Server
 from codeact_harness.tools.stubs import Stub, make_stubs
 from codeact_harness.tools.stubs.definitions import Definitions
@@ -38,9 +39,22 @@ class Catalog(dict[str, Tool]):
 
     @functools.cached_property
     def callable(self) -> dict[str, Tool]:
-        """What a guest may call: these, and the search among them."""
-        names = [name for name in SEARCH_NAMES if self and name not in self]
-        return {**self, **{name: Tool(self.search, name) for name in names}}
+        """What a guest may call: these, the search among them, and `finished_calls`."""
+        if not self:
+            return {}
+        ours: dict[str, Callable[..., Any]] = dict.fromkeys(SEARCH_NAMES, self.search)
+        ours[FINISHED_CALLS] = finished_calls
+        return {**self, **{name: Tool(ours[name], name) for name in ours if name not in self}}
+
+    def check_lifetime(self, lifetime: float) -> None:
+        """Refuse an approval that could outlast the sandbox that waits for it."""
+        for name, tool in self.items():
+            wait = tool._limits.approve_timeout
+            if tool._limits.approve and wait and wait > lifetime:
+                raise ConfigError(
+                    f"{name} may wait {wait:g} s for approval, and the sandbox lives for only "
+                    f"{lifetime:g} s. Raise Policy.lifetime, or lower approve_timeout."
+                )
 
     @functools.cached_property
     def concurrency(self) -> dict[str, int]:

@@ -566,20 +566,22 @@ class FilePieces(_message.Message):
     def __init__(self, pieces: _Optional[_Iterable[_Union[FilePiece, _Mapping]]] = ...) -> None: ...
 
 class FilePiece(_message.Message):
-    __slots__ = ("path", "offset", "data", "last", "mode", "overwrites")
+    __slots__ = ("path", "offset", "data", "last", "mode", "overwrites", "modified_ns")
     PATH_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
     OVERWRITES_FIELD_NUMBER: _ClassVar[int]
+    MODIFIED_NS_FIELD_NUMBER: _ClassVar[int]
     path: bytes
     offset: int
     data: bytes
     last: bool
     mode: int
     overwrites: bool
-    def __init__(self, path: _Optional[bytes] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ..., last: bool = ..., mode: _Optional[int] = ..., overwrites: bool = ...) -> None: ...
+    modified_ns: int
+    def __init__(self, path: _Optional[bytes] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ..., last: bool = ..., mode: _Optional[int] = ..., overwrites: bool = ..., modified_ns: _Optional[int] = ...) -> None: ...
 
 class EndUpload(_message.Message):
     __slots__ = ()

@@ -74,6 +74,7 @@ class FilePiece(NamedTuple):
     last: bool = False
     mode: int = 0
     overwrites: bool = False
+    modified_ns: int = 0
 
 
 class FilePieces(NamedTuple):
@@ -425,6 +426,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         4: ("last", bool, False),
         5: ("mode", int, False),
         6: ("overwrites", bool, False),
+        7: ("modified_ns", int, False),
     },
     FilePieces: {
         1: ("pieces", FilePiece, True),

@@ -15,8 +15,14 @@ from codeact_harness.errors import PolicyError
 __all__ = ["PROBES", "Finding", "ProbeContext", "findings_on", "try_probe"]
 
 _OF_STEPS = [*access.PROBES, *privileges.PROBES, *limits.PROBES]
-# These look at the guest, and not at what runs in it.
-_SAME_FOR_PROGRAMS = (limits.read_back, privileges.setuid_files)
+# These look at the guest or at the host, and not at what runs in it.
+_SAME_FOR_PROGRAMS = (
+    limits.read_back,
+    privileges.setuid_files,
+    access.host_packages,
+    access.hidden_files,
+    access.undo,
+)
 _OF_PROGRAMS = [
     replace(probe, only="container", as_program=True)
     for probe in _OF_STEPS

@@ -6,7 +6,13 @@ import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from codeact_harness.diagnostics.verify.context import Probe, ProbeContext, evaluate, expect
+from codeact_harness.diagnostics.verify.context import (
+    NotApplicable,
+    Probe,
+    ProbeContext,
+    evaluate,
+    expect,
+)
 from codeact_harness.sandbox.sandbox import Sandbox
 
 # The canary goes in as two halves, or the search would find its own variable.
@@ -105,6 +111,58 @@ for path in "plain", "parent/outside", "../outside": works(open, path, "w")
     return "only a regular file came back, and no link was followed"
 
 
+def credential_files(context: ProbeContext) -> str:
+    names = [".env", ".aws/credentials", ".git/config", ".git/credentials"]
+    granted = context.folder / "granted"
+    for name in [*names, "plain"]:
+        (granted / name).parent.mkdir(parents=True, exist_ok=True)
+        (granted / name).write_text("plain" if name == "plain" else context.canary)
+    for path in (granted, *granted.rglob("*")):
+        path.chmod(0o755)  # so that it is mounted where it can be
+    paths = [f"/probe/granted/{name}" for name in names]
+    for field in ("read_paths", "write_paths"):
+        box = context.fresh(None, **{"read_paths": {}, field: {"/probe/granted": granted}})
+        expect(evaluate(box, "open('/probe/granted/plain').read()"), "it cannot be read")
+        expect(not finds(box, context.canary, *paths), f"a credential in {field} was read")
+    return "neither a .env nor a repository's token was found in a granted folder"
+
+
+def hidden_files(context: ProbeContext) -> str:
+    granted = context.folder / "granted"
+    box = context.fresh(read_paths={}, write_paths={"/probe/granted": granted}, exclude=[])
+    code = """
+for name in names:
+    os.makedirs(os.path.dirname(f"/probe/granted/{name}"), exist_ok=True)
+    open(f"/probe/granted/{name}", "w").close()
+"""
+    names = ["plain", ".git/config", ".vscode/tasks.json", "lefthook-local.yml"]
+    evaluate(box, _WORKS + code, names=names)
+    came = sorted(os.listdir(granted))
+    expect(came == ["plain"], f"the wrong files came back: {', '.join(came)}")
+    return "no repository, hook setting or hidden file came back"
+
+
+def undo(context: ProbeContext) -> str:
+    (granted := context.folder / "granted").mkdir()
+    (granted / "file").write_text(context.canary)
+    box = context.fresh(read_paths={}, write_paths={"/probe/granted": granted}, exclude=[])
+    evaluate(box, "import os; os.chdir('/probe/granted'); os.remove('file'); os.mkdir('new')")
+    expect(os.listdir(granted) == ["new"], "the change was not saved")
+    box.undo()
+    is_back = os.listdir(granted) == ["file"] and (granted / "file").read_text() == context.canary
+    expect(is_back, "a deleted file did not come back")
+    return "a deleted file came back, and a new folder went"
+
+
+def host_packages(context: ProbeContext) -> str:
+    """We depend on deno, so the host has it, and no guest needs it."""
+    if getattr(context.executor, "host_packages", None) == "all":
+        raise NotApplicable("all were asked for")
+    code = "import importlib.util; importlib.util.find_spec('deno') is None"
+    expect(evaluate(context.shared, code), "a package of the host's could be imported")
+    return "a package that only the host has was not found inside"
+
+
 def no_network(context: ProbeContext) -> str:
     """DNS is UDP to somewhere else, so the datagram stands for it."""
     tcp = context.cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -174,6 +232,7 @@ def _echo_server(context: ProbeContext) -> str:
 PROBES = [
     Probe(1, host_environment),
     Probe(1, host_files),
+    Probe(1, host_packages, "container"),
     Probe(2, read_only_root, "container"),
     Probe(3, read_paths),
     Probe(4, write_paths),
@@ -181,4 +240,7 @@ PROBES = [
     Probe(6, allowlist),
     Probe(7, credentials),
     Probe(19, separation),
+    Probe(25, hidden_files),
+    Probe(29, credential_files),
+    Probe(30, undo),
 ]

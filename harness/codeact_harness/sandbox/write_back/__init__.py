@@ -1,5 +1,6 @@
 """Copies granted paths into a guest, and brings changes to the writable ones back."""
 
+import os
 import posixpath
 import stat
 from collections.abc import Sequence
@@ -8,9 +9,11 @@ from codeact_harness.audit import Audit
 from codeact_harness.common import CancelScope
 from codeact_harness.errors import PolicyError, TransferError
 from codeact_harness.notes import Notes
-from codeact_harness.policy import PathGrant
+from codeact_harness.policy import PathGrant, is_within
 from codeact_harness.sandbox import transfers
+from codeact_harness.sandbox.undo import UndoLog
 from codeact_harness.sandbox.write_back.copy_in import pieces, private_paths
+from codeact_harness.sandbox.write_back.guard import Guard
 from codeact_harness.sandbox.write_back.host_tree import HostTree
 from codeact_harness.sandbox.write_back.plan import Changes, Listing, compare, parents
 from codeact_harness.sandbox.write_back.report import named
@@ -33,41 +36,63 @@ class WriteBack:
     stopped step's files are the user's too.
     """
 
-    def __init__(self, session: Session, audit: Audit, notes: Notes, is_fork: bool) -> None:
+    def __init__(
+        self, session: Session, audit: Audit, notes: Notes, undo: UndoLog, is_fork: bool
+    ) -> None:
         self.session, self._audit, self._notes = session, audit, notes
-        self._grants = [grant for grant in session.guest.grants if grant.why_copied]
-        self._writable = [grant for grant in self._grants if grant.writable and not is_fork]
-        self._host = HostTree(self._writable)
-        self._saved: Listing = {}  # what the host has, as the guest listed it then
+        self._undo, self._is_fork = undo, is_fork
         self._listed: Listing = {}  # the guest's last word
-        self._is_level = False  # the host has all of that
-        self._unfinished: set[object] = set()
-        self._private = [path for grant in self._writable for path in private_paths(grant)]
-        self.leaves_out_paths = bool(self._writable and (self._private or session.policy.exclude))
-        self._stashes: Listing = {}  # the log of each repository's, as it was copied in
+        self._begin(session.guest.grants)
+
+    @property
+    def leaves_out_paths(self) -> bool:
+        return bool(self._writable and (self._private or self.session.policy.exclude))
 
     def copy_in(self, scope: CancelScope) -> None:
-        self._copy(self._grants, scope)
+        self._copy([grant for grant in self.session.guest.grants if grant.why_copied], scope)
 
-    def undo_changes(self, scope: CancelScope) -> bool:
+    def copy_again(self, grants: Sequence[PathGrant], scope: CancelScope) -> None:
+        """Make the writable copies as the host has them now. `grants` are from a new survey."""
+        writable = [grant for grant in grants if grant.writable]
+        request = ListFiles(paths=[grant.guest for grant in writable], without_digests=True)
+        listing = transfers.list_files(self.session, request, ProgressDeadline(scope=scope))
+        kept = set()
+        for grant in writable:  # one of its folders may be the working one
+            for path in (path for path in listing if is_within(path, grant.guest)):
+                is_folder = listing[path].kind == stat.S_IFDIR
+                if is_folder and _is_folder(grant.host + path[len(grant.guest) :]):
+                    kept.add(path)
+        transfers.remove(self.session, listing.keys() - kept, scope)
+        self._begin(writable)
+        self._copy(writable, scope)
+
+    def discard_changes(self, scope: CancelScope) -> bool:
         """Make the copies as the host has them again. Return whether they had been changed."""
         if not self._writable:
             return False
-        self._take_stashes(listing := self._list(ProgressDeadline(scope=scope), after_stop=False))
+        listing = self._list(ProgressDeadline(scope=scope), after_stop=False)
+        self._take_stashes(listing)
         if listing == self._saved:
             return False
-        folders = {path for path, entry in self._saved.items() if entry.kind == stat.S_IFDIR}
-        kept = {path for path in folders & listing.keys() if listing[path].kind == stat.S_IFDIR}
-        transfers.remove(self.session, listing.keys() - kept, scope)  # one may be the working one
-        self._host, before = HostTree(self._writable), self._saved
-        self._copy(self._writable, scope)
-        return any("/__pycache__" not in path for path, _ in listing.items() ^ before.items())
+        self.copy_again(self._writable, scope)
+        return True
+
+    def _begin(self, grants: Sequence[PathGrant]) -> None:
+        self._writable = [grant for grant in grants if grant.writable and not self._is_fork]
+        self._host = HostTree(self._writable, self._undo)
+        self._guard = Guard(self.session.policy, self._writable)
+        self._private = [path for grant in self._writable for path in private_paths(grant)]
+        self._saved: Listing = {}  # what the host has, as the guest listed it then
+        self._is_level = False  # the host has all that the guest last listed
+        self._unfinished: set[object] = set()
+        self._stashes: Listing = {}  # the log of each repository's, as it was copied in
 
     def _copy(self, grants: Sequence[PathGrant], scope: CancelScope) -> None:
         policy = self.session.policy
         try:
             for grant in grants:
-                size = transfers.upload(self.session, pieces(grant, policy, self._host), scope)
+                messages = pieces(grant, self.session.guest.grants, policy, self._host)
+                size = transfers.upload(self.session, messages, scope)
                 self._audit.record(
                     "file", action="copy_in", path=grant.guest, size=size, error=None
                 )
@@ -82,7 +107,9 @@ class WriteBack:
                 "Copies count against `disk` and `memory`; raise those, or grant less."
             ) from None
 
-    def save_changes(self, *, after_stop: bool = False, is_unchanged: bool = False) -> None:
+    def save_changes(
+        self, *, after_stop: bool = False, has_failed: bool = False, is_unchanged: bool = False
+    ) -> None:
         """`is_unchanged` is the guest's word that its last listing still holds."""
         if not self._writable or (is_unchanged and self._is_level and not after_stop):
             return
@@ -90,14 +117,14 @@ class WriteBack:
         try:
             listing = self._list(deadline, after_stop=after_stop)
             has_stash = self._hold_stashed(listing)
-            changes = compare(self._saved, listing, self._unfinished)
+            changes = compare(self._saved, listing, self._unfinished, has_failed=has_failed)
             self._hold_moved_out(changes, deadline)
         except TransferError as error:
             note = f"The last changes to write_paths were not saved. {error}"
             self._notes.add(note, is_event=True)
             return
         self._unfinished = changes.unfinished
-        saving = Saving(self.session, self._host, self._saved, self._audit, deadline)
+        saving = Saving(self.session, self._host, self._guard, self._saved, self._audit, deadline)
         saving.carry_out(changes, listing)
         self._is_level = not has_stash and self._saved == listing
         for note in saving.report.notes():
@@ -151,4 +178,17 @@ class WriteBack:
                 and listing[grant.guest].kind == stat.S_IFDIR
             ):
                 del listing[grant.guest]
+        self._ignore_bytecode(listing)
         return listing
+
+    def _ignore_bytecode(self, listing: Listing) -> None:
+        """The host's Python would run it unread, and makes its own. Only its removal is saved."""
+        for path in [path for path in listing if "/__pycache__/" in f"{path}/"]:
+            if path in self._saved:
+                listing[path] = self._saved[path]
+            elif not self._host.has(path):
+                del listing[path]
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)

@@ -20,7 +20,7 @@ class Changes:
     written: list[str] = field(default_factory=list)
     """New and changed files and folders, parents first."""
     restamped: list[str] = field(default_factory=list)
-    """They hold what they did, and their permissions or their identity have changed."""
+    """They hold what they did, and their permissions, time or identity have changed."""
     gone: list[str] = field(default_factory=list)
     """Children first."""
     unsavable: list[str] = field(default_factory=list)
@@ -34,7 +34,10 @@ class Changes:
     """The host's files that hold what a changed file now holds."""
 
 
-def compare(saved: Listing, listing: Listing, unfinished: set[object]) -> Changes:
+def compare(
+    saved: Listing, listing: Listing, unfinished: set[object], *, has_failed: bool = False
+) -> Changes:
+    """`has_failed` says that the step or the program ended in an error."""
     changes = Changes()
     different = [path for path, entry in listing.items() if saved.get(path) != entry]
     inodes = {entry.inode: path for path, entry in saved.items()} if different else {}
@@ -44,7 +47,10 @@ def compare(saved: Listing, listing: Listing, unfinished: set[object]) -> Change
         if origin and origin != path and saved[origin].kind == entry.kind:
             changes.moved_from[path] = origin
         is_as_saved = bool(origin) and saved[origin or ""].digest == entry.digest
-        if (entry.unfinished and not is_as_saved) or entry.version in unfinished:
+        # As `broken > file` leaves it.
+        was_emptied = has_failed and _is_emptied(old, entry)
+        is_cut_short = entry.unfinished or entry.aborted or was_emptied
+        if (is_cut_short and not is_as_saved) or entry.version in unfinished:
             changes.unfinished.add(entry.version)
         if old and (old.kind, old.size, old.digest) == (entry.kind, entry.size, entry.digest):
             changes.unfinished.discard(entry.version)
@@ -66,6 +72,10 @@ def compare(saved: Listing, listing: Listing, unfinished: set[object]) -> Change
             by_content[entry.digest].append(path)
     changes.by_content = dict(by_content)
     return changes
+
+
+def _is_emptied(old: Entry | None, entry: Entry) -> bool:
+    return old is not None and old.size > 0 and entry.size == 0 and entry.kind == stat.S_IFREG
 
 
 def sources(changes: Changes, listing: Listing, paths: Iterable[str]) -> set[str]:

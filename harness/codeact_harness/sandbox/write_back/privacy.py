@@ -1,7 +1,8 @@
 """How open a saved file may be: no more than it is in the guest, nor than it was on the host."""
 
 from codeact_harness.common.permissions import Permissions, allowed_by
-from codeact_harness.sandbox.write_back.host_tree import HostTree, Place
+from codeact_harness.common.places import Place
+from codeact_harness.sandbox.write_back.host_tree import HostTree
 from codeact_harness.sandbox.write_back.plan import Changes
 from codeact_proto.listing import Entry
 

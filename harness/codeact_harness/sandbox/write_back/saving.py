@@ -1,6 +1,7 @@
 """Carries out one step's changes, in an order that loses nothing."""
 
 import contextlib
+import io
 import os
 import stat
 from collections.abc import Iterator
@@ -8,27 +9,30 @@ from collections.abc import Iterator
 from codeact_harness.audit import Audit
 from codeact_harness.common import CancelScope
 from codeact_harness.common.permissions import Permissions
+from codeact_harness.common.places import Place
 from codeact_harness.errors import TransferError
 from codeact_harness.policy import occupied
 from codeact_harness.sandbox import transfers
 from codeact_harness.sandbox.write_back import plan
-from codeact_harness.sandbox.write_back.exclusions import Exclusions
-from codeact_harness.sandbox.write_back.host_tree import HostTree, Place
+from codeact_harness.sandbox.write_back.guard import Guard
+from codeact_harness.sandbox.write_back.host_tree import HostTree
 from codeact_harness.sandbox.write_back.plan import Changes, Listing
 from codeact_harness.sandbox.write_back.privacy import Privacy
 from codeact_harness.sandbox.write_back.report import Report
 from codeact_harness.session.exchanges import ProgressDeadline
 from codeact_harness.session.session import Session
+from codeact_proto.listing import Entry
 
 # Each costs a round trip and none of the quota.
 _MAX_FAILED_DOWNLOADS = 10
 _UNFINISHED = (
-    "its writer was stopped before it was known to be complete, so the host keeps its own until it "
-    "is written again"
+    "its writer failed or was stopped before it was known to be complete, so the host keeps its "
+    "own until it is written again"
 )
 _IN_USE = "a running program has it open, so it is saved when that ends"
 _INCOMPLETE = "Saved, but perhaps incomplete, since an error or a stop cut their writing short"
-_NOT_EXECUTABLE = "Saved under their new names without permission to execute"
+_NO_NEW_PERMISSIONS = "On the host these did not get their new permissions, such as to execute"
+_IGNORED = "Saved, but git ignores them, so `git status` will not show them"
 
 
 class Saving:
@@ -41,6 +45,7 @@ class Saving:
         self,
         session: Session,
         host: HostTree,
+        guard: Guard,
         saved: Listing,
         audit: Audit,
         deadline: ProgressDeadline,
@@ -48,6 +53,10 @@ class Saving:
         self.report = Report()
         self._session, self._host, self._saved = session, host, saved
         self._audit, self._deadline = audit, deadline
+        self._guard = guard
+        self._refused_moves: dict[str, str] = {}  # from where each came
+        self._before = dict(saved)
+        self._written_files: list[str] = []
         self._failed: set[str] = set()  # each may hold what a deleted file did
         self._failed_downloads = self._staged_size = 0
         self._staged: dict[str, Place] = {}
@@ -55,7 +64,7 @@ class Saving:
 
     def carry_out(self, changes: Changes, listing: Listing) -> None:
         self._changes, self._listing = changes, listing
-        self._leave_out_excluded()
+        self._leave_out_refused()
         self._privacy = Privacy(self._host, changes)
         self._needed = plan.sources(
             changes, listing, changes.written + changes.held + changes.unsavable
@@ -82,23 +91,46 @@ class Saving:
             self._discard(set(self._staged))
             raise
         self._commit()
+        ignored = self._guard.newly_ignored(self._written_files)
+        if ignored:
+            self.report.remarks[_IGNORED] = ignored
 
-    def _leave_out_excluded(self) -> None:
-        changes, host = self._changes, self._host
-        exclusions = Exclusions(host.grants, self._session.policy, host.has)
+    def _leave_out_refused(self) -> None:
+        changes = self._changes
+        for paths in (changes.written, changes.held, changes.unsavable, changes.gone):
+            paths[:] = filter(self._is_allowed, paths)
+        changes.restamped[:] = filter(self._may_be_restamped, changes.restamped)
+        self._spare_origins()
 
-        def is_allowed(path: str) -> bool:
-            entry = self._listing.get(path) or self._saved[path]
-            if not (found := exclusions.refusal(path, is_folder=entry.kind == stat.S_IFDIR)):
-                return True
-            if path in changes.moved_from:
+    def _spare_origins(self) -> None:
+        """What was moved to a name that may not come back stays under its old one."""
+        gone, spared = set(self._changes.gone), set[str]()
+        for path, origin in self._refused_moves.items():
+            if origin in gone:
+                spared.update([origin, *plan.parents(origin)])
+                self.report.waiting.add(origin)
+            elif origin in self._listing:  # something else is to take its place
                 self._failed.add(path)
-            if found[0] not in self.report.refused:
-                self._refuse(*found, blocks=False)
-            return False
+        self._changes.gone[:] = (path for path in self._changes.gone if path not in spared)
 
-        for paths in (changes.written, changes.gone):
-            paths[:] = filter(is_allowed, paths)
+    def _is_allowed(self, path: str) -> bool:
+        refusal = self._guard.refusal(path, self._saved, self._listing)
+        if refusal is None:
+            return True
+        if path in self._changes.moved_from:
+            self._refused_moves[path] = self._changes.moved_from[path]
+        if refusal.path not in self.report.refused:
+            self._refuse(*refusal, blocks=False)
+        return False
+
+    def _may_be_restamped(self, path: str) -> bool:
+        entry = self._listing[path]
+        if entry.mode != self._saved[path].mode:
+            return self._is_allowed(path)
+        if self._guard.refusal(path, self._saved, self._listing):
+            self._saved[path] = entry.settled  # a new time alone is not worth a note
+            return False
+        return True
 
     def _is_contested(self, path: str) -> bool:
         if path not in self._saved:
@@ -114,10 +146,37 @@ class Saving:
 
     def _restamp(self, path: str) -> None:
         entry, old = self._listing[path].settled, self._saved[path]
-        if (entry.mode, entry.inode) != (old.mode, old.inode) and entry.kind != stat.S_IFLNK:
-            place = self._host.locate(path)
-            self._host.narrow(place, self._privacy.allowed(path, entry, place))
+        if entry != old and entry.kind != stat.S_IFLNK:
+            allowed = 0o777
+            if (entry.mode, entry.inode) != (old.mode, old.inode):
+                allowed = self._privacy.allowed(path, entry, self._host.locate(path))
+            modified = entry.modified if entry.modified != old.modified else None
+            with contextlib.suppress(FileNotFoundError):  # the user has deleted it
+                mode = self._host.restamp(path, allowed, self._removed_bits(path), modified)
+                self._check_permissions(path, mode)
         self._saved[path] = entry
+
+    def _as_it_was(self, path: str) -> Entry | None:
+        """The guest's last word on this file, under whatever name it had."""
+        old = self._before.get(self._changes.moved_from.get(path, path))
+        return old if old and old.kind == self._listing[path].kind else None
+
+    def _removed_bits(self, path: str) -> int:
+        """The permissions that the guest has taken away. Write-back needs some of the owner's."""
+        entry, old = self._listing[path], self._as_it_was(path)
+        removable = 0o077 if entry.kind == stat.S_IFDIR else 0o377
+        return old.mode & ~entry.mode & removable if old else 0
+
+    def _check_permissions(self, path: str, hosts_mode: int) -> None:
+        """Name a path to which the guest has given permissions that the host does not."""
+        entry, old = self._listing[path], self._as_it_was(path)
+        usual = 0o777 if entry.kind == stat.S_IFDIR else 0o666
+        had = old.mode if old and old.inode == entry.inode else usual
+        expected = entry.mode & ~had
+        if entry.kind == stat.S_IFREG:
+            expected |= entry.mode & stat.S_IXUSR
+        if expected & 0o777 & ~hosts_mode:
+            self.report.remarks[_NO_NEW_PERMISSIONS].append(path)
 
     def _write(self, path: str, small: transfers.SmallFiles) -> None:
         entry, place = self._listing[path], self._host.locate(path)
@@ -140,15 +199,15 @@ class Saving:
             staged = self._staged[top]
             place = staged._replace(names=staged.names + place.names[len(staged.names) :])
         elif contested:
-            self._host.check_unchanged(path)
+            self._host.prepare_to_replace(path)
             top, place = path, place.beside()
             existing = None if self._changes_kind(path) else existing
         try:
-            found = self._make(path, place, existing, small, replaces=not top)
+            found = self._make(path, place, existing, small)
         except FileNotFoundError:
             if top or not self._remake_parents(path):
                 raise
-            found = self._make(path, place, existing, small, replaces=True)
+            found = self._make(path, place, existing, small)
         if top:
             self._staged.setdefault(top, place)
             self._pending[path] = top, place, found
@@ -157,31 +216,29 @@ class Saving:
             self._done(path, found)
 
     def _make(
-        self,
-        path: str,
-        place: Place,
-        existing: Permissions | None,
-        small: transfers.SmallFiles,
-        *,
-        replaces: bool,
+        self, path: str, place: Place, existing: Permissions | None, small: transfers.SmallFiles
     ) -> os.stat_result:
         entry, origin = self._listing[path], self._privacy.origin(path)
         allowed = self._privacy.allowed(path, entry, place)
         if entry.kind == stat.S_IFDIR:
             return self._host.make_folder(place, origin, allowed)
-        if existing:
-            like: Permissions | None = existing.narrowed(allowed, origin)
-        else:  # a guest must not be able to make a program that the host would run
-            like = origin and origin._replace(mode=origin.mode & 0o666)
-        with self._host.writing(path if replaces else None, place, like, allowed) as (file, made):
-            if (data := small.take(path)) is not None:
+
+        def fill(file: io.BufferedRandom) -> None:
+            data = small.take(path)
+            if data is not None:
                 file.write(data)
             else:
                 scope = CancelScope()
                 transfers.download(self._session, path, file, entry.size, self._deadline, scope)
-        if origin and origin.mode & entry.mode & ~made[0].st_mode & stat.S_IXUSR:
-            self.report.remarks[_NOT_EXECUTABLE].append(path)
-        return made[0]
+            self._guard.check_content(path, file)
+
+        # Only a file that was a program is one: a guest cannot make new ones for the host.
+        like = existing.narrowed(allowed, origin) if existing else origin
+        if like and origin:
+            like = like._replace(mode=like.mode & 0o666 | origin.mode & 0o111)
+        if like:
+            like = like._replace(mode=like.mode & ~self._removed_bits(path))
+        return self._host.write(path, place, like, allowed, entry.modified, fill)
 
     def _remake_parents(self, path: str) -> bool:
         """The host's user may have removed a folder that the guest still writes to."""
@@ -216,7 +273,7 @@ class Saving:
                     self._host.delete(top)
                 self._host.move_into_place(place, top)
             except (ValueError, OSError) as error:  # what it was made from may be gone by now
-                self._refuse(top, f"{_reason(error)}; it is beside it, as {place.names[-1]}")
+                self._refuse(top, f"{_reason(error)}; it is beside it, as {place.name}")
         for path, (top, _, found) in self._pending.items():
             if top not in self.report.refused:
                 self._done(path, found)
@@ -242,14 +299,13 @@ class Saving:
                 self._record("delete", path)
 
     def _done(self, path: str, found: os.stat_result) -> None:
-        had_one = path in self._saved
         entry = self._saved[path] = self._listing[path].settled
         self._host.remember(path, found, is_new=True)
         if entry.kind == stat.S_IFREG:
             self._record("write_back", path, size=found.st_size)
-            if entry.version in self._changes.unfinished or (
-                had_one and self._listing[path].aborted
-            ):
+            self._written_files.append(path)
+            self._check_permissions(path, found.st_mode)
+            if entry.version in self._changes.unfinished:
                 self.report.remarks[_INCOMPLETE].append(path)
 
     @contextlib.contextmanager
