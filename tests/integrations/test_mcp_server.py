@@ -9,9 +9,11 @@ import sys
 
 import pytest
 
+from codeact import Policy, Sandbox
+from codeact.integrations.mcp_server.description import describe
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.any_executor
+pytestmark = [pytest.mark.any_executor, pytest.mark.any_linux]
 
 SERVER = [sys.executable, "tests/support/mcp_server.py", "destructive"]
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
@@ -119,7 +121,7 @@ def test_as_a_gateway_it_asks_the_clients_user(executor, mode):
     async def conversation(client, call):
         tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
         assert len(tools) == 5 and "def add(a: int, b: int = 1) -> int:" in tools["run_python"]
-        assert "Destructive. Each call waits" in text(await call("search_tools", query="remove"))
+        assert "Each call waits" in text(await call("search_tools", query="remove"))
         code = """import asyncio; runs = globals().get("runs", 0) + 1
 found = await asyncio.gather(drop("slow"), drop("keep\\n"), add(1), return_exceptions=True)
 runs, type(found[1]).__name__, drop("b")"""
@@ -148,3 +150,13 @@ def test_a_client_that_cannot_ask_gets_no_gated_call(executor, tmp_path, flags):
 
     said = talk(executor, conversation, "--mcp-config", str(file), *flags)
     assert said == "Value: ['t']" if flags else "did not run: this MCP client cannot ask" in said
+
+
+def test_the_description_fits_what_clients_keep(executor, tmp_path):
+    def lookup(order: int, note: str = "") -> str:
+        """Find one of the shop's records by its order, with all that is known about it."""
+
+    tools = {f"lookup_{n}": lookup for n in range(25)}
+    with Sandbox(executor, tools=tools, policy=Policy(write_paths={"/out": tmp_path})) as box:
+        said = describe(box, 8000)
+    assert len(said) <= 2048 and "search_tools(" in said and "lookup_24" in said and "/out" in said

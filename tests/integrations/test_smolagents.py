@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from codeact import Container, ExecutorError, Policy, SmolagentsExecutor
+from codeact import ConfigError, Container, ExecutorError, Policy, SmolagentsExecutor
 from tests.support.executors import exists, identify
 
 pytestmark = pytest.mark.any_executor
@@ -70,6 +70,18 @@ def test_a_configured_tool_and_a_managed_agent_stay_on_the_host(smol, agent):
     assert exists(guest)
     boss.cleanup()
     assert not exists(guest)
+
+
+def test_a_managed_agent_may_not_run_code_on_the_host(smol, agent):
+    local = smol.CodeAgent([], smol.Model(), name="helper", description="Counts.")
+    between = smol.ToolCallingAgent(
+        [], smol.Model(), managed_agents=[local], name="between", description="Asks."
+    )
+    for managed in local, between:
+        with pytest.raises(ConfigError, match="helper would run model-written code"):
+            agent([], managed_agents=[managed]).run("Go.")
+    with pytest.raises(ConfigError, match="python_interpreter would run"):
+        agent([], [smol.PythonInterpreterTool()]).run("Go.")
 
 
 def test_variables_outlast_a_run_and_inputs_outlast_a_crash(agent):

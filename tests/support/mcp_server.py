@@ -13,13 +13,16 @@ from mcp.types import ToolAnnotations
 server = MCPServer("test", log_level="ERROR")
 
 
-@server.tool()
+READS = ToolAnnotations(read_only_hint=True)
+
+
+@server.tool(annotations=READS)
 def add(a: int, b: int = 1) -> int:
     """Add two numbers."""
     return a + b
 
 
-@server.tool(name="who-am-i")
+@server.tool(name="who-am-i", annotations=READS)
 def who_am_i() -> dict[str, object]:
     return {"pid": os.getpid(), "secret": os.environ.get("TEST_SECRET")}
 
@@ -45,7 +48,7 @@ def drop(table: str) -> list[str]:
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["destructive"]:
-        server.tool(annotations=ToolAnnotations(destructive_hint=True))(drop)
+        server.tool()(drop)  # with no annotations, it counts as destructive
     if sys.argv[1:] == ["http"]:
         listener = socket.create_server(("127.0.0.1", 0))
         print(listener.getsockname()[1], flush=True)

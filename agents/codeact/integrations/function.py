@@ -67,17 +67,17 @@ def code_tool(
 
     function: Callable[[str], Any] = arun if asynchronous else run
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = description(sandbox, max_stubs, "and its last expression")
+    function.__doc__ = _description(sandbox, max_stubs)
     return function
 
 
-def description(sandbox: Sandbox, max_stubs: int, results: str) -> str:
+def _description(sandbox: Sandbox, max_stubs: int) -> str:
     tools = describe_tools(
         sandbox._toolbox.tools, sandbox.policy, checked_size(max_stubs), as_python=True
     )
     return (
         "Run Python like a notebook cell. Variables persist between calls. You get what it printed "
-        f"or displayed, {results}. {sandbox_summary(sandbox)}\n\n{tools}"
+        f"or displayed, and its last expression. {sandbox_summary(sandbox)}\n\n{tools}"
     ).rstrip()
 
 

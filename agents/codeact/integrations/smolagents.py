@@ -8,7 +8,7 @@ from typing import Any
 from codeact.llm import observations
 from codeact_harness.audit import AuditTarget
 from codeact_harness.common import printable
-from codeact_harness.errors import SandboxClosedError, TransferError, require
+from codeact_harness.errors import ConfigError, SandboxClosedError, TransferError, require
 from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import LOST_GUEST, ExecutorLike, Inputs, Sandbox, choose
@@ -42,6 +42,8 @@ class SmolagentsExecutor:
 
     def send_tools(self, tools: Mapping[str, Any]) -> None:
         """A run begins with this. An error here reaches the user; in a step, only the model."""
+        for tool in tools.values():
+            _check_runs_nothing_here(tool)
         others = dict(tools)
         if "final_answer" in others:
             self._final_answer = _guarded("final_answer", others.pop("final_answer"))
@@ -91,6 +93,26 @@ class SmolagentsExecutor:
             )
             self._sandbox._keep(self._inputs)
         return self._sandbox
+
+
+def _check_runs_nothing_here(tool: Any) -> None:
+    """A managed agent, or one of its own, must not run a model's code on the host."""
+    from smolagents import LocalPythonExecutor, PythonInterpreterTool
+
+    name = getattr(tool, "name", None)
+    if isinstance(tool, PythonInterpreterTool):
+        raise ConfigError(
+            f"The tool {name} would run model-written code on this machine. Leave it out, or "
+            "use a CodeAgent with executor=SmolagentsExecutor() in its place."
+        )
+    if isinstance(getattr(tool, "python_executor", None), LocalPythonExecutor):
+        raise ConfigError(
+            f"The managed agent {name} would run model-written code on this machine. Give it a "
+            "sandbox too: CodeAgent(..., executor=SmolagentsExecutor())."
+        )
+    if hasattr(tool, "managed_agents"):
+        for inner in (*tool.managed_agents.values(), *tool.tools.values()):
+            _check_runs_nothing_here(inner)
 
 
 def _on_host(name: str, tool: Any) -> Tool:

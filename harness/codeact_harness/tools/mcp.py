@@ -2,28 +2,26 @@
 
 import asyncio
 import atexit
-import base64
 import concurrent.futures
-import contextlib
 import json
 import os
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
-from codeact_harness.common import on_loop, printable, running_loop, shared_loop
+from codeact_harness.common import on_loop, running_loop, shared_loop
 from codeact_harness.errors import ConfigError, require
 from codeact_harness.tools import mcp_listing
 from codeact_harness.tools.foreign import Parts
+from codeact_harness.tools.mcp_connection import START_TIMEOUT, Connection, describe
+from codeact_harness.tools.mcp_results import value_of
 from codeact_harness.tools.schemas import python_name, schema_function
 
 Tool = TypeVar("Tool")
 
-# A first start may download the server.
-_START_TIMEOUT, _STOP_TIMEOUT = 120, 10
-_READ_TIMEOUT = 300
+_STOP_TIMEOUT = 10
 _LISTING = "__codeact_listing__"
 
 
@@ -72,7 +70,7 @@ def from_mcp_tool(session: Any, tool: Any) -> Parts:
         reply: Awaitable[Any] = session.call_tool(tool.name, arguments)
         if home and home is not running_loop():
             reply = asyncio.wrap_future(on_loop(reply, home))
-        return _value(await reply, listing)
+        return value_of(await reply, is_wrapped=listing.is_wrapped)
 
     function, args = schema_function(tool.input_schema, call, is_foreign=True)
     setattr(function, _LISTING, listing := _listing(session, tool, args))
@@ -91,25 +89,6 @@ def _listing(session: Any, tool: Any, args: Mapping[str, Any]) -> Listing:
     return Listing(server, tool.name, title, hints, *schemas, arguments)
 
 
-def _value(result: Any, listing: Listing) -> Any:
-    """Data where the server gave some, and otherwise its text or bytes."""
-    parts = [_part(block) for block in result.content]
-    if result.is_error:
-        raise RuntimeError("\n".join(part for part in parts if isinstance(part, str)))
-    data = result.structured_content
-    if data is not None:
-        return data["result"] if listing.is_wrapped and "result" in data else data
-    return parts[0] if len(parts) == 1 else parts or None
-
-
-def _part(block: Any) -> Any:
-    block = getattr(block, "resource", block)
-    if hasattr(block, "text"):
-        return block.text
-    data = getattr(block, "data", None) or getattr(block, "blob", None)
-    return base64.b64decode(data) if data else block.model_dump(mode="json", exclude_none=True)
-
-
 class McpTools(list[Tool]):
     """A server's tools. The connection lasts until `close()`, or the end of the program."""
 
@@ -121,35 +100,28 @@ class McpTools(list[Tool]):
         cwd: str | os.PathLike[str] | None,
         make: Callable[[Any, Any, str], Tool],
     ) -> None:
-        self._make = make
         mcp = require("mcp", extra="mcp")
-        self._stop: Future[None] = Future()
         address, shown = _address(mcp, server, env, headers, cwd)
-        listed: Future[list[Tool]] = Future()
+        self._connection = Connection(mcp, address, headers)
         # On a loop of its own, so that sync and async agents and tools alike can wait for it.
-        self._connection = on_loop(self._hold(mcp, address, headers, listed), shared_loop("mcp"))
+        self._loop = shared_loop("mcp")
         atexit.register(self.close)
-        either: list[Future[Any]] = [listed, self._connection]
-        concurrent.futures.wait(either, _START_TIMEOUT, concurrent.futures.FIRST_COMPLETED)
-        if not listed.done():
-            error = self._connection.exception() if self._connection.done() else None
-            self._connection.cancel()
+        listing = on_loop(self._list(mcp, make), self._loop)
+        try:
+            super().__init__(listing.result(START_TIMEOUT))
+        except Exception as error:
+            cause = describe(error) if listing.done() else "it did not answer"
+            listing.cancel()
             self.close()
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            cause = f"{type(error).__name__}: {error}" if error else "it did not answer"
+            cause = cause.removeprefix("ConnectionError: ")
             raise ConfigError(
-                f"The MCP server {shown} gave no tools ({printable(cause[:500])}). "
+                f"The MCP server {shown} gave no tools ({cause}). "
                 "Check that the command or the URL works by itself."
-            )
-        super().__init__(listed.result())
+            ) from None
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        with contextlib.suppress(concurrent.futures.InvalidStateError):
-            self._stop.set_result(None)
-        if not self._connection.done():
-            concurrent.futures.wait([self._connection], _STOP_TIMEOUT)
+        concurrent.futures.wait([on_loop(self._connection.close(), self._loop)], _STOP_TIMEOUT)
 
     def __enter__(self) -> Self:
         return self
@@ -157,28 +129,16 @@ class McpTools(list[Tool]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    async def _hold(
-        self,
-        mcp: Any,
-        address: Any,
-        headers: Mapping[str, str] | None,
-        listed: Future[list[Tool]],
-    ) -> None:
-        async with contextlib.AsyncExitStack() as stack:
-            if isinstance(address, str):
-                import httpx2
-                from mcp.client.streamable_http import streamable_http_client
-
-                http = httpx2.AsyncClient(headers=headers, timeout=_READ_TIMEOUT)
-                await stack.enter_async_context(http)
-                address = streamable_http_client(address, http_client=http)
-            client = await stack.enter_async_context(
-                mcp.Client(address, middleware=[mcp_listing.mend_listings])
-            )
-            found = await mcp_listing.list_tools(mcp, client)
-            named = zip(found, mcp_listing.python_names([tool.name for tool in found]), strict=True)
-            listed.set_result([self._make(client, tool, name) for tool, name in named])
-            await asyncio.wrap_future(self._stop)
+    async def _list(self, mcp: Any, make: Callable[[Any, Any, str], Tool]) -> list[Tool]:
+        client = await self._connection.client()
+        found = await mcp_listing.list_tools(mcp, client)
+        names = mcp_listing.python_names([tool.name for tool in found])
+        session = SimpleNamespace(
+            call_tool=self._connection.call_tool,
+            server_info=client.server_info,
+            instructions=client.instructions,
+        )
+        return [make(session, tool, name) for tool, name in zip(found, names, strict=True)]
 
 
 def _address(

@@ -266,6 +266,16 @@ class Tool:
         return _read_only(self._listing.annotations)
 
     @property
+    def is_destructive(self) -> bool:
+        """By MCP's rule, a server's tool is unless it says that it is read-only or not destructive.
+
+        A function of your own is not.
+        """
+        if self._listing.server is None or self.annotations.get("readOnlyHint") is True:
+            return False
+        return self.annotations.get("destructiveHint") is not False
+
+    @property
     def _listing(self) -> mcp.Listing:
         return mcp.listing_of(self.func)
 

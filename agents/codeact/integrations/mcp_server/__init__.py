@@ -13,8 +13,9 @@ from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.request_state import RequestStateSecurity
 
-from codeact.integrations.function import description, observation
+from codeact.integrations.function import observation
 from codeact.integrations.mcp_server.approvals import Steps
+from codeact.integrations.mcp_server.description import describe
 from codeact.integrations.programs import capped
 from codeact.llm.code_prompt import sandbox_summary
 from codeact.llm.images import real_images
@@ -63,9 +64,7 @@ def make_server(
             except ValueError as error:
                 raise ToolError(str(error)) from None
 
-    @server.tool(
-        description=description(sandbox, max_stubs, "its last expression, and its plots as images")
-    )
+    @server.tool(description=describe(sandbox, max_stubs))
     async def run_python(
         code: str, context: Context
     ) -> types.CallToolResult | types.InputRequiredResult:
