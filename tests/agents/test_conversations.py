@@ -33,6 +33,8 @@ from tests.support.model_server import python
 from tests.support.providers import PROVIDERS, Say
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.any_linux
+
 NOTES = File(name="notes.txt", data=b"1 2 3")
 SIGNATURE = "notes: File, question -> answer"
 
@@ -198,7 +200,7 @@ def test_a_failed_or_cancelled_call_leaves_it_usable(executor):
 
     assert asyncio.run(converse()).answer == [1, "1 2 3"]
     said = json.dumps(seen[-1])
-    assert "refused" not in said and "notes.txt" in said and "may have taken effect" in said
+    assert "refused" not in said and "notes.txt" in said and "No tool call ran." in said
 
 
 @pytest.mark.container
@@ -258,6 +260,40 @@ def test_saved_and_resumed(executor, tmp_path):
     assert "remember" in lm.calls[0][1]["content"] and lm.calls[0][4]["content"] == "Five."
     with pytest.raises(ConfigError, match="a CodeAct agent had it"):
         ReAct(SIGNATURE, []).conversation(resume=path)
+
+
+@pytest.mark.parametrize("kind", [CodeAct, ReAct])
+def test_after_a_cancel_it_knows_which_calls_ran(executor, kind, tmp_path):
+    asked = asyncio.Event()
+
+    async def approve(name, arguments):
+        if arguments["n"] == 3:
+            asked.set()
+            await asyncio.sleep(60)
+        return True
+
+    pay = Tool(lambda n: n, "pay", approve=approve)
+    if kind is CodeAct:
+        script = [python("for n in 1, 2, 3: pay(n)"), python("final_answer('ok')")]
+        options, ran, unapproved = {"executor": executor}, "pay(1), pay(2).", "pay(3)."
+    else:
+        script = [json.dumps({"tool": "pay", "args": {"n": 3}}), "ok"]
+        options, ran, unapproved = {}, "", "pay(n=3)."
+    made = kind("question -> answer", [pay], lm=(lm := ScriptedLM(script)), **options)
+
+    async def cancel():
+        async with made.conversation() as chat:
+            call = asyncio.create_task(chat.acall(question="Pay."))
+            await asked.wait()
+            call.cancel()
+            await asyncio.wait([call])
+            await chat.asave(tmp_path / "chat")
+
+    asyncio.run(cancel())
+    with made.conversation(resume=tmp_path / "chat") as chat:
+        chat(question="Go on.")
+    said = json.dumps(lm.calls[1])
+    assert f"did not run: {unapproved}" in said and ran in said and "taken effect" not in said
 
 
 def test_react(tmp_path):

@@ -94,6 +94,7 @@ class CodeAct(Agent):
         self._max_preview = at_least_one("max_preview", max_preview)
         self._max_stubs = checked_size(max_stubs)
         self._source, self._policy = choose(executor, policy)
+        self._tools.check_lifetime(self._policy.lifetime)
         self._audit = as_sink(audit)
         self._isolation, self._native_calls = isolation, bool(native_calls)
         for field in self._fields.inputs:

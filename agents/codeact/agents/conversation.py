@@ -153,7 +153,9 @@ class Conversation(Caller):
 
     def _end(self, run: Run, ending: str, failure: BaseException | None = None) -> None:
         """The state is saved while the caller reads the answer."""
-        kept, self._run = self._memory.end(run.log.id, ending, failure), None
+        calls = run.log.calls.conclude() if run.log.calls else []
+        kept = self._memory.end(run.log.id, ending, failure, calls)
+        self._run = None
         if sandbox := self._sandbox:
             sandbox.release_loop()
             inputs = run.inputs if kept.inputs else Inputs({})

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from codeact.errors import ContextWindowError
@@ -47,11 +47,13 @@ class Memory:
         self._current, self._next = transcript, (model, transcript.system)
         return transcript
 
-    def end(self, run: str, ending: str, failure: BaseException | None = None) -> Kept:
+    def end(
+        self, run: str, ending: str, failure: BaseException | None = None, calls: Sequence[str] = ()
+    ) -> Kept:
         """A request that got no reply is not kept, since it may be what the model cannot take."""
         call, self._current = self._current, None
         if call and call.under_way:
-            call.add(call.under_way, prompts.observed(None, prompts.STOPPED))
+            call.add(call.under_way, prompts.observed(None, prompts.stopped(calls)))
         if call is None or (isinstance(failure, ContextWindowError) and not call.turns):
             return Kept(inputs=False, request=False)
         self.last_run = run

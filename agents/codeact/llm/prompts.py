@@ -50,7 +50,7 @@ NO_ANSWER = "NO ANSWER"
 CUT_OFF = "Your reply was cut off by the token limit, so nothing ran. Write a shorter step."
 REJECTED = "final_answer was rejected: {problem}. Fix that and call {call} again."
 INPUTS_RESET = "The input variables will be set again."
-STOPPED = "This was stopped before its result came. It may have taken effect in part."
+STOPPED = "This was stopped before its result came."
 AS_GIVEN = "\n(That is as it was given. A step may have changed it.)"
 UNANSWERED = "(This request was stopped before I had answered.)"
 OUT_OF_TIME = "Time is up, so nothing ran."
@@ -59,6 +59,12 @@ FINISHED = "Completed."
 CALL_TOOLS = "Call the tools that this needs."
 _TOOL_CHOICE = '{"thought": "...", "tool": "<name>", "args": {...}}'
 NO_TOOL = f"Your reply chose no tool, so nothing ran. Reply with {_TOOL_CHOICE}."
+
+
+def stopped(calls: Sequence[str]) -> str:
+    """`calls` say what became of the turn's tool calls."""
+    rest = "No other tool call ran." if calls else "No tool call ran."
+    return "\n".join([f"{STOPPED} Any code in it ran up to that point.", *calls, rest])
 
 
 def react_prompt(fields: Fields, tools: Iterable[Tool], max_iters: int, is_chat: bool) -> str:

@@ -47,11 +47,7 @@ def describe_tools(
     """
     if not tools:
         return ""
-    calling = _CALLING.format(
-        calls=policy.max_tool_calls,
-        at_once=policy.max_tool_concurrency,
-        unless=", unless a function states its own number" if tools.concurrency else "",
-    )
+    calling = _calling(tools, policy)
     search = next((one for one in SEARCH_NAMES if one not in tools and one not in taken), None)
     said = sum(len(server.instructions) for server in tools.servers)
     if search is None or len(tools.stubs) + said <= max_stubs:
@@ -63,6 +59,24 @@ def describe_tools(
     instructions = _instructions(tools, room * 3 // 8, search)
     opening = f"{_SEARCH.format(count=len(tools), search=search)} {calling} {_TYPES}"
     return "\n\n".join([opening, tools.index(room * 5 // 8), *instructions])
+
+
+def brief_index(tools: Catalog, policy: Policy, room: int) -> str:
+    """How to find and call the tools, and their names, in about `room` characters."""
+    search = next((one for one in SEARCH_NAMES if one not in tools), SEARCH_NAMES[0])
+    opening = f"{_SEARCH.format(count=len(tools), search=search)} {_calling(tools, policy)}"
+    servers = ", ".join(repr(one.name[:40]) for one in tools.servers[:5] if one.instructions)
+    if servers:
+        opening += printable(f" Search for a server's name to read its instructions: {servers}.")
+    return f"{opening}\n\n{tools.index(room - len(opening))}"
+
+
+def _calling(tools: Catalog, policy: Policy) -> str:
+    return _CALLING.format(
+        calls=policy.max_tool_calls,
+        at_once=policy.max_tool_concurrency,
+        unless=", unless a function states its own number" if tools.concurrency else "",
+    )
 
 
 def _instructions(tools: Catalog, room: int, search: str) -> list[str]:

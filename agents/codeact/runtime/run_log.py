@@ -1,6 +1,7 @@
 """One run's history, spending and events."""
 
 import contextlib
+import contextvars
 import copy
 import dataclasses
 import math
@@ -10,13 +11,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from codeact.budget import Budget
-from codeact.errors import ModelError
+from codeact.errors import ModelError, NoAnswerError
 from codeact.events import Approval, End, Event, ModelCall, Observation, ToolUse
 from codeact.llm import prompts
 from codeact.llm.base import Message, Reply
 from codeact.prediction import HistoryEntry, Usage
 from codeact.runtime import tracing
 from codeact_harness.common import logger
+from codeact_harness.sandbox import CallWatcher
 from codeact_harness.tools import Call, Question, describe_failure
 
 Listener = Callable[[Event], object]
@@ -26,9 +28,15 @@ _CHARACTERS_PER_TOKEN = 4
 _MAX_FAILURES = 5
 _MAX_RESULTS = 3
 
+# The run whose tool is being called.
+_caller: contextvars.ContextVar["RunLog | None"] = contextvars.ContextVar("caller", default=None)
+
 
 class RunLog:
-    """Listeners get one event at a time and none after `End`. What they raise is logged."""
+    """Listeners get one event at a time and none after `End`. What they raise is logged.
+
+    What a run spends counts for the run whose tool started it too.
+    """
 
     def __init__(
         self, listeners: Sequence[Listener], budget: Budget, history: list[HistoryEntry]
@@ -40,6 +48,11 @@ class RunLog:
         self.has_listeners = bool(listeners)
         self._listeners = listeners
         self.budget = budget
+        self.calls: CallWatcher | None = None
+        """Those of the turn under way, if somebody will ask what became of them."""
+        caller = _caller.get()
+        self._callers: list[RunLog] = [caller, *caller._callers] if caller else []
+        self._spending = threading.Lock()
         self._tokens = 0
         self._failures: dict[str, None] = {}
         self._results: dict[str, str] = {}
@@ -69,19 +82,33 @@ class RunLog:
             or (self.usage.cost or 0) >= (budget.cost or math.inf)
         )
 
+    @property
+    def needs_price(self) -> bool:
+        return any(log.budget.cost for log in (self, *self._callers))
+
+    def check_callers(self) -> None:
+        """Not even a last call may pass their budgets, or each of a hundred runs would make one."""
+        if not all(caller.within_budget() for caller in self._callers):
+            raise NoAnswerError("The budget of the run whose tool called this agent is spent.")
+
     def count(self, messages: list[Message], reply: Reply, duration: float) -> None:
-        self.usage += reply.usage
-        if self.budget.tokens:  # estimated where the model does not say
-            self._tokens += (
-                reply.usage.total_tokens
-                or (sum(len(str(m["content"])) for m in messages) + len(reply.text))
-                // _CHARACTERS_PER_TOKEN
-            )
+        tokens = reply.usage.total_tokens
+        if not tokens:  # the model does not say
+            characters = sum(len(str(message["content"])) for message in messages)
+            tokens = (characters + len(reply.text)) // _CHARACTERS_PER_TOKEN
+        self._spend(reply.usage, tokens)
         self.emit(ModelCall(reply=reply.text, usage=reply.usage, duration=duration))
 
     def count_abandoned(self, calls: int, duration: float) -> None:
-        self.usage += (usage := Usage(calls, abandoned_calls=calls))
+        usage = Usage(calls, abandoned_calls=calls)
+        self._spend(usage, 0)
         self.emit(ModelCall(reply="", usage=usage, duration=duration))
+
+    def _spend(self, usage: Usage, tokens: int) -> None:
+        for log in (self, *self._callers):
+            with log._spending:
+                log.usage += usage
+                log._tokens += tokens
 
     @contextlib.contextmanager
     def watch_tool(self, call: Call) -> Iterator[None]:
@@ -89,8 +116,10 @@ class RunLog:
         if self.has_listeners:  # the tool may change them
             args, kwargs = copy.deepcopy((args, kwargs))
         step, started, failure = self.step, time.monotonic(), None
+        watching = self.calls.watching(call) if self.calls else contextlib.nullcontext()
+        token = _caller.set(self)
         try:
-            with tracing.tool_span(call.name):
+            with tracing.tool_span(call.name), watching:
                 yield
         except BaseException as error:
             failure = describe_failure(error)
@@ -102,6 +131,7 @@ class RunLog:
             if is_new and step == self.step and call.result is not None:
                 self._results[call.name] = prompts.tool_returned(call.name, call.result)
         finally:
+            _caller.reset(token)
             if self.has_listeners:
                 used = ToolUse(
                     name=call.name,

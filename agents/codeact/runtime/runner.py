@@ -29,7 +29,7 @@ from codeact.runtime.effects import (
 from codeact.runtime.run_log import RunLog
 from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded, printable
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import Inputs, LastingSandbox, Sandbox
+from codeact_harness.sandbox import CallWatcher, Inputs, LastingSandbox, Sandbox
 from codeact_harness.tools import Call, Failure, Tool, Toolbox, describe_failure
 
 
@@ -116,8 +116,7 @@ class Run:
     def _do(self, request: Request) -> Any:
         match request:
             case NextTurn():
-                self.log.step += (may := self.log.within_budget() and not self.scope.expired)
-                return may
+                return self._next_turn()
             case AskModel():
                 return self._ask(request)
             case CanSee():
@@ -134,7 +133,16 @@ class Run:
                 return self._call_tool(request)
         return self.log.emit(request)
 
+    def _next_turn(self) -> bool:
+        if not self.log.within_budget() or self.scope.expired:
+            return False
+        self.log.step += 1
+        if self.memory:
+            self.log.calls = CallWatcher()
+        return True
+
     def _ask(self, request: AskModel) -> Reply | ContextWindowError | None:
+        self.log.check_callers()
         scope = self._overtime if request.is_last else self.scope
         started, attributes = time.monotonic(), tracing.of_model(self.model.name)
 
@@ -146,7 +154,7 @@ class Run:
             return self.model._complete(request.messages, request.tools, scope, attempts)
 
         # A reply that is stopped early has no exact price.
-        may_stop_early = request.ends_with_code and not self.log.budget.cost
+        may_stop_early = request.ends_with_code and not self.log.needs_price
         attempts = Attempts(request.goes_on, on_piece, may_stop_early)
         try:
             with tracing.span("chat", attributes["gen_ai.request.model"], attributes) as span:
