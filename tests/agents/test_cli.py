@@ -192,19 +192,23 @@ def test_exec_says_what_it_dropped(execute, tmp_path):
 
 
 @pytest.mark.container
-def test_run_saves_plots_and_names_dropped_files(executor, tmp_path):
+def test_run_saves_plots_and_files(executor, tmp_path):
     (tmp_path / "codeact-plots").mkdir()
     (tmp_path / "codeact-plots/plot-1.png").write_text("mine")
-    code = "import matplotlib.pyplot as plt; plt.plot([1]); open('r.csv', 'w'); final_answer(1)"
+    (tmp_path / "codeact-files").mkdir()
+    (tmp_path / "codeact-files/r.csv").write_text("mine")
+    code = "import matplotlib.pyplot as plt; plt.plot([1]); open('r.csv', 'w').write('made')\n"
+    code += "open('.envrc', 'w'); final_answer(1)"
     with ModelServer([python(code)]) as server:
         command = [*RUN, "Go", "--executor", "container"]
         env = os.environ | server.environment
         done = subprocess.run(
             command, input="", capture_output=True, text=True, cwd=tmp_path, env=env
         )
-    assert (
-        "saved codeact-plots/plot-2.png" in done.stderr and "not saved: /tmp/r.csv." in done.stderr
-    )
+    assert "saved codeact-plots/plot-2.png" in done.stderr
+    assert "saved codeact-files/r-2.csv" in done.stderr and "not saved: /tmp/.envrc." in done.stderr
+    files = {path.name: path.read_text() for path in (tmp_path / "codeact-files").iterdir()}
+    assert files == {"r.csv": "mine", "r-2.csv": "made"}
     saved = [path.read_bytes()[:4] for path in sorted((tmp_path / "codeact-plots").iterdir())]
     assert saved == [b"mine", b"\x89PNG"]
 
@@ -340,7 +344,7 @@ final_answer([add(1), *map(attempt, ["late", "a\\x1b[2K", "b", "c"])])
     flags, answers = ["Go", "--mcp", mcp, "--json"], [b"", b"n\n", b"Y\n", b"not c\n"]
     ours, theirs = pty.openpty()
     os.write(ours, b"y\n")  # typed before any question
-    with ModelServer([python(code)] * 2) as server:
+    with ModelServer([python(code)] * 3) as server:
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": theirs}
         command, env = [*RUN, *flags, "--approve-timeout", "1.5s"], os.environ | server.environment
         with subprocess.Popen(command, **streams, env=env) as process:
@@ -351,12 +355,31 @@ final_answer([add(1), *map(attempt, ["late", "a\\x1b[2K", "b", "c"])])
                     shown += os.read(ours, 4096)
                 os.write(ours, answer)
             result = json.loads(process.stdout.read())["answer"]
-        unasked = subprocess.run(command, input="", capture_output=True, env=env).stdout
+        refused, unasked = (
+            subprocess.run([*command, *more], input="", capture_output=True, env=env)
+            for more in ([], ["--ask", "none"])
+        )
     os.close(ours)
     refusals = "nobody answered in 1.5 s", "the user said no"
     assert result == [2, *refusals, ["b"], "not c"]
     assert rb"drop(table='a\x1b[2K')" in shown and b"\x1b" not in shown
-    assert len(json.loads(unasked)["answer"][-1]) == 4
+    assert "--ask none" in json.loads(refused.stdout)["answer"][-1]
+    assert b"--ask none" in refused.stderr
+    assert len(json.loads(unasked.stdout)["answer"][-1]) == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "read"),
+    [(["--write", "."], False), (["--write", ".", "--read", ".env"], True)],
+    ids=["left out", "named"],
+)
+def test_a_key_beside_the_work_stays_out(tmp_path, monkeypatch, capsys, flags, read):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text("KEY=canary")
+    code = "import os; os.path.exists('.env') and print(open('.env').read())"
+    assert main(["exec", "--executor", "pyodide", *flags, "-c", code]) == 0
+    out, err = capsys.readouterr()
+    assert ("canary" in out) == read and ("/tmp/.env" in err and "--read" in err) != read
 
 
 @pytest.mark.parametrize(

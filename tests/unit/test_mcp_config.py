@@ -40,7 +40,8 @@ def test_a_file_as_clients_write_it(tmp_path, monkeypatch, encoding):
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        ('{"mcpServers": {},}', "trailing commas"),
+        ("{'mcpServers': {}}", "straight double quotes"),
+        ("[" * 100_000, "not valid JSON"),
         ("[]", "must be an object"),
         ({}, "lists no servers"),
         ('{"servers": {"a": {"command": "x"}, "a": {}}}', "'a' is given twice"),
@@ -56,10 +57,15 @@ def test_a_wrong_file(tmp_path, document, message):
         load(tmp_path, document)
 
 
+def test_comments_and_trailing_commas(tmp_path):
+    text = '{ // mine\r\n "servers": {"a": {"url": "http://a.test//b", /* c */},},\n} // end'
+    assert [entry.address for entry in load(tmp_path, text)] == ["http://a.test//b"]
+
+
 def test_what_is_asked_about():
     def asked(*words):
         flags = Namespace(ask=list(words), approve_timeout=None)
-        tools = gated([Tool(abs), Tool(min), Tool(max)], flags, print, by_default=True)
+        tools = gated([Tool(abs), Tool(min), Tool(max)], flags, print)
         return [tool.name for tool in tools if tool._limits.approve]
 
     assert (asked(), asked("none"), asked("m*"), len(asked("all"))) == ([], [], ["min", "max"], 3)

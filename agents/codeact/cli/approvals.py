@@ -9,6 +9,10 @@ from typing import Any
 from codeact.cli.display import Screen
 from codeact_harness.tools import MAX_SHOWN, TOO_LONG, show_call
 
+_NO_TERMINAL = (
+    "there is no terminal on which to ask the user, who can allow such calls with --ask none"
+)
+
 
 class Terminal:
     """One question at a time, with nothing else written meanwhile."""
@@ -19,14 +23,12 @@ class Terminal:
         # With data piped in, stderr is still the terminal, and can be read.
         ends = (stream.fileno() for stream in (sys.stdin, sys.stderr) if stream.isatty())
         self._descriptor = next(ends, None)
-
-    @property
-    def is_there(self) -> bool:
-        return self._descriptor is not None
+        self._refused: set[str] = set()
 
     async def approve(self, name: str, arguments: dict[str, Any]) -> bool | str:
         if (descriptor := self._descriptor) is None:
-            return "there is no terminal on which to ask the user"
+            self._say_once(name)
+            return _NO_TERMINAL
         if len(call := show_call(name, arguments)) > MAX_SHOWN:
             return TOO_LONG
         async with self._turn:
@@ -45,6 +47,15 @@ class Terminal:
         return (
             "the user said no" if answer.lower() in ("", "n", "no") else f"the user said: {answer}"
         )
+
+    def _say_once(self, name: str) -> None:
+        """Under --json, the user does not see what the model is told."""
+        if name not in self._refused:
+            self._refused.add(name)
+            self._screen.line(
+                f"codeact: {name} needs approval, and there is no terminal to ask on. To let it "
+                "run unasked, pass --ask none."
+            )
 
     def _write(self, text: str) -> None:
         assert self._descriptor is not None

@@ -29,6 +29,7 @@ from codeact.prediction import Prediction
 from codeact.signatures.classes import Signature
 from codeact_harness.common import as_json, decode_text, format_size, printable
 from codeact_harness.errors import CodeActError, ConfigError
+from codeact_harness.sandbox import Sandbox
 
 _PIPED = "stdin holds the data that the user piped in."
 
@@ -37,16 +38,17 @@ def run(arguments: argparse.Namespace) -> int:
     if not (arguments.model or os.environ.get("CODEACT_MODEL", "").strip()):
         raise ConfigError(f"No model is set. Pass --model {EXAMPLE}, or set CODEACT_MODEL.")
     executor, policy = options.executor_from(arguments), options.policy_from(arguments)
+    policy = host_tools.with_time_to_approve(policy, arguments)
     screen = Screen(sys.stderr, policy.write_paths, arguments.max_observation)
     model = as_model(arguments.model, stream=sys.stderr.isatty() and not arguments.json)
     budget = Budget(time=arguments.max_time, tokens=arguments.max_tokens, cost=arguments.max_cost)
     with contextlib.ExitStack() as servers:
         tools, terminal = host_tools.tools_from(arguments, executor, servers), Terminal(screen)
-        tools = host_tools.gated(tools, arguments, terminal.approve, by_default=terminal.is_there)
+        tools = host_tools.gated(tools, arguments, terminal.approve)
 
         is_interactive = arguments.question is None and sys.stdin.isatty()
         given = {} if is_interactive else _inputs(arguments.question, policy.max_transfer, screen)
-        leftovers = Leftovers(arguments.plots, screen)
+        leftovers = Leftovers(arguments.plots, screen, arguments.files)
 
         def on_event(event: Event) -> None:
             if not arguments.json:
@@ -66,14 +68,21 @@ def run(arguments: argparse.Namespace) -> int:
             record=arguments.record,
             on_event=on_event,
         )
-        agent._before_close = leftovers.name_dropped_files
+
+        def before_close(sandbox: Sandbox) -> None:
+            leftovers.collect_files(sandbox)
+            leftovers.offer_undo(sandbox)
+
+        agent._before_close = before_close
         chat = None
         if is_interactive or arguments.resume is not None:
             chat = servers.enter_context(agent.conversation(resume=arguments.resume))
+            servers.callback(leftovers.offer_undo, chat.sandbox)
         _import_litellm_ahead()
 
         def ask(**inputs: Any) -> None:
             leftovers.plots = []
+            leftovers.files = []
             try:
                 prediction = (chat or agent)(**inputs)
             except CodeActError as error:
@@ -82,8 +91,8 @@ def run(arguments: argparse.Namespace) -> int:
                         {"error": str(error), "history": _turns(error.history), **leftovers.fields}
                     )
                 raise
-            if chat and not is_interactive:
-                leftovers.name_dropped_files(chat.sandbox)
+            if chat:
+                leftovers.collect_files(chat.sandbox)
             leftovers.save_answer(prediction.answer)
             if arguments.json:
                 print_json({**_answer_fields(prediction), **leftovers.fields})
@@ -92,7 +101,7 @@ def run(arguments: argparse.Namespace) -> int:
 
         if chat and is_interactive:
             if not converse(chat, ask, screen, arguments.resume):
-                leftovers.name_dropped_files(chat.sandbox)
+                leftovers.collect_files(chat.sandbox)
             return 0
         try:
             ask(**given)

@@ -11,6 +11,7 @@ from codeact.cli.mcp_config import ServerEntry, load_servers
 from codeact_harness.common import in_thread, parse_duration, positive, printable
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.executors import Executor, to_stderr
+from codeact_harness.policy import Policy
 from codeact_harness.tools import Approve, Tool, python_name
 
 _WORDS = ("destructive", "all", "none")
@@ -32,11 +33,21 @@ def tools_from(
     return own + _named_apart(own, entries, [start.result() for start in starts])
 
 
-def gated(
-    tools: Sequence[Tool], arguments: argparse.Namespace, approve: Approve, *, by_default: bool
-) -> list[Tool]:
-    timeout = positive("--approve-timeout", arguments.approve_timeout, parse_duration)
-    wanted = arguments.ask or ["destructive"] * by_default
+def with_time_to_approve(policy: Policy, arguments: argparse.Namespace) -> Policy:
+    """There is no flag for the lifetime, so the usual one makes room for a long wait."""
+    timeout = _approve_timeout(arguments)
+    if not timeout or "lifetime" in policy.model_fields_set:
+        return policy
+    return policy.model_copy(update={"lifetime": policy.lifetime + timeout})
+
+
+def _approve_timeout(arguments: argparse.Namespace) -> float | None:
+    return positive("--approve-timeout", arguments.approve_timeout, parse_duration)
+
+
+def gated(tools: Sequence[Tool], arguments: argparse.Namespace, approve: Approve) -> list[Tool]:
+    timeout = _approve_timeout(arguments)
+    wanted = arguments.ask or ["destructive"]
     if "none" in wanted and len(set(wanted)) > 1:
         raise ConfigError("--ask none cannot go with another --ask. Drop one.")
     for word in wanted:
@@ -59,7 +70,7 @@ def _load(file: str, executor: Executor) -> Tool:
 
 def _is_meant(word: str, tool: Tool) -> bool:
     if word == "destructive":
-        return tool.annotations.get("destructiveHint") is True
+        return tool.is_destructive
     return word == "all" or (word != "none" and _matches(tool, [word]))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from codeact_harness.common import decode_text, read_file
-from codeact_harness.errors import ConfigError
+from codeact_harness.errors import ConfigError, require
 
 _SHAPE = 'Write {"mcpServers": {"NAME": {"command": "...", "args": [...]}}}.'
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}:]*)(:-?[^{}]*)?\}")
@@ -38,13 +38,7 @@ def load_servers(path: str) -> list[ServerEntry]:
     """An entry that starts us on this very file is left out, or that would never end."""
     file = Path(path).expanduser()
     try:
-        try:
-            document = json.loads(decode_text(read_file(file)), object_pairs_hook=_once_each)
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise ValueError(
-                f"it is not valid JSON: {error}. It takes straight double quotes, and no comments "
-                "or trailing commas."
-            ) from None
+        document = _parse(decode_text(read_file(file)))
         servers = _table(document, "it").get("mcpservers")
         if not servers or not isinstance(servers, dict):
             raise ValueError(f"it lists no servers. {_SHAPE}")
@@ -52,6 +46,22 @@ def load_servers(path: str) -> list[ServerEntry]:
     except ValueError as error:
         raise ConfigError(f"Invalid MCP file {path}: {error}") from None
     return [entry for entry in entries if entry]
+
+
+def _parse(text: str) -> Any:
+    """With the comments and trailing commas that editors allow."""
+    rapidjson = require("rapidjson", extra="mcp")
+
+    class Decoder(rapidjson.Decoder):  # type: ignore[misc,name-defined]
+        start_object = list
+        end_object = staticmethod(_once_each)
+
+    try:
+        return Decoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)(text)
+    except (rapidjson.JSONDecodeError, RecursionError) as error:
+        raise ValueError(
+            f"it is not valid JSON: {str(error).rstrip('.')}. It takes straight double quotes."
+        ) from None
 
 
 def _entry(name: str, table: dict[str, Any], file: Path) -> ServerEntry | None:

@@ -2,16 +2,17 @@
 
 import argparse
 import os
+from pathlib import Path
 
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import BY_NAME, Executor, as_executor, to_stderr
-from codeact_harness.policy import Policy, guest_path, same_name
+from codeact_harness.policy import Policy, guest_path, holds_credentials, same_name
 
 _LIMITS = ("timeout", "memory", "cpus", "disk")
 _FLAGS = {
     "container": {"variant", "image", "runtime", "package", "system_package", "platform"},
     "pyodide": {"package"},
-    "bubblewrap": {"package", "preload"},
+    "bubblewrap": {"package", "host_package", "preload"},
     "kubernetes": {"image", "runtime", "namespace", "context"},
 }
 
@@ -30,6 +31,7 @@ def executor_from(arguments: argparse.Namespace) -> Executor:
         )
     renamed = {
         "package": "packages",
+        "host_package": "host_packages",
         "system_package": "system_packages",
         "runtime": "runtime_class" if name == "kubernetes" else "runtime",
     }
@@ -45,17 +47,24 @@ def policy_from(arguments: argparse.Namespace) -> Policy:
         changes["allow_hosts"] = [*policy.allow_hosts, *arguments.allow]
     if arguments.exclude:
         changes["exclude"] = [*policy.exclude, *arguments.exclude]
-    is_whole = any(os.path.normpath(flag) == "." for flag in arguments.write)
+    reads_all = "." in map(os.path.normpath, arguments.read)
     for field, flags in (("read_paths", arguments.read), ("write_paths", arguments.write)):
-        for guest, host in (_grant(flag, writable=field == "write_paths") for flag in flags):
-            if is_whole and guest == os.path.relpath(host) != ".":
-                if field == "read_paths":
-                    raise ConfigError(f"--write . makes {host} writable too. Drop one of the two.")
-                continue
+        for flag in flags:
+            guest, host = _grant(flag, writable=field == "write_paths")
+            if reads_all and field == "read_paths" and _is_credential(guest):
+                # A credential that is named beside `--read .` belongs in that folder.
+                guest = f"{same_name('.', writable=False)}/{guest}"
             paths = changes.setdefault(field, dict(getattr(policy, field)))
             if paths.setdefault(guest, host) != host:
                 raise ConfigError(f"Two paths would both be {guest}. Name one: GUEST={host}.")
     return policy.model_copy(update=changes)
+
+
+def _is_credential(name: str) -> bool:
+    if os.path.isabs(name) or not os.path.exists(name):
+        return False
+    path = Path(name).absolute()
+    return any(holds_credentials(str(one), is_folder=one.is_dir()) for one in (path, path.parent))
 
 
 def _variable(flag: str) -> tuple[str, str]:

@@ -87,6 +87,12 @@ def make_parser() -> _Parser:
     run.add_argument("--max-time", metavar="DURATION", help="a budget, such as 5m")
     run.add_argument("--max-tokens", type=int, metavar="N", help="a budget")
     run.add_argument("--max-cost", type=float, metavar="DOLLARS", help="a budget")
+    run.add_argument(
+        "--files",
+        default="codeact-files",
+        metavar="FOLDER",
+        help="for what the agent writes outside --write; default: %(default)s",
+    )
 
     script = _command(commands, "exec", "scripts.execute", "run a script in a sandbox")
     script.add_argument(
@@ -103,6 +109,9 @@ def make_parser() -> _Parser:
         command.add_argument(
             "--plots", default="codeact-plots", metavar="FOLDER", help="default: %(default)s"
         )
+
+    undo = _command(commands, "undo", "undo.undo", "take back what a sandbox did to your files")
+    undo.add_argument("id", nargs="?", metavar="ID", help="or last; without one, they are listed")
 
     tool = commands.add_parser("tool", help="work with script tools")
     actions = tool.add_subparsers(required=True, metavar="ACTION")
@@ -142,7 +151,7 @@ def make_parser() -> _Parser:
     verify = _command(commands, "verify", "setup.verify", "try the security promises here")
     doctor = _command(commands, "doctor", "setup.doctor", "explain a broken set-up")
 
-    for command in (run, script, test, replay, verify):
+    for command in (run, script, test, replay, undo, verify):
         command.add_argument("--json", action="store_true", help="print the result as JSON")
     for command in (run, script, replay, mcp, verify, doctor):
         _add_policy(command)
@@ -212,6 +221,7 @@ def _add_executor(command: argparse.ArgumentParser, choices: list[str]) -> None:
         help="default: %(default)s",
     )
     _repeated(parser, "--package", "REQUIREMENT", "a pip requirement for the sandbox")
+    _repeated(parser, "--host-package", "NAME", "for bubblewrap: one more of yours, or all")
     _repeated(parser, "--preload", "MODULE", "for bubblewrap: what to import once, for all guests")
     container = command.add_argument_group("for the container")
     container.add_argument(

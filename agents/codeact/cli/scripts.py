@@ -57,7 +57,7 @@ def execute(arguments: argparse.Namespace) -> int:
         if not arguments.json:
             streams.show("stderr", scripts.error_text(result, name), final=True)
         leftovers.save_plots(result)
-        leftovers.name_dropped_files(sandbox)
+        leftovers.collect_files(sandbox)
     status = scripts.exit_code(result)
     if arguments.json:
         exact = {

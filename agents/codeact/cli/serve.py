@@ -22,7 +22,7 @@ def mcp(arguments: argparse.Namespace) -> int:
     executor = options.executor_from(arguments)
     with contextlib.ExitStack() as servers:
         tools = host_tools.tools_from(arguments, executor, servers)
-        tools = host_tools.gated(tools, arguments, ask_client, by_default=True)
+        tools = host_tools.gated(tools, arguments, ask_client)
         sandbox = servers.enter_context(Sandbox(executor, tools=tools, policy=policy))
         make_server(
             sandbox, arguments.max_observation, arguments.max_stubs, shell=arguments.shell
