@@ -10,6 +10,7 @@ from hypothesis import settings
 from codeact import Bubblewrap, ExecutorError, Policy, PolicyError, Sandbox
 from codeact_harness.executors.container.engine import connect
 from codeact_harness.sandbox import step
+from codeact_harness.sandbox.undo import store as undo_store
 from tests.support import bubblewrap
 from tests.support.executors import (
     CONTAINER,
@@ -19,6 +20,7 @@ from tests.support.executors import (
     ON_ENGINE,
     ON_GVISOR,
     SLOWDOWN,
+    missing_engine,
     real_name,
     running,
 )
@@ -60,22 +62,24 @@ def pytest_generate_tests(metafunc):
         is_any = metafunc.definition.get_closest_marker("any_executor")
         if is_any and not (names or os.environ.get("TEST_EVERY_EXECUTOR")):
             names = [quickest()]
-        metafunc.parametrize("executor", names or list(EXECUTORS), indirect=True)
+        names = names or list(EXECUTORS)
+        if "container" in names and may_use_bubblewrap(metafunc):
+            names[names.index("container")] = "bubblewrap"
+        metafunc.parametrize("executor", names, indirect=True)
+
+
+def may_use_bubblewrap(metafunc):
+    """In the container's place, for a test that needs only some Linux guest."""
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    needs_image = marks & {"docker", "installs", "host_kernel", "image_packages"}
+    needs_image = needs_image or "engine" in metafunc.fixturenames
+    if "any_linux" not in marks or needs_image or os.environ.get("TEST_EVERY_EXECUTOR"):
+        return False
+    return quickest() == "bubblewrap"
 
 
 def pytest_make_parametrize_id(val, argname):
     return real_name(val) if argname == "executor" and isinstance(val, str) else None
-
-
-@functools.cache
-def missing_engine():
-    """Why the container's tests cannot run. In CI there is no such excuse, and they fail."""
-    try:
-        if ON_ENGINE:
-            connect(CONTAINER.host).close()
-    except ExecutorError as error:
-        return None if os.environ.get("CI") else str(error)
-    return None
 
 
 @functools.cache
@@ -109,6 +113,15 @@ def pytest_collection_modifyitems(config, items):
 def pytest_unconfigure(config):
     if not hasattr(config, "workerinput") and missing_engine():
         print(f"\nNOT TESTED: everything that needs a container. {missing_engine()}")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_undo_data(tmp_path_factory):
+    """Or the tests' would push the developer's own out of the cache."""
+    top = tmp_path_factory.mktemp("undo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(undo_store, "folder_of", top.joinpath)
+        yield
 
 
 @pytest.fixture

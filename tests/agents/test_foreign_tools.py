@@ -16,6 +16,8 @@ from codeact.testing import ScriptedLM
 from tests.support.model_server import python
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.any_linux
+
 COMMAND = [sys.executable, "-P", "tests/support/mcp_server.py"]
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from codeact import Sandbox, Tool
 
+pytestmark = pytest.mark.any_linux
+
 calls = []
 pair = threading.Barrier(2, timeout=10)
 
@@ -128,7 +130,8 @@ def test_a_failed_step_says_which_calls_ran(box):
     ran, raised = result.notes
     assert ran.endswith("changes something: refund(1) 2 times, refund(3, 0.3).")
     assert raised.endswith("raised an error: refund(-2).")
-    (many,) = box.run("await asyncio.gather(*map(refund, range(2500))); 1 / 0").notes
+    many, kept = box.run("await asyncio.gather(*map(refund, range(2500))); 1 / 0").notes
+    assert kept.startswith("finished_calls() gives the 2500")
     assert "2500 of refund" in many and many.endswith("refund(2499).") and len(many) < 3000
 
 
@@ -183,6 +186,7 @@ await asyncio.gather(*jobs, return_exceptions=True); await asyncio.sleep(0.8)
 
 
 @pytest.mark.container
+@pytest.mark.image_packages
 def test_code_that_awaits_runs_in_another_interpreter(box):
     code = """
 import subprocess, sys

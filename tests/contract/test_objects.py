@@ -19,6 +19,8 @@ from codeact.testing import ScriptedLM
 from tests.support.frames import FRAME
 from tests.support.model_server import python
 
+pytestmark = pytest.mark.any_linux
+
 ID = 1234567890123456789
 T = TypeVar("T")
 

@@ -13,6 +13,8 @@ from codeact import ConfigError, File, Policy, Pool, Sandbox, Snapshot, Transfer
 from codeact_harness.sandbox.snapshots import steps
 from tests.support.executors import identify
 
+pytestmark = pytest.mark.any_linux
+
 STATE = """
 import collections, dataclasses, decimal, enum, functools, os.path, random, xml.dom.minidom
 from os import environ
@@ -162,6 +164,7 @@ def test_what_pickle_alone_would_alter(sandbox):
 
 
 @pytest.mark.container
+@pytest.mark.image_packages
 def test_frames_stay_apart_and_views_together(sandbox):
     state = """
 import numpy as np, openpyxl, pandas as pd
@@ -391,6 +394,7 @@ def test_forks_come_from_the_pool(executor):
 
 
 @pytest.mark.container
+@pytest.mark.image_packages
 def test_frames_arrays_and_figures(sandbox):
     code = """
 import matplotlib.pyplot as plt, numpy as np, pandas as pd, sqlite3

@@ -7,6 +7,8 @@ import pytest
 
 from codeact import Sandbox, SandboxClosedError
 
+pytestmark = pytest.mark.any_linux
+
 
 @pytest.mark.parametrize(
     ("code", "stdout", "value"),

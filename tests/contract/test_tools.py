@@ -10,6 +10,8 @@ import pytest
 
 from codeact import Sandbox
 
+pytestmark = pytest.mark.any_linux
+
 
 class Order(pydantic.BaseModel):
     qty: int

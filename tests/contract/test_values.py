@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from codeact import TransferError
 from tests.support.values import fingerprint, values
 
+pytestmark = pytest.mark.any_linux
+
 
 def test_a_last_expression_keeps_its_types(box):
     source = '[7**40, {"k"}, float("nan"), b"\\x00z", (1,), 1.0, {1: 2}]'

@@ -1,12 +1,13 @@
 """The executors under test, and weakened ones for the controls."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable
 
 import psutil
 
-from codeact import Container, Kubernetes, Pyodide
+from codeact import Container, ExecutorError, Kubernetes, Pyodide
 from codeact_harness.executors.container.engine import connect
 from codeact_harness.executors.linux.rules import LABEL
 from codeact_proto import OPEN_FILES_VARIABLE
@@ -27,6 +28,17 @@ EXECUTORS = {
     "container": Kubernetes() if ON_CLUSTER else bubblewrap.UNDER_TEST or CONTAINER,
     "pyodide": PYODIDE,
 }
+
+
+@functools.cache
+def missing_engine():
+    """Why the container's tests cannot run. In CI there is no such excuse, and they fail."""
+    try:
+        if ON_ENGINE:
+            connect(CONTAINER.host).close()
+    except ExecutorError as error:
+        return None if os.environ.get("CI") else str(error)
+    return None
 
 
 def real_name(place):
@@ -149,10 +161,12 @@ def exists(guest):
             return psutil.Process(int(guest)).status() != psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return False
+    if bubblewrap.processes_of(guest):
+        return True
     if ON_CLUSTER:
         return cluster.is_running(guest)
-    if ON_BUBBLEWRAP:
-        return bool(bubblewrap.processes_of(guest))
+    if ON_BUBBLEWRAP or missing_engine():
+        return False
     with connect(CONTAINER.host) as engine:
         return bool(engine.containers(all=True, filters={"name": guest}))
 
@@ -160,10 +174,10 @@ def exists(guest):
 def kill(guest):
     if guest.isdigit():
         psutil.Process(int(guest)).kill()
+    elif bubblewrap.processes_of(guest):
+        bubblewrap.supervisor_of(guest).kill()
     elif ON_CLUSTER:
         cluster.kill(guest)
-    elif ON_BUBBLEWRAP:
-        bubblewrap.supervisor_of(guest).kill()
     else:
         with connect(CONTAINER.host) as engine:
             engine.kill(guest)
