@@ -26,9 +26,10 @@ demo: available
 	@$(BIN)/python examples/demo.py
 
 # The image takes longest, so all that does not need it is done beside it.
+# Many tests wait for a deadline, so three workers suit two cores.
 test: $(INSTALLED)
 	@$(MAKE) --no-print-directory -j 2 available beside-the-image
-	$(BIN)/pytest -n 2 --dist worksteal -m "not long" --ignore tests/unit --ignore tests/logic
+	$(BIN)/pytest -n 3 --dist worksteal -m "not long" --ignore tests/unit --ignore tests/logic
 
 beside-the-image:
 	@MAKEFLAGS= $(MAKE) --no-print-directory lint pyodide git-lfs $(OLD_DSPY) fresh-install test-fast warm security-on-bubblewrap
@@ -48,7 +49,7 @@ test-long: executor bubblewrap
 	CI=true TEST_BUBBLEWRAP=host $(BIN)/pytest -m long tests/security
 
 test-files: executor pyodide
-	CI=true FILE_OPERATIONS=10000 $(BIN)/pytest -n 2 --timeout 0 tests/contract/test_write_back.py -k sequence
+	CI=true TEST_EVERY_EXECUTOR=1 FILE_OPERATIONS=10000 $(BIN)/pytest -n 2 --timeout 0 tests/contract/test_write_back.py -k sequence
 
 test-frameworks: executor $(OLD_DEEPAGENTS)
 	CI=true $(BIN)/pytest -n 2 -rsx tests/frameworks/test_*.py

@@ -125,11 +125,11 @@ def test_a_timer_fires_while_a_call_is_awaited(box):
 
 def test_a_failed_step_says_which_calls_ran(box):
     assert box.run("refund(1)").notes == ()
-    result = box.run("refund(1); refund(1); await asyncio.gather(refund(-2), refund(3, 0.3))")
+    result = box.run("refund(1); refund(1); await asyncio.gather(refund(3, 0.3), refund(-2, 0.1))")
     assert result.error.type == "LookupError"
     ran, raised = result.notes
     assert ran.endswith("changes something: refund(1) 2 times, refund(3, 0.3).")
-    assert raised.endswith("raised an error: refund(-2).")
+    assert raised.endswith("raised an error: refund(-2, 0.1).")
     many, kept = box.run("await asyncio.gather(*map(refund, range(2500))); 1 / 0").notes
     assert kept.startswith("finished_calls() gives the 2500")
     assert "2500 of refund" in many and many.endswith("refund(2499).") and len(many) < 3000

@@ -9,6 +9,8 @@ import pytest
 from tests.support import file_operations
 from tests.support.checkouts import details
 
+pytestmark = pytest.mark.any_linux
+
 # `make test-files` raises it.
 OPERATIONS = int(os.environ.get("FILE_OPERATIONS", "300"))
 PRELUDE = "import os, shutil, subprocess; os.chdir('/out')\n"

@@ -12,6 +12,9 @@ from codeact import PolicyError
 from codeact_harness.policy import ReturnRules
 from tests.support.checkouts import git, make, make_checkout
 
+# The host applies these rules, the same for every executor.
+pytestmark = [pytest.mark.any_executor, pytest.mark.any_linux]
+
 WRITE = """
 import os
 for name in names:

@@ -2,7 +2,6 @@
 
 import itertools
 import posixpath
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -34,7 +33,7 @@ def can_cover(folder: str) -> bool:
 
 def grantable(path: str, *, writable: bool) -> str:
     absolute = guest_path(path)
-    if printable(absolute) != absolute or re.search(r"[\t\n]", absolute):
+    if _has_control(absolute):
         raise ValueError(f"{path!r:.60} has a control character")
     if not (can_cover(absolute) or (writable and absolute == WORKDIR)):
         raise ValueError(f"the guest needs {absolute} for itself; choose a path such as /data")
@@ -92,6 +91,12 @@ def names_below(root: str, path: str) -> tuple[str, ...]:
     for name in names:
         if name in ("", ".", ".."):
             raise ValueError("it is outside the granted folder")
-        if printable(name) != name or re.search(r"[\t\n]", name) or len(name.encode()) > 255:
+        if _has_control(name) or len(name.encode()) > 255:
             raise ValueError("its name is too long, or has a control character")
     return names
+
+
+def _has_control(text: str) -> bool:
+    if text.isascii():
+        return not text.isprintable()
+    return printable(text) != text or "\t" in text or "\n" in text

@@ -1,10 +1,11 @@
 """Which changes below a write path may come back. The guest is not relied on to omit the rest."""
 
 import functools
+import itertools
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from codeact_harness.policy import hooks
@@ -29,6 +30,7 @@ _INSTALLED = ("node_modules", "__pycache__")
 # Git takes a folder that has a HEAD and some of these for a repository, and obeys the others.
 _BESIDE_HEAD = ("objects", "refs", "commondir", "config", "config.worktree", "hooks")
 _MODULE = re.compile(r"(\w+)(/__init__)?(\.pyc?|(\.[^/]+)?\.so)")
+_ENDS_LOOSELY = re.compile(r"[. ](/|$)")
 _MAX_DEPTH = 64
 
 _EXCLUDED = "the policy's `exclude` covers it"
@@ -63,6 +65,8 @@ class ReturnRules:
         self._hook_paths = _folded(path for one in checkouts for path in one.hook_paths)
         self._named_by_hooks = _folded(path for one in checkouts for path in one.named_by_hooks)
         self._has_hooks_at_top = any(one.has_hooks_at_top for one in checkouts)
+        # Many files share each folder, so its verdict is worth keeping.
+        self._why_never = functools.lru_cache(maxsize=256)(self._judge_name)
         self._pre_commit_tops = [one.top for one in checkouts if one.runs_pre_commit]
 
     def refusal(
@@ -102,7 +106,7 @@ class ReturnRules:
             return f"{_EXCLUDED}, but for the case of its letters"
         return None
 
-    def _why_never(self, part: str, is_file: bool) -> str | None:
+    def _judge_name(self, part: str, is_file: bool) -> str | None:
         folded = _fold(part)
         name = folded.rpartition("/")[2]
         if name in hooks.GITS_NAMES or (name == "head" and is_file) or folded in self._repositories:
@@ -137,7 +141,7 @@ class ReturnRules:
         self, path: str, is_folder: bool, is_listed: Callable[[str], bool]
     ) -> Refusal | None:
         """A named path vouches for the folders above it, and git for a file that it tracks."""
-        parts = list(_parts(path))
+        parts = _parts(path)
         named = [at for at, part in enumerate(parts) if part in self._named]
         below_named = parts[named[-1] + 1 :] if named else parts
         hidden = next((part for part in below_named if self._is_hidden(part, is_listed)), None)
@@ -170,10 +174,9 @@ def is_plain(path: str) -> bool:
     return rules.refusal(path, is_folder=False) is None
 
 
-def _parts(path: str) -> Iterator[str]:
+def _parts(path: str) -> list[str]:
     """a, a/b, a/b/c. Anything deeper than these is refused for its depth."""
-    names = path[:4096].split("/", _MAX_DEPTH)
-    return ("/".join(names[:depth]) for depth in range(1, len(names) + 1))
+    return list(itertools.accumulate(path[:4096].split("/", _MAX_DEPTH), "{}/{}".format))
 
 
 def _folded(paths: Iterable[str]) -> set[str]:
@@ -183,7 +186,7 @@ def _folded(paths: Iterable[str]) -> set[str]:
 @functools.lru_cache(maxsize=256)
 def _fold(path: str) -> str:
     """As the most forgiving file system reads it."""
-    if path.isascii() and not re.search(r"[. ](/|$)", path):
+    if path.isascii() and not _ENDS_LOOSELY.search(path):
         return path.lower()
     visible = "".join(sign for sign in path if unicodedata.category(sign) != "Cf")
     names = unicodedata.normalize("NFD", visible).casefold().split("/")

@@ -6,7 +6,6 @@ import itertools
 import os
 import shutil
 import stat
-from collections.abc import Iterator
 
 import filelock
 
@@ -19,6 +18,7 @@ from codeact_harness.sandbox.undo.records import Change, Original, Version
 from codeact_harness.sandbox.undo.restoring import has_our_content, restore
 
 _SPARE_LINES = 1000
+_FAILURES = (OSError, ExecutorError)
 
 
 class UndoLog:
@@ -108,7 +108,7 @@ class UndoLog:
         if not self._changes:
             return {}
         left = restore(self._changes, self._folder)
-        with contextlib.suppress(ValueError), self._as_not_kept():
+        with contextlib.suppress(*_FAILURES):
             self._start_journal()
         return left
 
@@ -125,20 +125,24 @@ class UndoLog:
 
     def _keep_file(self, folder: int, name: str, found: os.stat_result) -> int:
         number = next(self._numbers)
-        with self._as_not_kept():
+        try:
             self._open()
             _link_or_copy(folder, name, found, f"{self._folder}/{number}")
+        except _FAILURES as error:
+            raise self._not_kept(error) from None
         self._kept_size += found.st_size
         return number
 
     def _append(self, change: Change) -> None:
-        with self._as_not_kept():
+        try:
             if self._lines > 4 * len(self._changes) + _SPARE_LINES:
                 self._start_journal()
             line = records.as_line(change)
             if self._open().write(line) != len(line):
                 raise OSError("the disk is full")
             self._lines += 1
+        except _FAILURES as error:
+            raise self._not_kept(error) from None
 
     def _open(self) -> io.FileIO:
         if self._is_closed:
@@ -159,16 +163,12 @@ class UndoLog:
         self._lines = len(self._changes)
         return self._journal
 
-    @contextlib.contextmanager
-    def _as_not_kept(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ExecutorError) as error:
-            why = getattr(error, "strerror", None) or str(error).partition(". ")[0]
-            raise ValueError(
-                f"its original could not be kept for undo ({why}); make room in "
-                f"{self._folder.parent}, or set CODEACT_CACHE to another folder"
-            ) from None
+    def _not_kept(self, error: Exception) -> ValueError:
+        why = getattr(error, "strerror", None) or str(error).partition(". ")[0]
+        return ValueError(
+            f"its original could not be kept for undo ({why}); make room in "
+            f"{self._folder.parent}, or set CODEACT_CACHE to another folder"
+        )
 
 
 def _describe(folder: int, name: str, found: os.stat_result) -> Original:

@@ -5,7 +5,7 @@ import io
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from codeact_harness.common import atomic
 from codeact_harness.common.permissions import Permissions, hidden_by, permissions_of
@@ -82,7 +82,8 @@ class HostTree:
         return hidden_by(place.root, place.names[:-1])
 
     def make_folder(self, place: Place, like: Permissions | None, allowed: int) -> os.stat_result:
-        with self._changing_parent(place) as folder:
+        with place.open_parent() as folder:
+            self._keep_parents_time(place, folder)
             if not place.is_staged:
                 self._undo.keep(place, folder, look_at(folder, place.name), content=False)
             with contextlib.suppress(FileExistsError):
@@ -105,7 +106,8 @@ class HostTree:
         fill: Callable[[io.BufferedRandom], None],
     ) -> os.stat_result:
         """Make a file at `place`, which is that of `path` or a staged one."""
-        with self._changing_parent(place) as folder:
+        with place.open_parent() as folder:
+            self._keep_parents_time(place, folder)
             with atomic.replacing(folder, place.name, like, allowed) as file:
                 fill(file)
                 file.flush()
@@ -139,7 +141,8 @@ class HostTree:
 
     def delete(self, path: str) -> None:
         place = self.locate(path)
-        with contextlib.suppress(FileNotFoundError), self._changing_parent(place) as folder:
+        with contextlib.suppress(FileNotFoundError), place.open_parent() as folder:
+            self._keep_parents_time(place, folder)
             found = os.stat(place.name, dir_fd=folder, follow_symlinks=False)
             if _stamp(found) != self._stamps.get(path):
                 raise ValueError(_CHANGED)
@@ -165,12 +168,10 @@ class HostTree:
         with contextlib.suppress(FileNotFoundError), staged.open_parent() as folder:
             (os.rmdir if is_folder else os.unlink)(staged.name, dir_fd=folder)
 
-    @contextlib.contextmanager
-    def _changing_parent(self, place: Place) -> Iterator[int]:
-        with place.open_parent() as folder:
-            if not place.parent.is_staged:
-                self._undo.keep_time_of(place.parent, folder)
-            yield folder
+    def _keep_parents_time(self, place: Place, folder: int) -> None:
+        parent = place.parent
+        if not parent.is_staged:
+            self._undo.keep_time_of(parent, folder)
 
     def _note_staged(self, folder: int, name: str, place: Place) -> None:
         """`name` is about to be at `place`, with all that is in it."""
