@@ -10,7 +10,12 @@ from collections.abc import Iterator, Sequence
 
 from codeact_harness.common.permissions import Permissions, permissions_of
 
+TEMPORARY_PREFIX = ".codeact-"
 _CAN_NAME_LATER = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
+
+
+def temporary_name() -> str:
+    return TEMPORARY_PREFIX + secrets.token_hex(8)
 
 
 @contextlib.contextmanager
@@ -43,7 +48,7 @@ def replacing(
             raise OSError(errno.EEXIST, "a link or a folder has that name on the host")
         like = like or permissions_of(folder, name)
 
-    temporary = f".codeact-{secrets.token_hex(8)}"
+    temporary = temporary_name()
     descriptor, nameless = _create(folder, temporary, 0o600 if like else 0o666 & allowed)
     try:
         with io.BufferedRandom(io.FileIO(descriptor, "r+")) as file:

@@ -2,13 +2,10 @@
 
 import contextlib
 import os
-import secrets
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from codeact_harness.common import atomic
-
-_STAGED = ".codeact-"
 
 
 class Place(NamedTuple):
@@ -31,13 +28,13 @@ class Place(NamedTuple):
     @property
     def is_staged(self) -> bool:
         """Whether it is, or lies in, one that `beside` gave."""
-        return f"/{_STAGED}" in "/".join(("", *self.names))
+        return f"/{atomic.TEMPORARY_PREFIX}" in "/".join(("", *self.names))
 
     def open_parent(self) -> contextlib.AbstractContextManager[int]:
         return atomic.folder_below(self.root, self.names[:-1])
 
     def beside(self) -> "Place":
-        return Place(self.root, (*self.names[:-1], _STAGED + secrets.token_hex(8)))
+        return Place(self.root, (*self.names[:-1], atomic.temporary_name()))
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from codeact_harness.common.atomic import TEMPORARY_PREFIX
 from codeact_harness.policy import hooks
 from codeact_harness.policy.grants import PathGrant
 from codeact_harness.policy.paths import named_within
@@ -115,7 +116,7 @@ class ReturnRules:
             return _HOOK
         if self._has_hooks_at_top and hooks.is_hooks_name(name):
             return _HOOK
-        if name.startswith(".codeact-"):
+        if name.startswith(TEMPORARY_PREFIX):
             return "codeact uses such names for itself"
         if folded in self._left_out:
             return _LEFT_OUT

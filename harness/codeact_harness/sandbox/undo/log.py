@@ -9,7 +9,6 @@ import stat
 
 import filelock
 
-from codeact_harness.common import atomic
 from codeact_harness.common.permissions import permissions_of
 from codeact_harness.common.places import Place, opened
 from codeact_harness.errors import ExecutorError
@@ -152,11 +151,7 @@ class UndoLog:
     def _start_journal(self) -> io.FileIO:
         """With one line for each path."""
         self._lock = self._lock or store.create(self._folder)
-        with (
-            atomic.folder_below(str(self._folder), ()) as folder,
-            atomic.replacing(folder, records.JOURNAL, allowed=0o600) as file,
-        ):
-            file.write(records.as_journal(self._changes.values()))
+        records.write_journal(self._folder, self._changes.values())
         if self._journal:
             self._journal.close()
         self._journal = io.FileIO(self._folder / records.JOURNAL, "a")

@@ -16,6 +16,7 @@ from typing import Self
 
 import pydantic
 
+from codeact_harness.common import atomic
 from codeact_harness.common.permissions import Permissions
 from codeact_harness.common.places import Place
 from codeact_harness.errors import ConfigError
@@ -117,8 +118,13 @@ def as_line(change: Change) -> bytes:
 _encode = json.JSONEncoder(default=vars, check_circular=False).encode
 
 
-def as_journal(changes: Iterable[Change]) -> bytes:
-    return head_line() + b"".join(map(as_line, changes))
+def write_journal(folder: Path, changes: Iterable[Change]) -> None:
+    """With one line for each, in the place of any earlier journal."""
+    with (
+        atomic.folder_below(str(folder), ()) as descriptor,
+        atomic.replacing(descriptor, JOURNAL, allowed=0o600) as file,
+    ):
+        file.write(head_line() + b"".join(map(as_line, changes)))
 
 
 def read_journal(folder: Path) -> dict[str, Change]:

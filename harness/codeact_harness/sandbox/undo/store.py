@@ -14,7 +14,7 @@ from pathlib import Path
 
 import filelock
 
-from codeact_harness.common import atomic, logged
+from codeact_harness.common import logged
 from codeact_harness.common.cache import cache_folder, cache_path
 from codeact_harness.errors import ConfigError
 from codeact_harness.sandbox.undo import records
@@ -86,11 +86,7 @@ def undo_ended(sandbox: str) -> dict[str, str]:
         if not left:
             shutil.rmtree(folder)
             return {}
-        with (
-            atomic.folder_below(str(folder), ()) as descriptor,
-            atomic.replacing(descriptor, records.JOURNAL) as file,
-        ):
-            file.write(records.as_journal(changes.values()))
+        records.write_journal(folder, changes.values())
         return left
 
 

@@ -15,7 +15,7 @@ from codeact_harness.sandbox.undo import UndoLog
 from codeact_harness.sandbox.write_back.copy_in import pieces, private_paths
 from codeact_harness.sandbox.write_back.guard import Guard
 from codeact_harness.sandbox.write_back.host_tree import HostTree
-from codeact_harness.sandbox.write_back.plan import Changes, Listing, compare, parents
+from codeact_harness.sandbox.write_back.plan import Changes, Listing, compare, spare
 from codeact_harness.sandbox.write_back.report import named
 from codeact_harness.sandbox.write_back.saving import Saving
 from codeact_harness.session.exchanges import ProgressDeadline
@@ -159,8 +159,7 @@ class WriteBack:
         request = ListFiles(paths=tops, inodes=map(str, inodes), without_digests=True)
         found = transfers.list_files(self.session, request, deadline).values()
         if kept := {gone[entry.inode] for entry in found if entry.inode in gone}:
-            spared = kept.union(*map(parents, kept))
-            changes.gone[:] = (path for path in changes.gone if path not in spared)
+            spare(changes, kept)
             self._notes.add(_MOVED_OUT.format(named(kept)), is_list=True, is_event=True)
 
     def _list(self, deadline: ProgressDeadline, *, after_stop: bool) -> Listing:

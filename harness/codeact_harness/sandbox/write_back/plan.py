@@ -78,6 +78,12 @@ def _is_emptied(old: Entry | None, entry: Entry) -> bool:
     return old is not None and old.size > 0 and entry.size == 0 and entry.kind == stat.S_IFREG
 
 
+def spare(changes: Changes, kept: set[str]) -> None:
+    """Do not delete these, nor the folders that hold them."""
+    spared = kept.union(*map(parents, kept))
+    changes.gone[:] = (path for path in changes.gone if path not in spared)
+
+
 def sources(changes: Changes, listing: Listing, paths: Iterable[str]) -> set[str]:
     """The host's files whose content may live on only in these paths of the guest's."""
     paths = list(paths)

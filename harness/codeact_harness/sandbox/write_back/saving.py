@@ -104,14 +104,12 @@ class Saving:
 
     def _spare_origins(self) -> None:
         """What was moved to a name that may not come back stays under its old one."""
-        gone, spared = set(self._changes.gone), set[str]()
+        kept = set(self._refused_moves.values()).intersection(self._changes.gone)
+        plan.spare(self._changes, kept)
+        self.report.waiting.update(kept)
         for path, origin in self._refused_moves.items():
-            if origin in gone:
-                spared.update([origin, *plan.parents(origin)])
-                self.report.waiting.add(origin)
-            elif origin in self._listing:  # something else is to take its place
+            if origin in self._listing:  # something else is to take its place
                 self._failed.add(path)
-        self._changes.gone[:] = (path for path in self._changes.gone if path not in spared)
 
     def _is_allowed(self, path: str) -> bool:
         refusal = self._guard.refusal(path, self._saved, self._listing)
