@@ -1,6 +1,5 @@
 """Copies granted paths into a guest, and brings changes to the writable ones back."""
 
-import os
 import posixpath
 import stat
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from codeact_harness.audit import Audit
 from codeact_harness.common import CancelScope
 from codeact_harness.errors import PolicyError, TransferError
 from codeact_harness.notes import Notes
-from codeact_harness.policy import PathGrant, is_within
+from codeact_harness.policy import PathGrant
 from codeact_harness.sandbox import transfers
 from codeact_harness.sandbox.undo import UndoLog
 from codeact_harness.sandbox.write_back.copy_in import pieces, private_paths
@@ -56,12 +55,9 @@ class WriteBack:
         writable = [grant for grant in grants if grant.writable]
         request = ListFiles(paths=[grant.guest for grant in writable], without_digests=True)
         listing = transfers.list_files(self.session, request, ProgressDeadline(scope=scope))
-        kept = set()
-        for grant in writable:  # one of its folders may be the working one
-            for path in (path for path in listing if is_within(path, grant.guest)):
-                is_folder = listing[path].kind == stat.S_IFDIR
-                if is_folder and _is_folder(grant.host + path[len(grant.guest) :]):
-                    kept.add(path)
+        host = HostTree(writable, self._undo)
+        folders = [path for path, entry in listing.items() if entry.kind == stat.S_IFDIR]
+        kept = set(filter(host.has_folder, folders))  # one may be the working one
         transfers.remove(self.session, listing.keys() - kept, scope)
         self._begin(writable)
         self._copy(writable, scope)
@@ -187,7 +183,3 @@ class WriteBack:
                 listing[path] = self._saved[path]
             elif not self._host.has(path):
                 del listing[path]
-
-
-def _is_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)

@@ -63,6 +63,16 @@ class HostTree:
                 return Place(os.path.dirname(grant.host), (os.path.basename(grant.host),))
         raise ValueError("it is outside the granted folder")
 
+    def has_folder(self, path: str) -> bool:
+        """Whether the host has one there now. `path` may be a guest's lie."""
+        if any(path == grant.guest and grant.is_folder for grant in self.grants):
+            return True
+        with contextlib.suppress(ValueError, OSError):
+            place = self.locate(path)
+            with place.open_parent() as folder, opened(folder, place.name, os.O_DIRECTORY):
+                return True
+        return False
+
     def is_one_file(self, path: str) -> bool:
         return any(path == grant.guest for grant in self.grants)
 
