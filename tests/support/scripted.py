@@ -3,6 +3,7 @@
 They test the host's own logic. Nothing here stands in for the boundary.
 """
 
+import json
 import queue
 import threading
 import time
@@ -42,6 +43,7 @@ class ScriptedGuest(Guest):
 
     ok, answer, print: it finishes.    hang: until it is interrupted.    stuck: until it is killed.
     frozen: never.    crash: it rolls back a step.    wipe: it loses all.    vanish: the guest ends.
+    set NAME: it makes a variable, which a snapshot skips if its name begins with "open".
     """
 
     def __init__(self, name, grants):
@@ -50,6 +52,8 @@ class ScriptedGuest(Guest):
         self.steps, self.stops, self.tools, self.chunks = [], [], [], 0
         self.on_chunk = lambda: None
         self.answers_pings = True
+        self.names, self.saves = [], 0
+        self._snapshot = b""
         self._replies = queue.SimpleQueue()
         self._assembler = Assembler(2**40)
         self._running = None
@@ -97,6 +101,12 @@ class ScriptedGuest(Guest):
                 self.chunks += 1
                 self._assembler.add(message.chunk.offset, message.chunk.data)
                 self.on_chunk()
+            case "run" if message.run.HasField("snapshot"):
+                self._running = message.run
+                if not message.run.snapshot.restores:
+                    self._save()
+            case "snapshot_chunk":
+                self._restore(message.snapshot_chunk.data)
             case "run":
                 self._run(message.run)
             case "list_files":
@@ -112,12 +122,27 @@ class ScriptedGuest(Guest):
             self.send(answer=wire.Answer(arguments=payload(((42,), {}))))
         if code in ("print", "hang"):
             self.send(output=[wire.Output(data=b"hello")])
-        if code in ("ok", "answer", "print"):
+        if code.startswith("set "):
+            self.names.append(code.removeprefix("set "))
+        if code in ("ok", "answer", "print") or code.startswith("set "):
             self.finish()
         elif code in ("crash", "wipe"):
             self._die(run.step - 1 if code == "crash" else 0)
         elif code == "vanish":
             self.vanish()
+
+    def _save(self):
+        self.saves += 1
+        skipped = [name for name in self.names if name.startswith("open")]
+        saved = [name for name in self.names if name not in skipped]
+        self.send(chunk=wire.Chunk(data=json.dumps(saved).encode()))
+        self.finish(skipped=[wire.Named(name=name, text="it is open") for name in skipped])
+
+    def _restore(self, data):
+        self._snapshot += data
+        if not data:
+            self.names = json.loads(self._snapshot)
+            self.finish()
 
     def _die(self, restored):
         step, self._running = self._running.step, None
