@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from codeact.integrations.inspect_ai import InspectConfig as InspectConfig
     from codeact.integrations.pydantic_ai import PydanticAIWorkspace
     from codeact.integrations.smolagents import SmolagentsExecutor
-    from codeact.llm.lm import LM
+    from codeact.models.lm import LM
     from codeact.prediction import HistoryEntry, Prediction, Usage
     from codeact.records.loading import RunRecord, load_run
     from codeact.script_tools.tool import ScriptTool
@@ -64,7 +64,7 @@ _HOMES = {
     "codeact.integrations.inspect_ai": "InspectConfig",
     "codeact.integrations.pydantic_ai": "PydanticAIWorkspace",
     "codeact.integrations.smolagents": "SmolagentsExecutor",
-    "codeact.llm.lm": "LM",
+    "codeact.models.lm": "LM",
     "codeact.agents.predict": "Predict",
     "codeact.prediction": "HistoryEntry Prediction Usage",
     "codeact.agents.react": "ReAct",

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable
 
 from codeact.errors import ModelError
-from codeact.llm.base import Message
+from codeact.messages import Message
 
 __all__ = ["ScriptedLM"]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from benchmarks.eval.reply_cache import ReplyCache
 from codeact import LM, Usage
-from codeact.llm.base import NativeCall, Reply
-from codeact.llm.litellm import litellm
+from codeact.messages import NativeCall, Reply
+from codeact.models.litellm import litellm
 
 litellm()  # Ours loads it offline, so that must come before smolagents does.
 

@@ -26,7 +26,7 @@ from codeact import (
     load_run,
 )
 from codeact.cli import main
-from codeact.llm.parsing import prose_answer
+from codeact.replies.parsing import prose_answer
 from codeact.testing import ScriptedLM
 from tests.support.executors import exists, identify, kill
 from tests.support.model_server import python

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from codeact import Budget, CodeAct
-from codeact.llm.early_stop import StreamWatch
+from codeact.models.early_stop import StreamWatch
 from tests.support.model_server import python
 from tests.support.providers import Anthropic, Fail, Gemini, Ollama, OpenAI, OpenRouter, Say
 from tests.support.providers.base import sse

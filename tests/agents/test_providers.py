@@ -24,9 +24,9 @@ from codeact import (
     Usage,
     load_run,
 )
-from codeact.llm import failures
-from codeact.llm.base import EXAMPLE
-from codeact.llm.litellm import litellm
+from codeact.models import failures
+from codeact.models.base import EXAMPLE
+from codeact.models.litellm import litellm
 from codeact.testing import ScriptedLM
 from tests.support.model_server import python
 from tests.support.providers import (

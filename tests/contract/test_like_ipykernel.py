@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from codeact.llm import observations
+from codeact.prompting import observations
 from tests.support.executors import relaxed
 from tests.support.images import WITH_MORE
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from codeact import Sandbox
-from codeact.llm.observations import Observer
+from codeact.prompting.observations import Observer
 from tests.support.images import SLIM, WITH_MORE
 from tests.support.wheels import index
 

@@ -15,9 +15,9 @@ import pandas as pd
 
 from codeact import Policy
 from codeact.events import Observation
-from codeact.llm import images, prompts
-from codeact.llm.observations import Observer
 from codeact.prediction import HistoryEntry
+from codeact.prompting import images, prompts
+from codeact.prompting.observations import Observer
 from codeact.records.format import from_fields, to_line
 from codeact.signatures.validation import Field, Fields
 from codeact_harness.audit import Audit

@@ -20,7 +20,7 @@ from google.protobuf.message import DecodeError
 from pydantic import HttpUrl
 
 from codeact import Policy, Tool
-from codeact.llm.parsing import parse_reply
+from codeact.replies.parsing import parse_reply
 from codeact_harness.audit import Audit
 from codeact_harness.common import CancelScope
 from codeact_harness.egress import forward

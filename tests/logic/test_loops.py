@@ -22,9 +22,9 @@ from codeact import (
     Tool,
 )
 from codeact.agents.code_loop import CodeLoop, LoopSettings
-from codeact.llm.base import Reply
-from codeact.llm.observations import Observer
-from codeact.llm.transcript import Transcript
+from codeact.messages import Reply
+from codeact.prompting.observations import Observer
+from codeact.prompting.transcript import Transcript
 from codeact.records import writing
 from codeact.runtime.effects import AskModel, NextTurn
 from codeact.signatures.classes import as_fields

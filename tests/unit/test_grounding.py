@@ -4,7 +4,7 @@ from decimal import Decimal
 import pydantic
 import pytest
 
-from codeact.llm.grounding import Evidence
+from codeact.replies.grounding import Evidence
 
 
 def having_seen(text):

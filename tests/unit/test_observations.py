@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeact import ConfigError, File, StepError, StepResult
-from codeact.llm import previews
-from codeact.llm.observations import Observer
+from codeact.prompting import previews
+from codeact.prompting.observations import Observer
 from codeact_harness.sandbox.output import Stream
 from codeact_proto.notebook_syntax import translate
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codeact.llm.base import NativeCall, Reply
-from codeact.llm.extraction import extract_outputs, has_no_answer, json_objects
-from codeact.llm.parsing import parse_reply
-from codeact.llm.prompts import turn
+from codeact.messages import NativeCall, Reply
+from codeact.prompting.prompts import turn
+from codeact.replies.extraction import extract_outputs, has_no_answer, json_objects
+from codeact.replies.parsing import parse_reply
 from codeact.signatures.classes import as_fields
 
 ANALYSIS = "<|channel|>analysis<|message|>"

@@ -13,7 +13,7 @@ from mcp import types
 from typing_extensions import TypedDict
 
 from codeact import ConfigError, File, Policy, Tool
-from codeact.llm.tool_prompts import MAX_STUBS, describe_tools
+from codeact.prompting.tool_prompts import MAX_STUBS, describe_tools
 from codeact_harness.tools import as_tools, show_call
 from codeact_proto import MAX_MESSAGE_SIZE
 from codeact_proto.v1.executor_pb2 import Assignment

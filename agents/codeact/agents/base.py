@@ -15,8 +15,8 @@ from codeact.agents.caller import Caller
 from codeact.budget import Budget
 from codeact.errors import SignatureError
 from codeact.events import Event, Start
-from codeact.llm.base import EXAMPLE, Model, ModelFunction
-from codeact.llm.lm import as_model
+from codeact.models.base import EXAMPLE, Model, ModelFunction
+from codeact.models.lm import as_model
 from codeact.prediction import HistoryEntry, Prediction
 from codeact.runtime.effects import Loop
 from codeact.runtime.run_log import Listener, RunLog, deliver

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from codeact.events import Action, Observation
-from codeact.llm import code_calls, grounding, images, observations, prompts
-from codeact.llm.base import Reply
-from codeact.llm.parsing import ParsedReply, parse_reply, prose_answer, without_reasoning
-from codeact.llm.transcript import Transcript
+from codeact.messages import Reply
 from codeact.prediction import HistoryEntry, StopReason
+from codeact.prompting import images, observations, prompts
+from codeact.prompting.transcript import Transcript
+from codeact.replies import code_calls, grounding
+from codeact.replies.parsing import ParsedReply, parse_reply, prose_answer, without_reasoning
 from codeact.runtime.effects import (
     CanSee,
     CheckOutputs,

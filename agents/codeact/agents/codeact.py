@@ -12,12 +12,12 @@ from codeact.agents.code_loop import CodeLoop, LoopSettings
 from codeact.agents.conversation import Conversation, FilePath
 from codeact.errors import NoAnswerError, SignatureError
 from codeact.events import Access, SandboxReady
-from codeact.llm import prompts
-from codeact.llm.code_prompt import codeact_prompt
-from codeact.llm.observations import MAX_OBSERVATION, Observer
-from codeact.llm.previews import MAX_PREVIEW, is_image, variables
-from codeact.llm.tool_prompts import MAX_STUBS, checked_size, describe_tools
-from codeact.llm.transcript import Transcript
+from codeact.prompting import prompts
+from codeact.prompting.code_prompt import codeact_prompt
+from codeact.prompting.observations import MAX_OBSERVATION, Observer
+from codeact.prompting.previews import MAX_PREVIEW, is_image, variables
+from codeact.prompting.tool_prompts import MAX_STUBS, checked_size, describe_tools
+from codeact.prompting.transcript import Transcript
 from codeact.runtime.effects import Loop
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike

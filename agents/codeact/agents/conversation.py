@@ -12,11 +12,12 @@ import pydantic
 
 from codeact.agents.base import Agent
 from codeact.agents.caller import Caller
+from codeact.conversations import stored_history
+from codeact.conversations.history import Memory
 from codeact.errors import NoAnswerError
 from codeact.events import End, Event
-from codeact.llm import prompts, stored_memory
-from codeact.llm.memory import Memory
 from codeact.prediction import HistoryEntry, Prediction
+from codeact.prompting import prompts
 from codeact.runtime.run_log import Listener
 from codeact.runtime.runner import Run
 from codeact_harness.common import (
@@ -201,7 +202,7 @@ class Conversation(Caller):
             snapshot = self._sandbox.last_state(scope) if self._sandbox else None
             header = {
                 "agent": self._kind,
-                "memory": stored_memory.to_stored(self._memory),
+                "memory": stored_history.to_stored(self._memory),
                 "snapshot": snapshot._about.model_dump() if snapshot else None,
             }
             stored.write(path, "conversation", header, snapshot._data if snapshot else None)
@@ -212,4 +213,4 @@ class Conversation(Caller):
             if (header := _Header.model_validate(fields)).agent != self._kind:
                 raise ValueError(f"a {header.agent} agent had it. Resume it with one of those.")
             snapshot = Snapshot._of(header.snapshot, data) if header.snapshot else None
-            return stored_memory.from_stored(header.memory), snapshot
+            return stored_history.from_stored(header.memory), snapshot

@@ -6,9 +6,9 @@ from typing import Any, Unpack
 
 from codeact.agents.base import Agent, Options
 from codeact.errors import NoAnswerError
-from codeact.llm import prompts
-from codeact.llm.extraction import extract_outputs
-from codeact.llm.transcript import Transcript
+from codeact.prompting import prompts
+from codeact.prompting.transcript import Transcript
+from codeact.replies.extraction import extract_outputs
 from codeact.runtime.effects import Loop, ask, show_inputs
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike

@@ -11,12 +11,12 @@ from pydantic.fields import FieldInfo
 from codeact.agents.base import Agent, Options
 from codeact.agents.conversation import Conversation, FilePath
 from codeact.events import Action, Observation
-from codeact.llm import prompts
-from codeact.llm.base import NativeCall, Reply
-from codeact.llm.extraction import JSON, json_objects
-from codeact.llm.parsing import prose_answer, without_reasoning
-from codeact.llm.transcript import Transcript
+from codeact.messages import NativeCall, Reply
 from codeact.prediction import HistoryEntry, StopReason
+from codeact.prompting import prompts
+from codeact.prompting.transcript import Transcript
+from codeact.replies.extraction import JSON, json_objects
+from codeact.replies.parsing import prose_answer, without_reasoning
 from codeact.runtime.effects import (
     CallTool,
     Loop,

@@ -22,10 +22,11 @@ from codeact.cli.display import Screen, print_json
 from codeact.cli.leftovers import Leftovers
 from codeact.errors import NoAnswerError
 from codeact.events import Event
-from codeact.llm import litellm, prompts
-from codeact.llm.base import EXAMPLE
-from codeact.llm.lm import as_model
+from codeact.models import litellm
+from codeact.models.base import EXAMPLE
+from codeact.models.lm import as_model
 from codeact.prediction import Prediction
+from codeact.prompting import prompts
 from codeact.signatures.classes import Signature
 from codeact_harness.common import as_json, decode_text, format_size, printable
 from codeact_harness.errors import CodeActError, ConfigError

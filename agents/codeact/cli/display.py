@@ -15,7 +15,7 @@ from pygments.formatters import TerminalFormatter
 from pygments.lexers import PythonLexer
 
 from codeact import events
-from codeact.llm.observations import MAX_OBSERVATION, Observer
+from codeact.prompting.observations import MAX_OBSERVATION, Observer
 from codeact_harness.common import printable
 from codeact_harness.policy import is_within
 from codeact_proto.preview import preview

@@ -10,7 +10,7 @@ from pathlib import Path
 from codeact.cli.display import Screen
 from codeact.cli.undo import SHORT_ID
 from codeact.events import Event, Observation
-from codeact.llm.previews import media
+from codeact.prompting.previews import media
 from codeact_harness.common import CancelScope, folder_below, media_html, replacing
 from codeact_harness.errors import CodeActError, TransferError
 from codeact_harness.file import File, from_image

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, overload
 
-from codeact.llm.code_prompt import sandbox_summary
-from codeact.llm.observations import MAX_OBSERVATION, Observer
-from codeact.llm.tool_prompts import MAX_STUBS, checked_size, describe_tools
+from codeact.prompting.code_prompt import sandbox_summary
+from codeact.prompting.observations import MAX_OBSERVATION, Observer
+from codeact.prompting.tool_prompts import MAX_STUBS, checked_size, describe_tools
 from codeact_harness.common import is_variable_name, printable
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.results import StepResult

@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from codeact.llm import observations
+from codeact.prompting import observations
 from codeact_harness.audit import AuditTarget
 from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError, SandboxClosedError, TransferError, require

@@ -13,7 +13,7 @@ from pathlib import PurePath
 from typing import Any
 
 from codeact.events import Action, SandboxReady, Start, ToolUse
-from codeact.llm.previews import media
+from codeact.prompting.previews import media
 from codeact.records.format import MAX_VALUE_SIZE, Unavailable
 from codeact.records.loading import RunRecord
 from codeact_harness.common import CancelScope, Validator

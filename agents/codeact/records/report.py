@@ -12,7 +12,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from codeact.events import Event, SandboxReady, Start
-from codeact.llm.previews import media
+from codeact.prompting.previews import media
 from codeact.records.loading import RunRecord
 from codeact_harness.common import data_url, media_html, printable
 from codeact_harness.file import File, from_image

@@ -10,11 +10,11 @@ from typing import Any, TypeVar, cast
 
 from codeact.errors import ContextWindowError, ModelError, NoAnswerError
 from codeact.events import Event, Shortened
-from codeact.llm import images, previews, prompts
-from codeact.llm.base import Message, Reply
-from codeact.llm.extraction import extract_outputs, has_no_answer
-from codeact.llm.transcript import Transcript
+from codeact.messages import Message, Reply
 from codeact.prediction import StopReason
+from codeact.prompting import images, previews, prompts
+from codeact.prompting.transcript import Transcript
+from codeact.replies.extraction import extract_outputs, has_no_answer
 from codeact.signatures.validation import Fields
 
 Result = TypeVar("Result")

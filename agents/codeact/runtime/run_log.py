@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator, Sequence
 from codeact.budget import Budget
 from codeact.errors import ModelError, NoAnswerError
 from codeact.events import Approval, End, Event, ModelCall, Observation, ToolUse
-from codeact.llm import prompts
-from codeact.llm.base import Message, Reply
+from codeact.messages import Message, Reply
 from codeact.prediction import HistoryEntry, Usage
+from codeact.prompting import prompts
 from codeact.runtime import tracing
 from codeact_harness.common import logger
 from codeact_harness.sandbox import CallWatcher

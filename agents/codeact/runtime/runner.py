@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
+from codeact.conversations.history import Memory
 from codeact.errors import ContextWindowError, ModelError, NoAnswerError
 from codeact.events import Delta, End, Output, Start
-from codeact.llm.base import Attempts, Model, Reply
-from codeact.llm.memory import Memory
-from codeact.llm.transcript import Transcript
+from codeact.messages import Reply
+from codeact.models.base import Attempts, Model
 from codeact.prediction import Prediction
+from codeact.prompting.transcript import Transcript
 from codeact.runtime import tracing
 from codeact.runtime.effects import (
     AskModel,

@@ -19,8 +19,8 @@ from codeact.integrations.dspy.types import (
     FinalOutput,
     for_dspy,
 )
-from codeact.llm import observations
-from codeact.llm.code_prompt import sandbox_summary
+from codeact.prompting import observations
+from codeact.prompting.code_prompt import sandbox_summary
 from codeact_harness.errors import CodeActError, ConfigError, TransferError
 from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, StepResult

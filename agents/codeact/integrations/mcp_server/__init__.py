@@ -17,10 +17,10 @@ from codeact.integrations.function import observation
 from codeact.integrations.mcp_server.approvals import Steps
 from codeact.integrations.mcp_server.description import describe
 from codeact.integrations.programs import capped
-from codeact.llm.code_prompt import sandbox_summary
-from codeact.llm.images import real_images
-from codeact.llm.observations import MAX_OBSERVATION, Observer
-from codeact.llm.tool_prompts import MAX_STUBS
+from codeact.prompting.code_prompt import sandbox_summary
+from codeact.prompting.images import real_images
+from codeact.prompting.observations import MAX_OBSERVATION, Observer
+from codeact.prompting.tool_prompts import MAX_STUBS
 from codeact_harness.common import await_thread, format_size, printable
 from codeact_harness.errors import CodeActError
 from codeact_harness.policy import guest_path

@@ -1,7 +1,7 @@
 """The description of `run_python`, of which common clients keep only the beginning."""
 
-from codeact.llm.code_prompt import sandbox_summary
-from codeact.llm.tool_prompts import brief_index, checked_size, describe_tools
+from codeact.prompting.code_prompt import sandbox_summary
+from codeact.prompting.tool_prompts import brief_index, checked_size, describe_tools
 from codeact_harness.sandbox import Sandbox
 
 MAX_DESCRIPTION = 2048

@@ -6,12 +6,12 @@ import secrets
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from codeact.llm import refusals
-from codeact.llm.base import NativeCall, Reply
-from codeact.llm.early_stop import StreamWatch
-from codeact.llm.failures import BrokenReply
-from codeact.llm.litellm import litellm
-from codeact.llm.providers import Provider
+from codeact.messages import NativeCall, Reply
+from codeact.models import refusals
+from codeact.models.early_stop import StreamWatch
+from codeact.models.failures import BrokenReply
+from codeact.models.litellm import litellm
+from codeact.models.providers import Provider
 from codeact.prediction import Usage
 from codeact_harness.common import CancelScope, logged
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from codeact.llm.litellm import litellm
+from codeact.models.litellm import litellm
 
 _bodies: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("bodies")
 

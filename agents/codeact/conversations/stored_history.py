@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, NotRequired
 import pydantic
 from typing_extensions import TypedDict
 
-from codeact.llm.memory import Memory
-from codeact.llm.transcript import Transcript
+from codeact.conversations.history import Memory
+from codeact.prompting.transcript import Transcript
 
 _Id = Annotated[str, pydantic.Field(pattern="^[0-9a-f]{16}$")]
 

@@ -4,7 +4,7 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from codeact.llm import terminal
+from codeact.prompting import terminal
 from codeact_harness.errors import ConfigError
 from codeact_harness.results import Display, ExecResult, Screen, StepError, StepResult
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from codeact.llm.providers.base import Provider
-from codeact.llm.providers.claude import Claude
-from codeact.llm.providers.ollama import Ollama
+from codeact.models.providers.base import Provider
+from codeact.models.providers.claude import Claude
+from codeact.models.providers.ollama import Ollama
 
 __all__ = ["Provider", "provider_of"]
 

@@ -1,52 +1,18 @@
 """What the agents need from a model, and how a plain function becomes one."""
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from codeact.errors import ModelError
-from codeact.prediction import Usage
+from codeact.messages import Message, Reply
 from codeact_harness.common import CancelScope, DeadlineExceeded
 
-Message = dict[str, Any]
 ModelFunction = Callable[[list[Message]], str | Awaitable[str | None] | None]
 
 # For messages. A test checks that litellm knows it, and has no date for its end.
 EXAMPLE = "openai/gpt-5.4-mini"
-
-_ONE_CALL = Usage(calls=1, cost=None)
-
-
-@dataclass(frozen=True)
-class NativeCall:
-    id: str
-    name: str
-    arguments: str
-    """JSON, if the model wrote it well."""
-    extra: Mapping[str, Any] = field(default_factory=dict)
-    """What must go back with it, such as a signature."""
-
-
-@dataclass(frozen=True)
-class Reply:
-    text: str
-    cut_off: bool = False
-    reasoning: str = ""
-    usage: Usage = _ONE_CALL
-    calls: Sequence[NativeCall] = ()
-    echo: Mapping[str, Any] | None = None
-    """Signed reasoning and the like, which some providers want back with the calls' results."""
-    refusal: str | None = None
-    """If the provider refused or filtered it: its reason, which may be empty."""
-
-    def with_valid_calls(self) -> "Reply":
-        """Providers refuse a conversation that holds malformed arguments."""
-        calls = (
-            one if _is_object(one.arguments) else replace(one, arguments="{}") for one in self.calls
-        )
-        return replace(self, calls=list(calls))
 
 
 @dataclass
@@ -127,10 +93,3 @@ class FunctionModel(Model):
             kind = type(text).__name__
             raise ModelError(f"lm returned a {kind}. It must return the reply as a str.")
         return Reply(text or "")
-
-
-def _is_object(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), dict)
-    except (ValueError, RecursionError):
-        return False

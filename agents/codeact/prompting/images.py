@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from codeact.llm.previews import is_image
+from codeact.prompting.previews import is_image
 from codeact_harness.common import data_url
 from codeact_harness.file import File
 from codeact_harness.results import MAGIC, Artifact, StepResult

@@ -8,8 +8,8 @@ from typing import Any
 import pydantic_core
 
 from codeact.errors import SignatureError
-from codeact.llm import images, previews
 from codeact.prediction import StopReason
+from codeact.prompting import images, previews
 from codeact.signatures.validation import Field, Fields
 from codeact_harness.common import as_json, decode_text, format_size
 from codeact_harness.file import File

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from codeact.llm.litellm import litellm
+from codeact.models.litellm import litellm
 from codeact.prediction import Usage
 from codeact_harness.common import logged
 

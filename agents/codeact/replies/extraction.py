@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from codeact.llm.base import Reply
-from codeact.llm.parsing import UNREADABLE, parse_reply, without_reasoning
-from codeact.llm.prompts import NO_ANSWER
+from codeact.messages import Reply
+from codeact.prompting.prompts import NO_ANSWER
+from codeact.replies.parsing import UNREADABLE, parse_reply, without_reasoning
 from codeact.signatures.validation import Fields
 
 _OBJECT = re.compile(r'\{\s*+["}]')

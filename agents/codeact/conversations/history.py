@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from codeact.errors import ContextWindowError
-from codeact.llm import prompts
-from codeact.llm.transcript import Transcript
+from codeact.prompting import prompts
+from codeact.prompting.transcript import Transcript
 
 
 class Kept(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from codeact.errors import ContextWindowError, ModelError
-from codeact.llm.base import EXAMPLE
+from codeact.models.base import EXAMPLE
 from codeact_harness.common import DeadlineExceeded, printable
 
 _MAX_BACKOFF = 60

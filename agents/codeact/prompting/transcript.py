@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from codeact.llm.base import Message, Reply
-from codeact.llm.images import Shown, pictures
-from codeact.llm.previews import media
+from codeact.messages import Message, Reply
+from codeact.prompting.images import Shown, pictures
+from codeact.prompting.previews import media
 from codeact_proto.preview import shorten
 
 _STUB = 300

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
-from codeact.llm.base import NativeCall
+from codeact.messages import NativeCall
 
 # What reading a model's text as Python or JSON may raise.
 UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from codeact.errors import ContextWindowError
-from codeact.llm.litellm import litellm
-from codeact.llm.providers.base import Provider, Request
+from codeact.models.litellm import litellm
+from codeact.models.providers.base import Provider, Request
 from codeact_harness.common import logged
 
 _DEFAULT_CONTEXT = 4096

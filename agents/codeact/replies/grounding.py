@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 
-from codeact.llm import numbers
-from codeact.llm.typed_answers import typed_answer
+from codeact.replies import numbers
+from codeact.replies.typed_answers import typed_answer
 from codeact_proto.preview import preview
 
 _MAX_ANSWER = 100_000

@@ -6,8 +6,8 @@ refuse `stop`. So the reply is streamed, and read by the same rule that selects 
 
 import re
 
-from codeact.llm.base import Reply
-from codeact.llm.parsing import parse_reply, reasons_in_text
+from codeact.messages import Reply
+from codeact.replies.parsing import parse_reply, reasons_in_text
 
 # In characters. A closing remark is not worth the exact token count that a hang-up loses.
 _RUNS_ON = 200

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from codeact.llm.parsing import SOURCE_NAME, UNREADABLE
+from codeact.replies.parsing import SOURCE_NAME, UNREADABLE
 from codeact_proto.notebook_syntax import translate
 
 _SHOWS = ("print", "pprint", "display")

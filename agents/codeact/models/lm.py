@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from codeact.errors import ModelError
-from codeact.llm import failures, responses
-from codeact.llm.base import EXAMPLE, Attempts, FunctionModel, Message, Model, ModelFunction, Reply
-from codeact.llm.early_stop import EarlyStop, has_whole_code
-from codeact.llm.litellm import litellm
-from codeact.llm.providers import Provider, provider_of
+from codeact.messages import Message, Reply
+from codeact.models import failures, responses
+from codeact.models.base import EXAMPLE, Attempts, FunctionModel, Model, ModelFunction
+from codeact.models.early_stop import EarlyStop, has_whole_code
+from codeact.models.litellm import litellm
+from codeact.models.providers import Provider, provider_of
 from codeact.prediction import Usage
 from codeact_harness.common import CancelScope, DeadlineExceeded
 

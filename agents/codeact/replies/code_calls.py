@@ -1,7 +1,7 @@
 """A step as a native tool call, for `CodeAct(native_calls=True)`."""
 
-from codeact.llm.base import NativeCall, Reply
-from codeact.llm.parsing import code_in
+from codeact.messages import NativeCall, Reply
+from codeact.replies.parsing import code_in
 
 NAME = "python"
 SCHEMA = {

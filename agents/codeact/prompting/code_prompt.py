@@ -3,7 +3,7 @@
 What all agents share comes first and the task's own parts last, so that a server can cache more.
 """
 
-from codeact.llm.prompts import (
+from codeact.prompting.prompts import (
     answer_call,
     bullets,
     chat_rules,

@@ -1,7 +1,7 @@
 """Claude caches a prompt only up to where it is asked to."""
 
-from codeact.llm.litellm import litellm
-from codeact.llm.providers.base import Provider, Request
+from codeact.models.litellm import litellm
+from codeact.models.providers.base import Provider, Request
 
 _POINTS = "cache_control_injection_points"
 

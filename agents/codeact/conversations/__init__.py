@@ -1,0 +1,1 @@
+"""Calls of one agent that share their messages and their sandbox."""

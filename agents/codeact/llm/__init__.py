@@ -1,1 +1,0 @@
-"""All that goes to or comes from a model."""

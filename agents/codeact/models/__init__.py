@@ -1,0 +1,1 @@
+"""The providers' clients, their failures and their cost."""

@@ -1,0 +1,1 @@
+"""What a model is told: prompts, previews, observations and the transcript."""

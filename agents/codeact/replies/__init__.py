@@ -1,0 +1,1 @@
+"""Selects the code and the outputs in a model's reply."""
