@@ -10,7 +10,7 @@ import sys, threading
 sys.path.insert(0, "supervisor-packages")
 import grpc
 from concurrent.futures import ThreadPoolExecutor
-from codeact_guest.supervisor import server as real
+from codeact_guest.supervisor.transport import grpc_server as real
 
 def echo(requests, _):
     for request in requests:

@@ -149,7 +149,7 @@ def tampered(executor, sandbox):
     """Makes a sandbox, and takes a step after which `code` has run where files are served."""
 
     def make(code, **policy):
-        code = f"import os, time\nfrom codeact_guest import files\n{code}"
+        code = f"import os, time\nfrom codeact_guest.files import service as files\n{code}"
         if not executor.capabilities.linux:
             return (box := sandbox(**policy)), box.run(code)
         box = sandbox(running(["python3", "-c", AFTER_A_STEP.format(code)]), **policy)

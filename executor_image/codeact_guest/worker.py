@@ -21,7 +21,7 @@ from codeact_guest.control import (
     POSITION,
     set_oom_score,
 )
-from codeact_guest.journal import Journal
+from codeact_guest.files.journal import Journal
 from codeact_guest.kernel.kernel import Kernel
 from codeact_proto.framing import HEADER_SIZE, frame, message_size
 

@@ -19,7 +19,8 @@ UNDER_TEST = Bubblewrap(packages={"host": None, "data": DATA}[PACKAGES]) if PACK
 _IMPORTS = """
 import os
 from codeact_guest.bubblewrap import isolation, libc, seeding
-from codeact_guest.supervisor import confinement, seccomp
+from codeact_guest.supervisor.linux import confinement
+from codeact_guest.supervisor.linux import seccomp
 """
 _SETUID = """
 def mount_terminals():

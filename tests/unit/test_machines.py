@@ -10,7 +10,7 @@ import pytest
 
 from codeact import ConfigError, Container, ExecutorError, Policy, Pyodide
 from codeact.cli import main
-from codeact_guest.supervisor import memory
+from codeact_guest.supervisor.steps import oom_scores as memory
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.container import engine, image, setups, spec
 from codeact_harness.executors.kubernetes import spec as pod_spec

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
-from codeact_guest.journal import inode_of
+from codeact_guest.files.journal import inode_of
 from codeact_guest.kernel import open_files
 
 Descriptor = tuple[int, os.stat_result]

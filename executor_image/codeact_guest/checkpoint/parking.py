@@ -27,7 +27,7 @@ from codeact_guest.control import (
     anonymous_memory,
     set_oom_score,
 )
-from codeact_guest.journal import inode_of
+from codeact_guest.files.journal import inode_of
 from codeact_proto import plain_wire
 from codeact_proto.framing import frame
 from codeact_proto.v1.plain import Losses

@@ -12,8 +12,8 @@ from time import monotonic  # a step may replace the module's
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
-from codeact_guest import files
-from codeact_guest.journal import Journal
+from codeact_guest.files import service
+from codeact_guest.files.journal import Journal
 from codeact_guest.kernel import awaiting, cell, file_values, key_hints, open_files, script
 from codeact_guest.kernel.assignments import Assignments
 from codeact_guest.kernel.calls import AnswerGiven, Calls
@@ -87,7 +87,7 @@ class Kernel:
         self._snapshot_chunks: deque[bytes] | None = None
         self._assigned: list[str] = []
         self._last_step = 0
-        self._files = files.Files(journal)
+        self._files = service.Files(journal)
 
     def serve(self) -> NoReturn:
         self._launcher = sys.modules["__main__"]  # its globals must outlive the swap

@@ -10,7 +10,7 @@ import sys
 import weakref
 from typing import Any
 
-from codeact_guest import journal
+from codeact_guest.files import journal
 from codeact_guest.kernel.interrupts import Interrupts
 
 _BUFFERED = (io.BufferedWriter, io.BufferedRandom)

@@ -5,8 +5,8 @@ import resource
 import socket
 
 from codeact_guest.pod import BRIDGE_SOCKET, BRIDGE_TIMEOUT
-from codeact_guest.supervisor import seccomp
-from codeact_guest.supervisor.confinement import lower_limits
+from codeact_guest.supervisor.linux import seccomp
+from codeact_guest.supervisor.linux.confinement import lower_limits
 
 _LISTENING = "0A"
 

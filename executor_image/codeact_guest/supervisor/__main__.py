@@ -3,8 +3,9 @@ import os
 import sys
 
 from codeact_guest.pod import confine
-from codeact_guest.supervisor import confinement, startup
-from codeact_guest.supervisor.processes import Processes
+from codeact_guest.supervisor import startup
+from codeact_guest.supervisor.linux import confinement
+from codeact_guest.supervisor.steps.processes import Processes
 from codeact_proto import HEARTBEAT, HOME, OPEN_FILES_VARIABLE
 
 
@@ -40,7 +41,7 @@ def main() -> None:
 
     _copy_font_list()
     sys.path.insert(0, os.path.abspath("supervisor-packages"))
-    from codeact_guest.supervisor.server import serve
+    from codeact_guest.supervisor.transport.grpc_server import serve
 
     if bridge:
         processes.spared.add(bridge.accept())

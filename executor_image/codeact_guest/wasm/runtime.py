@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from codeact_guest.journal import Journal
+from codeact_guest.files.journal import Journal
 from codeact_guest.kernel.kernel import Kernel
 from codeact_guest.wasm import event_loop, network
 from codeact_proto import PROTOCOL_VERSION, plain_wire

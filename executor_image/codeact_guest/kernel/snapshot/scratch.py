@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from codeact_guest import files, uploads
+from codeact_guest.files import service, uploads
 from codeact_guest.kernel import open_files
 from codeact_guest.kernel.snapshot.job import Job, LeftOut
 from codeact_guest.kernel.snapshot.records import TOO_LARGE, Writer
@@ -38,7 +38,7 @@ def save(job: Job, writer: Writer, room: int) -> None:
             with writer.record("file", path, mode, found.st_mtime_ns):
                 if stat.S_ISLNK(mode):
                     writer.write(os.fsencode(os.readlink(path)))
-                for chunk in files.read(path, found.st_size) if stat.S_ISREG(mode) else ():
+                for chunk in service.read(path, found.st_size) if stat.S_ISREG(mode) else ():
                     writer.write(chunk.data)
 
 

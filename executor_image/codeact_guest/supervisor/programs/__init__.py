@@ -11,11 +11,11 @@ from collections.abc import Callable
 from codeact_guest import launcher
 from codeact_guest.control import set_oom_score
 from codeact_guest.replies import errno_name
-from codeact_guest.supervisor import confinement, procfs
-from codeact_guest.supervisor.feed import Feed
-from codeact_guest.supervisor.processes import Processes, send_signal
+from codeact_guest.supervisor.linux import confinement, procfs
 from codeact_guest.supervisor.programs.launching import Launcher, Report
 from codeact_guest.supervisor.programs.program import Program, files_being_written
+from codeact_guest.supervisor.services.feed import Feed
+from codeact_guest.supervisor.steps.processes import Processes, send_signal
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.plain import GuestMessage, Input, ProgramEvent, StartProgram
 

@@ -5,12 +5,12 @@ import signal
 import time
 from collections.abc import Mapping
 
-from codeact_guest import journal
 from codeact_guest.capture import Capture
-from codeact_guest.supervisor import confinement, procfs
-from codeact_guest.supervisor.feed import Feed
-from codeact_guest.supervisor.processes import send_signal
+from codeact_guest.files import journal
+from codeact_guest.supervisor.linux import confinement, procfs
 from codeact_guest.supervisor.programs.launching import Report
+from codeact_guest.supervisor.services.feed import Feed
+from codeact_guest.supervisor.steps.processes import send_signal
 from codeact_proto.v1.plain import ProgramExit, StartProgram
 
 # Memory can grow by a gigabyte a second.

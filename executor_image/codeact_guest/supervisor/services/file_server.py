@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from codeact_guest.supervisor.processes import Processes
+from codeact_guest.supervisor.steps.processes import Processes
 from codeact_proto import plain_wire
 from codeact_proto.v1.plain import GuestMessage, HostMessage
 
 if TYPE_CHECKING:
-    from codeact_guest.files import Files
+    from codeact_guest.files.service import Files
 
 REQUESTS = ("file_pieces", "end_upload", "get_file", "get_files", "list_files", "remove_files")
 _UNCHANGED = plain_wire.serialize(GuestMessage(files_unchanged=True))
@@ -51,8 +51,8 @@ class FileServer:
 
     @functools.cached_property
     def _files(self) -> "Files":
-        from codeact_guest.files import Files
-        from codeact_guest.supervisor.watcher import Watcher
+        from codeact_guest.files.service import Files
+        from codeact_guest.supervisor.services.watcher import Watcher
 
         watcher = Watcher(self._processes.possible_writers)
         return Files(self._processes.journal, self._is_full, self._in_use, watcher)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Container, Iterator, Sequence, Set
 from io import BufferedReader
 from typing import Any, NamedTuple, Protocol
 
-from codeact_guest.journal import History, Journal, inode_of
+from codeact_guest.files.journal import History, Journal, inode_of
+from codeact_guest.files.uploads import PARTIAL, Upload, check_regular, remove
 from codeact_guest.replies import replies
-from codeact_guest.uploads import PARTIAL, Upload, check_regular, remove
 from codeact_proto import CHUNK_SIZE, HOME, MAX_LISTING_SIZE, codec
 from codeact_proto.listing import LAYOUT, NO_DIGEST, Entry, size_of
 from codeact_proto.patterns import compile_patterns

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import grpc
 
-from codeact_guest.supervisor.lifetime import live_out, start_vital
-from codeact_guest.supervisor.processes import Processes
 from codeact_guest.supervisor.router import Router
+from codeact_guest.supervisor.steps.processes import Processes
+from codeact_guest.supervisor.transport.lifetime import live_out, start_vital
 from codeact_proto import CHUNK_SIZE, GRPC_OPTIONS, WORKDIR, plain_wire
 from codeact_proto.v1.plain import Confinement, StopRequest
 

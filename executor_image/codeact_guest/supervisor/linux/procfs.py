@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from codeact_guest.control import PAGE, PROGRAM_MARK, read_proc
-from codeact_guest.journal import identity, inode_of
+from codeact_guest.files.journal import identity, inode_of
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _ON_ITS_WAY_OUT, _KILL_PENDING = 0x404, 1 << 8  # PF_EXITING or PF_SIGNALED, and SIGKILL

@@ -4,10 +4,17 @@ import functools
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
-from codeact_guest.files import Suspects
-from codeact_guest.journal import inode_of
-from codeact_guest.supervisor import inotify, procfs
-from codeact_guest.supervisor.inotify import ATTRIBUTES, CLOSE_WRITE, CREATE, DELETE, MODIFY, MOVE
+from codeact_guest.files.journal import inode_of
+from codeact_guest.files.service import Suspects
+from codeact_guest.supervisor.linux import inotify, procfs
+from codeact_guest.supervisor.linux.inotify import (
+    ATTRIBUTES,
+    CLOSE_WRITE,
+    CREATE,
+    DELETE,
+    MODIFY,
+    MOVE,
+)
 
 # Watches come out of one allowance for all of a user's containers.
 _MAX_FOLDERS = 8192

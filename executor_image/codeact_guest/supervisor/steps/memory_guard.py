@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from codeact_guest.supervisor import confinement
-from codeact_guest.supervisor.processes import Processes
+from codeact_guest.supervisor.linux import confinement
+from codeact_guest.supervisor.steps.processes import Processes
 from codeact_proto.v1.plain import Confinement
 
 if TYPE_CHECKING:

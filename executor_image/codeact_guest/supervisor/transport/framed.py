@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NoReturn
 
-from codeact_guest.supervisor.lifetime import live_out, start_vital
-from codeact_guest.supervisor.processes import Processes
 from codeact_guest.supervisor.router import Router
+from codeact_guest.supervisor.steps.processes import Processes
+from codeact_guest.supervisor.transport.lifetime import live_out, start_vital
 from codeact_proto import plain_wire
 from codeact_proto.framing import frame, read_frames
 from codeact_proto.v1.plain import Confinement, StopRequest

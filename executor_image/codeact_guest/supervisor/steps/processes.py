@@ -11,17 +11,18 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from codeact_guest import journal, launcher
+from codeact_guest import launcher
 from codeact_guest.control import (
     CONTROL_DESCRIPTOR,
     JOURNAL_DESCRIPTOR,
     LINK_DESCRIPTOR,
     set_oom_score,
 )
-from codeact_guest.supervisor import memfd, procfs, seccomp
-from codeact_guest.supervisor.confinement import oom_kills
-from codeact_guest.supervisor.memory import Ranking
-from codeact_guest.supervisor.parked import Parked
+from codeact_guest.files import journal
+from codeact_guest.supervisor.linux import memfd, procfs, seccomp
+from codeact_guest.supervisor.linux.confinement import oom_kills
+from codeact_guest.supervisor.steps.oom_scores import Ranking
+from codeact_guest.supervisor.steps.parked import Parked
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.plain import Died, Exit, Losses
 

@@ -1,0 +1,1 @@
+"""The file service: listings, downloads and uploads for the host."""

@@ -1,0 +1,1 @@
+"""What the supervisor asks of Linux: limits, /proc, filters and special descriptors."""
