@@ -129,7 +129,8 @@ def test_a_guest_with_a_way_out_is_refused(executor):
 
 def test_on_an_old_kernel_there_are_no_sockets_and_no_allowlist(sandbox):
     old = run_first(
-        "from codeact_guest.supervisor.linux import seccomp; seccomp._HANDS_OVER_DESCRIPTORS = (99,)"
+        "from codeact_guest.supervisor.linux import seccomp\n"
+        "seccomp._HANDS_OVER_DESCRIPTORS = (99,)"
     )
     code = "import socket; bool(socket.socket())"
     assert sandbox().run(code).value is True

@@ -14,18 +14,19 @@ from typing import Any, NoReturn, Protocol
 
 from codeact_guest.files import service
 from codeact_guest.files.journal import Journal
-from codeact_guest.kernel import awaiting, cell, file_values, key_hints, open_files, script
+from codeact_guest.kernel import awaiting, file_values, key_hints, open_files, script
 from codeact_guest.kernel.assignments import Assignments
 from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.interrupts import Interrupts
+from codeact_guest.kernel.notebook import cell
 from codeact_guest.kernel.notebook.display import Position, display
 from codeact_guest.kernel.notebook.libraries import ImportHook
 from codeact_guest.kernel.streams import Streams
 from codeact_guest.kernel.tools import Tools
 from codeact_guest.kernel.warmup import warm_up
 from codeact_guest.replies import replies
-from codeact_proto import WORKDIR, codec
+from codeact_proto import WORKDIR, codec, notebook_syntax
 from codeact_proto.preview import preview
 from codeact_proto.v1.plain import (
     Assignment,
@@ -63,6 +64,15 @@ class Runtime(Link, Protocol):
     def after_reply(self, step: int) -> None: ...
 
 
+class _Magics:
+    """What a cell's magics are translated to call. Most cells have none, so it imports late."""
+
+    def __getattr__(self, name: str) -> Any:
+        from codeact_guest.kernel.notebook import magics
+
+        return getattr(magics, name)
+
+
 class Kernel:
     """Owns the namespace. Each step ends in one `Finished`, whatever its code raises."""
 
@@ -98,6 +108,7 @@ class Kernel:
         display.position, cell.adapt = self._position, self._tools.adapt
         file_values.register()
         vars(builtins).setdefault("display", display)
+        vars(builtins)[notebook_syntax.HELPER] = _Magics()
         os.chdir(WORKDIR)
         while True:
             self.channel.wait_until(lambda: self._requests)

@@ -2,7 +2,7 @@
 
 import io
 
-from codeact_guest.kernel import cell
+from codeact_guest.kernel.notebook import cell
 from codeact_guest.kernel.notebook.display import Displayer
 from codeact_proto import codec, plain_wire
 from codeact_proto.call_slots import CallSlots

@@ -2,8 +2,7 @@ import contextlib
 import os
 import sys
 
-from codeact_guest.pod import confine
-from codeact_guest.supervisor import startup
+from codeact_guest.supervisor import in_pod, startup
 from codeact_guest.supervisor.linux import confinement
 from codeact_guest.supervisor.steps.processes import Processes
 from codeact_proto import HEARTBEAT, HOME, OPEN_FILES_VARIABLE
@@ -23,14 +22,14 @@ def main() -> None:
         sys.exit("The supervisor signals every process that it can see, so it must be PID 1.")
     startup.protect_self()
 
-    in_pod = sys.argv[1:2] == ["pod"]
-    if in_pod:
-        confine.set_limits(*map(int, sys.argv[2:]))
+    is_pod = sys.argv[1:2] == ["pod"]
+    if is_pod:
+        in_pod.set_limits(*map(int, sys.argv[2:]))
     elif open_files := os.environ.pop(OPEN_FILES_VARIABLE, None):
         confinement.lower_limits(int(open_files))
 
-    found = startup.confine(has_own_user=in_pod)
-    bridge = confine.BridgeListener() if in_pod else None
+    found = startup.confine(has_own_user=is_pod)
+    bridge = in_pod.BridgeListener() if is_pod else None
     # Podman hands on the proxy settings of its own environment, passwords included.
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
@@ -48,7 +47,7 @@ def main() -> None:
         found = found._replace(
             interfaces=bridge.open_routes(), no_loopback=not bridge.has_loopback()
         )
-    serve(processes, found, HEARTBEAT if in_pod else ())
+    serve(processes, found, HEARTBEAT if is_pod else ())
 
 
 main()

@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING
 from codeact_guest import manifest
 from codeact_guest.supervisor.linux import confinement
 from codeact_guest.supervisor.linux.alarm import Alarm
+from codeact_guest.supervisor.memory_guard import MemoryGuard
 from codeact_guest.supervisor.services import file_server
 from codeact_guest.supervisor.services.feed import Feed
 from codeact_guest.supervisor.services.proxy_port import ProxyPort
-from codeact_guest.supervisor.steps.memory_guard import MemoryGuard
 from codeact_guest.supervisor.steps.output import SMALL_READ, StepOutput
 from codeact_guest.supervisor.steps.processes import Processes
 from codeact_proto import CHUNK_SIZE, MAX_IDLE, plain_wire

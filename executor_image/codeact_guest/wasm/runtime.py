@@ -28,7 +28,7 @@ from codeact_proto.v1.plain import (
 # The standard library ships as source, so whatever is not in the snapshot is compiled on import.
 _PRELOADED = """
 csv hashlib json math statistics string textwrap codeact_proto.codec.records
-codeact_guest.kernel.snapshot codeact_guest.kernel.notebook.syntax
+codeact_guest.kernel.snapshot codeact_guest.kernel.notebook.magics
 codeact_guest.kernel.tools.awaited codeact_guest.kernel.tools.fan_out
 """
 

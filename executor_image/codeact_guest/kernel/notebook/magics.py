@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from codeact_guest.kernel import cell as cells
+from codeact_guest.kernel.notebook import cell as cells
 from codeact_guest.kernel.notebook import shell
 from codeact_guest.kernel.notebook.capture import Captured
 from codeact_guest.kernel.notebook.display import display

@@ -1,29 +1,40 @@
-"""Parses a cell that has magics. Errors and tracebacks show its lines as they were written."""
+"""Parses a cell, which may have magics. Errors show its lines as they were written."""
 
 import ast
-import builtins
 import linecache
 from typing import Any
 
-from codeact_guest.kernel import cell
-from codeact_guest.kernel.notebook import magics
 from codeact_proto.notebook_syntax import HELPER, translate
 
+FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
-def parse(source: str, name: str) -> ast.Module | None:
-    """Return None if it has none."""
-    python, replaced = translate(source)
-    if not replaced:
-        return None
-    vars(builtins)[HELPER] = magics
+
+def parse(source: str, name: str) -> ast.Module:
+    """Valid Python is taken as it is."""
     try:
-        module = cell.parse(python, name, has_magics=False)
+        return parse_python(source, name)
+    except SyntaxError:
+        python, replaced = translate(source)
+        if not replaced:
+            raise
+    return _parse_translated(python, name, set(replaced))
+
+
+def parse_python(source: str, name: str) -> ast.Module:
+    module = compile(source, name, "exec", FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
+    assert isinstance(module, ast.Module)
+    return module
+
+
+def _parse_translated(python: str, name: str, replaced: set[int]) -> ast.Module:
+    """`replaced` has the numbers of the lines that were magics."""
+    try:
+        module = parse_python(python, name)
     except SyntaxError as error:
         if error.lineno in replaced:
             _point_at_line(error, name, error.lineno)
         raise
-    magics_on = _Magics(name, set(replaced))
-    magics_on.visit(module)
+    _Magics(name, replaced).visit(module)
     return module
 
 
@@ -46,7 +57,7 @@ class _Magics(ast.NodeTransformer):
         match node.value:
             case ast.Call(args=[ast.Constant("time"), ast.Constant(str(code))]):
                 try:
-                    body = cell.parse(code, self._name).body
+                    body = parse(code, self._name).body
                 except SyntaxError as error:
                     _point_at_line(error, self._name, node.lineno)
                     raise

@@ -1,6 +1,5 @@
 """What a snapshot's pickles call. These names and arguments are part of its format."""
 
-import builtins
 import contextlib
 import functools
 import importlib.util
@@ -12,10 +11,10 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from codeact_guest.kernel import cell as cells
+from codeact_guest.kernel.notebook import cell as cells
+from codeact_guest.kernel.notebook import syntax
 from codeact_guest.kernel.snapshot.job import LeftOut
 from codeact_proto.codec import stand_ins
-from codeact_proto.notebook_syntax import HELPER
 
 host_classes: Sequence[str] = ()
 
@@ -33,8 +32,6 @@ def code(
     """Bytecode belongs to one version of Python. Another compiles the step's source again."""
     if source and path not in linecache.cache:
         cells.remember(source, path)
-    if HELPER.encode() in data:
-        vars(builtins)[HELPER] = importlib.import_module("codeact_guest.kernel.notebook.magics")
     if magic == importlib.util.MAGIC_NUMBER:
         return marshal.loads(data)
     found = _compiled(source, path).get((name, line, cell_names), [])
@@ -47,7 +44,7 @@ def code(
 def _compiled(source: str, path: str) -> dict[object, list[types.CodeType]]:
     found: dict[object, list[types.CodeType]] = {}
     with contextlib.suppress(SyntaxError):
-        for one in _inside(compile(cells.parse(source, path), path, "exec", cells.FLAGS, True)):
+        for one in _inside(compile(syntax.parse(source, path), path, "exec", syntax.FLAGS, True)):
             found.setdefault((one.co_name, one.co_firstlineno, one.co_freevars), []).append(one)
     return found
 

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from codeact_guest.kernel import cell
 from codeact_guest.kernel.calls import Calls
+from codeact_guest.kernel.notebook import cell
 from codeact_proto.v1.plain import ToolStub
 
 if TYPE_CHECKING:

@@ -9,13 +9,15 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+import codeact_guest
 from codeact_guest.kernel import awaiting
+from codeact_guest.kernel.notebook import syntax
+from codeact_guest.kernel.notebook.syntax import FLAGS
 from codeact_proto.preview import shorten
 from codeact_proto.v1.plain import Error
 
-FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _NOT_THE_USERS = (
-    os.path.dirname(os.path.dirname(__file__)),
+    os.path.dirname(codeact_guest.__file__),
     *(path for path in sys.path if os.path.isabs(path)),
 )
 
@@ -57,7 +59,7 @@ def run(
     has_magics: bool = True,
     check: Check | None = None,
 ) -> tuple[Any, bool]:
-    module = parse(source, name, has_magics=has_magics)
+    module = syntax.parse(source, name) if has_magics else syntax.parse_python(source, name)
     adapt(module, source)
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
     has_rest = module.body or not last
@@ -70,24 +72,6 @@ def run(
     if check:
         check(parts)
     return awaiting.evaluate(parts, namespace), is_hidden
-
-
-def parse(source: str, name: str, *, has_magics: bool = True) -> ast.Module:
-    """Valid Python is taken as it is."""
-    try:
-        module = compile(source, name, "exec", FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
-    except SyntaxError as error:
-        if not has_magics:
-            raise
-        problem = error
-    else:
-        assert isinstance(module, ast.Module)
-        return module
-    from codeact_guest.kernel.notebook import syntax
-
-    if with_magics := syntax.parse(source, name):
-        return with_magics
-    raise problem
 
 
 def identifier(name: str) -> str:
