@@ -4,7 +4,7 @@ import time
 
 from benchmarks.measure import report
 from codeact import Sandbox
-from codeact_harness.sandbox.step import INTERRUPT_GRACE
+from codeact_harness.sandbox.steps.step import INTERRUPT_GRACE
 
 ROUNDS, TIMEOUT = 20, 0.5
 SET_UP = (

@@ -9,8 +9,8 @@ from hypothesis import settings
 
 from codeact import Bubblewrap, ExecutorError, Policy, PolicyError, Sandbox
 from codeact_harness.executors.container.engine import connect
-from codeact_harness.sandbox import step
-from codeact_harness.sandbox.undo import store as undo_store
+from codeact_harness.sandbox.files.undo import store as undo_store
+from codeact_harness.sandbox.steps import step
 from tests.support import bubblewrap
 from tests.support.executors import (
     CONTAINER,

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from codeact import TransferError
-from codeact_harness.sandbox import transfers
+from codeact_harness.sandbox.files import transfers
 
 pytestmark = pytest.mark.container
 

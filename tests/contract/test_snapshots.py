@@ -10,7 +10,7 @@ import pydantic
 import pytest
 
 from codeact import ConfigError, File, Policy, Pool, Sandbox, Snapshot, TransferError
-from codeact_harness.sandbox.snapshots import steps
+from codeact_harness.sandbox.snapshots import operations as steps
 from tests.support.executors import identify
 
 pytestmark = pytest.mark.any_linux

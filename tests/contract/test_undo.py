@@ -14,7 +14,7 @@ import pytest
 from codeact import CodeAct, ConfigError, Policy
 from codeact.cli import main
 from codeact.testing import ScriptedLM
-from codeact_harness.sandbox.undo import log, store
+from codeact_harness.sandbox.files.undo import log, store
 from tests.support.checkouts import details, git, make, make_checkout
 from tests.support.model_server import python
 

@@ -25,8 +25,8 @@ from codeact_harness.common import printable, validate_changed
 from codeact_harness.notes import Notes
 from codeact_harness.policy.grants import survey
 from codeact_harness.results import Answer, StepResult
-from codeact_harness.sandbox.undo import UndoLog
-from codeact_harness.sandbox.write_back import WriteBack
+from codeact_harness.sandbox.files.undo import UndoLog
+from codeact_harness.sandbox.files.write_back import WriteBack
 from codeact_proto import codec
 from codeact_proto.preview import preview
 from codeact_proto.v1 import executor_pb2 as wire

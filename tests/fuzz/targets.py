@@ -32,12 +32,12 @@ from codeact_harness.executors.container.attach import Attachment
 from codeact_harness.executors.linux import rules
 from codeact_harness.notes import Notes
 from codeact_harness.policy.addresses import parse_target
-from codeact_harness.sandbox.outcome import Loss, outcome
+from codeact_harness.sandbox.files.transfers import _Download
+from codeact_harness.sandbox.snapshots.operations import Saving
 from codeact_harness.sandbox.snapshots.snapshot import About, texts
-from codeact_harness.sandbox.snapshots.steps import Saving
-from codeact_harness.sandbox.step import Step
-from codeact_harness.sandbox.tool_calls import ToolDispatcher
-from codeact_harness.sandbox.transfers import _Download
+from codeact_harness.sandbox.steps.outcome import Loss, outcome
+from codeact_harness.sandbox.steps.step import Step
+from codeact_harness.sandbox.steps.tool_calls import ToolDispatcher
 from codeact_harness.session.environment import describe
 from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session, _check_match

@@ -8,7 +8,7 @@ import pytest
 from codeact import Budget, ConfigError, ReAct, Tool
 from codeact.testing import ScriptedLM
 from codeact_harness.common import CancelScope, in_thread
-from codeact_harness.sandbox.step_clock import StepClock
+from codeact_harness.sandbox.steps.clock import StepClock
 from codeact_harness.tools import Question
 
 

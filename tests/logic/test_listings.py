@@ -6,7 +6,7 @@ import pytest
 
 from codeact import Policy
 from codeact_harness.errors import TransferError
-from codeact_harness.sandbox import transfers
+from codeact_harness.sandbox.files import transfers
 from codeact_harness.session.exchanges import ProgressDeadline
 from codeact_proto import MAX_LISTING_SIZE, codec
 from codeact_proto.listing import LAYOUT, Entry

@@ -1,8 +1,8 @@
 import pytest
 
 from codeact import Policy
-from codeact_harness.sandbox.outcome import Loss, StepFacts, outcome
 from codeact_harness.sandbox.output import Output
+from codeact_harness.sandbox.steps.outcome import Loss, StepFacts, outcome
 from codeact_proto.v1.executor_pb2 import Died, Error, Exit, Finished
 
 GONE, EXPIRED, STARVED = Loss("stopped"), Loss("was closed", expired=True), Loss("stopped", True)

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from codeact_harness.common import in_thread
-from codeact_harness.sandbox.tool_replies import Replies
+from codeact_harness.sandbox.steps.tool_replies import Replies
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.executor_pb2 import ToolCall, ToolReply
 from tests.support.scripted import payload

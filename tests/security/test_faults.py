@@ -18,7 +18,7 @@ import pytest
 
 from codeact import ExecutorError, Sandbox, TransferError
 from codeact_harness.executors.container import spec, sweep
-from codeact_harness.sandbox.transfers import _Download
+from codeact_harness.sandbox.files.transfers import _Download
 from tests.support import bubblewrap
 from tests.support.executors import CONTAINER, ON_BUBBLEWRAP, ON_CLUSTER, exists, guest_of, identify
 from tests.support.executors import kill as remove
@@ -154,7 +154,7 @@ def kill_in_mid_download(monkeypatch, kill):
 HOST = f"""
 import os, sys
 from codeact import *
-from codeact_harness.sandbox.transfers import _Download
+from codeact_harness.sandbox.files.transfers import _Download
 from tests.support.executors import identify
 die = lambda *_: os.kill(os.getpid(), 9)
 real = _Download.handle

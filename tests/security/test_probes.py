@@ -13,7 +13,7 @@ from codeact_harness.diagnostics.verify.access import CANARY_VARIABLE
 from codeact_harness.executors.pyodide import command
 from codeact_harness.policy import ReturnRules, credentials, walk
 from codeact_harness.policy.allowlist import Entry
-from codeact_harness.sandbox.undo import UndoLog
+from codeact_harness.sandbox.files.undo import UndoLog
 from tests.support.deno import weaken
 from tests.support.executors import (
     ON_BUBBLEWRAP,

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from codeact_harness.audit import Audit, AuditTarget, as_sink
 from codeact_harness.common import CancelScope
 from codeact_harness.policy import Policy
-from codeact_harness.sandbox.inputs import Inputs
+from codeact_harness.sandbox.files.undo import UndoLog
 from codeact_harness.sandbox.lifecycle import GuestLifecycle
-from codeact_harness.sandbox.outcome import LOST_GUEST
-from codeact_harness.sandbox.turns import Turns
-from codeact_harness.sandbox.undo import UndoLog
+from codeact_harness.sandbox.lock import Turns
+from codeact_harness.sandbox.steps.inputs import Inputs
+from codeact_harness.sandbox.steps.outcome import LOST_GUEST
 from codeact_harness.session.session import Session
 from codeact_harness.session.source import GuestSource
 from codeact_harness.tools.finished_calls import Record

@@ -10,9 +10,9 @@ from codeact_harness.common import Cancelled, CancelScope, await_in_scope
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.file import fetching
 from codeact_harness.policy import guest_path, is_within
-from codeact_harness.sandbox import transfers
 from codeact_harness.sandbox.base import SandboxBase
-from codeact_harness.sandbox.transfers import Destination, Source
+from codeact_harness.sandbox.files import transfers
+from codeact_harness.sandbox.files.transfers import Destination, Source
 from codeact_harness.session.exchanges import ProgressDeadline
 from codeact_harness.session.session import Session
 from codeact_proto.listing import Entry

@@ -14,11 +14,11 @@ from codeact_harness.common import CancelScope, clock, fulfil, logger, printable
 from codeact_harness.errors import SandboxClosedError
 from codeact_harness.notes import Notes
 from codeact_harness.policy import PathGrant, Policy, survey
-from codeact_harness.sandbox.outcome import Loss, StepFacts, outlived
-from codeact_harness.sandbox.snapshots.restoration import Restoration
-from codeact_harness.sandbox.step import Step
-from codeact_harness.sandbox.undo import UndoLog
-from codeact_harness.sandbox.write_back import WriteBack
+from codeact_harness.sandbox.files.undo import UndoLog
+from codeact_harness.sandbox.files.write_back import WriteBack
+from codeact_harness.sandbox.snapshots.restore import Restoration
+from codeact_harness.sandbox.steps.outcome import Loss, StepFacts, outlived
+from codeact_harness.sandbox.steps.step import Step
 from codeact_harness.session.environment import Environment, left_out_of
 from codeact_harness.session.session import Session
 from codeact_harness.session.source import GuestSource

@@ -15,7 +15,7 @@ from codeact_harness.sandbox.output import OnOutput, called_on, decoding
 from codeact_harness.sandbox.programs.outcome import outcome
 from codeact_harness.sandbox.programs.program import Program
 from codeact_harness.sandbox.programs.request import Command, as_text, request
-from codeact_harness.sandbox.stdin import Stdin, StdinSource
+from codeact_harness.sandbox.programs.stdin import Stdin, StdinSource
 from codeact_harness.session.session import Session
 from codeact_proto.v1.executor_pb2 import StartProgram
 

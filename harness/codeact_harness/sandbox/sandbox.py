@@ -21,17 +21,17 @@ from codeact_harness.common import (
 from codeact_harness.policy import Policy, checked_seconds
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox.file_methods import FileMethods
-from codeact_harness.sandbox.inputs import Inputs
 from codeact_harness.sandbox.lifecycle import State
-from codeact_harness.sandbox.outcome import outcome
 from codeact_harness.sandbox.output import OnBytes, OnOutput, called_on, decoding
 from codeact_harness.sandbox.program_methods import ProgramMethods
-from codeact_harness.sandbox.snapshots.restoration import Restoration, check_restorable
+from codeact_harness.sandbox.programs.stdin import Stdin, StdinSource
+from codeact_harness.sandbox.snapshots.restore import Restoration, check_restorable
+from codeact_harness.sandbox.snapshots.save import take_snapshot
 from codeact_harness.sandbox.snapshots.snapshot import Snapshot
-from codeact_harness.sandbox.stdin import Stdin, StdinSource
-from codeact_harness.sandbox.step import Step
-from codeact_harness.sandbox.taking import take_snapshot
-from codeact_harness.sandbox.tool_calls import ToolDispatcher
+from codeact_harness.sandbox.steps.inputs import Inputs
+from codeact_harness.sandbox.steps.outcome import outcome
+from codeact_harness.sandbox.steps.step import Step
+from codeact_harness.sandbox.steps.tool_calls import ToolDispatcher
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.session import Session

@@ -7,8 +7,8 @@ from typing import Literal
 from codeact_harness.common import format_size
 from codeact_harness.policy import Policy
 from codeact_harness.results import ExecResult, ExecStatus
-from codeact_harness.sandbox.outcome import LOST_GUEST
 from codeact_harness.sandbox.output import Output
+from codeact_harness.sandbox.steps.outcome import LOST_GUEST
 from codeact_proto.v1.executor_pb2 import ProgramExit, StartProgram
 
 _LEFT_RUNNING = "It left {} running. Whatever that prints from now on is dropped."

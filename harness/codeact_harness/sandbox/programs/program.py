@@ -10,8 +10,8 @@ from codeact_harness.common import CancelScope, Latch, clock, logger
 from codeact_harness.errors import ProtocolError
 from codeact_harness.sandbox.output import Output
 from codeact_harness.sandbox.programs.outcome import ProgramFacts
-from codeact_harness.sandbox.stdin import Stdin
-from codeact_harness.sandbox.step import INTERRUPT_GRACE, KILL_GRACE
+from codeact_harness.sandbox.programs.stdin import Stdin
+from codeact_harness.sandbox.steps.step import INTERRUPT_GRACE, KILL_GRACE
 from codeact_harness.session.exchanges import Exchange
 from codeact_harness.session.session import Session
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, StartProgram

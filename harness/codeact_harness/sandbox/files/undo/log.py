@@ -12,9 +12,9 @@ import filelock
 from codeact_harness.common.permissions import permissions_of
 from codeact_harness.common.places import Place, opened
 from codeact_harness.errors import ExecutorError
-from codeact_harness.sandbox.undo import records, store
-from codeact_harness.sandbox.undo.records import Change, Original, Version
-from codeact_harness.sandbox.undo.restoring import has_our_content, restore
+from codeact_harness.sandbox.files.undo import records, store
+from codeact_harness.sandbox.files.undo.records import Change, Original, Version
+from codeact_harness.sandbox.files.undo.restoring import has_our_content, restore
 
 _SPARE_LINES = 1000
 _FAILURES = (OSError, ExecutorError)

@@ -8,9 +8,9 @@ from typing import Any
 from codeact_harness.common import CancelScope, format_size
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.policy import Policy
-from codeact_harness.sandbox.outcome import failure
+from codeact_harness.sandbox.snapshots.operations import TRIES, Restoring
 from codeact_harness.sandbox.snapshots.snapshot import About, Snapshot, texts
-from codeact_harness.sandbox.snapshots.steps import TRIES, Restoring
+from codeact_harness.sandbox.steps.outcome import failure
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.session import Session
 from codeact_proto.codec import classes

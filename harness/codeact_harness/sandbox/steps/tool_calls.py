@@ -19,9 +19,9 @@ from codeact_harness.common import (
 )
 from codeact_harness.errors import ProtocolError
 from codeact_harness.policy import Policy
-from codeact_harness.sandbox import call_log
-from codeact_harness.sandbox.returned_calls import ReturnedCalls
-from codeact_harness.sandbox.tool_replies import Replies, Send
+from codeact_harness.sandbox.steps import call_log
+from codeact_harness.sandbox.steps.returned_calls import ReturnedCalls
+from codeact_harness.sandbox.steps.tool_replies import Replies, Send
 from codeact_harness.session import payloads
 from codeact_harness.tools.approval import Question, Waiting, stop_clock
 from codeact_harness.tools.finished_calls import Record, of_this_sandbox

@@ -9,14 +9,14 @@ from codeact_harness.common import CancelScope
 from codeact_harness.errors import PolicyError, TransferError
 from codeact_harness.notes import Notes
 from codeact_harness.policy import PathGrant
-from codeact_harness.sandbox import transfers
-from codeact_harness.sandbox.undo import UndoLog
-from codeact_harness.sandbox.write_back.copy_in import pieces, private_paths
-from codeact_harness.sandbox.write_back.guard import Guard
-from codeact_harness.sandbox.write_back.host_tree import HostTree
-from codeact_harness.sandbox.write_back.plan import Changes, Listing, compare, spare
-from codeact_harness.sandbox.write_back.report import named
-from codeact_harness.sandbox.write_back.saving import Saving
+from codeact_harness.sandbox.files import transfers
+from codeact_harness.sandbox.files.undo import UndoLog
+from codeact_harness.sandbox.files.write_back.copy_in import pieces, private_paths
+from codeact_harness.sandbox.files.write_back.guard import Guard
+from codeact_harness.sandbox.files.write_back.host_tree import HostTree
+from codeact_harness.sandbox.files.write_back.plan import Changes, Listing, compare, spare
+from codeact_harness.sandbox.files.write_back.report import named
+from codeact_harness.sandbox.files.write_back.saving import Saving
 from codeact_harness.session.exchanges import ProgressDeadline
 from codeact_harness.session.session import Session
 from codeact_proto.listing import Entry

@@ -11,7 +11,7 @@ from codeact_harness.common import atomic
 from codeact_harness.common.permissions import Permissions, hidden_by, permissions_of
 from codeact_harness.common.places import Place, look_at, opened
 from codeact_harness.policy import BLOCK, PathGrant, is_within, names_below, occupied
-from codeact_harness.sandbox.undo import UndoLog, Version
+from codeact_harness.sandbox.files.undo import UndoLog, Version
 
 Stamp = tuple[int, ...]
 

@@ -6,11 +6,11 @@ from codeact_harness.common import CancelScope
 from codeact_harness.errors import TransferError
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox.lifecycle import GuestLifecycle, State
-from codeact_harness.sandbox.outcome import failure
+from codeact_harness.sandbox.snapshots.operations import TRIES, Saving
 from codeact_harness.sandbox.snapshots.snapshot import About, Snapshot, texts
 from codeact_harness.sandbox.snapshots.spool import Spool
-from codeact_harness.sandbox.snapshots.steps import TRIES, Saving
-from codeact_harness.sandbox.step import Step
+from codeact_harness.sandbox.steps.outcome import failure
+from codeact_harness.sandbox.steps.step import Step
 from codeact_harness.session.session import Session
 
 Settle = Callable[[Step, Session, bool], StepResult]

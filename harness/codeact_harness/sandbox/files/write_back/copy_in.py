@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 from codeact_harness.policy import PathGrant, Policy, Walk, git, git_folder, is_within
 from codeact_harness.policy.walk import Item
-from codeact_harness.sandbox.transfers import file_pieces
-from codeact_harness.sandbox.write_back.host_tree import HostTree
+from codeact_harness.sandbox.files.transfers import file_pieces
+from codeact_harness.sandbox.files.write_back.host_tree import HostTree
 from codeact_proto import HOME
 from codeact_proto.v1.executor_pb2 import FilePiece
 

@@ -17,8 +17,8 @@ import filelock
 from codeact_harness.common import logged
 from codeact_harness.common.cache import cache_folder, cache_path
 from codeact_harness.errors import ConfigError
-from codeact_harness.sandbox.undo import records
-from codeact_harness.sandbox.undo.restoring import restore
+from codeact_harness.sandbox.files.undo import records
+from codeact_harness.sandbox.files.undo.restoring import restore
 
 # For the sandboxes that have ended, together.
 MAX_SIZE = 2 << 30

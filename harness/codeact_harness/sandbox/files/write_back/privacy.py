@@ -2,8 +2,8 @@
 
 from codeact_harness.common.permissions import Permissions, allowed_by
 from codeact_harness.common.places import Place
-from codeact_harness.sandbox.write_back.host_tree import HostTree
-from codeact_harness.sandbox.write_back.plan import Changes
+from codeact_harness.sandbox.files.write_back.host_tree import HostTree
+from codeact_harness.sandbox.files.write_back.plan import Changes
 from codeact_proto.listing import Entry
 
 

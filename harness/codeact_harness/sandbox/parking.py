@@ -12,14 +12,14 @@ from codeact_harness.common import CancelScope, clock, logger, printable, spawn
 from codeact_harness.errors import CodeActError, ConfigError
 from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox.inputs import Inputs
 from codeact_harness.sandbox.lifecycle import GuestLifecycle, State
-from codeact_harness.sandbox.outcome import FROM_SNAPSHOT, LOST_GUEST
 from codeact_harness.sandbox.programs.program import Program
 from codeact_harness.sandbox.sandbox import Sandbox
-from codeact_harness.sandbox.snapshots.restoration import Restoration
+from codeact_harness.sandbox.snapshots.restore import Restoration
 from codeact_harness.sandbox.snapshots.snapshot import Snapshot
-from codeact_harness.sandbox.step import Step
+from codeact_harness.sandbox.steps.inputs import Inputs
+from codeact_harness.sandbox.steps.outcome import FROM_SNAPSHOT, LOST_GUEST
+from codeact_harness.sandbox.steps.step import Step
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.session import Session
 from codeact_harness.session.source import GuestSource

@@ -9,7 +9,7 @@ from codeact_harness.common import CancelScope
 from codeact_harness.errors import ProtocolError
 from codeact_harness.sandbox.snapshots.snapshot import MAX_STEP
 from codeact_harness.sandbox.snapshots.spool import Spool
-from codeact_harness.sandbox.step import Step
+from codeact_harness.sandbox.steps.step import Step
 from codeact_harness.session.session import Session
 from codeact_proto import WORKDIR
 from codeact_proto.v1.executor_pb2 import Chunk, GuestMessage, HostMessage, Run, SnapshotTask

@@ -12,13 +12,13 @@ from codeact_harness.common.permissions import Permissions
 from codeact_harness.common.places import Place
 from codeact_harness.errors import TransferError
 from codeact_harness.policy import occupied
-from codeact_harness.sandbox import transfers
-from codeact_harness.sandbox.write_back import plan
-from codeact_harness.sandbox.write_back.guard import Guard
-from codeact_harness.sandbox.write_back.host_tree import HostTree
-from codeact_harness.sandbox.write_back.plan import Changes, Listing
-from codeact_harness.sandbox.write_back.privacy import Privacy
-from codeact_harness.sandbox.write_back.report import Report
+from codeact_harness.sandbox.files import transfers
+from codeact_harness.sandbox.files.write_back import plan
+from codeact_harness.sandbox.files.write_back.guard import Guard
+from codeact_harness.sandbox.files.write_back.host_tree import HostTree
+from codeact_harness.sandbox.files.write_back.plan import Changes, Listing
+from codeact_harness.sandbox.files.write_back.privacy import Privacy
+from codeact_harness.sandbox.files.write_back.report import Report
 from codeact_harness.session.exchanges import ProgressDeadline
 from codeact_harness.session.session import Session
 from codeact_proto.listing import Entry

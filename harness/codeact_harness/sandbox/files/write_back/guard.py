@@ -10,7 +10,7 @@ from pathlib import Path
 from codeact_harness.policy import PathGrant, Policy, ReturnRules, git, hooks, is_within
 from codeact_harness.policy.checkouts import Checkout
 from codeact_harness.policy.returns import Refusal
-from codeact_harness.sandbox.write_back.plan import Listing
+from codeact_harness.sandbox.files.write_back.plan import Listing
 
 _STORED_FORM = "it is what git stores for it through a filter such as Git LFS, and not the file"
 _HOOK_SETTINGS = "it changes the settings of a hook manager"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from codeact_harness.common import atomic
 from codeact_harness.common.places import look_at, opened
-from codeact_harness.sandbox.undo.records import Change, Original, Version
+from codeact_harness.sandbox.files.undo.records import Change, Original, Version
 
 _CHANGED = "it was changed since"
 

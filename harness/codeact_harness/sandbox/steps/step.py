@@ -7,11 +7,11 @@ from codeact_harness.common import CancelScope, Latch, format_size, logger, prin
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_harness.policy import Policy
 from codeact_harness.results import Artifact
-from codeact_harness.sandbox.outcome import StepFacts
 from codeact_harness.sandbox.output import Output
-from codeact_harness.sandbox.stdin import Stdin
-from codeact_harness.sandbox.step_clock import StepClock
-from codeact_harness.sandbox.tool_calls import ToolDispatcher
+from codeact_harness.sandbox.programs.stdin import Stdin
+from codeact_harness.sandbox.steps.clock import StepClock
+from codeact_harness.sandbox.steps.outcome import StepFacts
+from codeact_harness.sandbox.steps.tool_calls import ToolDispatcher
 from codeact_harness.session import payloads
 from codeact_harness.session.exchanges import Exchange, ProgressDeadline
 from codeact_harness.session.session import Session

@@ -1,7 +1,0 @@
-"""Keeps what write-back replaces or deletes, and puts it back."""
-
-from codeact_harness.sandbox.undo.log import UndoLog
-from codeact_harness.sandbox.undo.records import Version
-from codeact_harness.sandbox.undo.store import Summary, summaries, undo_ended
-
-__all__ = ["Summary", "UndoLog", "Version", "summaries", "undo_ended"]
