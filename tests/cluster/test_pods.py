@@ -129,8 +129,7 @@ def test_a_guest_with_a_way_out_is_refused(executor):
 
 def test_on_an_old_kernel_there_are_no_sockets_and_no_allowlist(sandbox):
     old = run_first(
-        "from codeact_guest.supervisor.linux import seccomp\n"
-        "seccomp._HANDS_OVER_DESCRIPTORS = (99,)"
+        "from codeact_guest.linux import seccomp\nseccomp._HANDS_OVER_DESCRIPTORS = (99,)"
     )
     code = "import socket; bool(socket.socket())"
     assert sandbox().run(code).value is True
@@ -173,7 +172,7 @@ def test_the_namespace_enforces_the_restricted_standard(executor):
 
 def test_the_watchdog_acts_before_the_kernel_does(sandbox):
     box = sandbox(memory="256m")
-    kills = "from codeact_guest.supervisor.linux import confinement; confinement.oom_kills()"
+    kills = "from codeact_guest.linux import confinement; confinement.oom_kills()"
     box.run("import time; kept = 1")
     result = box.run("a = []\nwhile 1: a.append(b'x' * 2**20); time.sleep(0.002)")
     assert (result.status, result.state) == ("out_of_memory", "rolled_back")

@@ -19,8 +19,8 @@ UNDER_TEST = Bubblewrap(packages={"host": None, "data": DATA}[PACKAGES]) if PACK
 _IMPORTS = """
 import os
 from codeact_guest.bubblewrap import isolation, libc, seeding
-from codeact_guest.supervisor.linux import confinement
-from codeact_guest.supervisor.linux import seccomp
+from codeact_guest.linux import confinement
+from codeact_guest.linux import seccomp
 """
 _SETUID = """
 def mount_terminals():

@@ -73,7 +73,7 @@ def run_instead(command):
 
 def without(*functions):
     lines = [f"seccomp.{name} = lambda: None" for name in functions]
-    return run_first("\n".join(["from codeact_guest.supervisor.linux import seccomp", *lines]))
+    return run_first("\n".join(["from codeact_guest.linux import seccomp", *lines]))
 
 
 def _as_root(pod, guest):

@@ -54,7 +54,7 @@ def real_name(place):
 
 WITHOUT_OWN_SECCOMP = [
     *("python3", "-c"),
-    "from codeact_guest.supervisor.linux import seccomp; seccomp.install = lambda: None\n"
+    "from codeact_guest.linux import seccomp; seccomp.install = lambda: None\n"
     "import codeact_guest.supervisor.__main__",
 ]
 ON_GVISOR = CONTAINER.runtime is not None

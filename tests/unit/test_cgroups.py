@@ -2,7 +2,7 @@
 
 import pytest
 
-from codeact_guest.supervisor.linux import confinement
+from codeact_guest.linux import confinement
 
 V1 = {
     "memory/memory.limit_in_bytes": "536870912",

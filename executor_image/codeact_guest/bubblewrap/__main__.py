@@ -19,8 +19,8 @@ import codeact_guest.supervisor.services.watcher  # noqa: F401
 from codeact_guest import manifest, worker
 from codeact_guest.bubblewrap import isolation, libc, preloading, seeding
 from codeact_guest.kernel.warmup import warm_up
+from codeact_guest.linux import confinement, seccomp
 from codeact_guest.supervisor import startup
-from codeact_guest.supervisor.linux import confinement, seccomp
 from codeact_guest.supervisor.steps.processes import Processes
 from codeact_guest.supervisor.transport import framed
 from codeact_proto.parent import CGROUPS, MAX_MESSAGE, READY, Layout

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 
 from codeact_guest.bubblewrap import libc
-from codeact_guest.supervisor.linux import confinement
+from codeact_guest.linux import confinement
 from codeact_proto.parent import CGROUPS, USER, Layout
 
 # The first two come with the fork. The rest come after it, and so count against the guest's memory.

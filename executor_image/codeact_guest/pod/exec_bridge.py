@@ -14,8 +14,8 @@ import struct
 import time
 from typing import NoReturn
 
+from codeact_guest.linux import seccomp
 from codeact_guest.pod import BRIDGE_SOCKET, BRIDGE_TIMEOUT
-from codeact_guest.supervisor.linux import seccomp
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 _CALL = struct.Struct("Q24x6Q")  # its id, and its arguments

@@ -2,8 +2,8 @@ import contextlib
 import os
 import sys
 
+from codeact_guest.linux import confinement
 from codeact_guest.supervisor import in_pod, startup
-from codeact_guest.supervisor.linux import confinement
 from codeact_guest.supervisor.steps.processes import Processes
 from codeact_proto import HEARTBEAT, HOME, OPEN_FILES_VARIABLE
 

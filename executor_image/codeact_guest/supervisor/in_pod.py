@@ -4,9 +4,9 @@ import os
 import resource
 import socket
 
+from codeact_guest.linux import seccomp
+from codeact_guest.linux.confinement import lower_limits
 from codeact_guest.pod import BRIDGE_SOCKET, BRIDGE_TIMEOUT
-from codeact_guest.supervisor.linux import seccomp
-from codeact_guest.supervisor.linux.confinement import lower_limits
 
 _LISTENING = "0A"
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from codeact_guest.supervisor.linux import confinement
+from codeact_guest.linux import confinement
 from codeact_guest.supervisor.steps.processes import Processes
 from codeact_proto.v1.plain import Confinement
 

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from codeact_guest import manifest
-from codeact_guest.supervisor.linux import confinement
-from codeact_guest.supervisor.linux.alarm import Alarm
+from codeact_guest.linux import confinement
+from codeact_guest.linux.alarm import Alarm
 from codeact_guest.supervisor.memory_guard import MemoryGuard
 from codeact_guest.supervisor.services import file_server
 from codeact_guest.supervisor.services.feed import Feed

@@ -4,7 +4,7 @@ import os
 import signal
 import site
 
-from codeact_guest.supervisor.linux import confinement, seccomp
+from codeact_guest.linux import confinement, seccomp
 from codeact_proto.v1.plain import Confinement
 
 

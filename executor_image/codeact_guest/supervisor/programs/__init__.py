@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from codeact_guest import launcher
 from codeact_guest.control import set_oom_score
+from codeact_guest.linux import confinement, procfs
 from codeact_guest.replies import errno_name
-from codeact_guest.supervisor.linux import confinement, procfs
 from codeact_guest.supervisor.programs.launching import Launcher, Report
 from codeact_guest.supervisor.programs.program import Program, files_being_written
 from codeact_guest.supervisor.services.feed import Feed

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from codeact_guest import launcher
 from codeact_guest.control import PROGRAM_MARK
-from codeact_guest.supervisor.linux import memfd
+from codeact_guest.linux import memfd
 
 
 class Report(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from codeact_guest.capture import Capture
 from codeact_guest.files import journal
-from codeact_guest.supervisor.linux import confinement, procfs
+from codeact_guest.linux import confinement, procfs
 from codeact_guest.supervisor.programs.launching import Report
 from codeact_guest.supervisor.services.feed import Feed
 from codeact_guest.supervisor.steps.processes import send_signal

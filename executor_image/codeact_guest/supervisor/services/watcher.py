@@ -6,8 +6,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from codeact_guest.files.journal import inode_of
 from codeact_guest.files.service import Suspects
-from codeact_guest.supervisor.linux import inotify, procfs
-from codeact_guest.supervisor.linux.inotify import (
+from codeact_guest.linux import inotify, procfs
+from codeact_guest.linux.inotify import (
     ATTRIBUTES,
     CLOSE_WRITE,
     CREATE,

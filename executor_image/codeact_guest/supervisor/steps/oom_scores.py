@@ -6,7 +6,7 @@ worker that has all the memory but `COSTLY`. Then the choice is right however la
 """
 
 from codeact_guest.control import COSTLY, anonymous_memory, set_oom_score
-from codeact_guest.supervisor.linux import confinement, procfs
+from codeact_guest.linux import confinement, procfs
 
 _FIRST = 1000
 # A step's processes count as this much larger than they are, which is more than we ever take.

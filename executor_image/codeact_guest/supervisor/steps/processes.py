@@ -19,8 +19,8 @@ from codeact_guest.control import (
     set_oom_score,
 )
 from codeact_guest.files import journal
-from codeact_guest.supervisor.linux import memfd, procfs, seccomp
-from codeact_guest.supervisor.linux.confinement import oom_kills
+from codeact_guest.linux import memfd, procfs, seccomp
+from codeact_guest.linux.confinement import oom_kills
 from codeact_guest.supervisor.steps.oom_scores import Ranking
 from codeact_guest.supervisor.steps.parked import Parked
 from codeact_proto import CHUNK_SIZE

@@ -1,0 +1,1 @@
+"""What a guest asks of Linux: limits, /proc, filters and special descriptors."""

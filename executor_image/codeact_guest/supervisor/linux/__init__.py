@@ -1,1 +1,0 @@
-"""What the supervisor asks of Linux: limits, /proc, filters and special descriptors."""
