@@ -20,7 +20,7 @@ def first_result() -> tuple[float, int]:
         step(box)
         seconds = time.perf_counter() - started
         time.sleep(1)
-        guest = box._lifecycle.current.guest
+        guest = box._core.lifecycle.current.guest
         return seconds, sum(
             psutil.Process(p.pid).memory_info().rss for p in (guest.process, guest._host_watcher)
         )

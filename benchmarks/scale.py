@@ -31,7 +31,7 @@ def cgroup(pid: int) -> tuple[int, float]:
 
 def idle_costs(boxes: list[Sandbox], host_memory: int) -> None:
     with connect() as engine:
-        names = [box._lifecycle.current.guest.name for box in boxes]
+        names = [box._core.lifecycle.current.guest.name for box in boxes]
         pids = [engine.inspect_container(name)["State"]["Pid"] for name in names]
     time.sleep(2)
     before, host_before = [cgroup(pid) for pid in pids], time.process_time()

@@ -9,8 +9,8 @@ from hypothesis import settings
 
 from codeact import Bubblewrap, ExecutorError, Policy, PolicyError, Sandbox
 from codeact_harness.executors.container.engine import connect
+from codeact_harness.sandbox import operation
 from codeact_harness.sandbox.files.undo import store as undo_store
-from codeact_harness.sandbox.steps import step
 from tests.support import bubblewrap
 from tests.support.executors import (
     CONTAINER,
@@ -35,7 +35,7 @@ os.environ.pop("CODEACT_MODEL", None)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Under emulation, even writing a traceback takes longer than a stopped step is usually given.
-step.INTERRUPT_GRACE *= SLOWDOWN
+operation.INTERRUPT_GRACE *= SLOWDOWN
 
 AFTER_A_STEP = """
 from codeact_guest.supervisor.router import Router

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from codeact.agents.codeact import CodeAct
-    from codeact.agents.conversation import Conversation
     from codeact.agents.predict import Predict
     from codeact.agents.react import ReAct
     from codeact.budget import Budget
+    from codeact.conversations.conversation import Conversation
     from codeact.errors import ContextWindowError, ModelError, NoAnswerError, SignatureError
     from codeact.integrations.deepagents import DeepAgentsBackend as DeepAgentsBackend
     from codeact.integrations.dspy.interpreter import PythonInterpreter
@@ -55,7 +55,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "codeact.budget": "Budget",
     "codeact.agents.codeact": "CodeAct",
-    "codeact.agents.conversation": "Conversation",
+    "codeact.conversations.conversation": "Conversation",
     "codeact.errors": "ContextWindowError ModelError NoAnswerError SignatureError",
     "codeact.integrations.dspy.types": "CodeExecutionError CodeInterpreterError FinalOutput",
     "codeact.integrations.dspy.interpreter": "PythonInterpreter",

@@ -53,6 +53,8 @@ class Start(Event):
 @dataclass(frozen=True, kw_only=True)
 class SandboxReady(Event):
     kind = "sandbox"
+    sandbox: str = ""
+    """Its `id`, as on its container and in the audit log."""
     executor: str
     isolation: str
     python: str

@@ -106,7 +106,7 @@ class Prediction:
     def _images(self) -> list[File]:
         """An SVG can run a script, so it stays among the artifacts."""
         results = (entry.result for entry in self.history if entry.result)
-        found = (one for result in results for one in result.artifacts if one._is_picture)
+        found = (one for result in results for one in result.artifacts if one.is_picture)
         return [
             File(name=f"plot-{number}.{one.mime.removeprefix('image/')}", data=one.data)
             for number, one in enumerate(found, 1)

@@ -45,9 +45,9 @@ class OurModel(LM):
         self._model = model
         self._calls = calls
 
-    def _complete(self, messages, tools, *rest):
+    def complete(self, messages, tools, *rest):
         def ask():
-            return dataclasses.asdict(self._model.lm._complete(messages, tools, *rest))
+            return dataclasses.asdict(self._model.lm.complete(messages, tools, *rest))
 
         request = [self._model.name, self._model.options, messages, list(tools)]
         stored = self._model.cache.reply(request, ask)

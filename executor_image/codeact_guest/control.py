@@ -18,9 +18,9 @@ PID = struct.Struct("I")
 ASK_POSITION = b"?"
 POSITION = struct.Struct("QQ")
 
-# A parked copy that holds more memory than this gives way to the step. With less, it outlives a
-# step that runs out of memory. Even an idle interpreter soon changes a few megabytes.
-COSTLY = 16 << 20
+# A checkpoint that holds no more memory than this never gives way to a step, however full the guest
+# is. Even an idle interpreter soon changes a few megabytes.
+NEVER_COSTLY = 16 << 20
 
 # A limit that Linux ignores, and that every child inherits. By it we know a program's orphans where
 # the launcher cannot adopt them, as under gVisor.

@@ -7,6 +7,7 @@ It never imports gRPC, so steps may fork. The supervisor starts it with the desc
 import contextlib
 import io
 import os
+import resource
 import select
 import socket
 import sys
@@ -96,6 +97,9 @@ class CPython:
         if self.kernel.hello.writes_back:
             with contextlib.suppress(Exception):
                 self._checkpoints.flush_files(self._link.fileno())
+
+    def is_behind_fence(self) -> bool:
+        return resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY
 
     def after_reply(self, step: int) -> None:
         if self.kernel.interrupts.delivered:

@@ -5,14 +5,14 @@ import fcntl
 import json
 import logging
 import os
-import secrets
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from codeact_harness.errors import ConfigError
+from codeact_harness.identity import Identity
 from codeact_harness.policy import Policy
 from codeact_harness.policy.credentials import Credentials
 
@@ -28,14 +28,19 @@ class AuditEvent:
     kind: Kind
     time: datetime
     sandbox: str
+    """Its `id`."""
     step: int
     """The step that is running, or that ran last."""
     details: Mapping[str, Any]
+    guest: str = ""
+    """The name of the sandbox's latest container or pod."""
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     def to_json(self) -> str:
         """One line of ASCII, whatever the guest wrote."""
         head = {"version": FORMAT_VERSION, "kind": self.kind, "time": self.time.isoformat()}
-        return json.dumps({**head, "sandbox": self.sandbox, "step": self.step, **self.details})
+        where = {"sandbox": self.sandbox, "guest": self.guest, "labels": dict(self.labels)}
+        return json.dumps({**head, **where, "step": self.step, **self.details})
 
 
 AuditTarget = Callable[[AuditEvent], object] | str | os.PathLike[str]
@@ -48,10 +53,13 @@ class Audit:
         self,
         target: AuditTarget | None,
         policy: Policy,
+        identity: Identity,
         around_sink: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
     ) -> None:
         self._around_sink = around_sink
-        self.sandbox = secrets.token_hex(8)
+        self.sandbox = identity.id
+        self.guest = ""
+        self._labels = identity.labels
         self.step = 0
         self._sink = as_sink(target)
         self._credentials = Credentials(policy.credentials)
@@ -65,7 +73,9 @@ class Audit:
         if not self.wanted:
             return
         details = {name: self._mask(value) for name, value in details.items()}
-        event = AuditEvent(kind, datetime.now(UTC), self.sandbox, step or self.step, details)
+        now = datetime.now(UTC)
+        step = step or self.step
+        event = AuditEvent(kind, now, self.sandbox, step, details, self.guest, dict(self._labels))
         if _log.isEnabledFor(logging.INFO):
             _log.info("%s", event.to_json(), extra={"audit_event": event})
         try:

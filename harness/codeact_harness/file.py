@@ -148,7 +148,8 @@ class File:
         return image.copy()
 
     @property
-    def _guest_path(self) -> str:
+    def guest_path(self) -> str:
+        """Where a step finds it."""
         return _guest_path(self._name, self.data)
 
     @contextlib.contextmanager

@@ -7,6 +7,7 @@ from codeact_harness.common import printable
 
 # A step may be refused thousands of times, and the model needs to hear only the gist.
 _MAX_NOTES = 10
+_MAX_LISTS = 30
 _MAX_LENGTH = 1000
 
 
@@ -24,17 +25,26 @@ class Notes:
         """
         note = printable(note if is_list else note[:_MAX_LENGTH])
         with self._lock:
-            if note in self._notes or len(self._notes) < _MAX_NOTES * (1 + 2 * is_list):
-                self._notes[note] = False
-                self._events |= {note} if is_event else set()
-            else:
+            room = _MAX_LISTS if is_list else _MAX_NOTES
+            if note not in self._notes and len(self._notes) >= room:
                 self._more += 1
+                return
+            self._notes[note] = False
+            if is_event:
+                self._events.add(note)
+
+    def discard(self, notes: Iterable[str]) -> None:
+        with self._lock:
+            for note in notes:
+                self._notes.pop(note, None)
 
     def take(self) -> tuple[str, ...]:
         with self._lock:
-            notes, more, self._notes, self._more = self._notes, self._more, {}, 0
+            notes = _with_count(self._notes, self._more)
+            self._notes = {}
+            self._more = 0
             self._events.clear()
-        return _with_count(notes, more)
+        return notes
 
     def take_for_program(self, *, in_step: bool) -> tuple[str, ...]:
         """Those that the running step or the next one must hear of stay for it."""

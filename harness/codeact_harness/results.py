@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 from codeact_harness.common import await_thread
 from codeact_harness.common.html import media_html, text_html
+from codeact_harness.errors import TransferError
 
 Status = Literal["ok", "error", "timeout", "out_of_memory", "crashed"]
 ExecStatus = Literal["ok", "error", "timeout", "cpu_timeout", "out_of_memory", "crashed"]
 State = Literal["kept", "rolled_back", "lost"]
+SandboxStatus = Literal["empty", "starting", "running", "parked", "lost", "closed"]
 
 MAGIC = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
 
@@ -37,7 +39,7 @@ class Artifact:
     data: bytes = field(repr=False)
 
     @property
-    def _is_picture(self) -> bool:
+    def is_picture(self) -> bool:
         """Whether it begins as the PNG or JPEG that it claims to be."""
         return self.data.startswith(MAGIC.get(self.mime, ()))
 
@@ -85,8 +87,9 @@ class StepResult:
     """What the host knows and the code's author should: what was lost, what was refused."""
     duration: float = 0.0
     """In seconds, with the saving of its changes to `write_paths`."""
+    screen: Screen | None = field(default=None, repr=False, compare=False)
+    """How a notebook would show it, if that is more than `stdout` and `stderr`."""
     _load_value: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
-    _screen: Screen | None = field(default=None, repr=False, compare=False)
 
     @property
     def value(self) -> Any:
@@ -95,8 +98,12 @@ class StepResult:
         One over 1 MiB is fetched on first use, which must come before the next step. Raises
         TransferError, naming the type, for a value that cannot travel.
         """
+        if self._load_value is None:
+            if self.text:
+                raise TransferError("A record keeps only the `text` of a step's last expression.")
+            return None
         if "_value" not in vars(self):  # cached_property would hold one lock for all results
-            vars(self).setdefault("_value", self._load_value() if self._load_value else None)
+            vars(self).setdefault("_value", self._load_value())
         return vars(self)["_value"]
 
     async def avalue(self) -> Any:
@@ -133,5 +140,31 @@ class ExecResult:
     peak_memory: int = 0
     """Bytes, of all its processes together."""
     notes: tuple[str, ...] = ()
-    _errno: str = field(default="", repr=False, compare=False)
-    _is_guest_lost: bool = field(default=False, repr=False, compare=False)
+    errno: str | None = field(default=None, repr=False)
+    """Why it could not be started, such as "ENOENT"."""
+    guest_lost: bool = field(default=False, repr=False)
+    """The whole guest has ended, and its files with it."""
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a sandbox's guest uses. Without a guest, all is 0."""
+
+    memory: int = 0
+    """Bytes, with those of its scratch files."""
+    peak_memory: int = 0
+    """The most that `memory` has been seen to be, or that any one process has had."""
+    cpu_time: float = 0.0
+    """Seconds, of all its processes together."""
+    processes: int = 0
+    """With our own."""
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file in a guest."""
+
+    size: int
+    """In bytes."""
+    modified: float
+    """In seconds since 1970."""

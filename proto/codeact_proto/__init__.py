@@ -1,6 +1,6 @@
 """What the host and the guest agree on. Only the `v1.executor_pb2*` modules need a library."""
 
-PROTOCOL_VERSION = 8
+PROTOCOL_VERSION = 9
 
 # Large enough to amortise the cost of a message, small enough to keep both sides' memory flat.
 CHUNK_SIZE = 1 << 20

@@ -114,7 +114,7 @@ def test_a_failed_try_at_a_step_is_no_answer(reply, answer):
 def test_an_idle_one_holds_no_guest_and_goes_on(executor):
     made, lm = agent(
         executor,
-        ">rows, lines = [1], (n for n in 'a'); open('f', 'w').write('x'); final_answer(1)",
+        ">rows = [1]; open('f', 'w').write('x'); final_answer(1)",
         ">final_answer([rows, open('f').read(), open(notes).read()])",
         signature=SIGNATURE,
     )
@@ -131,7 +131,7 @@ def test_an_idle_one_holds_no_guest_and_goes_on(executor):
         events += chat.stream(question="?")
     assert events[-1].prediction.answer == [[1], "x", "1 2 3"]
     first, second = (event.notes for event in events if event.kind == "sandbox")
-    assert first == [] and "restarted" in second[0] and "lines (TypeError" in second[1]
+    assert first == [] and len(second) == 1 and "restarted" in second[0]
     assert last_request(lm).startswith("\n\n".join(second))
 
 
@@ -162,9 +162,9 @@ def test_a_guest_that_is_lost_costs_only_the_current_call(executor):
     )
     with made.conversation() as chat:
         chat(question="a")
-        chat._taken_back.result()
+        chat.sandbox.snapshot()
         kill(guest := identify(chat.sandbox))
-        assert eventually(lambda: not exists(guest) and chat.sandbox._lifecycle.current.ended)
+        assert eventually(lambda: not exists(guest) and chat.sandbox.status == "lost")
         assert chat(question="b").answer == 2
         prediction = chat(question="c")
     crash = prediction.history[0].result
@@ -255,7 +255,7 @@ def test_saved_and_resumed(executor, tmp_path):
     made, lm = agent(executor, code, signature=SIGNATURE)
     with made.conversation(resume=path) as chat:
         chat.save(copy := tmp_path / "copy.bin")
-        assert copy.read_bytes() == path.read_bytes() and not chat.sandbox._lifecycle.current
+        assert copy.read_bytes() == path.read_bytes() and chat.sandbox.status == "parked"
         assert chat(question="and?").answer == [5, "1 2 3", False]
     assert "remember" in lm.calls[0][1]["content"] and lm.calls[0][4]["content"] == "Five."
     with pytest.raises(ConfigError, match="a CodeAct agent had it"):
@@ -355,7 +355,7 @@ def test_its_sandbox_during_a_call(executor, caplog):
         chat(question="?")
         assert "cannot use the sandbox" in caplog.text
         assert asyncio.run(converse()) == b"1"
-    chat._taken_back.result()
+    chat._shared.inputs_are_set.result()
     assert "could not be set" not in caplog.text
 
 
@@ -393,8 +393,8 @@ def test_the_time_budget_holds_while_it_waits_for_its_state(executor, tmp_path):
     with made.conversation(resume=path) as chat:
         with pytest.raises(NoAnswerError, match="before the sandbox was ready"):
             chat(question="?")
-        chat._taken_back.result()
-        chat._taken_back = Future()
+        chat._shared.inputs_are_set.result()
+        chat._shared.inputs_are_set = Future()
         with pytest.raises(NoAnswerError, match="last call"):
             chat(question="?")
     assert not lm.calls

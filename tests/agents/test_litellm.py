@@ -51,7 +51,7 @@ def test_code_in_a_native_call_runs(executor):
 def test_an_unknown_price_is_none():
     with ModelServer(["hi"]) as server:
         assert (
-            LM("openai/home-made", **server.options)._complete(HELLO, (), CancelScope()).usage.cost
+            LM("openai/home-made", **server.options).complete(HELLO, (), CancelScope()).usage.cost
             is None
         )
 
@@ -62,7 +62,7 @@ def test_a_wrong_key_is_not_retried_and_not_shown():
         ModelServer([]) as server,
         pytest.raises(ModelError, match="key is missing or was") as raised,
     ):
-        LM("openai/x", **{**server.options, "api_key": key})._complete(HELLO, (), CancelScope())
+        LM("openai/x", **{**server.options, "api_key": key}).complete(HELLO, (), CancelScope())
     assert len(server.requests) == 1
     assert key not in "".join(traceback.format_exception(raised.value))
 
@@ -70,7 +70,7 @@ def test_a_wrong_key_is_not_retried_and_not_shown():
 def test_no_key(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with ModelServer([]) as server, pytest.raises(ModelError, match="OPENAI_API_KEY"):
-        LM("openai/x", api_base=server.options["api_base"])._complete(HELLO, (), CancelScope())
+        LM("openai/x", api_base=server.options["api_base"]).complete(HELLO, (), CancelScope())
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_retries_are_bounded(script, message):
     with ModelServer(script) as server, pytest.raises(ModelError, match=message):
         LM(
             "openai/x", max_retries=1, timeout=1 if "time" in message else 60, **server.options
-        )._complete(HELLO, (), CancelScope())
+        ).complete(HELLO, (), CancelScope())
     assert len(server.requests) == len(script)
 
 
@@ -105,7 +105,7 @@ class Dripping(socketserver.StreamRequestHandler):
 @pytest.mark.parametrize("asynchronous", [False, True])
 @pytest.mark.parametrize(("timeout", "seconds"), [(0.5, None), (120, 0.5)])
 def test_a_server_that_drips(asynchronous, timeout, seconds):
-    LM("openai/x")._sees()  # litellm's import is not what is timed
+    LM("openai/x").sees()  # litellm's import is not what is timed
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Dripping) as server:
         server.is_over = threading.Event()
         threading.Thread(target=server.handle_request, daemon=True).start()
@@ -120,7 +120,7 @@ def test_a_server_that_drips(asynchronous, timeout, seconds):
 
 @pytest.mark.parametrize(("timeout", "seconds"), [(20, None), (120, 1)])
 def test_a_retry_after_that_is_longer_than_the_time_left(timeout, seconds):
-    LM("openai/x")._sees()
+    LM("openai/x").sees()
     with Site(lambda _: (429, {"Retry-After": 30}, b"{}")) as server:
         lm = LM("openai/x", timeout=timeout, api_base=server.url, api_key=KEY)
         with pytest.raises(NoAnswerError if seconds else ModelError, match=r"budget|rate-limited"):
@@ -133,7 +133,7 @@ def test_a_server_that_is_down():
         unused.bind(("127.0.0.1", 0))
         base = f"http://127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(ModelError, match="server is up"):
-            LM("openai/x", api_base=base, api_key=KEY, max_retries=0)._complete(
+            LM("openai/x", api_base=base, api_key=KEY, max_retries=0).complete(
                 HELLO, (), CancelScope()
             )
 

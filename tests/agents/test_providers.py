@@ -391,4 +391,4 @@ def test_no_request_goes_anywhere_but_to_the_model():
 
 def test_the_example_model_is_current():
     assert "deprecation_date" not in litellm().model_cost[EXAMPLE.partition("/")[2]]
-    assert EXAMPLE in Path("README.md").read_text() and LM(EXAMPLE)._sees()
+    assert EXAMPLE in Path("README.md").read_text() and LM(EXAMPLE).sees()

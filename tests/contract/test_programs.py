@@ -247,7 +247,7 @@ def test_calls_that_are_cancelled_while_they_wait_cost_nothing(sandbox):
         await upload
 
     asyncio.run(main())
-    assert eventually(lambda: not box._programs) and box.run("x").value == 1
+    assert eventually(lambda: not box._core.programs.calls) and box.run("x").value == 1
 
 
 @container
@@ -284,7 +284,7 @@ def test_its_files_are_saved_though_the_step_crashes_and_takes_its_slot(sandbox,
     )
     with ThreadPoolExecutor() as pool:
         result = pool.submit(box.run, step)
-        assert eventually(lambda: box._lifecycle.step) and box.exec("touch go").status == "ok"
+        assert eventually(lambda: box._core.steps.running) and box.exec("touch go").status == "ok"
     assert result.result().status == "crashed" and (tmp_path / "f").read_text() == "new\n"
 
 
@@ -384,7 +384,7 @@ def test_a_conversation_keeps_its_guest_for_a_program_and_then_its_files(executo
     agent = CodeAct("question -> answer", lm=ScriptedLM([]), executor=executor)
     with agent.conversation(max_idle=0.3) as chat:
         assert chat.sandbox.exec("sleep 0.8; echo kept > f").status == "ok"
-        assert eventually(lambda: chat.sandbox._lifecycle.current is None)
+        assert eventually(lambda: chat.sandbox.status == "parked")
         assert chat.sandbox.exec("cat f").stdout == "kept\n"
 
 

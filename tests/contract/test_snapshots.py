@@ -10,7 +10,7 @@ import pydantic
 import pytest
 
 from codeact import ConfigError, File, Policy, Pool, Sandbox, Snapshot, TransferError
-from codeact_harness.sandbox.snapshots import operations as steps
+from codeact_harness.sandbox.snapshots import task
 from tests.support.executors import identify
 
 pytestmark = pytest.mark.any_linux
@@ -244,7 +244,7 @@ rate = 0; open("large.bin", "wb").write(large); del inner"""
 def test_a_value_that_crashes_or_hangs_as_it_loads(sandbox, monkeypatch, trouble):
     run(box := sandbox(timeout=2), f"{BAD}bad = Bad(load={trouble!r}); after = shared")
     snapshot = box.snapshot()
-    monkeypatch.setattr(steps, "_LEAST_TIMEOUT", 4 if "while" in trouble else 30)
+    monkeypatch.setattr(task, "_LEAST_TIMEOUT", 4 if "while" in trouble else 30)
     assert list(box.restore(snapshot)) == ["bad"]
     assert run(box, "before, after is shared") == (1, True)
 

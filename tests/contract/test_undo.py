@@ -17,6 +17,7 @@ from codeact.testing import ScriptedLM
 from codeact_harness.sandbox.files.undo import log, store
 from tests.support.checkouts import details, git, make, make_checkout
 from tests.support.model_server import python
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.any_executor
 
@@ -111,7 +112,7 @@ def test_what_was_evicted_is_not_reported_as_undone(sandbox, out, monkeypatch):
     for box, name in zip(boxes, ("edited", "private"), strict=True):
         box.put(f"/out/{name}", b"guest")
         box.close()
-        os.utime(store.folder_of(box._undo_log.id) / "journal.jsonl", ns=(time.time_ns(),) * 2)
+        os.utime(store.folder_of(box.id) / "journal.jsonl", ns=(time.time_ns(),) * 2)
     assert boxes[1].undo() == boxes[1].undo() == {} and (out / "private").read_text() == "host"
     with pytest.raises(ConfigError, match="evicted"):
         boxes[0].undo()
@@ -145,9 +146,9 @@ def test_a_conversation_keeps_them_across_its_guests(executor, out):
     lm = ScriptedLM([python(CHANGES + "final_answer(1)")])
     agent = CodeAct(lm=lm, executor=executor, policy=Policy(write_paths={"/out": out}))
     began = details(out)
-    with agent.conversation() as chat:
+    with agent.conversation(max_idle=0.1) as chat:
         chat(question="Go.")
-        chat.sandbox._turns.take(chat.sandbox._replace_guest, chat.sandbox._lifecycle.life)
+        assert eventually(lambda: chat.sandbox.status == "parked")
         assert chat.sandbox.undo() == {} and details(out) == began
 
 
@@ -181,7 +182,7 @@ def test_only_ended_sandboxes_are_evicted(sandbox, out, kept, monkeypatch, limit
         box.put(f"/out/{name}", b"guest")
         if name != "edited":
             box.close()
-        os.utime(kept / box._undo_log.id / "journal.jsonl", (time.time() - age,) * 2)
+        os.utime(kept / box.id / "journal.jsonl", (time.time() - age,) * 2)
     store.evict()
     assert originals(kept) == ["edited", "private", "touched"]
     monkeypatch.setattr(store, limit, value)

@@ -64,7 +64,7 @@ def test_a_config_survives_the_log_and_holds_no_secret(tmp_path):
     policy = Policy(memory="1g", read_paths={"/data": tmp_path}, allow_hosts=["a.test"])
     config = InspectConfig(policy=policy, packages=["six"])
     again = InspectSandbox.config_deserialize(config.model_dump(mode="json"))
-    assert again == config and hash(again) == hash(config) and again._policy().timeout == 600
+    assert again == config and hash(again) == hash(config) and again.make_policy().timeout == 600
     with pytest.raises(ValueError, match="policy file") as caught:
         InspectConfig(policy=Policy(env={"KEY": "hunter2"}))
     assert "hunter2" not in str(caught.value)

@@ -30,12 +30,14 @@ from codeact_harness.errors import ExecutorError, ProtocolError, TransferError
 from codeact_harness.executors.build.source import source_digest
 from codeact_harness.executors.container.attach import Attachment
 from codeact_harness.executors.linux import rules
+from codeact_harness.identity import Identity
 from codeact_harness.notes import Notes
 from codeact_harness.policy.addresses import parse_target
 from codeact_harness.sandbox.files.transfers import _Download
-from codeact_harness.sandbox.snapshots.operations import Saving
-from codeact_harness.sandbox.snapshots.snapshot import About, texts
-from codeact_harness.sandbox.steps.outcome import Loss, outcome
+from codeact_harness.sandbox.losses import Loss
+from codeact_harness.sandbox.snapshots.save import Saving
+from codeact_harness.sandbox.snapshots.spool import Spool
+from codeact_harness.sandbox.steps.outcome import outcome
 from codeact_harness.sandbox.steps.step import Step
 from codeact_harness.sandbox.steps.tool_calls import ToolDispatcher
 from codeact_harness.session.environment import describe
@@ -58,7 +60,7 @@ POLICY = Policy(
     allow_hosts=["127.0.0.1:1", "127.0.0.1:2"],
     credentials={"127.0.0.1:2": {"X-Key": "canary"}},
 )
-AUDIT = Audit(lambda event: event.to_json(), POLICY)
+AUDIT = Audit(lambda event: event.to_json(), POLICY, Identity.new())
 TOOLS = {"echo": Tool(lambda *args, **kwargs: args, "echo")}
 
 
@@ -72,14 +74,14 @@ def messages(data):
         received = [wire.GuestMessage.FromString(part) for part in FrameReader().feed(data[1:])]
     except (FrameError, DecodeError):
         return
-    session = Session(types.SimpleNamespace(name="fuzzed", grants=()), POLICY)
+    session = Session(types.SimpleNamespace(name="fuzzed", grants=(), out_of_memory=False), POLICY)
     session.tunnels = Tunnels(1, lambda _: None)
     step = Step("", POLICY, CancelScope())
-    step._session, step.facts.number = session, 1
+    step.session, step.facts.number = session, 1
     step._calls = ToolDispatcher(Toolbox(TOOLS), POLICY, AUDIT, codec.Kept(), [], step.scope)
-    saving = Saving(session, CancelScope(), False, (), io.BytesIO())
-    saving._session, saving._running, saving._calls = session, CancelScope(), None
-    saving.facts.number = 1
+    session.environment = describe(POLICY, [], "3", [], False)
+    saving = Saving(session, CancelScope(), False, (), Spool())
+    saving._request.number = 1
     requests = (
         step,
         Query(LIMIT, ProgressDeadline()),
@@ -91,9 +93,9 @@ def messages(data):
         for message in received:
             session._dispatch(message)
     finally:
-        if finished := saving.facts.finished:
-            named = {"skipped": texts(finished.skipped), "variables": texts(finished.variables)}
-            About(step=1, python="", packages=[], **named)
+        if saving.has_succeeded:
+            saving.snapshot(1)
+        saving.why_it_failed().encode()
         step.scope.cancel()
         step._calls.close()
         step.facts.loss = None if step.over.done() else Loss("stopped")

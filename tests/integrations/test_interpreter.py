@@ -17,6 +17,7 @@ from codeact import (
 )
 from codeact.testing import ScriptedLM
 from codeact_harness.executors.pyodide import install
+from tests.support.executors import session_of
 from tests.support.model_server import python
 
 pytestmark = pytest.mark.any_executor
@@ -58,12 +59,12 @@ def test_tools_and_fields_are_live(make):
 def test_it_goes_on_after_a_hard_failure(make):
     interp = make(policy=Policy(timeout=1, memory="128m"))
     interp.start()
-    interp._sandbox._lifecycle.current.close()
+    session_of(interp.sandbox).close()
     assert interp("SUBMIT(0)").output == {"output": 0}
     for code, told in [("while 1: pass", "TimeoutError"), ("b'x' * 2**30", "MemoryError")]:
         with pytest.raises(CodeExecutionError, match=told):
             interp(code)
-    interp._sandbox._lifecycle.current.close()
+    session_of(interp.sandbox).close()
     with pytest.raises(CodeExecutionError, match="replaced"):
         interp("1")
     assert interp("SUBMIT(1)").output == {"output": 1}

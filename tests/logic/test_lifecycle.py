@@ -4,12 +4,11 @@ import pytest
 
 from codeact import PolicyError, SandboxClosedError
 from codeact_harness.common import in_thread
-from codeact_harness.sandbox import Inputs
 from tests.support.waiting import eventually
 
 
 def state(box):
-    return box._lifecycle.state.name
+    return box._core.lifecycle.state.name
 
 
 def test_the_states_of_a_life(make, scripted):
@@ -70,7 +69,7 @@ def test_a_guest_that_does_not_recover_is_replaced(make, scripted, clock):
 )
 def test_inputs_are_set_again_only_after_a_loss(make, scripted, between, again):
     box = make()
-    box._keep(Inputs({"n": 1}))
+    box.set_inputs({"n": 1})
     box.run("ok")
     box.reset() if between == "reset" else box.run(between)
     box.run("ok", {"own": 2})
@@ -80,9 +79,9 @@ def test_inputs_are_set_again_only_after_a_loss(make, scripted, between, again):
 
 def test_an_input_that_a_roll_back_undid_is_set_again(make, scripted):
     box = make()
-    box._keep(inputs := Inputs({"early": 1}))
+    box.set_inputs({"early": 1})
     box.run("ok")
-    inputs.update({"late": 2}, box.policy)
+    box.set_inputs({"late": 2})
     box.run("crash")
     box.run("ok")
     assert [sent for _, sent in scripted.guests[0].steps] == [{"early": 1}, *[{"late": 2}] * 2]
@@ -90,7 +89,7 @@ def test_an_input_that_a_roll_back_undid_is_set_again(make, scripted):
 
 def test_a_loss_that_a_transfer_finds_is_told_by_the_next_step(make, scripted):
     box = make()
-    box._keep(Inputs({"n": 1}))
+    box.set_inputs({"n": 1})
     box.run("ok")
     scripted.guests[0].vanish()
     assert eventually(lambda: scripted.guests[0].closed)

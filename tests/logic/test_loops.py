@@ -31,7 +31,6 @@ from codeact.signatures.classes import as_fields
 from codeact.testing import ScriptedLM
 from codeact_harness.common import in_thread
 from codeact_harness.policy import grants
-from codeact_harness.sandbox import Inputs
 from codeact_proto import codec
 from tests.support.model_server import python
 from tests.support.waiting import eventually
@@ -203,7 +202,7 @@ def test_an_answer_without_code_does_not_hide_a_failed_start(scripted):
 def test_a_loops_state_is_plain_data_from_which_another_loop_goes_on():
     def prompts_of(transcript, count):
         settings = LoopSettings(as_fields("-> a"), 10, Observer(), frozenset(), True, False, False)
-        loop, outcome, asked = CodeLoop(settings, transcript, Inputs({})).run(), None, []
+        loop, outcome, asked = CodeLoop(settings, transcript, {}).run(), None, []
         while len(asked) < count:
             request = loop.send(outcome)
             outcome = isinstance(request, NextTurn) or Reply("no code")

@@ -1,8 +1,9 @@
 import pytest
 
 from codeact import Policy
+from codeact_harness.sandbox.losses import Loss
 from codeact_harness.sandbox.output import Output
-from codeact_harness.sandbox.steps.outcome import Loss, StepFacts, outcome
+from codeact_harness.sandbox.steps.outcome import StepFacts, outcome
 from codeact_proto.v1.executor_pb2 import Died, Error, Exit, Finished
 
 GONE, EXPIRED, STARVED = Loss("stopped"), Loss("was closed", expired=True), Loss("stopped", True)
@@ -11,7 +12,7 @@ NO_MEMORY = Finished(error=Error(type="MemoryError"), out_of_memory=True, not_ru
 
 
 def result(sent=True, **facts):
-    return outcome(StepFacts(Output(100), 3, sent, **facts), Policy(), None)
+    return outcome(StepFacts(output=Output(100), number=3, sent=sent, **facts), Policy(), None)
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_an_audit_callback_cannot_use_its_sandbox_from_any_thread(scripted):
 
     refused = []
     with Sandbox(scripted, audit=audit) as box:
-        in_thread(lambda: box._audit.record("network")).result(5)
+        in_thread(lambda: box._core.audit.record("network")).result(5)
         box.run("ok")
     assert refused == ["network", "step"]
 

@@ -82,8 +82,8 @@ class Altered(Bubblewrap):
             allowed=(*plan.allowed, *self.allow),
         )
 
-    def start(self, policy, grants=()):
-        guest = super().start(policy.model_copy(update=dict(self.limits)), grants)
+    def start(self, policy, *more):
+        guest = super().start(policy.model_copy(update=dict(self.limits)), *more)
         guest._policy = policy
         if not self.checked:
             guest.check = lambda ready: None

@@ -142,8 +142,12 @@ def running(command):
     return altered(Cmd=command)
 
 
+def session_of(box):
+    return box._core.lifecycle.current
+
+
 def guest_of(box):
-    return box._lifecycle.current.guest
+    return session_of(box).guest
 
 
 def identify(box):

@@ -101,9 +101,9 @@ class ScriptedGuest(Guest):
                 self.chunks += 1
                 self._assembler.add(message.chunk.offset, message.chunk.data)
                 self.on_chunk()
-            case "run" if message.run.HasField("snapshot"):
-                self._running = message.run
-                if not message.run.snapshot.restores:
+            case "snapshot_task":
+                self._task = message.snapshot_task
+                if not self._task.restores:
                     self._save()
             case "snapshot_chunk":
                 self._restore(message.snapshot_chunk.data)
@@ -136,13 +136,14 @@ class ScriptedGuest(Guest):
         skipped = [name for name in self.names if name.startswith("open")]
         saved = [name for name in self.names if name not in skipped]
         self.send(chunk=wire.Chunk(data=json.dumps(saved).encode()))
-        self.finish(skipped=[wire.Named(name=name, text="it is open") for name in skipped])
+        named = [wire.Named(name=name, text="it is open") for name in skipped]
+        self.send(snapshot_done=wire.SnapshotDone(number=self._task.number, skipped=named))
 
     def _restore(self, data):
         self._snapshot += data
         if not data:
             self.names = json.loads(self._snapshot)
-            self.finish()
+            self.send(snapshot_done=wire.SnapshotDone(number=self._task.number))
 
     def _die(self, restored):
         step, self._running = self._running.step, None
@@ -167,7 +168,7 @@ class ScriptedExecutor(Executor):
     def describe(self, policy, grants):
         return ["It is scripted."]
 
-    def start(self, policy, grants=()):
+    def start(self, policy, grants, identity):
         self.starts += 1
         assert self.gate.wait(30)
         if "REFUSE" in policy.env:

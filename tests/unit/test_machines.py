@@ -62,9 +62,9 @@ def test_doctor_names_an_engine_that_cannot_work_and_auto_passes_it_over(
 def test_podman_whose_socket_is_off(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "start Docker" in Container()._obstacle()
+    assert "start Docker" in Container().obstacle()
     (tmp_path / "podman").touch(0o755)
-    assert "enable --now podman.socket" in Container()._obstacle()
+    assert "enable --now podman.socket" in Container().obstacle()
     with pytest.raises(ExecutorError, match=r"enable --now podman\.socket"):
         Container().build()
 

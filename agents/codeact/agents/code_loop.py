@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from codeact.replies.parsing import ParsedReply, parse_reply, prose_answer, with
 from codeact.runtime.effects import (
     CanSee,
     CheckOutputs,
+    LacksInputs,
     Loop,
     RunCode,
     Steps,
@@ -26,7 +28,6 @@ from codeact.runtime.effects import (
 )
 from codeact.signatures.validation import Fields
 from codeact_harness.results import Answer, StepResult
-from codeact_harness.sandbox import Inputs
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ class _Outcome:
 class CodeLoop:
     """One call of the agent."""
 
-    def __init__(self, settings: LoopSettings, transcript: Transcript, inputs: Inputs) -> None:
+    def __init__(
+        self, settings: LoopSettings, transcript: Transcript, inputs: Mapping[str, Any]
+    ) -> None:
         self._settings = settings
         self._transcript = transcript
         self._inputs = inputs
@@ -64,7 +67,7 @@ class CodeLoop:
 
     def run(self) -> Loop:
         offered = [code_calls.SCHEMA] if self._settings.native_calls else []
-        yield from show_inputs(self._transcript, self._inputs.values, has_code=True)
+        yield from show_inputs(self._transcript, self._inputs, has_code=True)
         for step in range(1, self._settings.max_iters + 1):
             reply = yield from ask(self._transcript, tools=offered, ends_with_code=not offered)
             if reply is None:
@@ -78,7 +81,8 @@ class CodeLoop:
         """Return the outputs, if the reply gave them."""
         parsed = self._parse(reply)
         thought = parsed.thought or reply.reasoning
-        sets_inputs = bool(parsed.code and self._inputs.missing)
+        lacks_inputs = yield LacksInputs()
+        sets_inputs = bool(parsed.code) and lacks_inputs
         yield Action(thought=thought, code=parsed.code, sets_inputs=sets_inputs)
 
         if parsed.code:
@@ -130,14 +134,16 @@ class CodeLoop:
         if ran is None:
             return _Outcome([prompts.OUT_OF_TIME])
         result, tool_notes = ran
-        self._has_succeeded |= result.status == "ok"
+        if result.status == "ok":
+            self._has_succeeded = True
         observer = self._settings.observer
         shown = observer.whole(result)
         given = observer.without_traceback(result)
         self._evidence.add(given, *tool_notes)
 
         outcome = _Outcome([shown, *tool_notes], result)
-        if self._inputs.missing and self._settings.keeps_state:
+        lacks_inputs = yield LacksInputs()
+        if lacks_inputs and self._settings.keeps_state:
             outcome.remarks.append(prompts.INPUTS_RESET)
         if result.answer:
             yield from self._check_answer(code, result.answer, outcome)

@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import math
-import weakref
-from collections.abc import Callable, Container, Mapping
-from typing import Any, Literal, Protocol, Unpack
+from collections.abc import Callable
+from typing import Any, Literal, Protocol, Unpack, runtime_checkable
 
 from codeact.agents.base import Agent, Options
 from codeact.agents.code_loop import CodeLoop, LoopSettings
-from codeact.agents.conversation import Conversation, FilePath
+from codeact.agents.own_sandbox import OwnSandbox
+from codeact.conversations.conversation import Conversation, Setup
+from codeact.conversations.stored_conversation import FilePath
 from codeact.errors import NoAnswerError, SignatureError
 from codeact.events import Access, SandboxReady
 from codeact.prompting import prompts
@@ -22,13 +23,7 @@ from codeact.runtime.effects import Loop
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact_harness.audit import AuditEvent, AuditTarget, as_sink
-from codeact_harness.common import (
-    DeadlineExceeded,
-    at_least_one,
-    before_exit,
-    parse_duration,
-    positive,
-)
+from codeact_harness.common import DeadlineExceeded, at_least_one, parse_duration, positive
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.file import from_image
 from codeact_harness.policy import Policy
@@ -36,18 +31,24 @@ from codeact_harness.sandbox import (
     Environment,
     ExecutorLike,
     Inputs,
-    LastingSandbox,
     Sandbox,
-    Snapshot,
+    SandboxCore,
+    SnapshotData,
+    as_sandbox,
     choose,
 )
-from codeact_harness.tools import Tools, as_tools
+from codeact_harness.tools import Toolbox, Tools, as_tools
 
 _ISOLATIONS = ("run", "step")
 
 
+@runtime_checkable
 class Interpreter(Protocol):
-    def _settings(self) -> tuple[ExecutorLike, Policy, Tools]: ...
+    """As `PythonInterpreter` is."""
+
+    executor: ExecutorLike
+    policy: Policy
+    tools: dict[str, Callable[..., Any]]
 
 
 class CodeAct(Agent):
@@ -55,9 +56,6 @@ class CodeAct(Agent):
 
     It holds configuration only, so threads may share it. Each run gets a guest of its own.
     """
-
-    _before_close: Callable[[Sandbox], object] | None = None
-    """For the command line. It sees each sandbox of a run that was not cut short."""
 
     def __init__(
         self,
@@ -79,12 +77,13 @@ class CodeAct(Agent):
         # Kept, since it may own the folders that its policy grants.
         self._interpreter = interpreter
         if interpreter is not None:
-            if not hasattr(interpreter, "_settings"):
+            if not isinstance(interpreter, Interpreter):
                 raise ConfigError("interpreter must be a codeact.PythonInterpreter, and no other.")
             if executor != "auto" or policy is not None:
                 raise ConfigError("Give the executor and the policy to the interpreter instead.")
-            executor, policy, own = interpreter._settings()
-            tools = as_tools(own) | as_tools(tools)
+            executor = interpreter.executor
+            policy = interpreter.policy
+            tools = as_tools(interpreter.tools) | as_tools(tools)
         super().__init__(signature, tools, options)
         if isolation not in _ISOLATIONS:
             hint = suggest(str(isolation), _ISOLATIONS)
@@ -95,8 +94,10 @@ class CodeAct(Agent):
         self._max_stubs = checked_size(max_stubs)
         self._source, self._policy = choose(executor, policy)
         self._tools.check_lifetime(self._policy.lifetime)
+        self._runs.policy = self._policy
         self._audit = as_sink(audit)
-        self._isolation, self._native_calls = isolation, bool(native_calls)
+        self._isolation = isolation
+        self._native_calls = bool(native_calls)
         for field in self._fields.inputs:
             if field.name in self._tools:
                 raise SignatureError(
@@ -117,56 +118,77 @@ class CodeAct(Agent):
         seconds = positive("max_idle", max_idle, parse_duration) or math.inf
         hints = [field.type for field in self._fields.inputs + self._fields.outputs]
 
-        def make_sandbox(chat: Conversation, snapshot: Snapshot | None) -> LastingSandbox:
-            owner = weakref.ref(chat)
-            audit = functools.partial(self._report, lambda: getattr(owner(), "_run", None))
-            shared = self._source, self._tools, self._policy
-            return LastingSandbox(*shared, audit, snapshot, hints, seconds)
+        def make_core(
+            conversation: str, snapshot: SnapshotData | None, find_run: Callable[[], Run | None]
+        ) -> SandboxCore:
+            return SandboxCore(
+                self._source,
+                self._policy,
+                Toolbox(self._tools),
+                audit=functools.partial(self._report, find_run),
+                labels={"conversation": conversation},
+                max_idle=seconds,
+                snapshot=snapshot,
+                hints=hints,
+            )
 
-        return Conversation._of(self, resume, make_sandbox, self._policy.max_transfer)
+        return Conversation(Setup("CodeAct", self._runs, self._prepare, resume, make_core))
 
-    def _check_inputs(self, inputs: Mapping[str, Any], earlier: Container[str]) -> Inputs:
-        (checked := super()._check_inputs(inputs, earlier)).encode(self._policy)
-        return checked
+    def _before_close(self, sandbox: Sandbox) -> None:
+        """For a subclass. It sees each sandbox of a run that was not cut short."""
 
-    def _report(self, current: Callable[[], Run | None], event: AuditEvent) -> None:
-        if event.kind in ("network", "file") and (run := current()):
+    def _report(self, find_run: Callable[[], Run | None], event: AuditEvent) -> None:
+        run = find_run()
+        if run and event.kind in ("network", "file"):
             run.log.emit(Access(door=event.kind, details=dict(event.details)))
         if self._audit:
             self._audit(event)
 
-    def _own_sandbox(self, run: Run, owned: contextlib.ExitStack) -> Environment:
-        """A guest starts while the model thinks, and ends without holding up the answer."""
-
-        def lend() -> Sandbox:
+    def _own_sandbox(self, run: Run, owned: contextlib.ExitStack) -> OwnSandbox:
+        def make_core() -> SandboxCore:
             report = functools.partial(self._report, lambda: run)
-            sink = report if run.log.has_listeners else self._audit
-            box = run.sandbox = Sandbox(
-                self._source, tools=run.toolbox, policy=self._policy, audit=sink
+            return SandboxCore(
+                self._source,
+                self._policy,
+                run.toolbox,
+                audit=report if run.log.has_listeners else self._audit,
+                labels={"run": run.log.id},
+                inputs=run.inputs,
             )
-            box._keep(run.inputs)
-            owned.callback(before_exit, box.close)
-            if look := self._before_close:
-                owned.push(functools.partial(_unless_interrupted, look, box))
-            return box
 
-        def replace() -> None:
-            owned.close()
-            run.started = lend()._begin()
+        def before_close(core: SandboxCore) -> None:
+            self._before_close(as_sandbox(core))
 
-        run.after_step = None if self._isolation == "run" else replace
-        environment, run.started = run.scope.call(lend()._expect)
-        return environment
+        is_new_for_each_step = self._isolation == "step"
+        return OwnSandbox(make_core, owned, before_close, is_new_for_each_step=is_new_for_each_step)
 
     def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
-        news: list[str] = []
+        environment, notes = self._prepare_sandbox(run, owned)
+        settings = LoopSettings(
+            fields=self._fields,
+            max_iters=self._max_iters,
+            observer=self._observer,
+            tool_names=frozenset(self._tools),
+            keeps_state=self._isolation == "run",
+            native_calls=self._native_calls and run.model.takes_tools,
+            is_chat=run.is_chat,
+        )
+        values = run.inputs.values
+        limit = self._max_preview
+        task = "\n\n".join([*notes, prompts.variables_prompt(self._fields, values, limit)])
+        transcript = Transcript(self._system_prompt(settings, environment), task)
+        if run.is_chat:
+            transcript.describe_inputs(values, lambda one: variables(one, limit) + prompts.AS_GIVEN)
+        return CodeLoop(settings, run.begin(transcript), values).run()
+
+    def _prepare_sandbox(
+        self, run: Run, owned: contextlib.ExitStack
+    ) -> tuple[Environment, list[str]]:
+        """Return what the guest will offer, and what the model must know of its state."""
+        sandbox = run.sandbox or self._own_sandbox(run, owned)
+        run.sandbox = sandbox
         try:
-            if isinstance(run.sandbox, LastingSandbox):
-                environment, run.started, news = run.sandbox.lend(
-                    run.toolbox, run.inputs, run.scope
-                )
-            else:
-                environment = self._own_sandbox(run, owned)
+            environment, notes = sandbox.get_ready(run.scope)
         except DeadlineExceeded:
             raise NoAnswerError(
                 "The time budget ran out before the sandbox was ready. Ask again, or raise "
@@ -174,31 +196,18 @@ class CodeAct(Agent):
             ) from None
         if not environment.has_package("pillow"):
             _images_as_files(run.inputs, self._policy)
+        sandbox.use_inputs(run.inputs)
         ready = SandboxReady(
+            sandbox=sandbox.core.identity.id,
             executor=self._source.executor.resolve().name,
             isolation=self._isolation,
             python=environment.python,
             packages=list(environment.packages),
             policy=_without_secrets(self._policy),
-            notes=news,
+            notes=notes,
         )
         run.log.emit(ready)
-
-        settings = LoopSettings(
-            fields=self._fields,
-            max_iters=self._max_iters,
-            observer=self._observer,
-            tool_names=frozenset(self._tools),
-            keeps_state=self._isolation == "run",
-            native_calls=self._native_calls and run.model._takes_tools,
-            is_chat=bool(run.memory),
-        )
-        values, limit = run.inputs.values, self._max_preview
-        task = "\n\n".join([*news, prompts.variables_prompt(self._fields, values, limit)])
-        transcript = Transcript(self._system_prompt(settings, environment), task)
-        if run.memory:
-            transcript.describe_inputs(values, lambda one: variables(one, limit) + prompts.AS_GIVEN)
-        return CodeLoop(settings, run.begin(transcript), run.inputs).run()
+        return environment, notes
 
     def _system_prompt(self, settings: LoopSettings, environment: Environment) -> str:
         inputs = [field.name for field in self._fields.inputs]
@@ -220,13 +229,6 @@ def _images_as_files(inputs: Inputs, policy: Policy) -> None:
     found = {name: from_image(one, name) for name, one in inputs.values.items() if is_image(one)}
     if found:
         inputs.update(found, policy)
-
-
-def _unless_interrupted(
-    look: Callable[[Sandbox], object], sandbox: Sandbox, _: object, error: object, __: object
-) -> None:
-    if error is None or isinstance(error, Exception):
-        look(sandbox)
 
 
 def _without_secrets(policy: Policy) -> dict[str, Any]:

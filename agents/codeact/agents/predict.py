@@ -37,7 +37,8 @@ class Predict(Agent):
         yield from show_inputs(transcript, shown, has_code=False)
         closing = prompts.CALL_TOOLS if tools else prompts.json_request(fields)
         schemas = [tool.format_as_litellm_function_call() for tool in tools]
-        if not (reply := (yield from ask(transcript, closing, schemas))):
+        reply = yield from ask(transcript, closing, schemas)
+        if reply is None:
             raise NoAnswerError("Time was up before the model was asked. Raise the budget.")
         try:
             if tools and not reply.cut_off:

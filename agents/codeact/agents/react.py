@@ -9,7 +9,8 @@ from typing import Any, Unpack
 from pydantic.fields import FieldInfo
 
 from codeact.agents.base import Agent, Options
-from codeact.agents.conversation import Conversation, FilePath
+from codeact.conversations.conversation import Conversation, Setup
+from codeact.conversations.stored_conversation import FilePath
 from codeact.events import Action, Observation
 from codeact.messages import NativeCall, Reply
 from codeact.prediction import HistoryEntry, StopReason
@@ -37,7 +38,8 @@ _FINISH = Tool(lambda: None, "finish", "End the task, once you have all that the
 _REASONING = Field(
     "reasoning", str, FieldInfo(default="", description="how the observations lead to the rest")
 )
-_NAME_KEYS, _ARGUMENT_KEYS = ("tool", "tool_name", "name"), ("args", "tool_args", "arguments")
+_NAME_KEYS = ("tool", "tool_name", "name")
+_ARGUMENT_KEYS = ("args", "tool_args", "arguments")
 _LAST_PASS_ATTEMPTS = 3
 
 
@@ -64,23 +66,25 @@ class ReAct(Agent):
         if _FINISH.name in self._tools:
             raise ConfigError('ReAct has a finish tool. Rename yours: Tool(func, name="complete").')
         self._offered = {**self._tools, _FINISH.name: _FINISH}
-        self._results = fields = self._fields
+        fields = self._fields
+        self._results = fields
         if all(field.name != _REASONING.name for field in fields.inputs + fields.outputs):
             self._results = dataclasses.replace(fields, outputs=(_REASONING, *fields.outputs))
 
     def conversation(self, *, resume: FilePath | None = None) -> Conversation:
         """Calls that share their messages. `resume` is a file that `save` wrote."""
-        return Conversation._of(self, resume)
+        return Conversation(Setup("ReAct", self._runs, self._prepare, resume))
 
     def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
         native = run.calls_tools()
         described = [] if native else self._offered.values()
-        system = prompts.react_prompt(self._fields, described, self._max_iters, bool(run.memory))
+        system = prompts.react_prompt(self._fields, described, self._max_iters, run.is_chat)
         task = prompts.inputs_prompt(self._fields, run.inputs.values)
-        transcript, values = Transcript(system, task), run.inputs.values
-        if run.memory:
+        transcript = Transcript(system, task)
+        values = run.inputs.values
+        if run.is_chat:
             transcript.describe_inputs(values, prompts.whole_inputs)
-        takes_prose = bool(run.memory) and self._fields.gives_only_text
+        takes_prose = run.is_chat and self._fields.gives_only_text
         return self._loop(run.begin(transcript), values, native, takes_prose)
 
     def _loop(
@@ -96,34 +100,44 @@ class ReAct(Agent):
         why: StopReason = "max_iters"
         yield from show_inputs(transcript, inputs, has_code=False)
         for step in range(1, self._max_iters + 1):
-            if not (reply := (yield from ask(transcript, tools=schemas))):
+            reply = yield from ask(transcript, tools=schemas)
+            if reply is None:
                 why = "budget"
                 break
-            if takes_prose and not (reply.cut_off or reply.calls or _choices(reply, False)):
-                text = prose_answer(reply.text)
-                if text and isinstance(
-                    outputs := (yield from answer_in_prose(self._results, text)), dict
-                ):
-                    yield Action(thought=text, tool_name=_FINISH.name, tool_args={})
-                    yield Observation(
-                        entry=HistoryEntry(step, text, "", "", None, _FINISH.name, {})
-                    )
+            if takes_prose:
+                outputs = yield from self._answer_in_prose(step, reply)
+                if outputs is not None:
                     return outputs, "final_answer"
-            if (yield from self._turn(step, reply, transcript, native)):
+            has_finished = yield from self._turn(step, reply, transcript, native)
+            if has_finished:
                 why = "final_answer"
                 break
         transcript.system = prompts.answer_prompt(self._fields)
         attempts = 1 if why == "budget" else _LAST_PASS_ATTEMPTS
         return (yield from last_pass(transcript, self._results, why, attempts))
 
+    def _answer_in_prose(self, step: int, reply: Reply) -> Steps[dict[str, Any] | None]:
+        """Return the outputs, if the reply is an answer and no try at a tool."""
+        if reply.cut_off or reply.calls or _choices(reply, native=False):
+            return None
+        text = prose_answer(reply.text)
+        if not text:
+            return None
+        outputs = yield from answer_in_prose(self._results, text)
+        if isinstance(outputs, ValueError):
+            return None
+        yield Action(thought=text, tool_name=_FINISH.name, tool_args={})
+        yield Observation(entry=HistoryEntry(step, text, "", "", None, _FINISH.name, {}))
+        return outputs
+
     def _turn(self, step: int, reply: Reply, transcript: Transcript, native: bool) -> Steps[bool]:
         """Return whether the model has finished."""
         choices = [] if reply.cut_off else _choices(reply, native)
         if not choices:
-            told = prompts.CUT_OFF if reply.cut_off else prompts.NO_TOOL
+            observation = prompts.CUT_OFF if reply.cut_off else prompts.NO_TOOL
             yield Action(thought=reply.text, tool_name="", tool_args={})
-            yield Observation(entry=HistoryEntry(step, reply.text, "", told, None, "", {}))
-            transcript.add(reply.text.strip(), prompts.observed(None, told))
+            yield Observation(entry=HistoryEntry(step, reply.text, "", observation, None, "", {}))
+            transcript.add(reply.text.strip(), prompts.observed(None, observation))
             return False
 
         observations = []
@@ -133,14 +147,19 @@ class ReAct(Agent):
         for choice in choices:
             arguments = choice.arguments if isinstance(choice.arguments, dict) else {}
             yield Action(thought=choice.thought, tool_name=choice.name, tool_args=arguments)
-            observations.append(told := (yield from self._carry_out(choice)))
-            entry = HistoryEntry(step, choice.thought, "", told, None, choice.name, arguments)
+            observation = yield from self._carry_out(choice)
+            observations.append(observation)
+            entry = HistoryEntry(
+                step, choice.thought, "", observation, None, choice.name, arguments
+            )
             yield Observation(entry=entry)
         if reply.calls:
             transcript.add_calls(reply.with_valid_calls(), observations)
         else:  # what ran, and not the raw reply, which may go on to a made-up result
             said = {"thought": choice.thought, "tool": choice.name, "args": choice.arguments}
-            transcript.add(json.dumps(said, ensure_ascii=False), prompts.observed(None, told))
+            transcript.add(
+                json.dumps(said, ensure_ascii=False), prompts.observed(None, observation)
+            )
         return any(choice.name == _FINISH.name for choice in choices)
 
     def _carry_out(self, choice: _Choice) -> Steps[str]:

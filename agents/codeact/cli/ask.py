@@ -35,6 +35,16 @@ from codeact_harness.sandbox import Sandbox
 _PIPED = "stdin holds the data that the user piped in."
 
 
+class _Agent(CodeAct):
+    """It gets a run's files out before the guest goes."""
+
+    leftovers: Leftovers
+
+    def _before_close(self, sandbox: Sandbox) -> None:
+        self.leftovers.collect_files(sandbox)
+        self.leftovers.offer_undo(sandbox)
+
+
 def run(arguments: argparse.Namespace) -> int:
     if not (arguments.model or os.environ.get("CODEACT_MODEL", "").strip()):
         raise ConfigError(f"No model is set. Pass --model {EXAMPLE}, or set CODEACT_MODEL.")
@@ -56,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
                 screen.show(event)
             leftovers.on_event(event)
 
-        agent = CodeAct(
+        agent = _Agent(
             Signature(f"{', '.join(given) or 'question'} -> answer", _PIPED * ("stdin" in given)),
             tools,
             arguments.max_iters,
@@ -69,12 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
             record=arguments.record,
             on_event=on_event,
         )
-
-        def before_close(sandbox: Sandbox) -> None:
-            leftovers.collect_files(sandbox)
-            leftovers.offer_undo(sandbox)
-
-        agent._before_close = before_close
+        agent.leftovers = leftovers
         chat = None
         if is_interactive or arguments.resume is not None:
             chat = servers.enter_context(agent.conversation(resume=arguments.resume))

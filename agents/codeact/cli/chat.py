@@ -7,8 +7,8 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 
-from codeact.agents.conversation import Conversation
 from codeact.cli.display import Screen
+from codeact.conversations.conversation import Conversation
 from codeact_harness.common import cache_folder
 from codeact_harness.errors import CodeActError, ConfigError, suggest
 

@@ -70,7 +70,7 @@ class Screen:
     def held(self) -> Iterator[None]:
         """Events wait meanwhile, so that a step's output cannot push a question off the screen."""
         with self._lock:
-            self._end_line()
+            self.end_line()
             self._stream.flush()
             self._held = held = list[events.Event]()
         try:
@@ -123,7 +123,7 @@ class Screen:
                     more = rest.removeprefix(self._observer.whole(result))
                     rest = self._observer.beside_streams(result) + more
                 if rest := rest.strip("\n"):
-                    self._end_line()
+                    self.end_line()
                     self.output(rest + "\n", "red" if entry.result and entry.result.error else "")
             case events.SandboxReady():
                 for note in event.notes:
@@ -143,12 +143,12 @@ class Screen:
     def _styled(self, text: str, style: str) -> str:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style and self._has_colour else text
 
-    def _end_line(self) -> None:
+    def end_line(self) -> None:
         self._stream.write("\n" * self._mid_line)
         self._mid_line = False
 
     def _write_line(self, text: str) -> None:
-        self._end_line()
+        self.end_line()
         print(text, file=self._stream, flush=True)
 
 
@@ -166,7 +166,7 @@ class _LiveReply:
         self._screen.output(delta.reasoning, "faint", "  ")
         for piece in re.split("(?<=\n)", delta.text):
             if piece and not self._line:
-                self._screen._end_line()
+                self._screen.end_line()
             self._line += piece
             self._show(is_whole=piece.endswith("\n"))
 

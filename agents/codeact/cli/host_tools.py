@@ -76,7 +76,7 @@ def _is_meant(word: str, tool: Tool) -> bool:
 
 def _matches(tool: Tool, patterns: Sequence[str]) -> bool:
     """By our name for it, or by its server's."""
-    names = tool.name, tool._listing.name or tool.name
+    names = tool.name, tool.mcp_name or tool.name
     return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
@@ -101,7 +101,7 @@ def _named_apart(
     for entry, tools in zip(entries, lists, strict=True):
         for tool in tools:
             if counts[tool.name] > 1:
-                server = entry.name or (tool._listing.server and tool._listing.server.name) or "mcp"
+                server = entry.name or tool.mcp_server or "mcp"
                 name = python_name(f"{server}_{tool.name}")
                 while name in taken:
                     name += "_"

@@ -11,12 +11,12 @@ from codeact.cli.display import Screen
 from codeact.cli.undo import SHORT_ID
 from codeact.events import Event, Observation
 from codeact.prompting.previews import media
-from codeact_harness.common import CancelScope, folder_below, media_html, replacing
+from codeact_harness.common import folder_below, media_html, replacing
 from codeact_harness.errors import CodeActError, TransferError
 from codeact_harness.file import File, from_image
 from codeact_harness.policy import is_plain, names_below
 from codeact_harness.results import Artifact, StepResult
-from codeact_harness.sandbox import Sandbox
+from codeact_harness.sandbox import Sandbox, summary_of
 from codeact_proto import WORKDIR
 
 _MAX_NAMED = 20
@@ -55,13 +55,13 @@ class Leftovers:
         for one in media(answer):
             file = one if isinstance(one, File) else from_image(one)
             image = Artifact(file.mime, file.data)
-            if image._is_picture and hash(image) not in self._saved:
+            if image.is_picture and hash(image) not in self._saved:
                 self._save_plot(image)
 
     def _save_plot(self, image: Artifact) -> None:
         self._saved.add(hash(image))
         try:
-            self.plots.append(path := self._save(image, image._is_picture))
+            self.plots.append(path := self._save(image, image.is_picture))
             self._screen.line(f"saved {path}", "faint", "  ")
         except OSError as error:
             self._screen.line(
@@ -72,8 +72,8 @@ class Leftovers:
     def collect_files(self, sandbox: Sandbox) -> None:
         """Save or name those that have appeared or changed since the last time."""
         with contextlib.suppress(CodeActError):  # then the guest is gone, and a note has said so
-            found = sandbox._scratch_files()
-            versions = {path: (one.size, one.modified // 10**6) for path, one in found.items()}
+            found = sandbox.list_files()
+            versions = {path: (one.size, int(one.modified * 1000)) for path, one in found.items()}
             paths = [path for path in found if versions[path] != self._versions.get(path)]
             self._versions = dict(versions)
             room = sandbox.policy.disk
@@ -86,10 +86,11 @@ class Leftovers:
             self._name_dropped(sorted(dropped))
 
     def offer_undo(self, sandbox: Sandbox) -> None:
-        if sandbox._undo_log.has_originals:
+        summary = summary_of(sandbox.id)
+        if summary and (summary.changed or summary.deleted):
             self._screen.line(
                 "codeact: files of yours were replaced or deleted. To take that back: "
-                f"codeact undo {sandbox._undo_log.id[:SHORT_ID]}"
+                f"codeact undo {sandbox.id[:SHORT_ID]}"
             )
 
     def _name_dropped(self, paths: list[str]) -> None:
@@ -109,7 +110,7 @@ class Leftovers:
         if not (self._files_folder and is_plain("/".join(names))):
             return False
         try:
-            data = sandbox._get(path, None, CancelScope(), max(size, 1)) or b""
+            data = sandbox.get(path, max_size=max(size, 1))
             saved = _write_new(self._files_folder, names, data)
         except (OSError, TransferError) as error:
             self._screen.line(f"codeact: {path} could not be saved: {error}")

@@ -44,7 +44,7 @@ def report(arguments: argparse.Namespace) -> int:
 def replay(arguments: argparse.Namespace) -> int:
     record, screen = _load(arguments), Screen(sys.stdout)
     policy, lacking = replaying.replay_policy(record, options.policy_from(arguments))
-    (recorded,) = record._all(SandboxReady)[:1]
+    (recorded,) = record.events_of(SandboxReady)[:1]
     if arguments.executor == "auto" and recorded.executor == "pyodide":
         arguments.executor = "pyodide"
     if lacking:

@@ -15,10 +15,11 @@ from codeact.cli.stdin import own_stdin
 from codeact.script_tools import scripts
 from codeact.script_tools.tool import ScriptTool
 from codeact_harness.common import printable
-from codeact_harness.errors import ConfigError
+from codeact_harness.errors import CodeActError, ConfigError
 from codeact_harness.executors import to_stderr
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import MAX_CODE_SIZE, Sandbox, decoding
+from codeact_harness.sandbox import MAX_CODE_SIZE, SandboxCore, as_sandbox, choose, decoding
+from codeact_harness.tools import Toolbox
 
 # No model has to read it, so the usual cap would only get in the way.
 _MAX_OUTPUT = "64m"
@@ -50,10 +51,12 @@ def execute(arguments: argparse.Namespace) -> int:
         variables["__file__"] = Path(name).name
     else:
         name = "<string>"
-    with Sandbox(options.executor_from(arguments), policy=policy) as sandbox:
+    source, policy = choose(options.executor_from(arguments), policy)
+    core = SandboxCore(source, policy, Toolbox({}))
+    with as_sandbox(core) as sandbox:
         stdin = None if name == "-" else own_stdin()
         on_bytes = capture if arguments.json else streams.write
-        result = sandbox._run_script(code, variables, on_bytes, stdin)
+        result = core.steps.run_script(code, variables, on_bytes, stdin)
         if not arguments.json:
             streams.show("stderr", scripts.error_text(result, name), final=True)
         leftovers.save_plots(result)
@@ -85,10 +88,11 @@ def test_tool(arguments: argparse.Namespace) -> int:
     if not isinstance(given, dict):
         raise ConfigError("""--args must be a JSON object, such as --args '{"city": "Oslo"}'.""")
     try:
-        tool._bind((), given)
+        result = tool.test(**given)
+    except CodeActError:
+        raise
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{error}. Its parameters are {json.dumps(tool.args)}.") from None
-    result = tool.test(**given)
     if arguments.json:
         print_json(_result_fields(result, tool.name))
     else:

@@ -12,12 +12,20 @@ from codeact.prompting.transcript import Transcript
 
 
 class Kept(NamedTuple):
+    """What of a call stays in the conversation."""
+
     inputs: bool
     request: bool
 
 
+class _CallUnderWay(NamedTuple):
+    transcript: Transcript
+    model: str
+    system: str
+
+
 @dataclasses.dataclass
-class Memory:
+class History:
     """A call works on a copy, which `end` takes over."""
 
     id: str = dataclasses.field(default_factory=lambda: secrets.token_hex(8))
@@ -27,43 +35,56 @@ class Memory:
     """The inputs of calls that failed before the model had replied."""
     model: str = ""
     _system: str = ""
-    _current: Transcript | None = None
+    _current: _CallUnderWay | None = None
 
     @property
     def given(self) -> set[str]:
         """The inputs that may be left out."""
         return {*self.untold, *(name for call in self.calls for name in call.inputs)}
 
-    def begin(self, transcript: Transcript, model: str) -> Transcript:
+    def begin(self, transcript: Transcript, model: str) -> None:
+        """Put the earlier calls before a new call's transcript."""
         transcript.earlier = copy.deepcopy(self.calls)
-        for call in transcript.earlier:  # or an older value could be said again
+        for call in transcript.earlier:  # Or an older value could be said again.
             for name in call.inputs.keys() & {*self.untold, *transcript.inputs}:
                 del call.inputs[name]
         transcript.recall(self.untold)
-        if model != self.model:  # it may not see
+        if model != self.model:  # It may not see.
             transcript.forget_images()
-        if (model, transcript.system) != (self.model, self._system):
+        if model != self.model or transcript.system != self._system:
             transcript.forget_signatures()
-        self._current, self._next = transcript, (model, transcript.system)
-        return transcript
+        self._current = _CallUnderWay(transcript, model, transcript.system)
 
     def end(
-        self, run: str, ending: str, failure: BaseException | None = None, calls: Sequence[str] = ()
+        self,
+        run: str,
+        ending: str,
+        failure: BaseException | None = None,
+        tool_calls: Sequence[str] = (),
     ) -> Kept:
         """A request that got no reply is not kept, since it may be what the model cannot take."""
-        call, self._current = self._current, None
-        if call and call.under_way:
-            call.add(call.under_way, prompts.observed(None, prompts.stopped(calls)))
-        if call is None or (isinstance(failure, ContextWindowError) and not call.turns):
+        current = self._current
+        self._current = None
+        if current is None:
             return Kept(inputs=False, request=False)
+        call = current.transcript
+        if call.under_way:
+            call.add(call.under_way, prompts.observed(None, prompts.stopped(tool_calls)))
+        if isinstance(failure, ContextWindowError) and not call.turns:
+            return Kept(inputs=False, request=False)
+
         self.last_run = run
         if failure and not call.turns:
             self.untold |= call.inputs
             self.forget_inputs(call.pictured)
             return Kept(inputs=True, request=False)
-        self.calls, self.untold = [*call.earlier, call], {}
-        call.earlier, call.ending = [], ending
-        self.model, self._system = self._next
+
+        self.calls = [*call.earlier, call]
+        self.untold = {}
+        self.model = current.model
+        self._system = current.system
+        call.earlier = []
+        call.ending = ending
         return Kept(inputs=True, request=True)
 
     def forget_inputs(self, names: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""A conversation's memory in its file. Users keep these, so a change needs a new version."""
+"""A conversation's history in its file. Users keep these, so a change needs a new version."""
 
 import dataclasses
 import itertools
@@ -8,10 +8,20 @@ from typing import Annotated, Any, Literal, NotRequired
 import pydantic
 from typing_extensions import TypedDict
 
-from codeact.conversations.history import Memory
+from codeact.conversations.history import History
 from codeact.prompting.transcript import Transcript
 
 _Id = Annotated[str, pydantic.Field(pattern="^[0-9a-f]{16}$")]
+
+
+def _only_text(inputs: object) -> object:
+    """pydantic would make an error for each wrong value, and a file can hold millions."""
+    if isinstance(inputs, dict) and not all(isinstance(text, str) for text in inputs.values()):
+        raise ValueError("an input is not text")
+    return inputs
+
+
+_Inputs = Annotated[dict[str, str], pydantic.BeforeValidator(_only_text)]
 
 
 # A file may come from anyone. It can hold no system prompt, nor an address for litellm to fetch.
@@ -38,8 +48,8 @@ class _ToolCall(TypedDict):
 class _Message(TypedDict):
     role: Literal["user", "assistant", "tool"]
     content: str
-    images: NotRequired[list[_Image]]
-    tool_calls: NotRequired[list[_ToolCall]]
+    images: NotRequired[Annotated[list[_Image], pydantic.FailFast()]]
+    tool_calls: NotRequired[Annotated[list[_ToolCall], pydantic.FailFast()]]
     tool_call_id: NotRequired[str]
     reasoning_content: NotRequired[str]
 
@@ -58,7 +68,7 @@ def _in_order(messages: list[_Message]) -> list[_Message]:
 
 class _Call(TypedDict):
     messages: Annotated[list[_Message], pydantic.FailFast(), pydantic.AfterValidator(_in_order)]
-    inputs: dict[str, str]
+    inputs: _Inputs
     reminder: str
     ending: str
 
@@ -67,33 +77,40 @@ class _Stored(TypedDict):
     id: _Id
     last_run: _Id | None
     calls: Annotated[list[_Call], pydantic.FailFast()]
-    untold: dict[str, str]
+    untold: _Inputs
     model: str
 
 
 _STORED = pydantic.TypeAdapter(_Stored)
 
 
-def to_stored(memory: Memory) -> dict[str, Any]:
+def to_stored(history: History) -> dict[str, Any]:
     """Without the system prompt, which tells of the policy, or signatures, which rest on it."""
     calls = [
         {**vars(call), "messages": dataclasses.replace(call, reminder="").own_messages()}
-        for call in memory.calls
+        for call in history.calls
     ]
-    return dict(_STORED.validate_python({**vars(memory), "calls": calls}))
+    return dict(_STORED.validate_python({**vars(history), "calls": calls}))
 
 
-def from_stored(fields: object) -> Memory:
+def from_stored(fields: object) -> History:
     stored = _STORED.validate_python(fields)
     calls = list(map(_as_transcript, stored["calls"]))
-    return Memory(stored["id"], stored["last_run"], calls, stored["untold"], stored["model"])
+    return History(stored["id"], stored["last_run"], calls, stored["untold"], stored["model"])
 
 
 def _as_transcript(call: _Call) -> Transcript:
     task, *rest = (dict[str, Any](one) for one in call["messages"])
-    made = Transcript("", task["content"], images=task.get("images", []))
-    made.inputs, made.reminder, made.ending = call["inputs"], call["reminder"], call["ending"]
+    transcript = Transcript(
+        "",
+        task["content"],
+        images=task.get("images", []),
+        inputs=call["inputs"],
+        reminder=call["reminder"],
+        ending=call["ending"],
+    )
     for message in rest:
-        made.turns += [[]] * (message["role"] == "assistant")
-        made.turns[-1].append(message)
-    return made
+        if message["role"] == "assistant":
+            transcript.turns.append([])
+        transcript.turns[-1].append(message)
+    return transcript

@@ -31,7 +31,7 @@ class _Backend(_BaseSandbox):  # type: ignore[misc]
 
     @property
     def id(self) -> str:
-        return self.sandbox._audit.sandbox
+        return self.sandbox.id
 
     def execute(self, command: str, *, timeout: int | None = None) -> Any:
         try:

@@ -10,6 +10,7 @@ from codeact_harness.common import is_variable_name, printable
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import Sandbox
+from codeact_harness.tools import as_tools
 from codeact_proto.preview import preview
 
 
@@ -73,7 +74,7 @@ def code_tool(
 
 def _description(sandbox: Sandbox, max_stubs: int) -> str:
     tools = describe_tools(
-        sandbox._toolbox.tools, sandbox.policy, checked_size(max_stubs), as_python=True
+        as_tools(sandbox.tools), sandbox.policy, checked_size(max_stubs), as_python=True
     )
     return (
         "Run Python like a notebook cell. Variables persist between calls. You get what it printed "

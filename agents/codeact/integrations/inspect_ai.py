@@ -7,7 +7,7 @@ from typing import Any, Literal
 import pydantic
 
 from codeact.integrations.programs import exit_code, max_output, with_notes
-from codeact_harness.common import await_in_scope, await_thread, format_size
+from codeact_harness.common import await_thread, format_size
 from codeact_harness.errors import (
     ConfigError,
     GuestFileTooLargeError,
@@ -48,7 +48,7 @@ class InspectConfig(pydantic.BaseModel, frozen=True, extra="forbid", hide_input_
             return policy.model_dump(mode="json", exclude_unset=True)
         return policy
 
-    def _executor(self) -> Executor:
+    def make_executor(self) -> Executor:
         given = self.model_dump(exclude={"policy", "executor"}, exclude_defaults=True)
         if self.executor == "kubernetes":
             if self.packages or self.system_packages:
@@ -58,7 +58,7 @@ class InspectConfig(pydantic.BaseModel, frozen=True, extra="forbid", hide_input_
             raise ConfigError(f"bubblewrap has no `{min(others)}`. Drop it, or use the container.")
         return BY_NAME[self.executor](**given)
 
-    def _policy(self) -> Policy:
+    def make_policy(self) -> Policy:
         policy = (
             Policy.load(self.policy) if isinstance(self.policy, str) else self.policy or Policy()
         )
@@ -81,7 +81,6 @@ class InspectSandbox(_SandboxEnvironment):  # type: ignore[misc]
     def __init__(self, sandbox: Sandbox) -> None:
         super().__init__()
         self.sandbox = sandbox
-        self._session = sandbox._lifecycle.current
 
     @classmethod
     def config_files(cls) -> list[str]:
@@ -100,12 +99,12 @@ class InspectSandbox(_SandboxEnvironment):  # type: ignore[misc]
 
     @classmethod
     async def task_init(cls, task_name: str, config: object) -> None:
-        _read(config)._policy()
-        await await_thread(_read(config)._executor().build)
+        _read(config).make_policy()
+        await await_thread(_read(config).make_executor().build)
 
     @classmethod
     async def sample_init(cls, task_name: str, config: object, metadata: object) -> dict[str, Any]:
-        sandbox = Sandbox(_read(config)._executor(), policy=_read(config)._policy())
+        sandbox = Sandbox(_read(config).make_executor(), policy=_read(config).make_policy())
         return {"default": cls(await sandbox.__aenter__())}
 
     @classmethod
@@ -134,12 +133,12 @@ class InspectSandbox(_SandboxEnvironment):  # type: ignore[misc]
             )
         except ConfigError as error:  # such as a command that a model made too long
             return _theirs.ExecResult(False, 126, "", str(error))
-        if done._is_guest_lost:
+        if done.guest_lost:
             raise _theirs.SandboxUnavailableError(" ".join(done.notes))
         stderr = with_notes(done.stderr, done.notes)
         if done.status == "timeout":
             raise _theirs.SandboxTimeoutError(done.notes[0], done.stdout + stderr, reason="command")
-        if done._errno == "EACCES":
+        if done.errno == "EACCES":
             raise PermissionError(done.stderr.strip())
         if done.truncated:
             raise _theirs.OutputLimitExceededError(format_size(limit), done.stdout + stderr)
@@ -156,7 +155,7 @@ class InspectSandbox(_SandboxEnvironment):  # type: ignore[misc]
         wanted = _theirs.SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         limit = min(wanted, self.sandbox.policy.max_transfer)
         try:
-            data = await await_in_scope(lambda scope: self.sandbox._get(file, None, scope, limit))
+            data = await self.sandbox.aget(file, max_size=limit)
         except GuestFileTooLargeError:
             raise _theirs.OutputLimitExceededError(format_size(limit), None) from None
         return (data or b"").decode() if text else data
@@ -166,5 +165,5 @@ class InspectSandbox(_SandboxEnvironment):  # type: ignore[misc]
             raise _theirs.SandboxUserUnsupportedError(
                 f"A codeact sandbox has one user, which is not root. Drop user={user!r:.60}."
             )
-        if self._session and self._session.ended:
-            raise _theirs.SandboxUnavailableError(f"The guest {self._session.ended}.")
+        if self.sandbox.status != "running":
+            raise _theirs.SandboxUnavailableError("The sandbox's guest has ended.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from codeact_harness.errors import ConfigError
 from codeact_harness.results import ExecResult
-from codeact_harness.sandbox import Sandbox
+from codeact_harness.sandbox import Sandbox, check_runs_programs
 
 # These frameworks read files through a program's output, and shorten what a model sees.
 _MAX_OUTPUT = 10 << 20
@@ -13,7 +13,7 @@ _MAX_OUTPUT = 10 << 20
 def checked(sandbox: Sandbox, user: str) -> Sandbox:
     if not isinstance(sandbox, Sandbox):
         raise ConfigError(f'{user} takes a Sandbox: {user}(Sandbox("container")).')
-    sandbox._check_runs_programs()
+    check_runs_programs(sandbox)
     return sandbox
 
 

@@ -26,12 +26,12 @@ class PydanticAIWorkspace:
     @property
     def ref(self) -> Any:
         """The same for every workspace of one sandbox, once that has started."""
-        if self.sandbox._lifecycle.environment is None:
+        if self.sandbox.status in ("empty", "starting") and not self._loss:
             return None
-        return self._theirs.WorkspaceRef(provider="codeact", id=self.sandbox._audit.sandbox)
+        return self._theirs.WorkspaceRef(provider="codeact", id=self.sandbox.id)
 
     async def working_dir(self) -> str:
-        if not self._working_dir or self._loss or self.sandbox._lifecycle.life.stopped:
+        if not self._working_dir or self._loss or self.sandbox.closed:
             self._working_dir = await self.realpath(self._folder)
         return self._working_dir
 
@@ -68,7 +68,7 @@ class PydanticAIWorkspace:
         try:
             if not self._loss:
                 done = await self.sandbox.aexec(command, **options)
-                if not done._is_guest_lost:
+                if not done.guest_lost:
                     return done
                 self._loss = " ".join(done.notes)
         except SandboxClosedError as error:

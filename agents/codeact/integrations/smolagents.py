@@ -11,7 +11,7 @@ from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError, SandboxClosedError, TransferError, require
 from codeact_harness.policy import Policy
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import LOST_GUEST, ExecutorLike, Inputs, Sandbox, choose
+from codeact_harness.sandbox import LOST_GUEST, ExecutorLike, Sandbox, choose
 from codeact_harness.tools import Tool, comes_from
 
 
@@ -35,10 +35,12 @@ class SmolagentsExecutor:
         self._sandbox: Sandbox | None = None
         self._tools: list[Tool] = []
         self._final_answer: Callable[..., Any] = lambda answer: answer
-        self._inputs = Inputs({})
+        self._variables: dict[str, Any] = {}
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
-        self._inputs.update({name: _plain(one) for name, one in variables.items()}, self._policy)
+        plain = {name: _plain(value) for name, value in variables.items()}
+        self._current().set_inputs(plain)
+        self._variables.update(plain)
 
     def send_tools(self, tools: Mapping[str, Any]) -> None:
         """A run begins with this. An error here reaches the user; in a step, only the model."""
@@ -91,7 +93,7 @@ class SmolagentsExecutor:
             self._sandbox = Sandbox(
                 self._executor, tools=self._tools, policy=self._policy, audit=self._audit
             )
-            self._sandbox._keep(self._inputs)
+            self._sandbox.set_inputs(self._variables)
         return self._sandbox
 
 

@@ -44,19 +44,19 @@ class Attempts:
 
 class Model(ABC):
     name: str
-    _takes_tools = False
+    takes_tools = False
     """Whether it may be sent tools, if the user says that it can call them."""
 
-    def _calls_tools(self) -> bool:
+    def calls_tools(self) -> bool:
         """Whether it takes `tools` and answers with calls."""
         return False
 
     @abstractmethod
-    def _sees(self) -> bool:
+    def sees(self) -> bool:
         """Whether it can be shown images."""
 
     @abstractmethod
-    def _complete(
+    def complete(
         self,
         messages: list[Message],
         tools: Sequence[Any],
@@ -71,10 +71,10 @@ class FunctionModel(Model):
         self._function = function
         self.name = getattr(function, "__name__", type(function).__name__)
 
-    def _sees(self) -> bool:
+    def sees(self) -> bool:
         return getattr(self._function, "vision", False) is True
 
-    def _complete(
+    def complete(
         self,
         messages: list[Message],
         tools: Sequence[Any],

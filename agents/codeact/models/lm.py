@@ -40,8 +40,8 @@ class LM(Model):
             raise ModelError(f'A model\'s name must be text such as "{EXAMPLE}", not {name!r:.60}.')
         self.name = name.strip()
         self._vision, self._native_tools, self._streams = vision, native_tools, bool(stream)
-        self._takes_tools = native_tools is not False
-        self._retries = options.pop("num_retries", max_retries)
+        self.takes_tools = native_tools is not False
+        self._retries = max_retries
         # litellm's own retries reach only some providers, so they are done here for all.
         self._options = {**options, "model": self.name, "timeout": timeout, "max_retries": 0}
         self._provider: Provider = provider_of(self.name, self._options)
@@ -51,13 +51,13 @@ class LM(Model):
     def __repr__(self) -> str:
         return f"LM({self.name!r})"
 
-    def _sees(self) -> bool:
+    def sees(self) -> bool:
         return self._provider.sees() if self._vision is None else self._vision
 
-    def _calls_tools(self) -> bool:
+    def calls_tools(self) -> bool:
         return self._provider.calls_tools() if self._native_tools is None else self._native_tools
 
-    def _complete(
+    def complete(
         self,
         messages: list[Message],
         tools: Sequence[Any],

@@ -75,7 +75,7 @@ def codeact_prompt(
     steps = f"{max_iters} steps for each request" if is_chat else f"{max_iters} steps"
     facts = [
         f"Python {environment.python}. {state}",
-        environment._installed(with_versions=True),
+        environment.installed(with_versions=True),
         *_advice(environment),
         *_programs(environment),
         *environment.limits,

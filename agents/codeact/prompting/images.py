@@ -34,7 +34,7 @@ class Shown(NamedTuple):
 
 
 def real_images(result: StepResult) -> list[Artifact]:
-    return [one for one in result.artifacts if one._is_picture]
+    return [one for one in result.artifacts if one.is_picture]
 
 
 def shown(result: StepResult | None) -> Shown:

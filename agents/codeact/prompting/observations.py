@@ -69,7 +69,7 @@ class Observer:
 
 
 def screen(result: StepResult) -> Screen:
-    return result._screen or Screen((result.stdout,), result.stderr)
+    return result.screen or Screen((result.stdout,), result.stderr)
 
 
 def warned(result: StepResult) -> str:

@@ -110,7 +110,7 @@ def _data(name: str, value: Any, limit: int) -> str:
 
 def _describe(value: Any) -> str:
     if isinstance(value, File):
-        return repr(value._guest_path)
+        return repr(value.guest_path)
     if is_image(value):
         return name_of(value)
     if _is_frame(value) and value.ndim > 1:

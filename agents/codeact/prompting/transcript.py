@@ -111,18 +111,18 @@ class Transcript:
 
     @property
     def earlier_size(self) -> int:
-        return sum(call._whole_size() for call in self.earlier)
+        return sum(call.whole_size() for call in self.earlier)
 
     def shorten(self) -> bool:
         """Give up a good part, from the oldest end. Return whether there was any."""
-        if self._size() > self.earlier_size and self._shorten_turns():
+        if self._size() > self.earlier_size and self.shorten_turns():
             return True
-        return self._shorten_earlier() or self._shorten_turns()
+        return self._shorten_earlier() or self.shorten_turns()
 
     def forget_images(self) -> None:
         """Those of earlier calls."""
         for call in self.earlier:
-            call._drop_images()
+            call.drop_images()
             if call.images:
                 call.images, call.task = [], call.task + _IMAGES_GONE
 
@@ -136,10 +136,10 @@ class Transcript:
         if not (calls := self.earlier):
             return False
         size, count = self.earlier_size, 0
-        goal = size - (size + self._whole_size()) * 0.4
+        goal = size - (size + self.whole_size()) * 0.4
         while size > goal and count < len(calls) - 1:
-            size, count = size - calls[count]._whole_size(), count + 1
-        if not count and not calls[0]._shorten_turns():
+            size, count = size - calls[count].whole_size(), count + 1
+        if not count and not calls[0].shorten_turns():
             count = 1
         self.earlier = calls[count:]
         self.recall({name: text for call in calls[:count] for name, text in call.inputs.items()})
@@ -147,8 +147,8 @@ class Transcript:
         self._drop_thinking()
         return True
 
-    def _shorten_turns(self) -> bool:
-        before, had_images = self._size(), self._drop_images()
+    def shorten_turns(self) -> bool:
+        before, had_images = self._size(), self.drop_images()
         goal = before * 0.6
         for turn in self.turns[:-1]:
             if self._size() > goal:
@@ -185,13 +185,13 @@ class Transcript:
             self.forget_images()
             self.forget_signatures()
             if is_full():
-                self._drop_images()
+                self.drop_images()
             self._drop_thinking()
 
-    def _whole_size(self) -> int:
+    def whole_size(self) -> int:
         return len(self.reminder) + len(self.task) + self._size() + len(self.ending)
 
-    def _drop_images(self) -> bool:
+    def drop_images(self) -> bool:
         turns = [turn for turn in self.turns if turn[-1].get("images")]
         for turn in turns:
             turn[-1] = _say("user", turn[-1]["content"] + _IMAGES_GONE)

@@ -8,14 +8,13 @@ import io
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import pydantic
 
 from codeact import events
 from codeact.events import End, Event, Observation
 from codeact.prediction import HistoryEntry, Prediction, StopReason
-from codeact_harness.errors import TransferError
 from codeact_harness.results import Answer, Artifact, StepResult
 from codeact_harness.tools import Failure
 from codeact_proto import ARTIFACT_TYPES, codec
@@ -146,8 +145,9 @@ def _is_json(value: Any, depth: int) -> bool:
 
 
 def _pack_result(result: StepResult) -> dict[str, Any]:
-    fields = _fields(result)
-    del fields["_load_value"], fields["_screen"]
+    # The others are for the run that is under way.
+    compared = [field.name for field in dataclasses.fields(result) if field.compare]
+    fields = {name: getattr(result, name) for name in compared}
     fields["answer"] = result.answer and _convert(_fields(result.answer), _pack)
     fields["artifacts"] = [
         {"mime": artifact.mime, "data": base64.b64encode(artifact.data).decode()}
@@ -163,18 +163,4 @@ def _unpack_result(fields: Mapping[str, Any]) -> Any:
     if not all(artifact.mime in ARTIFACT_TYPES for artifact in artifacts):
         raise ValueError("an artifact has an unknown type")
     answer = fields["answer"] and _build(Answer, _convert(fields["answer"], _unpack))
-    loader = _not_recorded if fields["text"] else None
-    return _build(
-        StepResult,
-        {
-            **fields,
-            "artifacts": artifacts,
-            "answer": answer,
-            "_load_value": loader,
-            "_screen": None,
-        },
-    )
-
-
-def _not_recorded() -> NoReturn:
-    raise TransferError("A record keeps only the `text` of a step's last expression.")
+    return _build(StepResult, {**fields, "artifacts": artifacts, "answer": answer, "screen": None})

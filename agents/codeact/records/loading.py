@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -18,6 +19,13 @@ from codeact_harness.errors import ConfigError
 Kind = TypeVar("Kind", bound=Event)
 
 _MAX_SIZE = 4 << 30
+_BEGINNING = 16 << 20
+# In any order, as a tool that sorts the keys leaves them.
+_EVENT = re.compile(r'\s*+\{(?=[^\n]*"kind"\s*:)(?=[^\n]*"run"\s*:)(?=[^\n]*"version"\s*:)')
+_NO_EVENT = (
+    "line {} is not a run's event. A record has one JSON object a line, as record=... or --record "
+    "writes it."
+)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -29,29 +37,31 @@ class RunRecord:
 
     @property
     def inputs(self) -> Mapping[str, Any]:
-        return self._all(Start)[0].inputs
+        return self.events_of(Start)[0].inputs
 
     @property
     def history(self) -> list[HistoryEntry]:
-        return [event.entry for event in self._all(Observation)]
+        return [event.entry for event in self.events_of(Observation)]
 
     @property
     def usage(self) -> Usage:
-        return sum((event.usage for event in self._all(ModelCall)), Usage())
+        return sum((event.usage for event in self.events_of(ModelCall)), Usage())
 
     @property
     def prediction(self) -> Prediction | None:
         """None if the run raised or was cut off."""
-        return next((end.prediction for end in self._all(End)), None)
+        return next((end.prediction for end in self.events_of(End)), None)
 
     @property
     def error(self) -> str | None:
-        return next((end.error for end in self._all(End)), "The record ends before the run did.")
+        return next(
+            (end.error for end in self.events_of(End)), "The record ends before the run did."
+        )
 
     def __repr__(self) -> str:
         return f"RunRecord({self.id!r}, {len(self.events)} events)"
 
-    def _all(self, kind: type[Kind]) -> list[Kind]:
+    def events_of(self, kind: type[Kind]) -> list[Kind]:
         return [event for event in self.events if isinstance(event, kind)]
 
 
@@ -63,8 +73,7 @@ def load_run(path: str | os.PathLike[str], id: str | None = None) -> RunRecord:
 def load_one_of(path: str | os.PathLike[str], id: str | None) -> tuple[RunRecord, list[str]]:
     """It also gives the ids of all the file's runs."""
     with _explained(path):
-        data = read_file(Path(path).expanduser(), _MAX_SIZE)
-        lines = list(_lines(decode_text(data), path))
+        lines = list(_lines(_read(path), path))
         ids = [fields["run"] for _, fields in lines if fields["kind"] == Start.kind]
         if not ids:
             raise ValueError("it holds no run. Make one with record=... or --record.")
@@ -77,23 +86,36 @@ def load_one_of(path: str | os.PathLike[str], id: str | None) -> tuple[RunRecord
 
 def load_earlier_calls(path: str | os.PathLike[str], record: RunRecord) -> list[RunRecord]:
     """Those of its conversation, in order."""
-    if not (previous := record._all(Start)[0].previous):
+    if not (previous := record.events_of(Start)[0].previous):
         return []
     runs: dict[str, list[tuple[int, dict[str, Any]]]] = {}
     found = []
     with warnings.catch_warnings(action="ignore"), _explained(path):  # each has been given once
-        for line in _lines(decode_text(read_file(Path(path).expanduser(), _MAX_SIZE)), path):
+        for line in _lines(_read(path), path):
             runs.setdefault(line[1]["run"], []).append(line)
         while previous:
             call = RunRecord(previous, list(_events(iter(runs.pop(previous, [])))))
-            if not call._all(Start):
+            if not call.events_of(Start):
                 raise ValueError(
                     "this is a call of a conversation, and it rests on earlier ones that the file "
                     "lacks. Join their records into one file."
                 )
             found.append(call)
-            previous = call._all(Start)[0].previous
+            previous = call.events_of(Start)[0].previous
     return found[::-1]
+
+
+def _read(path: str | os.PathLike[str]) -> str:
+    """A large file's beginning is looked at first, so that a wrong one is refused at once."""
+    file = Path(path).expanduser()
+    with contextlib.suppress(OSError):  # `read_file` says why.
+        if file.stat().st_size > _BEGINNING:
+            with file.open("rb") as opened:
+                data = opened.read(_BEGINNING)
+            beginning = data.decode(json.detect_encoding(data), "replace")
+            if not _EVENT.match(beginning):
+                raise ValueError(_NO_EVENT.format(1))
+    return decode_text(read_file(file, _MAX_SIZE))
 
 
 @contextlib.contextmanager
@@ -127,10 +149,7 @@ def _lines(text: str, path: object) -> Iterator[tuple[int, dict[str, Any]]]:
             case {"version": _, "run": str(), "kind": str()}:
                 yield number, fields
             case _:
-                raise ValueError(
-                    f"line {number} is not a run's event. A record has one JSON object a line, as "
-                    "record=... or --record writes it."
-                )
+                raise ValueError(_NO_EVENT.format(number))
         is_first = False
 
 

@@ -17,13 +17,13 @@ from codeact.prompting.previews import media
 from codeact.records.format import MAX_VALUE_SIZE, Unavailable
 from codeact.records.loading import RunRecord
 from codeact_harness.common import CancelScope, Validator
-from codeact_harness.errors import ConfigError
+from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.executors import Executor
 from codeact_harness.file import File
 from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, StepResult
-from codeact_harness.sandbox import Inputs, LastingSandbox, Sandbox, choose
-from codeact_harness.tools import FINISHED_CALLS, SEARCH_NAMES
+from codeact_harness.sandbox import Inputs, SandboxCore, choose
+from codeact_harness.tools import FINISHED_CALLS, SEARCH_NAMES, Toolbox, as_tools
 from codeact_proto import codec
 from codeact_proto.codec.objects import plain
 from codeact_proto.preview import preview
@@ -63,50 +63,71 @@ def replay(
     record: RunRecord, executor: Executor, policy: Policy, earlier: Sequence[RunRecord] = ()
 ) -> Iterator[Replayed]:
     """The `earlier` calls of its conversation are run first, and not compared."""
-    keeps_state, tools = _sandbox(record).isolation == "run", _RecordedTools()
-    names = [name for one in (*earlier, record) for name in one._all(Start)[0].tools]
-    used = {use.name for one in (*earlier, record) for use in one._all(ToolUse)}
-    names += used.intersection([*SEARCH_NAMES, FINISHED_CALLS])
-    stubs = {name: tools.stub(name) for name in names}
+    tools = _RecordedTools()
+    toolbox = Toolbox(as_tools({name: tools.stub(name) for name in _tool_names(*earlier, record)}))
+    source, _ = choose(executor, policy)
+    inputs = _inputs(record)
+    keeps_state = _sandbox(record).isolation == "run"
     with contextlib.ExitStack() as guests:
-        inputs = _inputs(record)
-        sandbox: Sandbox | None = None
-        if record._all(Start)[0].conversation:
-            source, _ = choose(executor, policy)
-            chat = LastingSandbox(source, stubs, policy, None, None, (), math.inf)
-            sandbox = guests.enter_context(chat)
+        core = None
+        if record.events_of(Start)[0].conversation:
+            core = SandboxCore(source, policy, toolbox, max_idle=math.inf)
+            guests.callback(core.close)
             for call in earlier:
-                chat._keep(given := _inputs(call))
-                then_results = {entry.step: entry.result for entry in call.history}
-                for action in _actions(call, tools):
-                    _run_as_recorded(chat, action.code, then_results.get(action.step))
-                chat.take_back(given)
+                _run_earlier_call(core, call, tools)
+            core.work.inputs.adopt(inputs, policy)
+
         results = {entry.step: entry.result for entry in record.history}
         for action in _actions(record, tools):
-            if not (sandbox and keeps_state):
+            if core is None or not keeps_state:
                 guests.close()
-                sandbox = guests.enter_context(Sandbox(executor, tools=stubs, policy=policy))
-            if sandbox._inputs is not inputs:
-                sandbox._keep(inputs)
-            result = _run_as_recorded(sandbox, action.code, results.get(action.step))
-            then, now = _parts(results.get(action.step)), _parts(result)
-            differences = {
-                part: _diff(then.get(part, ""), text)
-                for part, text in now.items()
-                if text != then.get(part, "")
-            }
-            if calls := tools.differences():
-                differences["tool calls"] = calls
-            is_last = record.prediction and action.step == record.history[-1].step
-            if is_last and (changed := _changed_files(record, result.answer, sandbox)):
-                differences["files"] = changed
-            yield Replayed(action.step, differences)
+                inputs.roll_back()
+                core = SandboxCore(source, policy, toolbox, inputs=inputs)
+                guests.callback(core.close)
+            then = results.get(action.step)
+            now = _run_as_recorded(core, action.code, then)
+            differences = _differences(then, now)
+            differences["tool calls"] = tools.differences()
+            if record.prediction and action.step == record.history[-1].step:
+                differences["files"] = _changed_files(record, now.answer, core)
+            yield Replayed(action.step, {part: diff for part, diff in differences.items() if diff})
 
 
-def _run_as_recorded(sandbox: Sandbox, code: str, then: StepResult | None) -> StepResult:
+def _tool_names(*records: RunRecord) -> list[str]:
+    granted = [name for record in records for name in record.events_of(Start)[0].tools]
+    used = {use.name for record in records for use in record.events_of(ToolUse)}
+    return [*granted, *used.intersection([*SEARCH_NAMES, FINISHED_CALLS])]
+
+
+def _run_earlier_call(core: SandboxCore, call: RunRecord, tools: "_RecordedTools") -> None:
+    """As in a conversation, its inputs are set and its state is saved when it is over."""
+    inputs = core.work.inputs
+    inputs.adopt(_inputs(call), core.policy)
+    results = {entry.step: entry.result for entry in call.history}
+    for action in _actions(call, tools):
+        _run_as_recorded(core, action.code, results.get(action.step))
+
+    def save() -> None:
+        if inputs.missing:
+            core.steps.set_missing_inputs()
+        core.snapshots.latest(CancelScope())
+
+    inputs.release(call.inputs)
+    with contextlib.suppress(TransferError):
+        core.lock.hold(save, CancelScope(), shield=True)
+
+
+def _run_as_recorded(core: SandboxCore, code: str, then: StepResult | None) -> StepResult:
     """An agent's step that would replace a tool is a NameError. In older records, it ran."""
     may_be_refused = bool(then and then.error and then.error.type == "NameError")
-    return sandbox._run(code, None, CancelScope(), None, for_agent=may_be_refused)
+    toolbox = core.toolbox if may_be_refused else None
+    core.work.state_notes.take_for_model()  # The recorded model was told in time.
+    return core.steps.run(code, None, CancelScope(), agents_tools=toolbox)
+
+
+def _differences(then: StepResult | None, now: StepResult) -> dict[str, list[str]]:
+    recorded = _parts(then)
+    return {part: _diff(recorded.get(part, ""), text) for part, text in _parts(now).items()}
 
 
 def _inputs(record: RunRecord) -> Inputs:
@@ -122,19 +143,19 @@ def _inputs(record: RunRecord) -> Inputs:
 def _actions(record: RunRecord, tools: "_RecordedTools") -> Iterator[Action]:
     """A step with an entry and no result never ran. One with no entry was cut off."""
     unrun = {entry.step for entry in record.history if entry.result is None}
-    for action in record._all(Action):
+    for action in record.events_of(Action):
         if action.code and action.step not in unrun:
-            tools.expect([use for use in record._all(ToolUse) if use.step == action.step])
+            tools.expect([use for use in record.events_of(ToolUse) if use.step == action.step])
             yield action
 
 
-def _changed_files(record: RunRecord, answer: Answer | None, sandbox: Sandbox) -> list[str]:
+def _changed_files(record: RunRecord, answer: Answer | None, core: SandboxCore) -> list[str]:
     """The answer has only their paths, so each is found by its name and fetched again."""
     if not (record.prediction and answer):
         return []
     recorded = [one for one in media(record.prediction.to_dict()) if isinstance(one, File)]
     names, now = {file.name for file in recorded}, []
-    with sandbox._fetching_files(CancelScope()):
+    with core.files.fetching_answers(CancelScope()):
         for value in _leaves(plain([answer.args, answer.kwargs])):
             if isinstance(value, str | PurePath) and PurePath(value).name in names:
                 with contextlib.suppress(ValueError):
@@ -189,7 +210,7 @@ class _RecordedTools:
 
 
 def _sandbox(record: RunRecord) -> SandboxReady:
-    for ready in record._all(SandboxReady):
+    for ready in record.events_of(SandboxReady):
         return ready
     raise ConfigError(
         "This run had no sandbox, so there is no code to replay. Try `codeact report`."

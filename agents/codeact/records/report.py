@@ -41,8 +41,8 @@ def report(record: RunRecord) -> str:
     events = sorted(record.events, key=lambda event: event.step)
     return pages.from_string(template).render(
         record=record,
-        start=record._all(Start)[0],
-        sandbox=next(iter(record._all(SandboxReady)), None),
+        start=record.events_of(Start)[0],
+        sandbox=next(iter(record.events_of(SandboxReady)), None),
         duration=record.events[-1].time.timestamp() - record.events[0].time.timestamp(),
         steps={step: list(group) for step, group in itertools.groupby(events, lambda e: e.step)},
     )

@@ -46,6 +46,11 @@ class CanSee:
 
 
 @dataclass(frozen=True)
+class LacksInputs:
+    """Answered with whether the next step will have to set the inputs."""
+
+
+@dataclass(frozen=True)
 class ListVariables:
     """Answered with what each variable of a conversation held after its last call."""
 
@@ -72,7 +77,17 @@ class CallTool:
     arguments: Mapping[str, Any]
 
 
-Request = NextTurn | AskModel | CanSee | ListVariables | RunCode | CheckOutputs | CallTool | Event
+Request = (
+    NextTurn
+    | AskModel
+    | CanSee
+    | LacksInputs
+    | ListVariables
+    | RunCode
+    | CheckOutputs
+    | CallTool
+    | Event
+)
 Steps = Generator[Request, Any, Result]
 Ending = tuple[dict[str, Any], StopReason]
 Loop = Steps[Ending]
@@ -87,8 +102,10 @@ def ask(
     ends_with_code: bool = False,
 ) -> Steps[Reply | None]:
     """Return None if the budget is spent, which the last call may pass."""
-    if not (is_last or (yield NextTurn())):
-        return None
+    if not is_last:
+        is_allowed = yield NextTurn()
+        if not is_allowed:
+            return None
     while True:
         while transcript.earlier_size > _MAX_EARLIER:
             yield from _shorten(transcript)
@@ -96,7 +113,8 @@ def ask(
         outcome = yield AskModel(messages, tools, is_last, not closing, ends_with_code)
         if not isinstance(outcome, ContextWindowError):
             return cast(Reply | None, outcome)
-        if not (yield from _shorten(transcript)):
+        is_shorter = yield from _shorten(transcript)
+        if not is_shorter:
             raise outcome
 
 
@@ -105,7 +123,8 @@ def _shorten(transcript: Transcript) -> Steps[bool]:
     if not transcript.shorten():
         return False
     if len(transcript.earlier) < calls:
-        transcript.remind(prompts.reminder((yield ListVariables())))
+        variables = yield ListVariables()
+        transcript.remind(prompts.reminder(variables))
     yield Shortened()
     return True
 
@@ -114,9 +133,11 @@ def show_inputs(
     transcript: Transcript, inputs: Mapping[str, Any], *, has_code: bool
 ) -> Steps[None]:
     """Attach their images. Without code, a model that cannot see them has nothing to go by."""
-    if not (pictures := images.pictures(previews.media(inputs))):
+    pictures = images.pictures(previews.media(inputs))
+    if not pictures:
         return
-    shown = images.of_inputs(pictures) if (yield CanSee()) else images.Shown((), images.CANNOT_SEE)
+    can_see = yield CanSee()
+    shown = images.of_inputs(pictures) if can_see else images.Shown((), images.CANNOT_SEE)
     if len(shown.parts) < len(pictures) and not has_code:
         raise ModelError(
             f"Only {len(shown.parts)} of the {len(pictures)} input images can be shown: the model "
@@ -134,7 +155,8 @@ def answer_in_prose(fields: Fields, text: str) -> Steps[dict[str, Any] | ValueEr
 
 def last_pass(transcript: Transcript, fields: Fields, why: StopReason, attempts: int = 1) -> Loop:
     """Have the model state the outputs, from what it has seen."""
-    request, correction = prompts.extraction_prompt(fields, why), ""
+    request = prompts.extraction_prompt(fields, why)
+    correction = ""
     for _ in range(attempts):
         reply = yield from ask(transcript, request + correction, is_last=True)
         assert reply

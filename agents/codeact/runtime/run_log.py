@@ -51,7 +51,7 @@ class RunLog:
         self.calls: CallWatcher | None = None
         """Those of the turn under way, if somebody will ask what became of them."""
         caller = _caller.get()
-        self._callers: list[RunLog] = [caller, *caller._callers] if caller else []
+        self.callers: list[RunLog] = [caller, *caller.callers] if caller else []
         self._spending = threading.Lock()
         self._tokens = 0
         self._failures: dict[str, None] = {}
@@ -84,11 +84,11 @@ class RunLog:
 
     @property
     def needs_price(self) -> bool:
-        return any(log.budget.cost for log in (self, *self._callers))
+        return any(log.budget.cost for log in (self, *self.callers))
 
     def check_callers(self) -> None:
         """Not even a last call may pass their budgets, or each of a hundred runs would make one."""
-        if not all(caller.within_budget() for caller in self._callers):
+        if not all(caller.within_budget() for caller in self.callers):
             raise NoAnswerError("The budget of the run whose tool called this agent is spent.")
 
     def count(self, messages: list[Message], reply: Reply, duration: float) -> None:
@@ -105,10 +105,13 @@ class RunLog:
         self.emit(ModelCall(reply="", usage=usage, duration=duration))
 
     def _spend(self, usage: Usage, tokens: int) -> None:
-        for log in (self, *self._callers):
-            with log._spending:
-                log.usage += usage
-                log._tokens += tokens
+        for log in (self, *self.callers):
+            log.add_usage(usage, tokens)
+
+    def add_usage(self, usage: Usage, tokens: int) -> None:
+        with self._spending:
+            self.usage += usage
+            self._tokens += tokens
 
     @contextlib.contextmanager
     def watch_tool(self, call: Call) -> Iterator[None]:

@@ -5,10 +5,8 @@ import copy
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from typing import Any
 
-from codeact.conversations.history import Memory
 from codeact.errors import ContextWindowError, ModelError, NoAnswerError
 from codeact.events import Delta, End, Output, Start
 from codeact.messages import Reply
@@ -21,6 +19,7 @@ from codeact.runtime.effects import (
     CallTool,
     CanSee,
     CheckOutputs,
+    LacksInputs,
     ListVariables,
     Loop,
     NextTurn,
@@ -28,9 +27,10 @@ from codeact.runtime.effects import (
     RunCode,
 )
 from codeact.runtime.run_log import RunLog
+from codeact.runtime.run_sandbox import RunSandbox
 from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded, printable
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import CallWatcher, Inputs, LastingSandbox, Sandbox
+from codeact_harness.sandbox import CallWatcher, Inputs
 from codeact_harness.tools import Call, Failure, Tool, Toolbox, describe_failure
 
 
@@ -40,13 +40,6 @@ class Run:
     It borrows its sandbox, and the loop its transcript: it makes and closes neither.
     """
 
-    sandbox: Sandbox | None = None
-    started: Future[Any] | None = None
-    """The start of the sandbox's guest."""
-    after_step: Callable[[], None] | None = None
-    memory: Memory | None = None
-    """A conversation's, whose sandbox the run then has from its start."""
-
     def __init__(
         self,
         model: Model,
@@ -55,24 +48,34 @@ class Run:
         log: RunLog,
         caller: CancelScope | None,
     ) -> None:
-        self.model, self.inputs, self.log = model, inputs, log
+        self.model = model
+        self.inputs = inputs
+        self.log = log
         self.toolbox = Toolbox(tools, log.watch_tool, log.report_question)
+        self.sandbox: RunSandbox | None = None
+        self.add_earlier_calls: Callable[[Transcript, str], None] | None = None
+        """A conversation sets this. It is given the transcript and the model's name."""
         self._caller = CancelScope(caller)
         self.scope = CancelScope(self._caller, log.budget.time)
         # The user's functions stay on the run's thread, unless someone must not wait for them.
         self._detach_tools = bool(log.budget.time or self.scope.loop)
         self._detach_model = bool(log.budget.time or caller)
         self._prediction: Prediction | None = None
-        self._has_answered = False
+
+    @property
+    def is_chat(self) -> bool:
+        return self.add_earlier_calls is not None
 
     @contextlib.contextmanager
     def reporting(self, start: Start) -> Iterator[None]:
-        log, failure = self.log, None
+        """Emit the run's first and last events, around all that it does."""
+        log = self.log
+        failure = None
         attributes = {
             "gen_ai.agent.name": start.agent,
             "gen_ai.conversation.id": start.conversation or log.id,
+            **tracing.of_model(self.model.name),
         }
-        attributes |= tracing.of_model(self.model.name)
         with tracing.span("invoke_agent", start.agent, attributes) as span:
             try:
                 log.emit(start)
@@ -81,7 +84,7 @@ class Run:
             except BaseException as error:
                 failure = f"{type(error).__name__}: {error}".removesuffix(": ")
                 if isinstance(error, Cancelled) and self.scope.loop:
-                    failure = "CancelledError"  # as its caller sees it
+                    failure = "CancelledError"  # As its caller sees it.
                 vars(error)["history"] = log.history
                 raise
             finally:
@@ -90,13 +93,13 @@ class Run:
                 log.emit(End(prediction=self._prediction, error=failure, usage=log.usage))
 
     def begin(self, transcript: Transcript) -> Transcript:
-        return self.memory.begin(transcript, self.model.name) if self.memory else transcript
+        if self.add_earlier_calls:
+            self.add_earlier_calls(transcript, self.model.name)
+        return transcript
 
     def calls_tools(self) -> bool:
-        """Whether the model does so natively. Finding out may mean importing litellm."""
-        with contextlib.suppress(DeadlineExceeded):
-            return self.scope.call(self.model._calls_tools)
-        return False
+        """Whether the model does so natively."""
+        return self._model_can(self.model.calls_tools)
 
     def drive(self, loop: Loop) -> Prediction:
         outcome = None
@@ -107,7 +110,7 @@ class Run:
                 self._check_started()
                 raise
             except StopIteration as end:
-                self._check_started()  # so that no answer hides a broken set-up
+                self._check_started()  # So that no answer hides a broken set-up.
                 outputs, why = end.value
                 self._prediction = Prediction(outputs, self.log.history, self.log.usage, why)
                 return self._prediction
@@ -121,11 +124,11 @@ class Run:
             case AskModel():
                 return self._ask(request)
             case CanSee():
-                with contextlib.suppress(DeadlineExceeded):
-                    return self.scope.call(self.model._sees)
-                return False
+                return self._model_can(self.model.sees)
+            case LacksInputs():
+                return self.sandbox is not None and self.sandbox.lacks_inputs()
             case ListVariables():
-                return self.sandbox.variables if isinstance(self.sandbox, LastingSandbox) else {}
+                return self.sandbox.saved_variables() if self.sandbox else {}
             case RunCode():
                 return self._run_code(request.code)
             case CheckOutputs():
@@ -134,36 +137,35 @@ class Run:
                 return self._call_tool(request)
         return self.log.emit(request)
 
+    def _model_can(self, find_out: Callable[[], bool]) -> bool:
+        """Finding out may mean importing litellm, for which the budget may have no time."""
+        try:
+            return self.scope.call(find_out)
+        except DeadlineExceeded:
+            return False
+
     def _next_turn(self) -> bool:
         if not self.log.within_budget() or self.scope.expired:
             return False
         self.log.step += 1
-        if self.memory:
+        if self.is_chat:
             self.log.calls = CallWatcher()
         return True
 
     def _ask(self, request: AskModel) -> Reply | ContextWindowError | None:
         self.log.check_callers()
         scope = self._overtime if request.is_last else self.scope
-        started, attributes = time.monotonic(), tracing.of_model(self.model.name)
 
         def on_piece(text: str, reasoning: str, attempt: int) -> None:
             if not scope.stopped:
                 self.log.emit(Delta(text=text, reasoning=reasoning, attempt=attempt))
 
-        def complete() -> Reply:
-            return self.model._complete(request.messages, request.tools, scope, attempts)
-
         # A reply that is stopped early has no exact price.
         may_stop_early = request.ends_with_code and not self.log.needs_price
         attempts = Attempts(request.goes_on, on_piece, may_stop_early)
+        started = time.monotonic()
         try:
-            with tracing.span("chat", attributes["gen_ai.request.model"], attributes) as span:
-                reply = scope.call(complete) if self._detach_model else complete()
-                reason = "length" if reply.cut_off else "tool_calls" if reply.calls else "stop"
-                reason = reason if reply.refusal is None else "content_filter"
-                span.update(tracing.of_usage(reply.usage))
-                span["gen_ai.response.finish_reasons"] = [reason]
+            reply = self._complete(request, scope, attempts)
         except ContextWindowError as error:
             return error
         except DeadlineExceeded:
@@ -174,8 +176,9 @@ class Run:
                 "Raise Budget(time=...), or check that its server is up."
             ) from None
         finally:
-            if abandoned := attempts.unanswered:
-                self.log.count_abandoned(abandoned, time.monotonic() - started)
+            if attempts.unanswered:
+                self.log.count_abandoned(attempts.unanswered, time.monotonic() - started)
+
         self.log.count(request.messages, reply, time.monotonic() - started)
         if reply.refusal is not None:
             said = f" It said: {printable(reply.refusal[:300])}" if reply.refusal else ""
@@ -185,43 +188,48 @@ class Run:
             )
         return reply
 
+    def _complete(self, request: AskModel, scope: CancelScope, attempts: Attempts) -> Reply:
+        def complete() -> Reply:
+            return self.model.complete(request.messages, request.tools, scope, attempts)
+
+        attributes = tracing.of_model(self.model.name)
+        with tracing.span("chat", attributes["gen_ai.request.model"], attributes) as span:
+            reply = scope.call(complete) if self._detach_model else complete()
+            span.update(tracing.of_usage(reply.usage))
+            span["gen_ai.response.finish_reasons"] = [_finish_reason(reply)]
+        return reply
+
     @functools.cached_property
     def _overtime(self) -> CancelScope:
         """The last call, which extracts the answer, gets the time budget once more."""
         return CancelScope(self._caller, self.log.budget.time)
 
     def _run_code(self, code: str) -> tuple[StepResult, list[str]] | None:
-        if self._has_answered and self.after_step:
-            self.after_step()
-        self._check_started()
-        if self.scope.stopped:
-            return None
-
-        def emit(stream: str, text: str) -> None:
+        def emit_output(stream: str, text: str) -> None:
             self.log.emit(Output(stream=stream, text=text))
 
         assert self.sandbox
+        on_output = emit_output if self.log.has_listeners else None
         with tracing.tool_span("python") as span:
-            on_output = emit if self.log.has_listeners else None
-            result = self.sandbox._run(code, None, self.scope, on_output, for_agent=True)
+            result = self.sandbox.run_step(code, self.scope, on_output, self.toolbox)
+            if result is None:
+                return None
             if result.status != "ok":
                 span["error.type"] = result.status
-        self._has_answered = bool(result.answer)  # its files may yet be wanted
-        if self.after_step and not (self.scope.cancelled or result.answer):
-            self.after_step()
         return result, self.log.take_tool_notes(has_failed=result.status == "error")
 
     def _check_outputs(self, request: CheckOutputs) -> dict[str, Any] | ValueError:
-        box = self.sandbox
-        try:
-            with box._fetching_files(self._caller) if box else contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            if self.sandbox:
+                stack.enter_context(self.sandbox.core.files.fetching_answers(self._caller))
+            try:
                 return request.check()
-        except ValueError as problem:
-            return problem
+            except ValueError as problem:
+                return problem
 
     def _check_started(self) -> None:
-        if self.started and self.scope.wait(self.started):
-            self.started.result()
+        if self.sandbox:
+            self.sandbox.check_started(self.scope)
 
     def _call_tool(self, request: CallTool) -> tuple[Any, Failure | None]:
         call = Call(request.name, (), copy.deepcopy(request.arguments))
@@ -229,3 +237,12 @@ class Run:
             return self.toolbox.call(call, self.scope, detach=self._detach_tools), None
         except Exception as error:
             return None, describe_failure(error)
+
+
+def _finish_reason(reply: Reply) -> str:
+    """In OpenTelemetry's words."""
+    if reply.refusal is not None:
+        return "content_filter"
+    if reply.cut_off:
+        return "length"
+    return "tool_calls" if reply.calls else "stop"

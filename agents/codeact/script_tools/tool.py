@@ -10,12 +10,12 @@ from jsonschema import Draft202012Validator
 
 from codeact.script_tools import scripts
 from codeact.script_tools.vault import GUEST_PATH, Vault
-from codeact_harness.common import path_beside, read_table
+from codeact_harness.common import parse_duration, path_beside, positive, read_table
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.policy import Policy, policy_fields
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import ExecutorLike, Sandbox, choose
-from codeact_harness.tools import Terms, Tool, schema_function
+from codeact_harness.sandbox import ExecutorLike, SandboxCore, as_sandbox, choose
+from codeact_harness.tools import Terms, Tool, Toolbox, schema_function
 
 FORMAT_VERSION = 1
 
@@ -66,13 +66,20 @@ class ScriptTool(Tool):
         }
         function, args = schema_function(schema, self._output, returns=str)
         super().__init__(function, name, description, args, **terms)
+        self._timeout = positive("timeout", terms.get("timeout"), parse_duration)
 
     def replace(
         self, *, name: str | None = None, desc: str | None = None, **terms: Unpack[Terms]
     ) -> Self:
         other = super().replace(name=name, desc=desc, **terms)
-        vars(other)["func"], _ = schema_function(self._schema, other._output, returns=str)
+        other._take_terms(terms)  # noqa: SLF001
         return other
+
+    def _take_terms(self, terms: Terms) -> None:
+        """In a copy, whose function must run the copy's own `_output`."""
+        vars(self)["func"], _ = schema_function(self._schema, self._output, returns=str)
+        if "timeout" in terms:
+            self._timeout = positive("timeout", terms["timeout"], parse_duration)
 
     @classmethod
     def load(
@@ -113,19 +120,23 @@ class ScriptTool(Tool):
 
     def test(self, /, **arguments: Any) -> StepResult:
         """Validate the arguments and run the script, and return all that it did."""
-        bound = self._bind((), arguments)
-        execute, _ = schema_function(self._schema, self._execute)
-        result: StepResult = execute(*bound.args, **bound.kwargs)
-        return result
+        results = []
+        function, args = schema_function(
+            self._schema, lambda checked: results.append(self._execute(checked))
+        )
+        Tool(function, self.name, args=args)(**arguments)
+        return results[0]
 
     def _execute(self, arguments: dict[str, Any]) -> StepResult:
         policy = self._policy
-        if seconds := self._limits.timeout:  # or the script would run on after the call ended
+        if self._timeout:  # Or the script would run on after the call has ended.
+            seconds = self._timeout
             if "timeout" in policy.model_fields_set:
                 seconds = min(seconds, policy.timeout)
             policy = policy.model_copy(update={"timeout": seconds})
-        with Sandbox(self._executor, policy=policy) as sandbox:
-            return sandbox._run_script(self.code, {"_args": {**self._defaults, **arguments}})
+        core = SandboxCore(self._executor, policy, Toolbox({}))
+        with as_sandbox(core):
+            return core.steps.run_script(self.code, {"_args": {**self._defaults, **arguments}})
 
     def _output(self, arguments: dict[str, Any]) -> str:
         result = self._execute(arguments)

@@ -13,8 +13,6 @@ import traceback
 from typing import NoReturn
 
 # The supervisor would import these when it needs them, in each guest.
-import codeact_guest.files.service
-import codeact_guest.supervisor.programs
 import codeact_guest.supervisor.services.watcher  # noqa: F401
 from codeact_guest import manifest, worker
 from codeact_guest.bubblewrap import isolation, libc, preloading, seeding

@@ -1,6 +1,5 @@
 """Imports modules once for all guests, and makes sure that this joins no two of them."""
 
-import contextlib
 import importlib
 import os
 import re
@@ -16,11 +15,13 @@ _SHARED_MAP = re.compile(r"(?m)^\S+ .(.).s \S+ \S+ \S+ *(.*)$")
 
 def preload(modules: Sequence[str]) -> str | None:
     """Return what went wrong, if anything."""
-    (hook := ImportHook()).keep_table_defaults()  # each worker sets those
+    hook = ImportHook()
+    hook.keep_table_defaults()  # Each worker sets those.
     hook.install()
     try:
-        with seeding.noting_generators() if modules else contextlib.nullcontext():
-            return _import(modules)
+        problem = _import(modules)
+        seeding.note_generators()
+        return problem
     finally:
         sys.meta_path.remove(hook)
 

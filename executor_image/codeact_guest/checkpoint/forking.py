@@ -5,6 +5,7 @@ fork handler writes to pages, which must then be copied too. So a process with o
 and the clone gets a proper fork only if it has to take over.
 """
 
+import _random
 import contextlib
 import ctypes
 import os
@@ -68,9 +69,11 @@ def become_whole() -> None:
 
 def _fork() -> int:
     random: Any = sys.modules.get("random")
-    state = random.getstate() if hasattr(random, "getstate") else None
+    generator: Any = getattr(random, "_inst", None)
+    # By its base class, for which this does not count as giving it a seed.
+    state = _random.Random.getstate(generator) if generator else None
     with warnings.catch_warnings(action="ignore"):  # about forking with threads
         child = os.fork()
     if state and not child:
-        random.setstate(state)  # a fork reseeds it
+        _random.Random.setstate(generator, state)  # A fork reseeds it.
     return child

@@ -20,8 +20,8 @@ import time
 from codeact_guest.checkpoint import descriptors, forking, losses
 from codeact_guest.control import (
     CONTROL_DESCRIPTOR,
-    COSTLY,
     JOURNAL_DESCRIPTOR,
+    NEVER_COSTLY,
     PID,
     REPORT,
     anonymous_memory,
@@ -86,7 +86,7 @@ class Checkpoints:
         if said := poll.poll(_FORK_TIMEOUT_MS) and os.read(theirs, PID.size):
             (pid,) = PID.unpack(said)
             # Until the supervisor has ranked it, a copy that could be costly is the first to die.
-            set_oom_score(pid, 1000 if anonymous_memory("self") > COSTLY else 0)
+            set_oom_score(pid, 1000 if anonymous_memory("self") > NEVER_COSTLY else 0)
             rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, PID.pack(theirs)
             self.control.sendmsg([REPORT.pack(step, pid, time.monotonic())], [rights])
         else:

@@ -5,45 +5,41 @@ import contextlib
 import importlib
 import os
 import sys
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from time import monotonic  # a step may replace the module's
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
 from codeact_guest.files import service
 from codeact_guest.files.journal import Journal
-from codeact_guest.kernel import awaiting, file_values, key_hints, open_files, script
-from codeact_guest.kernel.assignments import Assignments
-from codeact_guest.kernel.calls import AnswerGiven, Calls
+from codeact_guest.kernel import awaiting, file_values, open_files
+from codeact_guest.kernel.calls import Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.interrupts import Interrupts
 from codeact_guest.kernel.notebook import cell
 from codeact_guest.kernel.notebook.display import Position, display
 from codeact_guest.kernel.notebook.libraries import ImportHook
+from codeact_guest.kernel.settings import environment
+from codeact_guest.kernel.settings.baseline import baseline
+from codeact_guest.kernel.steps import Step
 from codeact_guest.kernel.streams import Streams
 from codeact_guest.kernel.tools import Tools
 from codeact_guest.kernel.warmup import warm_up
 from codeact_guest.replies import replies
 from codeact_proto import WORKDIR, codec, notebook_syntax
-from codeact_proto.preview import preview
 from codeact_proto.v1.plain import (
     Assignment,
-    Exit,
-    Finished,
     GuestMessage,
     Hello,
     HostMessage,
     Input,
     Payload,
     Run,
+    SnapshotDone,
     SnapshotTask,
     Tunnel,
 )
 
-# A larger last expression waits in the guest until someone asks for it.
-_EAGER_VALUE_SIZE = 1 << 20
 # In characters. The texts of a Finished must fit in one message, whatever max_output is.
 _MAX_TEXT = 100_000
 # Let go of after a MemoryError, so that it can be reported and the next step can clear up.
@@ -61,6 +57,9 @@ class Runtime(Link, Protocol):
 
     def after_step(self) -> None: ...
 
+    def is_behind_fence(self) -> bool:
+        """Whether the supervisor has limited this step's memory, as it has no checkpoint."""
+
     def after_reply(self, step: int) -> None: ...
 
 
@@ -71,6 +70,28 @@ class _Magics:
         from codeact_guest.kernel.notebook import magics
 
         return getattr(magics, name)
+
+
+class _SnapshotLink:
+    """The host, as one snapshot's task sees it. An interrupt never splits a message."""
+
+    def __init__(self, number: int, channel: Channel, interrupts: Interrupts) -> None:
+        self.number = number
+        self.chunks: deque[bytes] = deque()
+        self.is_in_the_way = False
+        self._channel = channel
+        self._interrupts = interrupts
+
+    def send(self, message: GuestMessage) -> None:
+        self._interrupts.defer(lambda: self._channel.send(message))
+
+    def next_chunk(self) -> bytes:
+        self._interrupts.defer(lambda: self._channel.wait_until(lambda: self.chunks))
+        return self.chunks.popleft()
+
+    def wants_way(self) -> bool:
+        self._interrupts.defer(self._channel.read_waiting)
+        return self.is_in_the_way
 
 
 class Kernel:
@@ -86,16 +107,17 @@ class Kernel:
         self._requests: deque[HostMessage] = deque()
         self._variables: Received = b""
         self._main = ModuleType("__main__")
-        self._text_limit = self._max_transfer = 0
+        self._text_limit = 0
+        self._max_transfer = 0
         self._streams = Streams()
         self._reserve = bytes(_RESERVE)
         self.on_tunnel: Callable[[Tunnel], None] = lambda tunnel: None
         self.on_input: Callable[[Input], None] = lambda input: None
-        self._tools, self._is_assigned = Tools(self._calls, vars(self._main)), False
+        self._tools = Tools(self._calls, vars(self._main))
+        self._is_assigned = False
         self._held: dict[int, object] = {}
-        self._imports, self._hides_value = ImportHook(), False
-        self._snapshot_chunks: deque[bytes] | None = None
-        self._assigned: list[str] = []
+        self._imports = ImportHook()
+        self._snapshot: _SnapshotLink | None = None
         self._last_step = 0
         self._files = service.Files(journal)
 
@@ -105,7 +127,8 @@ class Kernel:
         sys.argv = [""]
         sys.path[0] = ""
         self._imports.install()
-        display.position, cell.adapt = self._position, self._tools.adapt
+        display.position = self._position
+        cell.adapt = self._tools.adapt
         file_values.register()
         vars(builtins).setdefault("display", display)
         vars(builtins)[notebook_syntax.HELPER] = _Magics()
@@ -115,6 +138,9 @@ class Kernel:
             request = self._requests.popleft()
             if request.run:
                 self._run(request.run)
+                self._runtime.after_reply(self._last_step)
+            elif request.snapshot_task:
+                self._save_or_restore(request.snapshot_task)
                 self._runtime.after_reply(self._last_step)
             elif request.hello:
                 self.set_up(request.hello)
@@ -143,175 +169,117 @@ class Kernel:
         return self.interrupts.defer(self._runtime.position)
 
     def _deliver(self, message: HostMessage) -> None:
+        """Any thread may call it, also in mid-step. Requests wait for `serve`."""
+        snapshot = self._snapshot
         if message.tool_reply:
             self._calls.deliver([message.tool_reply, *message.more_replies])
-            return
-        if message.deadline:  # it is for a supervisor
-            return
-        if message.tunnel:
+        elif message.tunnel:
             self.on_tunnel(message.tunnel)
-            return
-        if message.input:
+        elif message.input:
             self.on_input(message.input)
-            return
-        if message.snapshot_chunk:
-            if self._snapshot_chunks is not None:  # or they are left over from a failed restore
-                self._snapshot_chunks.append(message.snapshot_chunk.data)
-            return
-        if message.run:
-            self._variables = self.channel.take(message.run.variables or Payload())
-        self._requests.append(message)
+        elif message.snapshot_chunk:
+            if snapshot:  # Or it is left over from a restore that failed.
+                snapshot.chunks.append(message.snapshot_chunk.data)
+        elif message.give_way:
+            if snapshot and snapshot.number == message.give_way.number:
+                snapshot.is_in_the_way = True
+        elif not message.deadline:  # That is for a supervisor.
+            if message.run:
+                self._variables = self.channel.take(message.run.variables or Payload())
+            if message.snapshot_task:
+                number = message.snapshot_task.number
+                self._snapshot = _SnapshotLink(number, self.channel, self.interrupts)
+            self._requests.append(message)
 
     def set_up(self, hello: Hello) -> None:
-        self.hello = self._calls.hello = hello
-        self._text_limit = display.text_limit = min(hello.max_output, _MAX_TEXT)
+        self.hello = hello
+        self._calls.hello = hello
+        self._text_limit = min(hello.max_output, _MAX_TEXT)
+        display.text_limit = self._text_limit
         self._max_transfer = hello.max_transfer
-        _set_variables(hello.env)
+        environment.set_from_host(hello.env)
         if hello.writes_back:
             self._open.install()
 
     def _accept(self, assignment: Assignment) -> None:
-        if not self._is_assigned:  # steps may have changed them since
-            _set_variables(assignment.env)
+        if not self._is_assigned:  # Later, steps may have changed these.
+            environment.set_from_host(assignment.env)
+            baseline.imports.clear()
         self._is_assigned = True
         self._tools.grant(assignment.tools)
 
     def _run(self, run: Run) -> None:
-        if not run.snapshot or run.snapshot.restores:
-            self._held.clear()
-            self._last_step = run.step
-        self._calls.switch_to(0 if run.snapshot else run.step)
+        self._held.clear()
+        self._last_step = run.step
+        self._calls.switch_to(run.step)
         self._streams.restore()
         if run.has_stdin:
             self._runtime.open_stdin()
+        if run.as_script:
+            self._imports.serve_script()
         self._runtime.before_step(run.step)
         self.interrupts.listen()
-        finished, value, started, self._began = Finished(run.step), None, monotonic(), False
-        self._hides_value = False
-        self._assigned = []
-        self._open.begin_step()
-        try:
-            finished, value = self.interrupts.step(lambda: self._execute(run))
-        except BaseException as error:
-            finished = self._failed(run, error)
-            if isinstance(error, Exception):
-                self._open.step_has_raised()
-            is_scripts = run.as_script and finished.error and not self.interrupts.delivered
-            if is_scripts and script.report(error):
-                finished = finished._replace(exit=Exit(1))
-        if run.as_script and not self.interrupts.delivered:
-            try:
-                self.interrupts.step(lambda: script.finish(vars(self._main)))
-            except BaseException as error:
-                finished = self._failed(run, error)
-        if monotonic() - started > run.timeout_ms / 1000:
-            finished = finished._replace(overran=True)
+
+        step = Step(run, vars(self._main), self._calls, self._tools, self._text_limit)
+        step.execute(self._take_variables, self.interrupts, self._open, self._free_reserve)
+        if step.finished.out_of_memory and self._runtime.is_behind_fence():
+            step.delete_new_variables()
+        if step.held_value is not None:
+            self._held[run.step] = step.held_value
+
         self._streams.flush()
-        artifacts, dropped, screen = display.take(hides_value=self._hides_value)
+        artifacts, dropped, screen = display.take(hides_value=step.hides_value)
         self._runtime.after_step()
         self._calls.switch_to(0)
         for artifact in artifacts:
             self.channel.send(GuestMessage(artifact=artifact))
+        finished = step.finished
         if dropped or screen:
             finished = finished._replace(dropped_artifacts=dropped, screen=screen)
-        if self._assigned:
-            finished = finished._replace(assigned=self._assigned)
-        if value is not None:
-            finished = finished._replace(value=self.channel.payload(value))
+        if step.encoded_value is not None:
+            finished = finished._replace(value=self.channel.payload(step.encoded_value))
         self.channel.send(GuestMessage(finished=finished))
         if not self._reserve and not finished.out_of_memory:
-            with contextlib.suppress(MemoryError):
-                self._reserve, _ = bytes(_RESERVE), bytes(_RESERVE)
+            self._take_reserve()
 
-    def _failed(self, run: Run, error: BaseException) -> Finished:
-        finished = Finished(run.step)
-        if isinstance(error, MemoryError):
-            self._reserve = b""
-        if not _is_clean_exit(error):
-            finished = finished._replace(
-                error=cell.describe(error, self._text_limit),
-                out_of_memory=isinstance(error, MemoryError),
-                not_run=not self._began,
-            )
-        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
-            finished = finished._replace(exit=Exit((error.code or 0) % 256))
-        return finished
+    def _free_reserve(self) -> None:
+        self._reserve = b""
 
-    def _execute(self, run: Run) -> tuple[Finished, bytearray | None]:
-        if run.snapshot:
-            return self._snapshot(run.snapshot)._replace(step=run.step), None
-        namespace = vars(self._main)
-        namespace.update(self._take_variables(), final_answer=self._calls.final_answer)
-        self._began = True
-        if run.as_script:
-            script.begin(namespace)
-            self._imports.keep_table_defaults()
-        source = run.code.decode("utf-8", "surrogatepass")
+    def _take_reserve(self) -> None:
+        """Only if as much again is then left for the steps."""
+        with contextlib.suppress(MemoryError):
+            reserve = bytes(_RESERVE)
+            bytes(_RESERVE)
+            self._reserve = reserve
+
+    def _save_or_restore(self, task: SnapshotTask) -> None:
+        def carry_out() -> SnapshotDone:
+            from codeact_guest.kernel import snapshot
+
+            assert self._snapshot
+            return snapshot.carry_out(task, self._calls, self._tools.stubs, self._snapshot)
+
+        if task.restores:
+            self._held.clear()
+            self._last_step = task.step
+        self._streams.restore()
+        self._runtime.before_step(task.number)
+        self.interrupts.listen()
+        self._open.begin_step()
         try:
-            if run.for_agent:
-                value, is_hidden = self._execute_for_agent(source, run.step)
-            else:
-                value, is_hidden = cell.execute(
-                    source, run.step, namespace, as_script=run.as_script
-                )
-        except AnswerGiven:
-            value = None
-        except Exception as error:
-            if isinstance(error, KeyError | AttributeError) and not run.as_script:
-                key_hints.add_hints(error)
-            if not isinstance(error, MemoryError):
-                with contextlib.suppress(Exception):  # the figure may be what failed
-                    display.show_figures()
-            raise
-        if value is not None:
-            self._hides_value = is_hidden or display.show_last_value(value)
-        display.show_figures()
-        if value is None:
-            return Finished(run.step), None
-        finished = Finished(run.step, text=preview(value, self._text_limit))
-        try:
-            return finished, codec.encode(value, min(_EAGER_VALUE_SIZE, self._max_transfer))
-        except codec.TooLargeError:
-            self._held[run.step] = value
-            return finished._replace(value_held=True), None
-        except codec.CodecError as error:
-            return finished._replace(value_problem=str(error)[:1000]), None
-
-    def _execute_for_agent(self, source: str, step: int) -> tuple[Any, bool]:
-        namespace = vars(self._main)
-        tools = {**self._tools.stubs, "final_answer": namespace["final_answer"]}
-        assignments = Assignments(namespace, tools)
-        self._calls.before_answer = assignments.check_answer
-        try:
-            return cell.execute(source, step, namespace, check=assignments.check)
-        except Exception:
-            assignments.forget_unreached()
-            raise
-        finally:
-            self._calls.before_answer = lambda: None
-            assignments.restore_tools()
-            self._assigned = assignments.describe()
-
-    def _snapshot(self, task: SnapshotTask) -> Finished:
-        from codeact_guest.kernel import snapshot
-
-        def send(message: GuestMessage) -> None:
-            self.interrupts.defer(lambda: self.channel.send(message))
-
-        def receive() -> bytes:
-            self.interrupts.defer(lambda: self.channel.wait_until(lambda: chunks))
-            return chunks.popleft()
-
-        self._began, chunks = True, deque[bytes]()
-        self._snapshot_chunks = chunks
-        try:
-            return snapshot.carry_out(task, self._calls, self._tools.stubs, send, receive)
-        finally:
-            self._snapshot_chunks = None
+            done = self.interrupts.step(carry_out)
+        except BaseException as error:
+            done = SnapshotDone(task.number, error=cell.describe(error, self._text_limit))
+        self._snapshot = None
+        self._streams.flush()
+        display.take(hides_value=False)  # Nobody sees what the values' own code has shown.
+        self._runtime.after_step()
+        self.channel.send(GuestMessage(snapshot_done=done))
 
     def _take_variables(self) -> dict[str, Any]:
         """Decode the step's variables, and let go of their bytes before the step runs."""
-        data, self._variables = self._variables, b""
+        data = self._variables
+        self._variables = b""
         if data is None:
             raise MemoryError("the variables do not fit in memory")
         variables = codec.decode(data, self._max_transfer, trusted=True) if data else {}
@@ -336,19 +304,3 @@ class Kernel:
             for name in request.preload.modules:
                 importlib.import_module(name)
             self.warm_up()
-
-
-def _set_variables(variables: Iterable[str]) -> None:
-    for variable in variables:
-        name, _, value = variable.partition("=")
-        os.environ[name] = value
-        if name == "TZ" and hasattr(time, "tzset"):
-            time.tzset()
-
-
-def _is_clean_exit(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return all(map(_is_clean_exit, error.exceptions))
-    return isinstance(error, AnswerGiven) or (
-        isinstance(error, SystemExit) and error.code in (None, 0)
-    )

@@ -73,6 +73,10 @@ def used_memory() -> int:
     return _limit("memory.current") or _limit("memory/memory.usage_in_bytes")
 
 
+def peak_memory() -> int:
+    return _limit("memory.peak") or _limit("memory/memory.max_usage_in_bytes")
+
+
 def kernel_picks_badly() -> bool:
     """Whether a lack of memory could kill more than the process that we mark for it.
 

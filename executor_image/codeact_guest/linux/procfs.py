@@ -67,6 +67,17 @@ def own_share(pid: int) -> int:
     return int(rest.split()[0]) * 1024 if rest else 0
 
 
+def mapped_memory(pid: int) -> int:
+    """All that it may write to in private, touched or not."""
+    pages = read_proc(f"/proc/{pid}/statm").split()
+    return int(pages[5]) * PAGE if pages else 0
+
+
+def peak_memory(pid: int) -> int:
+    rest = read_proc(f"/proc/{pid}/status").partition(b"\nVmHWM:")[2]
+    return int(rest.split()[0]) * 1024 if rest else 0
+
+
 def stdout_pipe(pid: int) -> int | None:
     """Its inode, if that is a pipe."""
     with contextlib.suppress(OSError):

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from codeact_guest.linux import confinement
+from codeact_guest.supervisor.steps.memory_fence import MemoryFence
 from codeact_guest.supervisor.steps.processes import Processes
 from codeact_proto.v1.plain import Confinement
 
@@ -17,13 +18,19 @@ _GVISOR_HEADROOM = 56 << 20
 
 class MemoryGuard:
     def __init__(self, processes: Processes, found: Confinement) -> None:
-        self._processes, self._limit, self._gvisor = processes, found.memory, found.gvisor
+        self._processes = processes
+        self._limit = found.memory
+        self._gvisor = found.gvisor
+        self._fence = MemoryFence(found.memory)
         self.picks_victims = found.gvisor or confinement.kernel_picks_badly()
 
     def is_full(self) -> bool:
         if self._gvisor:
             return confinement.free_memory() < _GVISOR_HEADROOM
         return confinement.is_within(_HEADROOM, self._limit)
+
+    def end_step(self) -> None:
+        self._fence.remove()
 
     def look(self, programs: "Programs | None", *, is_in_step: bool) -> None:
         processes = self._processes
@@ -34,6 +41,10 @@ class MemoryGuard:
             self.picks_victims or confinement.is_within(self._limit // 4, self._limit)
         ):
             processes.drop_copy()
+        if is_in_step and processes.worker and processes.has_lost_copy:
+            self._fence.move(processes.worker, processes.subprocesses_of_step())
+        else:
+            self._fence.remove()
         if not (self.picks_victims and self.is_full()):
             return
         if programs and programs.relieve_memory(rival=processes.worker if is_in_step else None):

@@ -18,7 +18,7 @@ from codeact_guest import manifest
 from codeact_guest.linux import confinement
 from codeact_guest.linux.alarm import Alarm
 from codeact_guest.supervisor.memory_guard import MemoryGuard
-from codeact_guest.supervisor.services import file_server
+from codeact_guest.supervisor.services import file_server, stats
 from codeact_guest.supervisor.services.feed import Feed
 from codeact_guest.supervisor.services.proxy_port import ProxyPort
 from codeact_guest.supervisor.steps.output import SMALL_READ, StepOutput
@@ -35,6 +35,7 @@ from codeact_proto.v1.plain import (
     Hello,
     HostMessage,
     Ready,
+    Run,
     StartProgram,
     StopRequest,
     Tunnel,
@@ -49,11 +50,14 @@ _UNWATCHED = 0.002
 _HELLO_TIMEOUT = 120
 # The host's clock for a step starts before ours.
 _STOP_SLACK = 0.1
-_NO_REPLY = ("chunk", "tool_reply", "assignment", "snapshot_chunk")
+_NO_REPLY = ("chunk", "tool_reply", "assignment", "snapshot_chunk", "give_way")
 
 
 class Router:
-    """Each `Run` gets exactly one `Finished` or `Died`, after all of the step's output."""
+    """Each `Run` gets exactly one `Finished` or `Died`, after all of the step's output.
+
+    A `SnapshotTask` is watched and stopped as a step is, so `_step` may be the number of one.
+    """
 
     def __init__(self, processes: Processes, found: Confinement) -> None:
         self._confinement = found
@@ -78,7 +82,9 @@ class Router:
         self._programs: Programs | None = None
         self._stdin: Feed | None = None
         self._awaiting_done = False
-        self._step, self._next_look = 0, time.monotonic()
+        self._step = 0
+        self._deadline = 0.0
+        self._next_look = time.monotonic()
         self._guard = MemoryGuard(processes, found)
         self._settled, self._hung = True, False
         self._stop: StopRequest | None = None
@@ -120,7 +126,7 @@ class Router:
             if link:
                 with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
                     link.sendall(frame(message))
-            if kind == "run":
+            if kind in ("run", "snapshot_task"):
                 self._output.listen(is_on=False)
                 self._alarm.set()
 
@@ -238,29 +244,43 @@ class Router:
             if moved and moved.step == self._step:
                 self._deadline = time.monotonic() + moved.remaining_ms / 1000
             return None
-        if kind == "run":
-            run = plain_wire.parse(HostMessage, message).run
-            assert run is not None
-            if self._unreported:
-                self._post(GuestMessage(died=self._unreported._replace(step=run.step)))
-                self._unreported = None
+        if kind == "get_stats":
+            self._post(GuestMessage(stats=stats.measure(self._confinement)))
+            return None
+        if kind in ("run", "snapshot_task"):
+            if not self._begin(plain_wire.parse(HostMessage, message)):
                 return None
-            self._settled &= self._programs is None  # they may have caused an OOM kill since
-            self._settle()
-            self._step, self._stop, self._hung = run.step, None, False
-            self._next_look = time.monotonic() + _POLL
-            self._deadline = time.monotonic() + run.timeout_ms / 1000
-            if run.has_stdin:
-                self._stdin = Feed(self._events, 0, self._post)
-                socket.send_fds(self._processes.parked.control, [b"<"], [self._stdin.theirs])
-                os.close(self._stdin.theirs)
-                self._stdin.ask()
         elif kind not in _NO_REPLY:
             self._awaiting_done = True
         if self._processes.worker is None:
             self._processes.start_worker()
             self._adopt_worker(self._hello)
         return self._processes.link
+
+    def _begin(self, request: HostMessage) -> bool:
+        """Return False if the worker has died since the last request, which is then the reply."""
+        run = request.run
+        work = run or request.snapshot_task
+        assert work is not None
+        number = work.step if isinstance(work, Run) else work.number
+        if self._unreported:
+            self._post(GuestMessage(died=self._unreported._replace(step=number)))
+            self._unreported = None
+            return False
+        if self._programs is not None:  # They may have caused an OOM kill since.
+            self._settled = False
+        self._settle()
+        self._step = number
+        self._stop = None
+        self._hung = False
+        self._next_look = time.monotonic() + _POLL
+        self._deadline = time.monotonic() + work.timeout_ms / 1000
+        if run and run.has_stdin:
+            self._stdin = Feed(self._events, 0, self._post)
+            socket.send_fds(self._processes.parked.control, [b"<"], [self._stdin.theirs])
+            os.close(self._stdin.theirs)
+            self._stdin.ask()
+        return True
 
     def _adopt_worker(self, hello: bytes | None) -> None:
         self._frames, self._read_size = FrameReader(), SMALL_READ
@@ -327,7 +347,7 @@ class Router:
 
     def _from_worker(self, message: bytes) -> None:
         kind = plain_wire.first_field(GuestMessage, message)
-        if kind == "finished":
+        if kind in ("finished", "snapshot_done"):
             if self._processes.worker is None or (self._stop and self._stop.kill):
                 return  # too late: the state that it would report as kept is gone
             if self._stop:
@@ -363,6 +383,7 @@ class Router:
     def _end_step(self, result: bytes) -> None:
         if self._stdin:
             self._stdin.close()
+        self._guard.end_step()
         self._outbox += self._output.ending_in(result + (b"" if self._stop else self._files.news()))
         self._step, self._settled = 0, False
 

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from codeact_guest.files.journal import Journal
 from codeact_guest.kernel.kernel import Kernel
+from codeact_guest.kernel.settings.baseline import baseline
 from codeact_guest.wasm import event_loop, network
 from codeact_proto import PROTOCOL_VERSION, plain_wire
 from codeact_proto.framing import HEADER_SIZE, frame, message_size
@@ -102,6 +103,9 @@ class Pyodide:
         kernel.interrupts.defer(fetch)
         self._give_input(arrived[0].data, not arrived[0].last)
 
+    def is_behind_fence(self) -> bool:
+        return False
+
     def after_reply(self, step: int) -> None:
         """There is no fork, and so no checkpoint."""
 
@@ -115,6 +119,7 @@ class Pyodide:
 def preload() -> None:
     for name in _PRELOADED.split():
         importlib.import_module(name)
+    baseline.note_new_modules()
 
 
 def main(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from codeact_harness.executors.base import Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.container import Container
 from codeact_harness.executors.pyodide import Pyodide
+from codeact_harness.identity import Identity
 from codeact_harness.policy import PathGrant, Policy
 
 _say_once = functools.cache(to_stderr)
@@ -21,8 +22,10 @@ class Auto(Executor):
     def build(self, progress: Progress = to_stderr) -> str:
         return self.resolve().build(progress)
 
-    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
-        return self.resolve().start(policy, grants)
+    def start(
+        self, policy: Policy, grants: Sequence[PathGrant], identity: Identity | None
+    ) -> Guest:
+        return self.resolve().start(policy, grants, identity)
 
     def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
         return self.resolve().describe(policy, grants)
@@ -36,7 +39,7 @@ class Auto(Executor):
     def resolve(self) -> Executor:
         with _choosing:
             if self._choice is None:
-                if obstacle := Container()._obstacle():
+                if obstacle := Container().obstacle():
                     _say_once(f"using Pyodide, since {obstacle}")
                 self._choice = Pyodide() if obstacle else Container()
             return self._choice

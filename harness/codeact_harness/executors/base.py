@@ -10,7 +10,9 @@ from dataclasses import dataclass
 
 from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError, PolicyError
+from codeact_harness.identity import Identity
 from codeact_harness.policy import PathGrant, Policy, as_copies
+from codeact_harness.results import Stats
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
 Progress = Callable[[str], None]
@@ -78,6 +80,10 @@ class Guest(ABC):
         """Kill a program's tree. Never blocks. Only Linux guests have programs."""
         raise NotImplementedError
 
+    def stats(self) -> Stats | None:
+        """What it uses. With None, its supervisor is asked."""
+        return None
+
     @abstractmethod
     def close(self) -> None:
         """Destroy the guest, and return when it is gone. Called once."""
@@ -142,8 +148,13 @@ class Executor(ABC):
         """Fetch or build what guests need, and return its name. `start` does so if need be."""
 
     @abstractmethod
-    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
-        """Start a guest, under a policy and with grants that `accept` has passed."""
+    def start(
+        self, policy: Policy, grants: Sequence[PathGrant], identity: Identity | None
+    ) -> Guest:
+        """Start a guest, under a policy and with grants that `accept` has passed.
+
+        A pool's guest starts before its sandbox exists, and so has no `identity`.
+        """
 
     @abstractmethod
     def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:

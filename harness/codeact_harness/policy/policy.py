@@ -35,6 +35,9 @@ from codeact_harness.policy.paths import check_apart
 
 MAX_TOOL_CONCURRENCY = 1024
 
+_MAX_PROBLEMS = 5
+_MAX_PROBLEM = 1000
+
 
 class Policy(pydantic.BaseModel):
     """Limits and permissions for one sandbox.
@@ -120,8 +123,11 @@ class Policy(pydantic.BaseModel):
         try:
             super().__init__(**fields)
         except pydantic.ValidationError as error:
-            problems = "; ".join(map(_explain, error.errors()))
-            raise PolicyError(f"Invalid policy: {problems}") from None
+            found = error.errors(include_url=False)
+            problems = [_explain(problem)[:_MAX_PROBLEM] for problem in found[:_MAX_PROBLEMS]]
+            if len(found) > _MAX_PROBLEMS:
+                problems.append(f"and {len(found) - _MAX_PROBLEMS} more")
+            raise PolicyError(f"Invalid policy: {'; '.join(problems)}") from None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

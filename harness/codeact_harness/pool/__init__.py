@@ -1,5 +1,6 @@
 """Guests that are started before they are needed."""
 
+import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from codeact_harness.common import (
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor, check_modules
+from codeact_harness.identity import Identity
 from codeact_harness.policy import PathGrant, Policy, as_policy
 from codeact_harness.pool.scheduler import PoolScheduler
 from codeact_harness.session.environment import Environment
@@ -95,12 +97,21 @@ class Pool(GuestSource):
         return self  # a copy of an agent shares its pool
 
     def open_session(
-        self, policy: Policy, grants: Sequence[PathGrant], scope: CancelScope
+        self,
+        policy: Policy,
+        grants: Sequence[PathGrant],
+        scope: CancelScope,
+        identity: Identity | None = None,
     ) -> Session:
         ticket = self._scheduler.request(policy, grants)
         if not scope.wait(ticket) and ticket.cancel():
             scope.check()
         return ticket.result()
+
+    def offering(
+        self, session: Session, on_wanted: Callable[[], None]
+    ) -> contextlib.AbstractContextManager[None]:
+        return self._scheduler.offering(session, on_wanted)
 
     def expect(
         self, policy: Policy, grants: Sequence[PathGrant], start: Callable[[], Future[Session]]

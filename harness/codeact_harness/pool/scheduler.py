@@ -1,11 +1,12 @@
 """Decides which guests a pool starts, keeps and hands out."""
 
+import contextlib
 import itertools
 import math
 import os
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -56,6 +57,7 @@ class PoolScheduler:
         self._queue: list[_Ticket] = []
         self._spares: list[Spare] = []
         self._dying: set[Session] = set()
+        self._offers: dict[Session, Callable[[], None]] = {}
         self._alive = 0  # starting, spare, handed out and dying
         self._refill_at = self._backoff = 0.0
         self._failure: Exception | None = None
@@ -89,6 +91,21 @@ class PoolScheduler:
         return next(
             (one.session for one in self._spares[:] if one.session and one.suits(spec)), None
         )
+
+    @contextlib.contextmanager
+    def offering(self, session: Session, on_wanted: Callable[[], None]) -> Iterator[None]:
+        """`on_wanted` is called if a request waits for this guest's place. It must not block."""
+        with self._changed:
+            self._offers[session] = on_wanted
+            self._changed.notify_all()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._offers.pop(session, None)
+                if not session.ended:  # Its sandbox has been used again.
+                    self._dying.discard(session)
+                self._changed.notify_all()
 
     def wait_until_full(self) -> None:
         with self._changed:
@@ -144,6 +161,8 @@ class PoolScheduler:
                     dying -= 1
                 elif spares and spares[0].session:  # it is for another policy, and holds a place
                     self._retire(spares.pop(0))
+                elif self._offers:
+                    self._take_offer()
                 elif clock.now() >= ticket.expires:
                     self._refuse(ticket, self._all_busy())
                 else:
@@ -212,7 +231,9 @@ class PoolScheduler:
         with self._changed:
             if spare in self._spares:  # it died while it waited
                 self._spares.remove(spare)
-            self._dying -= {spare.session}
+            if spare.session:
+                self._dying.discard(spare.session)
+                self._offers.pop(spare.session, None)
             self._alive -= 1
             self._changed.notify_all()
 
@@ -235,6 +256,14 @@ class PoolScheduler:
             self._spares.remove(spare)
             self._dying.add(spare.session)
             spare.session.end("was not needed")
+
+    def _take_offer(self) -> None:
+        """That of the guest that has been idle for longest."""
+        session = next(iter(self._offers))
+        on_wanted = self._offers.pop(session)
+        if not session.gone.done():
+            self._dying.add(session)
+        on_wanted()
 
     def _all_busy(self) -> ExecutorError:
         return ExecutorError(

@@ -38,12 +38,12 @@ class Environment:
 
     @property
     def what_is_installed(self) -> str:
-        return self._installed(with_versions=False)
+        return self.installed(with_versions=False)
 
     def has_package(self, name: str) -> bool:
         return any(package.lower().startswith(f"{name}==") for package in self.packages)
 
-    def _installed(self, *, with_versions: bool) -> str:
+    def installed(self, *, with_versions: bool) -> str:
         return _describe_packages(self.packages, with_versions)
 
 

@@ -1,5 +1,6 @@
 """The protocol with one guest."""
 
+import dataclasses
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,15 +18,17 @@ from codeact_harness.errors import (
 from codeact_harness.executors.base import Executor, Guest
 from codeact_harness.executors.build.source import source_digest
 from codeact_harness.policy import Policy
+from codeact_harness.results import Stats
 from codeact_harness.session.environment import describe, limits_of, variables
 from codeact_harness.session.exchanges import Exchange, ProgressDeadline, Query
 from codeact_harness.session.tunnels import Tunnels, capacity
 from codeact_proto import PROTOCOL_VERSION
-from codeact_proto.v1.executor_pb2 import GuestMessage, Hello, HostMessage, Preload, Ready
+from codeact_proto.v1.executor_pb2 import GetStats, GuestMessage, Hello, HostMessage, Preload, Ready
 
 # Dozens of guests may be starting at once on a small machine.
 _START_TIMEOUT = 120
 _RECOVERY_TIMEOUT = 30
+_STATS_TIMEOUT = 15
 _STALLED = "did not finish a transfer"
 
 
@@ -36,6 +39,15 @@ class _Handshake(Exchange):
         if kind != "ready":
             raise ProtocolError("something other than a handshake")
         self.ready = message.ready
+        return True
+
+
+class _StatsRequest(Exchange):
+    stats: Stats | None = None
+
+    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+        said = message.stats
+        self.stats = Stats(said.memory, said.peak_memory, said.cpu_time_us / 1e6, said.processes)
         return True
 
 
@@ -56,6 +68,8 @@ class Session:
         """A program's result has said so."""
         self._programs: dict[int, Exchange] = {}
         self._numbers = count(1)
+        self._stats_request: _StatsRequest | None = None
+        self._peak_memory = 0
         self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
         self._queued = self._written = 0
         self._sending = threading.RLock()
@@ -164,6 +178,31 @@ class Session:
             self._programs = {number: one for number, one in before.items() if one is not program}
             return len(before) > len(self._programs)
 
+    def stats(self) -> Stats:
+        """It needs no exchange of its own, so it works beside any."""
+        stats = self.guest.stats() or self._ask_for_stats()
+        if self.ended or stats is None:
+            return Stats()
+        self._peak_memory = max(self._peak_memory, stats.peak_memory, stats.memory)
+        return dataclasses.replace(stats, peak_memory=self._peak_memory)
+
+    def _ask_for_stats(self) -> Stats | None:
+        """Callers that come together share one request."""
+        with self._lock:
+            if self.ended:
+                return None
+            is_first = self._stats_request is None
+            request = self._stats_request or _StatsRequest(0)
+            self._stats_request = request
+        if is_first:
+            self.send([HostMessage(get_stats=GetStats())])
+        if not CancelScope(timeout=_STATS_TIMEOUT).wait(request.over):
+            raise TransferError(
+                f"The guest did not send its stats in {_STATS_TIMEOUT} s. They may be waiting "
+                "behind a large file, so try again."
+            )
+        return request.stats
+
     def ask(self, query: Query, messages: Iterable[HostMessage], stalled: str = _STALLED) -> None:
         """Wait for `query` to succeed, or raise TransferError."""
         try:
@@ -211,7 +250,8 @@ class Session:
             if self.ended:
                 return False
             self.ended = reason
-            waiting = [self._exchange, *self._programs.values()]
+            waiting = [self._exchange, self._stats_request, *self._programs.values()]
+            self._stats_request = None
             self._exchange, self._programs = None, {}
         logger.debug("guest %s %s", self.guest.name, printable(reason))
         for exchange in filter(None, waiting):
@@ -253,6 +293,15 @@ class Session:
             if self.tunnels is None:
                 raise ProtocolError("network traffic, when none is allowed")
             self.tunnels.deliver(message.tunnel, self.send)
+            return
+        if kind == "stats":
+            with self._lock:
+                request = self._stats_request
+                self._stats_request = None
+            if request is None:
+                raise ProtocolError("stats that were not asked for")
+            request.handle(kind, message)
+            request.end()
             return
         if kind == "program" and (number := message.program.program):
             if (program := self._programs.get(number)) is None:

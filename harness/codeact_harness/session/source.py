@@ -1,5 +1,6 @@
 """Where a sandbox gets its guest."""
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -17,6 +18,7 @@ from codeact_harness.common.descriptors import check_descriptors
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor, MountFailed
 from codeact_harness.executors.build.source import digest
+from codeact_harness.identity import Identity
 from codeact_harness.policy import PathGrant, Policy, as_copies, as_policy
 from codeact_harness.session.environment import Environment, describe, limits_of
 from codeact_harness.session.session import Session
@@ -32,7 +34,11 @@ class GuestSource:
         self.executor = executor
 
     def open_session(
-        self, policy: Policy, grants: Sequence[PathGrant], scope: CancelScope
+        self,
+        policy: Policy,
+        grants: Sequence[PathGrant],
+        scope: CancelScope,
+        identity: Identity | None = None,
     ) -> Session:
         """Return a guest that has run nothing and is confined as `policy` asks, or leave none."""
         scope.check()
@@ -41,7 +47,7 @@ class GuestSource:
         grants = executor.accept(policy, grants)
         logger.debug("starting a guest on the %s executor", executor.name)
         try:
-            session = Session(executor.start(policy, grants), policy)
+            session = Session(executor.start(policy, grants, identity), policy)
             try:
                 session.handshake(executor, scope)
             except BaseException:
@@ -50,8 +56,14 @@ class GuestSource:
         except MountFailed:
             logger.debug("the engine cannot mount the read paths, so they will be copied")
             copies = as_copies(grants, "the engine cannot mount it")
-            return self.open_session(policy, copies, scope)
+            return self.open_session(policy, copies, scope, identity)
         return session
+
+    def offering(
+        self, session: Session, on_wanted: Callable[[], None]
+    ) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile this idle guest can be given up. Only a pool ever wants its place."""
+        return contextlib.nullcontext()
 
     def expect(
         self, policy: Policy, grants: Sequence[PathGrant], start: Callable[[], Future[Session]]

@@ -62,6 +62,11 @@ class Catalog(dict[str, Tool]):
         return {name: min(one, MAX_TOOL_CONCURRENCY) for name, one in limits.items() if one}
 
     @functools.cached_property
+    def hints(self) -> list[Any]:
+        """Of all their arguments and results."""
+        return [hint for tool in self.values() for hint in tool._hints]
+
+    @functools.cached_property
     def servers(self) -> list[Server]:
         return list(dict.fromkeys(filter(None, (tool._listing.server for tool in self.values()))))
 

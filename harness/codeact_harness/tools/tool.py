@@ -276,6 +276,16 @@ class Tool:
         return self.annotations.get("destructiveHint") is not False
 
     @property
+    def mcp_name(self) -> str:
+        """What its MCP server calls it, if it has one."""
+        return self._listing.name
+
+    @property
+    def mcp_server(self) -> str:
+        """What that server calls itself."""
+        return self._listing.server.name if self._listing.server else ""
+
+    @property
     def _listing(self) -> mcp.Listing:
         return mcp.listing_of(self.func)
 

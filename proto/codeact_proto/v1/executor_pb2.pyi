@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class HostMessage(_message.Message):
-    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_pieces", "end_upload", "get_file", "list_files", "preload", "assignment", "get_files", "snapshot_chunk", "remove_files", "deadline", "start_program", "input", "more_replies")
+    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_pieces", "end_upload", "get_file", "list_files", "preload", "assignment", "get_files", "snapshot_chunk", "remove_files", "deadline", "start_program", "input", "snapshot_task", "give_way", "get_stats", "more_replies")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +25,9 @@ class HostMessage(_message.Message):
     DEADLINE_FIELD_NUMBER: _ClassVar[int]
     START_PROGRAM_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_TASK_FIELD_NUMBER: _ClassVar[int]
+    GIVE_WAY_FIELD_NUMBER: _ClassVar[int]
+    GET_STATS_FIELD_NUMBER: _ClassVar[int]
     MORE_REPLIES_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     run: Run
@@ -44,11 +47,14 @@ class HostMessage(_message.Message):
     deadline: Deadline
     start_program: StartProgram
     input: Input
+    snapshot_task: SnapshotTask
+    give_way: GiveWay
+    get_stats: GetStats
     more_replies: _containers.RepeatedCompositeFieldContainer[ToolReply]
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_pieces: _Optional[_Union[FilePieces, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., get_files: _Optional[_Union[GetFiles, _Mapping]] = ..., snapshot_chunk: _Optional[_Union[Chunk, _Mapping]] = ..., remove_files: _Optional[_Union[RemoveFiles, _Mapping]] = ..., deadline: _Optional[_Union[Deadline, _Mapping]] = ..., start_program: _Optional[_Union[StartProgram, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., more_replies: _Optional[_Iterable[_Union[ToolReply, _Mapping]]] = ...) -> None: ...
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_pieces: _Optional[_Union[FilePieces, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., get_files: _Optional[_Union[GetFiles, _Mapping]] = ..., snapshot_chunk: _Optional[_Union[Chunk, _Mapping]] = ..., remove_files: _Optional[_Union[RemoveFiles, _Mapping]] = ..., deadline: _Optional[_Union[Deadline, _Mapping]] = ..., start_program: _Optional[_Union[StartProgram, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., snapshot_task: _Optional[_Union[SnapshotTask, _Mapping]] = ..., give_way: _Optional[_Union[GiveWay, _Mapping]] = ..., get_stats: _Optional[_Union[GetStats, _Mapping]] = ..., more_replies: _Optional[_Iterable[_Union[ToolReply, _Mapping]]] = ...) -> None: ...
 
 class GuestMessage(_message.Message):
-    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "progress", "withdrawal", "program", "more_calls", "files_unchanged", "output")
+    __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "progress", "withdrawal", "program", "snapshot_done", "stats", "more_calls", "files_unchanged", "output")
     READY_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +67,8 @@ class GuestMessage(_message.Message):
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWAL_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_DONE_FIELD_NUMBER: _ClassVar[int]
+    STATS_FIELD_NUMBER: _ClassVar[int]
     MORE_CALLS_FIELD_NUMBER: _ClassVar[int]
     FILES_UNCHANGED_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
@@ -76,10 +84,12 @@ class GuestMessage(_message.Message):
     progress: Progress
     withdrawal: Withdrawal
     program: ProgramEvent
+    snapshot_done: SnapshotDone
+    stats: Stats
     more_calls: _containers.RepeatedCompositeFieldContainer[ToolCall]
     files_unchanged: bool
     output: _containers.RepeatedCompositeFieldContainer[Output]
-    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., withdrawal: _Optional[_Union[Withdrawal, _Mapping]] = ..., program: _Optional[_Union[ProgramEvent, _Mapping]] = ..., more_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., files_unchanged: bool = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
+    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., withdrawal: _Optional[_Union[Withdrawal, _Mapping]] = ..., program: _Optional[_Union[ProgramEvent, _Mapping]] = ..., snapshot_done: _Optional[_Union[SnapshotDone, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., more_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., files_unchanged: bool = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints", "writes_back", "max_tool_concurrency", "max_processes")
@@ -248,13 +258,12 @@ class Done(_message.Message):
     def __init__(self, value: _Optional[_Union[Payload, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("step", "code", "variables", "timeout_ms", "as_script", "snapshot", "has_stdin", "for_agent")
+    __slots__ = ("step", "code", "variables", "timeout_ms", "as_script", "has_stdin", "for_agent")
     STEP_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
     AS_SCRIPT_FIELD_NUMBER: _ClassVar[int]
-    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     HAS_STDIN_FIELD_NUMBER: _ClassVar[int]
     FOR_AGENT_FIELD_NUMBER: _ClassVar[int]
     step: int
@@ -262,10 +271,9 @@ class Run(_message.Message):
     variables: Payload
     timeout_ms: int
     as_script: bool
-    snapshot: SnapshotTask
     has_stdin: bool
     for_agent: bool
-    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., as_script: bool = ..., snapshot: _Optional[_Union[SnapshotTask, _Mapping]] = ..., has_stdin: bool = ..., for_agent: bool = ...) -> None: ...
+    def __init__(self, step: _Optional[int] = ..., code: _Optional[bytes] = ..., variables: _Optional[_Union[Payload, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., as_script: bool = ..., has_stdin: bool = ..., for_agent: bool = ...) -> None: ...
 
 class Deadline(_message.Message):
     __slots__ = ("step", "remaining_ms")
@@ -328,7 +336,7 @@ class Artifact(_message.Message):
     def __init__(self, mime: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Finished(_message.Message):
-    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory", "dropped_artifacts", "not_run", "overran", "exit", "screen", "skipped", "variables", "assigned")
+    __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory", "dropped_artifacts", "not_run", "overran", "exit", "screen", "deleted", "assigned")
     STEP_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
@@ -341,8 +349,7 @@ class Finished(_message.Message):
     OVERRAN_FIELD_NUMBER: _ClassVar[int]
     EXIT_FIELD_NUMBER: _ClassVar[int]
     SCREEN_FIELD_NUMBER: _ClassVar[int]
-    SKIPPED_FIELD_NUMBER: _ClassVar[int]
-    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    DELETED_FIELD_NUMBER: _ClassVar[int]
     ASSIGNED_FIELD_NUMBER: _ClassVar[int]
     step: int
     error: Error
@@ -356,10 +363,9 @@ class Finished(_message.Message):
     overran: bool
     exit: Exit
     screen: Screen
-    skipped: _containers.RepeatedCompositeFieldContainer[Named]
-    variables: _containers.RepeatedCompositeFieldContainer[Named]
+    deleted: _containers.RepeatedScalarFieldContainer[str]
     assigned: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ..., dropped_artifacts: _Optional[int] = ..., not_run: bool = ..., overran: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., screen: _Optional[_Union[Screen, _Mapping]] = ..., skipped: _Optional[_Iterable[_Union[Named, _Mapping]]] = ..., variables: _Optional[_Iterable[_Union[Named, _Mapping]]] = ..., assigned: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, step: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., value: _Optional[_Union[Payload, _Mapping]] = ..., value_held: bool = ..., value_problem: _Optional[str] = ..., out_of_memory: bool = ..., dropped_artifacts: _Optional[int] = ..., not_run: bool = ..., overran: bool = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., screen: _Optional[_Union[Screen, _Mapping]] = ..., deleted: _Optional[_Iterable[str]] = ..., assigned: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Screen(_message.Message):
     __slots__ = ("displays", "stdout_cleared", "stderr_cleared", "hides_value", "dropped_texts")
@@ -516,7 +522,7 @@ class ProgramExit(_message.Message):
     def __init__(self, code: _Optional[int] = ..., signal: _Optional[int] = ..., cpu_time_us: _Optional[int] = ..., peak_memory: _Optional[int] = ..., timed_out: bool = ..., out_of_memory: bool = ..., saw_oom_kill: bool = ..., errno: _Optional[str] = ..., left_running: _Optional[int] = ..., crowded_out: _Optional[int] = ..., lost: bool = ...) -> None: ...
 
 class SnapshotTask(_message.Message):
-    __slots__ = ("restores", "folders", "granted", "copies", "avoided", "classes", "memory")
+    __slots__ = ("restores", "folders", "granted", "copies", "avoided", "classes", "memory", "number", "timeout_ms", "step", "max_size", "max_size_field", "reseeds")
     RESTORES_FIELD_NUMBER: _ClassVar[int]
     FOLDERS_FIELD_NUMBER: _ClassVar[int]
     GRANTED_FIELD_NUMBER: _ClassVar[int]
@@ -524,6 +530,12 @@ class SnapshotTask(_message.Message):
     AVOIDED_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    MAX_SIZE_FIELD_NUMBER: _ClassVar[int]
+    MAX_SIZE_FIELD_FIELD_NUMBER: _ClassVar[int]
+    RESEEDS_FIELD_NUMBER: _ClassVar[int]
     restores: bool
     folders: _containers.RepeatedScalarFieldContainer[str]
     granted: _containers.RepeatedScalarFieldContainer[str]
@@ -531,7 +543,33 @@ class SnapshotTask(_message.Message):
     avoided: _containers.RepeatedScalarFieldContainer[str]
     classes: _containers.RepeatedScalarFieldContainer[str]
     memory: int
-    def __init__(self, restores: bool = ..., folders: _Optional[_Iterable[str]] = ..., granted: _Optional[_Iterable[str]] = ..., copies: _Optional[_Iterable[str]] = ..., avoided: _Optional[_Iterable[str]] = ..., classes: _Optional[_Iterable[str]] = ..., memory: _Optional[int] = ...) -> None: ...
+    number: int
+    timeout_ms: int
+    step: int
+    max_size: int
+    max_size_field: str
+    reseeds: bool
+    def __init__(self, restores: bool = ..., folders: _Optional[_Iterable[str]] = ..., granted: _Optional[_Iterable[str]] = ..., copies: _Optional[_Iterable[str]] = ..., avoided: _Optional[_Iterable[str]] = ..., classes: _Optional[_Iterable[str]] = ..., memory: _Optional[int] = ..., number: _Optional[int] = ..., timeout_ms: _Optional[int] = ..., step: _Optional[int] = ..., max_size: _Optional[int] = ..., max_size_field: _Optional[str] = ..., reseeds: bool = ...) -> None: ...
+
+class GiveWay(_message.Message):
+    __slots__ = ("number",)
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    def __init__(self, number: _Optional[int] = ...) -> None: ...
+
+class SnapshotDone(_message.Message):
+    __slots__ = ("number", "error", "skipped", "variables", "gave_way")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    GAVE_WAY_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    error: Error
+    skipped: _containers.RepeatedCompositeFieldContainer[Named]
+    variables: _containers.RepeatedCompositeFieldContainer[Named]
+    gave_way: bool
+    def __init__(self, number: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., skipped: _Optional[_Iterable[_Union[Named, _Mapping]]] = ..., variables: _Optional[_Iterable[_Union[Named, _Mapping]]] = ..., gave_way: bool = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("label",)
@@ -546,6 +584,22 @@ class Named(_message.Message):
     name: str
     text: str
     def __init__(self, name: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+
+class GetStats(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Stats(_message.Message):
+    __slots__ = ("memory", "peak_memory", "cpu_time_us", "processes")
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    PEAK_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    CPU_TIME_US_FIELD_NUMBER: _ClassVar[int]
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    memory: int
+    peak_memory: int
+    cpu_time_us: int
+    processes: int
+    def __init__(self, memory: _Optional[int] = ..., peak_memory: _Optional[int] = ..., cpu_time_us: _Optional[int] = ..., processes: _Optional[int] = ...) -> None: ...
 
 class Tunnel(_message.Message):
     __slots__ = ("id", "data", "credit", "close")

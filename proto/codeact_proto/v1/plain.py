@@ -23,23 +23,12 @@ class Payload(NamedTuple):
     chunked_size: int = 0
 
 
-class SnapshotTask(NamedTuple):
-    restores: bool = False
-    folders: Sequence[str] = ()
-    granted: Sequence[str] = ()
-    copies: Sequence[str] = ()
-    avoided: Sequence[str] = ()
-    classes: Sequence[str] = ()
-    memory: int = 0
-
-
 class Run(NamedTuple):
     step: int = 0
     code: bytes = b""
     variables: Payload | None = None
     timeout_ms: int = 0
     as_script: bool = False
-    snapshot: SnapshotTask | None = None
     has_stdin: bool = False
     for_agent: bool = False
 
@@ -153,6 +142,30 @@ class StartProgram(NamedTuple):
     input: Input | None = None
 
 
+class SnapshotTask(NamedTuple):
+    restores: bool = False
+    folders: Sequence[str] = ()
+    granted: Sequence[str] = ()
+    copies: Sequence[str] = ()
+    avoided: Sequence[str] = ()
+    classes: Sequence[str] = ()
+    memory: int = 0
+    number: int = 0
+    timeout_ms: int = 0
+    step: int = 0
+    max_size: int = 0
+    max_size_field: str = ""
+    reseeds: bool = False
+
+
+class GiveWay(NamedTuple):
+    number: int = 0
+
+
+class GetStats(NamedTuple):
+    pass
+
+
 class HostMessage(NamedTuple):
     hello: Hello | None = None
     run: Run | None = None
@@ -172,6 +185,9 @@ class HostMessage(NamedTuple):
     deadline: Deadline | None = None
     start_program: StartProgram | None = None
     input: Input | None = None
+    snapshot_task: SnapshotTask | None = None
+    give_way: GiveWay | None = None
+    get_stats: GetStats | None = None
     more_replies: Sequence[ToolReply] = ()
 
 
@@ -240,11 +256,6 @@ class Screen(NamedTuple):
     dropped_texts: int = 0
 
 
-class Named(NamedTuple):
-    name: str = ""
-    text: str = ""
-
-
 class Finished(NamedTuple):
     step: int = 0
     error: Error | None = None
@@ -258,8 +269,7 @@ class Finished(NamedTuple):
     overran: bool = False
     exit: Exit | None = None
     screen: Screen | None = None
-    skipped: Sequence[Named] = ()
-    variables: Sequence[Named] = ()
+    deleted: Sequence[str] = ()
     assigned: Sequence[str] = ()
 
 
@@ -336,6 +346,26 @@ class ProgramEvent(NamedTuple):
     exit: ProgramExit | None = None
 
 
+class Named(NamedTuple):
+    name: str = ""
+    text: str = ""
+
+
+class SnapshotDone(NamedTuple):
+    number: int = 0
+    error: Error | None = None
+    skipped: Sequence[Named] = ()
+    variables: Sequence[Named] = ()
+    gave_way: bool = False
+
+
+class Stats(NamedTuple):
+    memory: int = 0
+    peak_memory: int = 0
+    cpu_time_us: int = 0
+    processes: int = 0
+
+
 class GuestMessage(NamedTuple):
     ready: Ready | None = None
     finished: Finished | None = None
@@ -349,6 +379,8 @@ class GuestMessage(NamedTuple):
     progress: Progress | None = None
     withdrawal: Withdrawal | None = None
     program: ProgramEvent | None = None
+    snapshot_done: SnapshotDone | None = None
+    stats: Stats | None = None
     more_calls: Sequence[ToolCall] = ()
     files_unchanged: bool = False
     output: Sequence[Output] = ()
@@ -381,22 +413,12 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         1: ("inline", bytes, False),
         2: ("chunked_size", int, False),
     },
-    SnapshotTask: {
-        1: ("restores", bool, False),
-        2: ("folders", str, True),
-        3: ("granted", str, True),
-        4: ("copies", str, True),
-        5: ("avoided", str, True),
-        6: ("classes", str, True),
-        7: ("memory", int, False),
-    },
     Run: {
         1: ("step", int, False),
         2: ("code", bytes, False),
         3: ("variables", Payload, False),
         4: ("timeout_ms", int, False),
         5: ("as_script", bool, False),
-        6: ("snapshot", SnapshotTask, False),
         7: ("has_stdin", bool, False),
         8: ("for_agent", bool, False),
     },
@@ -491,6 +513,26 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         9: ("max_output", int, False),
         10: ("input", Input, False),
     },
+    SnapshotTask: {
+        1: ("restores", bool, False),
+        2: ("folders", str, True),
+        3: ("granted", str, True),
+        4: ("copies", str, True),
+        5: ("avoided", str, True),
+        6: ("classes", str, True),
+        7: ("memory", int, False),
+        8: ("number", int, False),
+        9: ("timeout_ms", int, False),
+        10: ("step", int, False),
+        11: ("max_size", int, False),
+        12: ("max_size_field", str, False),
+        13: ("reseeds", bool, False),
+    },
+    GiveWay: {
+        1: ("number", int, False),
+    },
+    GetStats: {
+    },
     HostMessage: {
         1: ("hello", Hello, False),
         2: ("run", Run, False),
@@ -510,6 +552,9 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         16: ("deadline", Deadline, False),
         17: ("start_program", StartProgram, False),
         18: ("input", Input, False),
+        20: ("snapshot_task", SnapshotTask, False),
+        21: ("give_way", GiveWay, False),
+        22: ("get_stats", GetStats, False),
         19: ("more_replies", ToolReply, True),
     },
     WritableMount: {
@@ -569,10 +614,6 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         4: ("hides_value", bool, False),
         5: ("dropped_texts", int, False),
     },
-    Named: {
-        1: ("name", str, False),
-        2: ("text", str, False),
-    },
     Finished: {
         1: ("step", int, False),
         2: ("error", Error, False),
@@ -586,8 +627,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         10: ("overran", bool, False),
         11: ("exit", Exit, False),
         12: ("screen", Screen, False),
-        13: ("skipped", Named, True),
-        14: ("variables", Named, True),
+        13: ("deleted", str, True),
         15: ("assigned", str, True),
     },
     ToolCall: {
@@ -652,6 +692,23 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         3: ("wants_input", bool, False),
         4: ("exit", ProgramExit, False),
     },
+    Named: {
+        1: ("name", str, False),
+        2: ("text", str, False),
+    },
+    SnapshotDone: {
+        1: ("number", int, False),
+        2: ("error", Error, False),
+        3: ("skipped", Named, True),
+        4: ("variables", Named, True),
+        5: ("gave_way", bool, False),
+    },
+    Stats: {
+        1: ("memory", int, False),
+        2: ("peak_memory", int, False),
+        3: ("cpu_time_us", int, False),
+        4: ("processes", int, False),
+    },
     GuestMessage: {
         1: ("ready", Ready, False),
         2: ("finished", Finished, False),
@@ -665,6 +722,8 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         10: ("progress", Progress, False),
         11: ("withdrawal", Withdrawal, False),
         12: ("program", ProgramEvent, False),
+        16: ("snapshot_done", SnapshotDone, False),
+        17: ("stats", Stats, False),
         13: ("more_calls", ToolCall, True),
         14: ("files_unchanged", bool, False),
         15: ("output", Output, True),

@@ -75,9 +75,10 @@ class PythonInterpreter:
             tools if isinstance(tools, Mapping) else as_tools(tools)
         )
         self.output_fields = output_fields
-        (toolbox := Toolbox({})).answer_names = ("SUBMIT",)
-        self._source = source
-        self._sandbox = Sandbox(source, tools=toolbox, policy=self.policy)
+        toolbox = Toolbox({})
+        toolbox.answer_names = ("SUBMIT",)
+        self.executor: ExecutorLike = source
+        self.sandbox = Sandbox(source, tools=toolbox, policy=self.policy)
         self._granted: dict[str, Callable[..., Any]] = {}
         self._has_state = False
 
@@ -88,7 +89,7 @@ class PythonInterpreter:
         return _Factory(functools.partial(cls, **arguments))
 
     def start(self) -> None:
-        self._guarded(self._sandbox.start)
+        self._guarded(self.sandbox.start)
 
     def execute(self, code: str, variables: Mapping[str, Any] | None = None) -> Any:
         """Return a FinalOutput after SUBMIT, or else the last expression, or else the output."""
@@ -114,12 +115,12 @@ class PythonInterpreter:
         return self.execute(code, variables)
 
     def shutdown(self) -> None:
-        self._sandbox.close()
+        self.sandbox.close()
 
     def provide_dspy(self) -> None:
         """DSPy asks this before it tells the model that its code may import dspy."""
         self.start()
-        if not self._sandbox.environment.has_package("dspy"):
+        if not self.sandbox.environment.has_package("dspy"):
             raise for_dspy(CodeExecutionError)(
                 'the sandbox has no dspy. To add it: executor=Container(packages=["dspy"]).'
             )
@@ -132,16 +133,13 @@ class PythonInterpreter:
 
     def _run(self, code: str, variables: Mapping[str, Any] | None) -> StepResult:
         if self.tools != self._granted:
-            self._sandbox.set_tools(tools := dict(self.tools))
+            self.sandbox.set_tools(tools := dict(self.tools))
             self._granted = tools
-        had_state, result = self._has_state, self._sandbox.run(code, variables)
+        had_state, result = self._has_state, self.sandbox.run(code, variables)
         if not (result.ran or had_state) and result.status == "crashed":  # nothing was lost
-            result = self._sandbox.run(code, variables)
+            result = self.sandbox.run(code, variables)
         self._has_state = result.state != "lost"
         return result
-
-    def _settings(self) -> tuple[ExecutorLike, Policy, Tools]:
-        return self._source, self.policy, self.tools
 
     def _guarded(self, work: Callable[[], Any]) -> Any:
         try:
@@ -172,7 +170,7 @@ class _Factory:
     @functools.cached_property
     def execution_instructions(self) -> str:
         with self._make() as sample:
-            return f"{_STATE} {sandbox_summary(sample._sandbox)}"
+            return f"{_STATE} {sandbox_summary(sample.sandbox)}"
 
 
 def _as_json_can_hold(result: StepResult) -> Any:

@@ -25,7 +25,8 @@ from codeact_harness.common import await_thread, format_size, printable
 from codeact_harness.errors import CodeActError
 from codeact_harness.policy import guest_path
 from codeact_harness.results import MAGIC
-from codeact_harness.sandbox import Sandbox
+from codeact_harness.sandbox import Sandbox, check_runs_programs
+from codeact_harness.tools import as_tools
 
 # A file travels inside one JSON message, and then into a model's context.
 _MAX_FILE = 8 << 20
@@ -52,7 +53,8 @@ def make_server(
         request_state_security=RequestStateSecurity.ephemeral(ttl=sandbox.policy.lifetime),
     )
 
-    if tools := sandbox._toolbox.tools:
+    tools = as_tools(sandbox.tools)
+    if tools:
 
         @server.tool(
             structured_output=False, annotations=types.ToolAnnotations(read_only_hint=True)
@@ -77,7 +79,7 @@ def make_server(
         return types.CallToolResult(content=[text, *images], is_error=result.error is not None)
 
     if shell:
-        sandbox._check_runs_programs()
+        check_runs_programs(sandbox)
 
         @server.tool(description=_SHELL.format(sandbox.policy.timeout))
         async def run_shell(

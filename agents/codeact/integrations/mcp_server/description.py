@@ -3,6 +3,7 @@
 from codeact.prompting.code_prompt import sandbox_summary
 from codeact.prompting.tool_prompts import brief_index, checked_size, describe_tools
 from codeact_harness.sandbox import Sandbox
+from codeact_harness.tools import as_tools
 
 MAX_DESCRIPTION = 2048
 _FOR_TOOLS = 1400
@@ -15,7 +16,8 @@ _REST = " The server's instructions have the rest."
 
 def describe(sandbox: Sandbox, max_stubs: int) -> str:
     """The tools come before the sandbox, which the server's instructions describe too."""
-    tools, policy = sandbox._toolbox.tools, sandbox.policy
+    tools = as_tools(sandbox.tools)
+    policy = sandbox.policy
     about_tools = describe_tools(tools, policy, checked_size(max_stubs), as_python=True)
     if len(about_tools) > _FOR_TOOLS:
         about_tools = brief_index(tools, policy, _FOR_TOOLS)

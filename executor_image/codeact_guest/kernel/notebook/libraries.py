@@ -12,6 +12,10 @@ from typing import Any
 from codeact_guest.kernel import awaiting
 from codeact_guest.kernel.notebook import forms
 from codeact_guest.kernel.notebook.display import display
+from codeact_guest.kernel.settings import seeds
+from codeact_guest.kernel.settings.baseline import baseline
+
+Adapter = Callable[[Any], object]
 
 # Wide enough for any table that a model could read. Its observation has a limit of its own.
 _WIDE = 1000
@@ -20,47 +24,77 @@ _adapted: set[str] = set()
 
 
 class ImportHook:
-    """Adapts a module once it has run. It changes nothing for subprocesses."""
+    """Adapts a module once it has run, and notes how it then stands.
+
+    It changes nothing for subprocesses.
+    """
 
     def __init__(self) -> None:
-        self.adapters = {**_ADAPTERS, **_TABLES}
+        self._adapters = {**_ADAPTERS, **_TABLES}
+        self._keeps_baseline = True
+        self._imports_under_way = 0
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        for name in self.adapters.keys() & sys.modules.keys() - _adapted:
-            self.adapters[name](sys.modules[name])
+        for name in self._adapters.keys() & sys.modules.keys() - _adapted:
+            _adapt(name, self._adapters[name], sys.modules[name])
+        baseline.note_new_modules()
 
     def keep_table_defaults(self) -> None:
-        """A script prints what it would under `python`."""
-        self.adapters = _ADAPTERS
+        self._adapters = _ADAPTERS
+
+    def serve_script(self) -> None:
+        """A script prints what it would under `python`, and no snapshot follows it."""
+        self.keep_table_defaults()
+        self._keeps_baseline = False
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name not in self.adapters:
+        is_outermost = self._keeps_baseline and not self._imports_under_way
+        if not (is_outermost or name in self._adapters):
             return None
         finders = (one for one in sys.meta_path if one is not self and hasattr(one, "find_spec"))
         spec: Any = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
-        if spec and spec.loader:
-            spec.loader = _Loader(spec.loader, self.adapters[name])
+        if spec and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec.loader, self)
         elif name == "IPython" and _is_imported_by_step():
             from codeact_guest.kernel.notebook import ipython
 
             return ipython.spec()
         return spec
 
+    def run(self, loader: Any, module: Any) -> None:
+        name = module.__spec__.name
+        if not self._imports_under_way:
+            baseline.before_import(name)
+        self._imports_under_way += 1
+        try:
+            loader.exec_module(module)
+            if name in self._adapters:
+                _adapt(name, self._adapters[name], module)
+        finally:
+            self._imports_under_way -= 1
+        if self._keeps_baseline and not self._imports_under_way:
+            baseline.after_import()
+
 
 class _Loader:
-    def __init__(self, loader: Any, adapt: Callable[[Any], object]) -> None:
-        self._loader, self._adapt = loader, adapt
+    def __init__(self, loader: Any, hook: ImportHook) -> None:
+        self._loader = loader
+        self._hook = hook
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        with contextlib.suppress(AttributeError, KeyError, TypeError):  # a version that differs
-            self._adapt(module)
-        _adapted.add(module.__name__)
+        module.__loader__ = self._loader
+        module.__spec__.loader = self._loader
+        self._hook.run(self._loader, module)
+
+
+def _adapt(name: str, adapter: Adapter, module: Any) -> None:
+    with contextlib.suppress(AttributeError, KeyError, TypeError):  # A version that differs.
+        adapter(module)
+    _adapted.add(name)
 
 
 def _is_imported_by_step() -> bool:
@@ -161,9 +195,11 @@ def _aiohttp(client: Any) -> None:
     client.ClientSession.__init__.__kwdefaults__["trust_env"] = True
 
 
-_TABLES: dict[str, Callable[[Any], object]] = {"pandas": _pandas, "polars": _polars}
-_ADAPTERS: dict[str, Callable[[Any], object]] = {
+_TABLES: dict[str, Adapter] = {"pandas": _pandas, "polars": _polars}
+_ADAPTERS: dict[str, Adapter] = {
     "asyncio": awaiting.allow_nesting,
+    "random": seeds.watch_python,
+    "numpy.random.bit_generator": seeds.watch_numpy,
     "IPython": lambda _: None,
     "IPython.core.display_functions": _ipython,
     "IPython.core.display": _ipython,  # where older notebooks find them

@@ -1,15 +1,33 @@
 """What saving and restoring share."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from time import monotonic
+from typing import Any, Protocol
 
 from codeact_guest.kernel.calls import Calls
 from codeact_proto.v1.plain import GuestMessage, Progress, SnapshotTask
 
+# A small snapshot is finished even if somebody waits: until it has this many bytes or seconds.
+_SMALL = 1 << 20
+_QUICK = 1
+
 
 class LeftOut(Exception):
     """Its message is the whole reason."""
+
+
+class GiveWay(BaseException):
+    """The host would rather have the sandbox than this snapshot."""
+
+
+class Host(Protocol):
+    def send(self, message: GuestMessage) -> None: ...
+
+    def next_chunk(self) -> bytes:
+        """Of the snapshot that is being restored. The last is empty."""
+
+    def wants_way(self) -> bool: ...
 
 
 class Job:
@@ -19,17 +37,32 @@ class Job:
         namespace: dict[str, Any],
         calls: Calls,
         tools: Mapping[str, object],
-        send: Callable[[GuestMessage], None],
+        host: Host,
     ) -> None:
-        self.task, self.namespace, self.calls, self.tools = task, namespace, calls, tools
+        self.task = task
+        self.namespace = namespace
+        self.calls = calls
+        self.tools = tools
+        self.host = host
         self.skipped: dict[str, str] = {}
-        self._send = send
+        self._started = monotonic()
+        self._unchecked_bytes = 0
 
     def announce(self, label: str) -> None:
         """If what follows ends the interpreter, the host tries again without it."""
-        if (label := ascii(label)[:300]) in self.task.avoided:
+        label = ascii(label)[:300]
+        if label in self.task.avoided:
             raise LeftOut("it crashed the interpreter, or took too much memory or time")
-        self._send(GuestMessage(progress=Progress(label)))
+        if monotonic() > self._started + _QUICK:
+            self._give_way_if_asked()
+        self.host.send(GuestMessage(progress=Progress(label)))
+
+    def count(self, size: int) -> None:
+        """So many more bytes have been pickled or read."""
+        self._unchecked_bytes += size
+        if self._unchecked_bytes > _SMALL:
+            self._unchecked_bytes = 0
+            self._give_way_if_asked()
 
     @contextlib.contextmanager
     def skipping(self, name: str) -> Iterator[None]:
@@ -41,9 +74,16 @@ class Job:
 
     def is_granted(self, path: str) -> bool:
         """A fork's copy may lie in a read path, so the innermost decides."""
-        grants = *self.task.granted, *self.task.copies
+        grants = (*self.task.granted, *self.task.copies)
         around = (grant for grant in grants if f"{path}/".startswith(f"{grant}/"))
         return max(around, key=len, default=None) in self.task.granted
+
+    def too_large(self) -> LeftOut:
+        return LeftOut(f"with it, the snapshot would be larger than {self.task.max_size_field}")
+
+    def _give_way_if_asked(self) -> None:
+        if not self.task.restores and self.host.wants_way():
+            raise GiveWay
 
 
 def reason(error: Exception) -> str:

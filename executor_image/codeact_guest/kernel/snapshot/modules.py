@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
+from codeact_guest.kernel.settings.baseline import baseline
 from codeact_guest.kernel.snapshot.job import Job
 from codeact_proto import HOME, WORKDIR
 
@@ -62,14 +63,10 @@ def importing(parts: list[list[str]], folders: Mapping[str, str]) -> Iterator[No
     sys.path[:] = [*first, "", *early, *libraries, *last, *added]
 
 
-def aliases(job: Job, values: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
-    """After `from helper import SETTINGS`, the variable and the module must share one object."""
-    fixed = type | types.FunctionType | types.ModuleType | int | float | str | bytes | None
-    names = {id(one): name for name, one in values.items() if not issubclass(type(one), fixed)}
-    for module_name, module in _own(job):
-        for attribute, value in vars(module).items():
-            if id(value) in names and not attribute.startswith("__"):
-                yield names[id(value)], module_name, attribute
+def imported() -> list[str]:
+    """In the order in which steps had them imported, since an import may register things."""
+    names = [name for name in baseline.imports if name in sys.modules]
+    return [name for name in names if not name.startswith(("codeact_guest", "codeact_proto"))]
 
 
 def submodules(namespace: dict[str, Any]) -> list[str]:

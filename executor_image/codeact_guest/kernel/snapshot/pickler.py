@@ -11,7 +11,8 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from codeact_guest.cloudpickle import Pickler as CloudPickler  # copied there by the build
-from codeact_guest.kernel.snapshot import rebuild, reducers
+from codeact_guest.kernel.settings.baseline import baseline
+from codeact_guest.kernel.snapshot import rebuild, reducers, settings
 from codeact_guest.kernel.snapshot.job import Job
 from codeact_proto.codec import classes, stand_ins
 
@@ -53,8 +54,10 @@ class Surroundings:
                 if (value := getattr(sys.modules.get(module), name, None)) is not None
             ),
         ]
-        self._alive, self.references = found, {id(value): name for value, name in found}
-        self.source = functools.cache(lambda name: "".join(linecache.getlines(name)))
+        self._alive = found
+        self.references = {id(value): name for value, name in found}
+        self.sources: dict[str, str] = {}
+        """That of each step whose code has been pickled."""
         self.reducer: Callable[[Any], reducers.Reducer | None] = functools.cache(reducers.for_kind)
 
 
@@ -73,40 +76,55 @@ class Pickler(CloudPickler):  # type: ignore[misc]
     ) -> None:
         super().__init__(file, protocol=5)
         self.globals_ref[id(around.namespace)] = around.namespace
-        self._around, self._places, self._wanted = around, places, wanted
+        self._around = around
+        self._places = places
+        self._wanted = wanted
         self.written: list[object] = []
         self.borrowed: list[int] = []
 
     def persistent_id(self, value: Any) -> object:
-        if (kind := type(value)) in _ATOMS:  # only one NaN is found in a list of them
+        kind = type(value)
+        if kind in _ATOMS:  # Only one NaN is found in a list of them.
             return self._around.references.get(id(value)) if kind is float else None
         if kind in _WORTH_SHARING and len(value) < _WORTH_SHARING[kind]:
             return None
-        if reference := self._around.references.get(key := id(value)):
-            return reference
-        if (place := self._places.get(key)) is not None:
-            self.borrowed.append(place)
-            return place
+        key = id(value)
+        if key in self._places:
+            self.borrowed.append(self._places[key])
+            return self._places[key]
+        if key in self._around.references:
+            return self._around.references[key]
+        path = settings.path_of(value) if key in baseline.holders else None
+        if path:
+            return "path", path
         if self._wanted is None or key in self._wanted:
             self.written.append(value)
         return None
 
     def reducer_override(self, value: Any) -> Any:
-        kind, around = type(value), self._around
+        kind = type(value)
         if kind is types.FunctionType:
             return self._function(value)
         if kind is types.CodeType:
-            is_steps = (path := value.co_filename).startswith("<step ")
-            magic, source = importlib.util.MAGIC_NUMBER, around.source(path) if is_steps else ""
-            where = path, value.co_name, value.co_firstlineno, value.co_freevars
-            return rebuild.code, (magic, marshal.dumps(value), source, *where)
-        if kind is types.MethodType and id(value.__self__) in around.references:
+            return self._code(value)
+        if kind is types.MethodType and id(value.__self__) in self._around.references:
             return getattr, (value.__self__, value.__name__)
-        if issubclass(kind, types.ModuleType) and sys.modules.get(name := value.__name__) is value:
-            return rebuild.module, (name,)
+        if issubclass(kind, types.ModuleType):
+            name = value.__name__
+            if sys.modules.get(name) is value:
+                return rebuild.module, (name,)
         if issubclass(kind, type):
             return self._class(value)
-        return ((reduce := around.reducer(kind)) and reduce(value)) or NotImplemented
+        reduce = self._around.reducer(kind)
+        return (reduce and reduce(value)) or NotImplemented
+
+    def _code(self, code: types.CodeType) -> Any:
+        """A step's source has a record of its own, however many functions it defines."""
+        path = code.co_filename
+        if path.startswith("<step ") and path not in self._around.sources:
+            self._around.sources[path] = "".join(linecache.getlines(path)).removesuffix("\n")
+        where = (path, code.co_name, code.co_firstlineno, code.co_freevars)
+        return rebuild.code, (importlib.util.MAGIC_NUMBER, marshal.dumps(code), "", *where)
 
     def _class(self, kind: type) -> Any:
         if classes.KEY in vars(kind):

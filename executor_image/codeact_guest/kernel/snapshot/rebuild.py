@@ -8,11 +8,12 @@ import marshal
 import os
 import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from codeact_guest.kernel.notebook import cell as cells
 from codeact_guest.kernel.notebook import syntax
+from codeact_guest.kernel.settings import seeds
 from codeact_guest.kernel.snapshot.job import LeftOut
 from codeact_proto.codec import stand_ins
 
@@ -29,19 +30,23 @@ def module(name: str) -> types.ModuleType:
 def code(
     magic: bytes, data: bytes, source: str, path: str, name: str, line: int, cell_names: object
 ) -> Any:
-    """Bytecode belongs to one version of Python. Another compiles the step's source again."""
+    """Bytecode belongs to one version of Python. Another compiles the step's source again.
+
+    Only version 1 of the format gives the `source` here.
+    """
     if source and path not in linecache.cache:
         cells.remember(source, path)
     if magic == importlib.util.MAGIC_NUMBER:
         return marshal.loads(data)
-    found = _compiled(source, path).get((name, line, cell_names), [])
+    found = _compiled(path).get((name, line, cell_names), [])
     if len(found) != 1:
         raise LeftOut("its code was made by another version of Python")
     return found[0]
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(source: str, path: str) -> dict[object, list[types.CodeType]]:
+def _compiled(path: str) -> dict[object, list[types.CodeType]]:
+    source = "".join(linecache.getlines(path)) if path.startswith("<step ") else ""
     found: dict[object, list[types.CodeType]] = {}
     with contextlib.suppress(SyntaxError):
         for one in _inside(compile(syntax.parse(source, path), path, "exec", syntax.FLAGS, True)):
@@ -107,6 +112,29 @@ def exception(kind: Any, arguments: tuple[object, ...]) -> Any:
 
 def blank(kind: type, base: Any) -> Any:
     return base.__new__(kind)
+
+
+def with_attributes(kind: type, attributes: dict[str, Any]) -> Any:
+    value: Any = object.__new__(kind)
+    fill_compactly(value, (attributes.keys(), attributes.values()))
+    return value
+
+
+def fill_compactly(value: Any, state: tuple[Iterable[str], Iterable[Any]]) -> None:
+    for name, item in zip(*state, strict=True):
+        object.__setattr__(value, name, item)
+
+
+def fill_unseeded(generator: Any, state: object) -> None:
+    generator.setstate(state)
+    seeds.mark_unseeded(generator)
+
+
+def fill_handler(handler: Any, attributes: dict[str, Any]) -> None:
+    module("logging").Handler.__init__(handler)
+    vars(handler).update(attributes)
+    if "_builtin_open" in attributes:
+        handler._builtin_open = open
 
 
 def fill_instance(value: Any, state: tuple[Any, list[Any], Any, dict[str, Any]]) -> None:

@@ -11,35 +11,52 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from codeact_guest.kernel.snapshot.job import LeftOut
+from codeact_guest.kernel.snapshot.job import Job, LeftOut
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.plain import Chunk, GuestMessage
 
-TOO_LARGE = "with it, the snapshot would be larger than max_transfer"
-
 _SIZE = struct.Struct("<I")
-_END, _GIVEN_UP = 0, 2**32 - 1
+_END = 0
+_GIVEN_UP = 2**32 - 1
+# One of pickle's full frames, or more.
+_LARGE = 64 << 10
+
+
+class TooLong(BaseException):
+    """A trial has written more frames than it may. No value's own code must catch this."""
 
 
 class Counter:
     """A file that keeps nothing, and refuses more than there is room for."""
 
-    def __init__(self, room: int) -> None:
+    def __init__(self, job: Job, room: int, max_frames: int | None = None) -> None:
         self.room = room
+        self._job = job
+        self._frames_left = max_frames
 
     def write(self, data: Any) -> memoryview:
         view = pickle.PickleBuffer(data).raw()
-        if (cost := len(view) + _SIZE.size * (len(view) // CHUNK_SIZE + 2)) > self.room:
-            raise LeftOut(TOO_LARGE)
+        cost = len(view) + _SIZE.size * (len(view) // CHUNK_SIZE + 2)
+        if cost > self.room:
+            raise self._job.too_large()
         self.room -= cost
+        self._job.count(len(view))
+        if self._frames_left is not None and len(view) >= _LARGE:
+            self._frames_left -= 1
+            if self._frames_left < 0:
+                raise TooLong
         return view
 
 
 class Writer:
-    def __init__(self, send: Callable[[GuestMessage], None], limit: int) -> None:
-        self._send, self._counter = send, Counter(limit)
+    """A large piece is a chunk of its own, so that the host can tell that it has not changed."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._counter = Counter(job, job.task.max_size)
         self._pieces: list[bytes | memoryview] = []
-        self._waiting = self._sent = 0
+        self._waiting = 0
+        self._sent = 0
 
     @property
     def room(self) -> int:
@@ -59,15 +76,22 @@ class Writer:
         view = self._counter.write(data)
         for start in range(0, len(view), CHUNK_SIZE):
             piece = view[start : start + CHUNK_SIZE]
-            self._pieces += _SIZE.pack(len(piece)), piece
-            self._waiting += len(piece) + 2 * _SIZE.size
-            if self._waiting >= CHUNK_SIZE:
+            if len(piece) >= _LARGE:
                 self.flush()
+            self._pieces += (_SIZE.pack(len(piece)), piece)
+            self._waiting += len(piece) + 2 * _SIZE.size
+            if self._waiting >= _LARGE:
+                self.flush()
+            if start:
+                self._job.count(len(piece))
 
     def flush(self) -> None:
-        if data := b"".join(self._pieces):
-            self._send(GuestMessage(chunk=Chunk(self._sent, data)))
-            self._pieces, self._waiting, self._sent = [], 0, self._sent + len(data)
+        data = b"".join(self._pieces)
+        if data:
+            self._job.host.send(GuestMessage(chunk=Chunk(self._sent, data)))
+            self._sent += len(data)
+        self._pieces = []
+        self._waiting = 0
 
 
 class Reader:

@@ -13,7 +13,8 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from codeact_guest.kernel.snapshot import rebuild
+from codeact_guest.kernel.settings import seeds
+from codeact_guest.kernel.snapshot import hashing, many_objects, rebuild
 from codeact_guest.kernel.snapshot.job import LeftOut
 
 Reducer = Callable[[Any], Any]
@@ -42,10 +43,19 @@ def for_kind(kind: type) -> Reducer | None:
         return _file
     if any(base.__name__ == "NDFrame" for base in kind.__mro__):
         return _frame
+    if name == "random.Random":
+        return _generator
+    if any(f"{base.__module__}.{base.__name__}" == "logging.Handler" for base in kind.__mro__):
+        return _handler
     if issubclass(kind, BaseException):
         has_own = any(isinstance(getattr(kind, one, None), types.FunctionType) for one in _HOOKS)
         return None if has_own else _exception
-    return functools.partial(_instance, base) if (base := _plain_base(kind)) else None
+    base = _plain_base(kind)
+    if base and (base is not object or _runs_code_as_it_loads(kind)):
+        return functools.partial(_instance, base)
+    if hashing.hashes_by_attributes(kind):
+        return hashing.reduce
+    return many_objects.Reducer(kind) if base and kind.__dictoffset__ else None
 
 
 def is_named(value: Any) -> bool:
@@ -128,6 +138,20 @@ def _frame(frame: Any) -> Any:
     return *frame.__reduce_ex__(5)[:3], None, None, rebuild.fill_sharing_frame
 
 
+def _generator(generator: Any) -> Any:
+    if not seeds.is_unseeded(generator):
+        return None
+    return type(generator), (), generator.getstate(), None, None, rebuild.fill_unseeded
+
+
+def _handler(handler: Any) -> Any:
+    """A log's handler gets a new lock. Its file is opened again, to add to, when it is needed."""
+    attributes = {name: item for name, item in vars(handler).items() if name != "lock"}
+    if "baseFilename" in attributes:
+        attributes.update(stream=None, mode="a", _builtin_open=None)
+    return rebuild.blank, (type(handler), object), attributes, None, None, rebuild.fill_handler
+
+
 def _mapped(_: object) -> Any:
     raise LeftOut("it is mapped from a file")
 
@@ -148,16 +172,29 @@ def _exception(error: BaseException) -> Any:
 
 
 def _plain_base(kind: type) -> Any:
-    """The builtin below a class whose own methods pickle would run before its attributes exist."""
-    base = next(base for base in _BASES if issubclass(kind, base))
-    own = [one for one in kind.__mro__ if one not in (*_BASES, collections.Counter, typing.Generic)]
+    """The builtin below a class that is written in Python, and has no say in how it is pickled."""
+    own = _own_classes(kind)
+    if not own or issubclass(kind, type | enum.Enum) or _defined_names(kind) & _HOOKS:
+        return None
     if not all(one.__flags__ & _IS_PYTHON_CLASS and "__new__" not in _native(one) for one in own):
         return None
-    names = {name for one in own for name, item in vars(one).items() if not _is_empty(item)}
-    is_special = "__getattr__" in names or ("__new__" in names and kind.__module__ == "__main__")
-    if not own or names & _HOOKS or issubclass(kind, type | enum.Enum):
-        return None
-    return base if base is not object or is_special else None
+    return next(base for base in _BASES if issubclass(kind, base))
+
+
+def _runs_code_as_it_loads(kind: type) -> bool:
+    """pickle would call these methods before the object has its attributes."""
+    names = _defined_names(kind)
+    return "__getattr__" in names or ("__new__" in names and kind.__module__ == "__main__")
+
+
+def _own_classes(kind: type) -> list[type]:
+    builtins = (*_BASES, collections.Counter, typing.Generic)
+    return [base for base in kind.__mro__ if base not in builtins]
+
+
+def _defined_names(kind: type) -> set[str]:
+    entries = (entry for base in _own_classes(kind) for entry in vars(base).items())
+    return {name for name, item in entries if not _is_empty(item)}
 
 
 def _is_empty(item: object) -> bool:

@@ -2,71 +2,114 @@
 
 import contextlib
 import os
-import pickle
 import sys
 import types
 from typing import Any
 
-from codeact_guest.kernel.snapshot import modules, scratch
+from codeact_guest.kernel.settings import environment, seeds
+from codeact_guest.kernel.settings.baseline import baseline, source_version
+from codeact_guest.kernel.snapshot import modules, running, scratch, settings
 from codeact_guest.kernel.snapshot.job import Job, LeftOut
 from codeact_guest.kernel.snapshot.records import Writer
-from codeact_guest.kernel.snapshot.variables import Variables
+from codeact_guest.kernel.snapshot.variables import Values
 from codeact_proto.preview import preview
 
-FOLDER = "the working folder"
-# Each module's getter and setter.
-SETTINGS = {
-    "random": ("getstate", "setstate"),
-    "numpy.random": ("get_state", "set_state"),
-    "decimal": ("getcontext", "setcontext"),
-}
-
+_FOLDER = "the working folder"
+_SETTINGS = "the settings inside modules"
+_ENVIRONMENT = "os.environ"
 _PYTHONS_OWN = {
     *("__annotate__", "__annotations__", "__builtins__", "__conditional_annotations__", "__doc__"),
     *("__loader__", "__name__", "__package__", "__spec__", "__warningregistry__"),
 }
-_ROOM_FOR_SETTINGS = 16 << 10
+_ROOM_FOR_IMPORTS = 16 << 10
 
 
 def save(job: Job, writer: Writer) -> dict[str, str]:
     """Return what each variable holds, in a few words."""
-    values = {
-        name: value
-        for name, value in sorted(job.namespace.items(), key=lambda one: _rank(one[1]))
-        if type(name) is str and name not in _PYTHONS_OWN and name != "final_answer"
-        if name not in job.tools or value is not job.tools[name]
-    }
-    variables = Variables(job, values, writer.room - min(writer.room // 4, _ROOM_FOR_SETTINGS))
+    variables = _variables(job)
+    values = Values(job, writer.room - min(writer.room // 4, _ROOM_FOR_IMPORTS))
+    for name, value in variables.items():
+        with job.skipping(name):
+            values.add("variable", name, value)
+    with job.skipping(_SETTINGS):
+        _add_settings(job, values)
+
     job.announce("")
-    scratch.save(job, writer, variables.room)
-    imports = modules.search_path(job), modules.own_folders(job)
-    with job.skipping("sys.path"), writer.record("ready", "sys.path", *imports, list(job.tools)):
-        pass
-    with job.skipping(FOLDER), writer.record("folder", FOLDER, os.getcwd()):
-        pass
-    for name in modules.submodules(job.namespace):
-        with job.skipping(name), writer.record("module", name):
-            pass
-    variables.write(writer)
-    for alias in modules.aliases(job, values):
-        with contextlib.suppress(LeftOut), writer.record("alias", *alias):
-            pass
-    for name, (getter, _) in SETTINGS.items():
-        if module := sys.modules.get(name):
-            with job.skipping(title := f"the state of {name}"), writer.record("state", title, name):
-                writer.write(pickle.dumps(getattr(module, getter)(), 5))
+    scratch.save(job, writer, values.room)
+    _write_environment(job, writer)
+    _write_imports(job, writer)
+    for path, source in values.surroundings.sources.items():
+        with contextlib.suppress(LeftOut), writer.record("source", path):  # Only tracebacks suffer.
+            writer.write(source.encode("utf-8", "surrogatepass"))
+    values.write(writer)
     writer.flush()
+
+    job.skipped.update(running.threads_and_processes())
     return {
         name: _glimpse(value)
-        for name, value in values.items()
+        for name, value in variables.items()
         if name not in job.skipped and not name.startswith("_")
     }
 
 
+def _variables(job: Job) -> dict[str, Any]:
+    variables = {}
+    for name, value in sorted(job.namespace.items(), key=lambda entry: _rank(entry[1])):
+        is_tool = name == "final_answer" or (name in job.tools and value is job.tools[name])
+        if type(name) is str and name not in _PYTHONS_OWN and not is_tool:
+            variables[name] = value
+    return variables
+
+
 def _rank(value: object) -> int:
-    """Loading an object may run its methods, which need these."""
-    kind = type(value)
-    return 0 if kind is types.ModuleType else 2 - issubclass(kind, type | types.FunctionType)
+    """Modules come first, then classes and functions: loading an object may run its methods."""
+    if type(value) is types.ModuleType:
+        return 0
+    return 1 if issubclass(type(value), type | types.FunctionType) else 2
+
+
+def _add_settings(job: Job, values: Values) -> None:
+    job.announce(_SETTINGS)
+    for change in list(settings.changes()):
+        # A table by class, such as copyreg's, is filled by imports, which are made again.
+        is_by_class = issubclass(type(change.key), type)
+        with contextlib.suppress(Exception) if is_by_class else job.skipping(change.name):
+            values.add("change", change.name, tuple(change))
+    for module, state in list(settings.accessor_states()):
+        name = f"the state of {module}"
+        with job.skipping(name):
+            values.add("accessor", name, (module, state))
+    with job.skipping("the seeds"):
+        values.add("seeds", "the seeds", seeds.describe())
+
+    for name, version in baseline.sources.items():
+        if name in sys.modules and source_version(sys.modules[name]) != version:
+            job.skipped[f"the module {name}"] = "its file has changed since it was imported"
+
+
+def _write_environment(job: Job, writer: Writer) -> None:
+    changes = {}
+    for name, value in environment.changes().items():
+        if environment.holds_hosts_value(name, value):
+            job.skipped[f"{_ENVIRONMENT}[{name!r}]"] = "it holds the value that the policy gave it"
+        else:
+            changes[name] = value
+    with job.skipping(_ENVIRONMENT), writer.record("environment", _ENVIRONMENT, changes):
+        pass
+
+
+def _write_imports(job: Job, writer: Writer) -> None:
+    where = (modules.search_path(job), modules.own_folders(job))
+    with job.skipping("sys.path"), writer.record("ready", "sys.path", *where, list(job.tools)):
+        pass
+    with job.skipping(_FOLDER), writer.record("folder", _FOLDER, os.getcwd()):
+        pass
+    for name in modules.imported():
+        with contextlib.suppress(LeftOut), writer.record("import", name):
+            pass
+    for name in modules.submodules(job.namespace):
+        with job.skipping(name), writer.record("module", name):
+            pass
 
 
 def _glimpse(value: Any) -> str:

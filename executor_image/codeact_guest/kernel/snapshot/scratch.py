@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from codeact_guest.files import service, uploads
 from codeact_guest.kernel import open_files
 from codeact_guest.kernel.snapshot.job import Job, LeftOut
-from codeact_guest.kernel.snapshot.records import TOO_LARGE, Writer
+from codeact_guest.kernel.snapshot.records import Writer
 from codeact_proto import AUTHORITIES, CHUNK_SIZE, HOME
 
 _GRANTED = "the host has granted that path, and restoring changes no file of the host's"
@@ -34,7 +34,7 @@ def save(job: Job, writer: Writer, room: int) -> None:
                 if f"{path}/".startswith(tuple(f"{copy}/" for copy in job.task.copies)):
                     with writer.record("kept", path):  # the host's may well be the same
                         pass
-                raise LeftOut(TOO_LARGE)
+                raise job.too_large()
             with writer.record("file", path, mode, found.st_mtime_ns):
                 if stat.S_ISLNK(mode):
                     writer.write(os.fsencode(os.readlink(path)))

@@ -21,6 +21,7 @@ from codeact_guest.control import (
 from codeact_guest.files import journal
 from codeact_guest.linux import memfd, procfs, seccomp
 from codeact_guest.linux.confinement import oom_kills
+from codeact_guest.supervisor.steps import memory_fence
 from codeact_guest.supervisor.steps.oom_scores import Ranking
 from codeact_guest.supervisor.steps.parked import Parked
 from codeact_proto import CHUNK_SIZE
@@ -83,6 +84,7 @@ class Processes:
                 _fork(descriptors, lambda: forked(score)) if forked else _spawn(descriptors, score)
             )
         self._killed = self._starved = self._lacks_threads = False
+        self.parked.step = 0
         self._kills_since = 0
         self.remember()
 
@@ -147,6 +149,14 @@ class Processes:
         parked.is_ranked = True
         return self._ranking.rank(self.worker, parked.pid, time.monotonic() - parked.made_at)
 
+    @property
+    def has_lost_copy(self) -> bool:
+        """Whether the worker has the only copy of a state that has had a checkpoint."""
+        return self.parked.step > 0 and self.parked.pid is None
+
+    def subprocesses_of_step(self) -> set[int]:
+        return self._started_by_step() - {self.worker}
+
     def shield_copy(self) -> None:
         """Between steps it costs nothing, so a program that fills the memory must go first."""
         if self.parked.pid:
@@ -204,6 +214,7 @@ class Processes:
         """Make the parked copy the worker. Return its step, or 0 if there is none."""
         if self.parked.pid:
             set_oom_score(self.parked.pid, self._ranking.step_score)
+            memory_fence.lift(self.parked.pid)
         step, woken = self.parked.step, self.parked.wake()
         if woken is None:
             return 0, None

@@ -151,7 +151,7 @@ def image(value: Any) -> Any:
     """A guest's figure comes as a File."""
     if isinstance(value, str):
         raise ValueError("it must be an image or a figure; for a file, use PIL.Image.open(path)")
-    return value._as_image() if hasattr(type(value), "_as_image") else value
+    return value._as_image() if hasattr(type(value), "_as_image") else value  # noqa: SLF001
 
 
 def as_json(value: Any, fallback: Callable[[Any], Any] | None = None) -> Any:

@@ -13,6 +13,7 @@ from codeact_harness.errors import ConfigError, ExecutorError
 from codeact_harness.executors.base import Executor, Guest, Progress, check_modules, to_stderr
 from codeact_harness.executors.build.pip_settings import check_requirements
 from codeact_harness.executors.linux import rules
+from codeact_harness.identity import Identity
 from codeact_harness.policy import PathGrant, Policy
 
 if TYPE_CHECKING:
@@ -53,7 +54,9 @@ class Bubblewrap(Executor):
     def build(self, progress: Progress = to_stderr) -> str:
         return self._view(progress).runtime
 
-    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
+    def start(
+        self, policy: Policy, grants: Sequence[PathGrant], identity: Identity | None
+    ) -> Guest:
         plan = self._plan(policy, grants)
 
         from codeact_harness.executors.bubblewrap.guest import ForkedGuest

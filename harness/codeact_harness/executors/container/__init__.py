@@ -21,6 +21,7 @@ from codeact_harness.executors.build.recipe import (
 )
 from codeact_harness.executors.container import setups, spec
 from codeact_harness.executors.linux import rules
+from codeact_harness.identity import ID_LABEL, Identity
 from codeact_harness.policy import PathGrant, Policy, as_copies
 
 if TYPE_CHECKING:
@@ -74,7 +75,9 @@ class Container(Executor):
             client.tag(image, *parse_repository_tag(name))
         return name
 
-    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
+    def start(
+        self, policy: Policy, grants: Sequence[PathGrant], identity: Identity | None
+    ) -> Guest:
         from codeact_harness.executors.container.guest import ContainerGuest
         from codeact_harness.executors.container.sweep import sweep_if_due
 
@@ -82,6 +85,8 @@ class Container(Executor):
             if not client.is_local:
                 grants = as_copies(grants, "the engine is remote")
             body = self._spec(policy, grants, client)
+            if identity:
+                body["Labels"] |= {ID_LABEL: identity.id, **identity.prefixed_labels}
             sweep_if_due(client, self.host)
             return ContainerGuest(client, body, policy, grants)
 
@@ -101,13 +106,13 @@ class Container(Executor):
             )
 
         def image() -> str:
-            if self.image is None and (obstacle := self._obstacle()):
+            if self.image is None and (obstacle := self.obstacle()):
                 raise ExecutorError(obstacle)
             return self.build()
 
         return {"engine": engine, "image": image}
 
-    def _obstacle(self) -> str | None:
+    def obstacle(self) -> str | None:
         """Why a guest cannot start without further set-up, and what to do about it."""
         from codeact_harness.executors.container import engine, image
 

@@ -11,6 +11,7 @@ from codeact_harness.errors import ConfigError, require
 from codeact_harness.executors.base import Capabilities, Executor, Guest, Progress, to_stderr
 from codeact_harness.executors.kubernetes import spec
 from codeact_harness.executors.linux import rules
+from codeact_harness.identity import ID_LABEL, Identity
 from codeact_harness.policy import PathGrant, Policy
 
 if TYPE_CHECKING:
@@ -51,12 +52,18 @@ class Kubernetes(spec.PodOptions, Executor):
     def describe(self, policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
         return rules.describe(policy, grants)
 
-    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
+    def start(
+        self, policy: Policy, grants: Sequence[PathGrant], identity: Identity | None
+    ) -> Guest:
         cluster = self._cluster()
         from codeact_harness.executors.kubernetes.guest import PodGuest
 
         cluster.sweep_if_due()
         pod = self._spec(policy, grants)
+        if identity:
+            pod["metadata"]["labels"][ID_LABEL] = identity.id
+            # A label's value could not be any text.
+            pod["metadata"]["annotations"] |= identity.prefixed_labels
         return PodGuest(cluster, pod, policy, grants, parse_duration(self.start_timeout))
 
     def _spec(self, policy: Policy, grants: Sequence[PathGrant]) -> dict[str, Any]:

@@ -42,6 +42,8 @@ def variables(policy: Policy, runtime: str | None, *, preloads: bool = False) ->
         "MPLBACKEND": "Agg",
         "PYTHON_CPU_COUNT": str(cores),
         **dict.fromkeys(pools, str(threads)),
+        # pyarrow's own allocator maps a gigabyte ahead, which hides what a step has asked for.
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
         # pandas imports pyarrow, whose spare allocator would start a thread and slow each fork.
         **({"JE_ARROW_MALLOC_CONF": "background_thread:false"} if forks else {}),
     }

@@ -13,6 +13,7 @@ from codeact_harness.executors.build.pip_settings import check_requirements
 from codeact_harness.executors.build.source import source_digest
 from codeact_harness.executors.linux.layout import check_fit
 from codeact_harness.executors.pyodide import command
+from codeact_harness.identity import Identity
 from codeact_harness.policy import PathGrant, Policy
 from codeact_proto import WORKDIR
 
@@ -45,7 +46,9 @@ class Pyodide(Executor):
     def build(self, progress: Progress = to_stderr) -> str:
         return str(self._folders(progress)[1])
 
-    def start(self, policy: Policy, grants: Sequence[PathGrant] = ()) -> Guest:
+    def start(
+        self, policy: Policy, grants: Sequence[PathGrant], identity: Identity | None
+    ) -> Guest:
         from codeact_harness.executors.pyodide import install, packages
         from codeact_harness.executors.pyodide.guest import DenoGuest
 

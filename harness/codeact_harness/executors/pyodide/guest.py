@@ -17,6 +17,7 @@ from codeact_harness.executors.base import Guest
 from codeact_harness.executors.framed import read_messages
 from codeact_harness.executors.pyodide import command
 from codeact_harness.policy import PathGrant, Policy
+from codeact_harness.results import Stats
 from codeact_proto.framing import frame
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
@@ -46,6 +47,7 @@ class DenoGuest(Guest):
         self._writing, self._frames = threading.Lock(), 0
         self._closed = threading.Event()
         self._stderr = b""
+        self._peak_memory = 0
         path = os.path.join(tempfile.gettempdir(), f"codeact-{secrets.token_hex(16)}")
         self._flag_path = path = os.path.realpath(path)
         with contextlib.ExitStack() as cleanup:
@@ -105,6 +107,15 @@ class DenoGuest(Guest):
             os.pwrite(self._flag.fileno(), step.to_bytes(8, "big"), 0)
         spawn("writer", lambda: self._write(b""))  # wakes a step that is waiting for the host
 
+    def stats(self) -> Stats:
+        try:
+            process = psutil.Process(self.process.pid)
+            memory = process.memory_info().rss
+            cpu_time = sum(process.cpu_times()[:2])
+        except psutil.Error:
+            return Stats()
+        return Stats(memory, max(memory, self._peak_memory), cpu_time, processes=1)
+
     def close(self) -> None:
         self._kill()
         self._closed.set()
@@ -140,6 +151,7 @@ class DenoGuest(Guest):
                 with process.oneshot():
                     memory, threads = process.memory_info().rss, process.num_threads()
                     used, before = sum(process.cpu_times()[:2]), used
+                self._peak_memory = max(self._peak_memory, memory)
                 if memory > self._policy.memory + RUNTIME_MEMORY:
                     self.out_of_memory = True
                 if self.out_of_memory or threads > self._policy.processes:

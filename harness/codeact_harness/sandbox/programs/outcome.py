@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from codeact_harness.common import format_size
+from codeact_harness.common import format_size, printable
 from codeact_harness.policy import Policy
 from codeact_harness.results import ExecResult, ExecStatus
-from codeact_harness.sandbox.output import Output
-from codeact_harness.sandbox.steps.outcome import LOST_GUEST
+from codeact_harness.sandbox.losses import Loss
+from codeact_harness.sandbox.operation import Facts
 from codeact_proto.v1.executor_pb2 import ProgramExit, StartProgram
 
 _LEFT_RUNNING = "It left {} running. Whatever that prints from now on is dropped."
@@ -19,39 +18,28 @@ _CROWDED_OUT = (
 _SAW_OOM_KILL = "While it ran, the sandbox's memory was full and some process was killed."
 
 
-@dataclass
-class ProgramFacts:
+@dataclass(kw_only=True)
+class ProgramFacts(Facts):
     """What the host saw of one program."""
 
     request: StartProgram
-    output: Output
-    sent: bool = False
-    stopped_by: Literal["interrupt", "timeout"] | None = None
     exit: ProgramExit | None = None
-    loss: str | None = None
-    """Completes "The guest ..."."""
-    is_guest_out_of_memory: bool = False
-    duration: float = 0
+    loss: Loss | None = None
 
 
 def outcome(facts: ProgramFacts, policy: Policy, notes: Sequence[str]) -> ExecResult:
     status, why = _verdict(facts, policy)
-    end, (stdout, stderr) = facts.exit or ProgramExit(), facts.output.streams
-    is_known = facts.exit is not None and not end.lost
-    signal = end.signal % 128 if is_known else 0
-    count = end.left_running
-    said = [
-        why,
-        facts.loss and f"The guest {facts.loss}.",
-        facts.loss and not facts.sent and "This happened before it began, so it was not run.",
-        facts.loss and LOST_GUEST,
-        end.saw_oom_kill and not end.out_of_memory and _SAW_OOM_KILL,
-        count and _LEFT_RUNNING.format("a process" if count == 1 else f"{count} processes"),
-        end.crowded_out and _CROWDED_OUT.format(end.crowded_out),
-    ]
+    end = facts.exit or ProgramExit()
+    exit_code = None
+    signal = 0
+    if facts.exit is not None and not end.lost:
+        signal = end.signal % 128
+        exit_code = 128 + signal if signal else end.code % 256
+    all_notes = [why, *_loss_notes(facts), *_exit_notes(end), *notes]
+    stdout, stderr = facts.output.streams
     return ExecResult(
         status=status,
-        exit_code=(128 + signal if signal else end.code % 256) if is_known else None,
+        exit_code=exit_code,
         signal=signal or None,
         stdout=stdout.text(),
         stderr=stderr.text(),
@@ -61,17 +49,37 @@ def outcome(facts: ProgramFacts, policy: Policy, notes: Sequence[str]) -> ExecRe
         duration=facts.duration,
         cpu_time=end.cpu_time_us / 1e6,
         peak_memory=end.peak_memory,
-        notes=tuple(
-            dict.fromkeys(note for note in (*said, *notes) if isinstance(note, str) and note)
-        ),
-        _errno=end.errno[:20],
-        _is_guest_lost=bool(facts.loss),
+        notes=tuple(dict.fromkeys(filter(None, all_notes))),
+        errno=printable(end.errno[:20]) or None,
+        guest_lost=facts.loss is not None,
     )
+
+
+def _loss_notes(facts: ProgramFacts) -> list[str]:
+    if facts.loss is None:
+        return []
+    notes = [f"The guest {facts.loss.reason}."]
+    if not facts.sent:
+        notes.append("This happened before it began, so it was not run.")
+    return [*notes, facts.loss.note]
+
+
+def _exit_notes(end: ProgramExit) -> list[str]:
+    notes = []
+    if end.saw_oom_kill and not end.out_of_memory:
+        notes.append(_SAW_OOM_KILL)
+    if end.left_running:
+        count = "a process" if end.left_running == 1 else f"{end.left_running} processes"
+        notes.append(_LEFT_RUNNING.format(count))
+    if end.crowded_out:
+        notes.append(_CROWDED_OUT.format(end.crowded_out))
+    return notes
 
 
 def _verdict(facts: ProgramFacts, policy: Policy) -> tuple[ExecStatus, str]:
     """A limit that was passed counts even if the program ended before that was noticed."""
-    asked, end = facts.request, facts.exit or ProgramExit()
+    asked = facts.request
+    end = facts.exit or ProgramExit()
     if 0 < asked.memory < end.peak_memory:
         return "out_of_memory", f"It needed more than {format_size(asked.memory)} of memory."
     if 0 < asked.cpu_time_us < end.cpu_time_us:
@@ -80,7 +88,7 @@ def _verdict(facts: ProgramFacts, policy: Policy) -> tuple[ExecStatus, str]:
     has_exited = facts.exit and not end.signal  # in time, though we heard of it late
     if end.timed_out or (facts.stopped_by == "timeout" and not has_exited):
         return "timeout", f"It ran for more than {asked.timeout_ms / 1000:g} s and was stopped."
-    if end.out_of_memory or (facts.loss and facts.is_guest_out_of_memory):
+    if end.out_of_memory or (facts.loss and facts.loss.out_of_memory):
         return "out_of_memory", f"The sandbox's memory, {format_size(policy.memory)}, was full."
     if facts.loss:
         return "crashed", ""

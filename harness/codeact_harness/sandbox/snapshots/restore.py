@@ -2,93 +2,124 @@
 
 import dataclasses
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from codeact_harness.common import CancelScope, format_size
-from codeact_harness.errors import ConfigError, TransferError
-from codeact_harness.policy import Policy
-from codeact_harness.sandbox.snapshots.operations import TRIES, Restoring
-from codeact_harness.sandbox.snapshots.snapshot import About, Snapshot, texts
-from codeact_harness.sandbox.steps.outcome import failure
+from codeact_harness.common import CancelScope
+from codeact_harness.errors import TransferError
+from codeact_harness.sandbox.snapshots.data import About, SnapshotData, texts
+from codeact_harness.sandbox.snapshots.task import TRIES, SnapshotTask
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.session import Session
 from codeact_proto.codec import classes
+from codeact_proto.v1.executor_pb2 import Chunk, HostMessage
 
 _LISTED = 20
 
 
 @dataclasses.dataclass
 class Restoration:
-    snapshot: Snapshot
+    snapshot: SnapshotData
     step: int
     """The state counts as that at the end of this step."""
     hints: Sequence[Any] = ()
     """Where the classes of its stand-ins may be found. The snapshot itself can name none."""
+    reseeds: bool = False
+    """It is for a new fork, whose random numbers must differ unless they were seeded."""
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
+    avoided: list[str] = dataclasses.field(default_factory=list)
+    """The parts on which earlier tries crashed or hung."""
 
-    def try_in(
-        self, session: Session, scope: CancelScope, is_fork: bool, avoided: list[str]
-    ) -> bool:
-        """Return whether it worked. If not, another guest may be tried, with the same `avoided`."""
-        about, keys = self.snapshot._about, _class_keys(self.hints)
-        step = Restoring(session, scope, is_fork, avoided, self.snapshot._data, keys)
-        step.facts.number = self.step
-        step.run(session)
+    def begin(self) -> None:
+        """Before the first of a series of tries."""
+        self.avoided = []
+
+    def try_in(self, session: Session, scope: CancelScope, *, has_copies: bool) -> bool:
+        """Return whether it worked. If not, another guest may be tried."""
+        task = _Restoring(session, scope, has_copies, self)
+        task.run(session)
         scope.check()
-        if step.failure:
-            raise TransferError(f"Cannot restore: {step.failure.strerror}. Load a saved one.")
-        if step.has_succeeded and step.facts.finished:
-            self.skipped = {**texts(step.facts.finished.skipped), **about.skipped}
+        if task.host_failure:
+            raise TransferError(f"Cannot restore: {task.host_failure.strerror}. Load a saved one.")
+        if task.has_succeeded and task.facts.done:
+            about = self.snapshot.about
+            self.skipped = {**texts(task.facts.done.skipped), **about.skipped}
             self.notes = [*_left_out(self.skipped), *_differences(about, session.environment)]
             return True
-        if step.label in (None, *avoided) or len(avoided) + 1 >= TRIES:
+        is_last_try = len(self.avoided) + 1 >= TRIES
+        if task.label is None or task.label in self.avoided or is_last_try:
             raise TransferError(
-                f"The snapshot cannot be restored: {failure(step.facts, session)}. Give it the "
+                f"The snapshot cannot be restored: {task.why_it_failed()}. Give it the "
                 "executor and the memory that it was taken with, or start clean with reset()."
             )
-        avoided.append(str(step.label))
+        self.avoided.append(task.label)
         return False
 
 
-def check_restorable(snapshot: object, policy: Policy) -> None:
-    if not isinstance(snapshot, Snapshot):
-        raise ConfigError(
-            f"A {type(snapshot).__name__} is not a snapshot. Use box.snapshot(), or for a file "
-            "Snapshot.load(path)."
-        )
-    if snapshot.size > policy.max_transfer:
-        raise TransferError(
-            f"The snapshot has {format_size(snapshot.size)}, and max_transfer is "
-            f"{format_size(policy.max_transfer)}. Raise that limit."
-        )
+class _Restoring(SnapshotTask):
+    """One try."""
+
+    def __init__(
+        self, session: Session, scope: CancelScope, has_copies: bool, restoration: Restoration
+    ) -> None:
+        super().__init__(session, scope, has_copies, restoration.avoided)
+        self.host_failure: OSError | None = None
+        self._spool = restoration.snapshot.spool
+        self._request.restores = True
+        self._request.step = restoration.step
+        self._request.reseeds = restoration.reseeds
+        self._request.classes.extend(_class_keys(restoration.hints))
+
+    def _messages(self) -> Iterator[HostMessage]:
+        yield from super()._messages()
+        try:
+            for data in self._spool:
+                if self.over.done():
+                    break
+                self._allow_time_for(len(data))
+                yield HostMessage(snapshot_chunk=Chunk(data=data))
+        except OSError as error:  # The channel's thread must not die of it.
+            self.host_failure = error
+        yield HostMessage(snapshot_chunk=Chunk())
 
 
 def _left_out(skipped: Mapping[str, str]) -> list[str]:
+    if not skipped:
+        return []
     listed = [f"{name} ({why})" for name, why in list(skipped.items())[:_LISTED]]
-    listed += [f"and {len(skipped) - _LISTED} more"] * (len(skipped) > _LISTED)
-    return [f"These were not restored, and must be made again: {'; '.join(listed)}."] * bool(listed)
+    if len(skipped) > _LISTED:
+        listed.append(f"and {len(skipped) - _LISTED} more")
+    return [f"These were not restored, and must be made again: {'; '.join(listed)}."]
 
 
 def _differences(about: About, now: Environment) -> list[str]:
-    names = {one.partition("==")[0] for one in now.packages}
+    installed = {package.partition("==")[0] for package in now.packages}
     changed = set(about.packages) - set(now.packages)
-    had = [f"Python {about.python}"] * (about.python != now.python)
-    had += sorted(one for one in changed if one.partition("==")[0] in names)[:_LISTED]
-    return [f"The restored values were made with other versions: {', '.join(had)}."] * bool(had)
+    versions = sorted(package for package in changed if package.partition("==")[0] in installed)
+    versions = versions[:_LISTED]
+    if about.python != now.python:
+        versions.insert(0, f"Python {about.python}")
+    if not versions:
+        return []
+    return [f"The restored values were made with other versions: {', '.join(versions)}."]
 
 
 def _class_keys(hints: Iterable[Any]) -> list[str]:
-    waiting, seen, keys = list(hints), {}, []
+    """Of each class that the hints name, at any depth."""
+    waiting = list(hints)
+    seen = {}  # It holds each hint, so that no other can take its id.
+    keys = []
     while waiting:
-        if id(hint := waiting.pop()) in seen:
+        hint = waiting.pop()
+        if hint is None or id(hint) in seen:
             continue
         seen[id(hint)] = hint
-        waiting += [*typing.get_args(hint), *filter(None, [typing.get_origin(hint)])]
+        waiting += [*typing.get_args(hint), typing.get_origin(hint)]
         if isinstance(hint, type):
-            keys += [classes.key_of(hint)] if classes.can_be_sent(hint) else []
             waiting += _field_hints(hint)
+            if classes.can_be_sent(hint):
+                keys.append(classes.key_of(hint))
     return keys
 
 
@@ -97,5 +128,5 @@ def _field_hints(kind: Any) -> list[Any]:
         return [field.annotation for field in kind.model_fields.values()]
     try:
         return list(typing.get_type_hints(kind).values())
-    except Exception:  # a name that its module lacks
+    except Exception:  # A name that its module lacks.
         return list(getattr(kind, "__annotations__", {}).values())

@@ -1,60 +1,97 @@
-"""Takes a snapshot of a sandbox's guest, and tries again without what crashes it."""
+"""One try at saving a guest's state."""
 
-from collections.abc import Callable
+import posixpath
+from collections.abc import Iterator, Sequence
 
 from codeact_harness.common import CancelScope
-from codeact_harness.errors import TransferError
-from codeact_harness.results import StepResult
-from codeact_harness.sandbox.lifecycle import GuestLifecycle, State
-from codeact_harness.sandbox.snapshots.operations import TRIES, Saving
-from codeact_harness.sandbox.snapshots.snapshot import About, Snapshot, texts
+from codeact_harness.errors import ExecutorError, ProtocolError, TransferError
+from codeact_harness.sandbox.snapshots.data import About, SnapshotData, texts
 from codeact_harness.sandbox.snapshots.spool import Spool
-from codeact_harness.sandbox.steps.outcome import failure
-from codeact_harness.sandbox.steps.step import Step
+from codeact_harness.sandbox.snapshots.task import SnapshotTask
 from codeact_harness.session.session import Session
+from codeact_proto import WORKDIR
+from codeact_proto.v1.executor_pb2 import Chunk, GiveWay, GuestMessage, HostMessage
 
-Settle = Callable[[Step, Session, bool], StepResult]
 
+class Saving(SnapshotTask):
+    """Writes each chunk to `spool` as it comes, and no more than the policy allows."""
 
-def take_snapshot(
-    lifecycle: GuestLifecycle, scope: CancelScope, last_step: int, settle: Settle, for_fork: bool
-) -> Snapshot:
-    """One for a fork has the write paths too, as the guest has them."""
-    if lifecycle.state is State.EMPTY and lifecycle.restoration:
-        return lifecycle.restoration.snapshot
-    avoided, has_copies = list[str](), for_fork or lifecycle.is_fork
-    for _ in range(TRIES):
-        session = lifecycle.recovered(scope)
+    def __init__(
+        self,
+        session: Session,
+        scope: CancelScope,
+        has_copies: bool,
+        avoided: Sequence[str],
+        spool: Spool,
+    ) -> None:
+        super().__init__(session, scope, has_copies, avoided)
+        self._spool = spool
+        self._size = 0
+        self._host_failure: OSError | ExecutorError | None = None
+        self._is_in_the_way = False
+        self._is_requested = False
+
+        grants = session.guest.grants
+        single_files = [grant.guest for grant in grants if grant.writable and not grant.is_folder]
+        self._request.folders.extend({WORKDIR, *map(posixpath.dirname, single_files)} - {"/"})
+        self._request.memory = session.policy.memory
+        self._request.max_size = self._limit.size
+        self._request.max_size_field = self._limit.name
+
+    @property
+    def gave_way(self) -> bool:
+        return self.facts.done is not None and self.facts.done.gave_way
+
+    def give_way(self) -> None:
+        """Ask the guest to end early, from any thread. Unlike a stop, this cannot harm it."""
+        self._is_in_the_way = True
+        if self._is_requested:
+            self.session.send([self._give_way_message()])
+
+    def snapshot(self, last_step: int) -> SnapshotData:
+        """Once it has succeeded."""
+        assert self.facts.done
         try:
-            with (data := Spool()).writing() as sink:
-                lifecycle.step = step = Saving(session, scope, has_copies, avoided, sink)
-                try:
-                    step.run(session)
-                finally:
-                    lifecycle.step, result = None, settle(step, session, False)
-                if step.failure:
-                    raise step.failure
+            if self._host_failure:
+                raise self._host_failure
+            self._spool.finish()
         except OSError as error:
             raise TransferError(
-                f"The snapshot cannot be kept: {error.strerror}. Make room for temporary files, "
-                "or set TMPDIR."
+                f"The snapshot cannot be kept: {error.strerror}. Make room in codeact's cache, or "
+                "set CODEACT_CACHE."
             ) from None
-        why = failure(step.facts, session)
-        if result.state != "kept":
-            lifecycle.notes.add(" ".join([f"While a snapshot was taken, {why}.", *result.notes]))
-        scope.check()
-        if result.state == "lost" or step.facts.needs_snapshot:
-            raise TransferError(f"No snapshot was taken: {why}, and its state is lost.")
-        if step.has_succeeded and (finished := step.facts.finished):
-            about = About(
-                step=last_step,
-                python=session.environment.python,
-                packages=list(session.environment.packages),
-                skipped=texts(finished.skipped),
-                variables=texts(finished.variables),
-            )
-            return Snapshot._of(about, data)
-        if step.facts.stopped_by == "interrupt":
-            break
-        avoided += [step.label] if step.label else []
-    raise TransferError(f"No snapshot was taken: {why}. Delete what cannot be saved.")
+        about = About(
+            step=last_step,
+            python=self.session.environment.python,
+            packages=list(self.session.environment.packages),
+            skipped=texts(self.facts.done.skipped),
+            variables=texts(self.facts.done.variables),
+        )
+        return SnapshotData(about, self._spool)
+
+    def _messages(self) -> Iterator[HostMessage]:
+        self._is_requested = True
+        yield from super()._messages()
+        if self._is_in_the_way:
+            yield self._give_way_message()
+
+    def _give_way_message(self) -> HostMessage:
+        return HostMessage(give_way=GiveWay(number=self._request.number))
+
+    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+        if kind != "chunk":
+            return super().handle(kind, message)
+        self._take_chunk(message.chunk)
+        return False
+
+    def _take_chunk(self, chunk: Chunk) -> None:
+        data = chunk.data
+        if not data or chunk.offset != self._size or self._size + len(data) > self._limit.size:
+            raise ProtocolError("a snapshot that is out of order or too large")
+        self._size += len(data)
+        self._allow_time_for(len(data))
+        try:
+            if self._host_failure is None:
+                self._spool.write(data)
+        except (OSError, ExecutorError) as error:  # That is no reason to end the guest.
+            self._host_failure = error

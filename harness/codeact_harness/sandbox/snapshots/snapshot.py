@@ -1,32 +1,15 @@
 """What `Sandbox.snapshot` gives."""
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Self, final
+from collections.abc import Mapping
+from typing import Any, Self, final
 
 import pydantic
 
-from codeact_harness.common import format_size, parse_size, positive, printable
-from codeact_harness.errors import ConfigError
+from codeact_harness.common import format_size, parse_size, positive
+from codeact_harness.errors import ConfigError, TransferError
+from codeact_harness.policy import Policy
 from codeact_harness.sandbox.snapshots import stored
-from codeact_harness.sandbox.snapshots.spool import Spool
-from codeact_proto import MAX_NAMED
-from codeact_proto.v1.executor_pb2 import Named
-
-MAX_STEP = 2**32
-
-_Text = Annotated[str, pydantic.AfterValidator(lambda text: _line(text))]
-_Texts = Annotated[dict[_Text, _Text], pydantic.Field(max_length=MAX_NAMED)]
-
-
-class About(pydantic.BaseModel, frozen=True, strict=True):
-    """All that the host knows of a snapshot. None of it is believed beyond being shown."""
-
-    step: int = pydantic.Field(ge=0, le=MAX_STEP)
-    """The sandbox's last one."""
-    python: _Text
-    packages: list[_Text] = pydantic.Field(max_length=10_000, fail_fast=True)
-    skipped: _Texts
-    variables: _Texts
+from codeact_harness.sandbox.snapshots.data import About, SizeLimit, SnapshotData, size_limit
 
 
 class _Header(pydantic.BaseModel):
@@ -35,58 +18,58 @@ class _Header(pydantic.BaseModel):
 
 @final
 class Snapshot:
-    """A sandbox's variables, functions, classes, imports and scratch files.
+    """A sandbox's variables, functions, classes, imports, settings and scratch files.
 
     It never changes, so any number of sandboxes and threads may restore it.
     """
 
-    _about: About
-    _data: Spool
-    _kept: object
-    """The private state of the host's objects that it has stand-ins for."""
-
-    def __init__(self) -> None:
-        raise ConfigError("Get a snapshot from box.snapshot() or Snapshot.load(path).")
-
-    @classmethod
-    def _of(cls, about: About, data: Spool, kept: object = None) -> Self:
-        vars(snapshot := object.__new__(cls)).update(_about=about, _data=data, _kept=kept)
-        return snapshot
+    def __init__(self, _data: SnapshotData | None = None) -> None:
+        if not isinstance(_data, SnapshotData):
+            raise ConfigError("Get a snapshot from box.snapshot() or Snapshot.load(path).")
+        self._data = _data
 
     @property
     def skipped(self) -> Mapping[str, str]:
-        """Why each variable or file that could not be saved was not."""
-        return dict(self._about.skipped)
+        """Each thing that could not be saved, and why."""
+        return dict(self._data.about.skipped)
 
     @property
     def size(self) -> int:
         """In bytes."""
-        return self._data.size
+        return self._data.spool.size
 
     def save(self, path: stored.FilePath) -> None:
         """Write one file, whole or not at all, that only its owner can read."""
-        stored.write(path, "snapshot", {"snapshot": self._about.model_dump()}, self._data)
+        header = {"snapshot": self._data.about.model_dump()}
+        stored.write(path, "snapshot", header, self._data.spool)
 
     @classmethod
     def load(cls, path: stored.FilePath, *, max_size: int | str = "4g") -> Self:
         """Check and copy a saved one. Nothing in it is run or opened here."""
-        limit = positive("max_size", max_size, parse_size) or 0
-        with stored.reading(path, "snapshot", limit, "max_size") as (header, data):
-            return cls._of(_Header.model_validate(header).snapshot, data)
+        limit = SizeLimit(positive("max_size", max_size, parse_size) or 0, "max_size")
+        with stored.reading(path, "snapshot", limit) as (header, spool):
+            return cls(SnapshotData(_Header.model_validate(header).snapshot, spool))
 
     def __deepcopy__(self, _: Any) -> Self:
         return self
 
     def __repr__(self) -> str:
-        variables, skipped = len(self._about.variables), list(self._about.skipped)[:10]
+        variables = len(self._data.about.variables)
+        skipped = list(self.skipped)[:10]
         return f"Snapshot({variables} variables, {format_size(self.size)}, skipped={skipped})"
 
 
-def texts(named: Iterable[Named]) -> dict[str, str]:
-    return {
-        _line(one.name): _line(one.text) for one, _ in zip(named, range(MAX_NAMED), strict=False)
-    }
-
-
-def _line(text: str) -> str:
-    return " ".join(printable(text[:300]).split("\n"))[:300]
+def restorable(snapshot: object, policy: Policy) -> SnapshotData:
+    """Check what a user has passed as a snapshot."""
+    if not isinstance(snapshot, Snapshot):
+        raise ConfigError(
+            f"A {type(snapshot).__name__} is not a snapshot. Use box.snapshot(), or for a file "
+            "Snapshot.load(path)."
+        )
+    limit = size_limit(policy)
+    if snapshot.size > limit.size:
+        raise TransferError(
+            f"The snapshot has {format_size(snapshot.size)}, and {limit.name} is "
+            f"{format_size(limit.size)}. Raise that limit."
+        )
+    return snapshot._data  # noqa: SLF001

@@ -1,7 +1,8 @@
 """The file of a saved snapshot or conversation. Users keep these, so a change needs a version.
 
-It has a line such as "codeact snapshot 1", the sizes of the next two parts, a JSON header, the
-guest's bytes, and a CRC-32 of the header and those bytes.
+It has a line such as "codeact snapshot 2", the sizes of the next two parts, a JSON header, the
+guest's bytes, and a CRC-32 of the header and those bytes. Version 2 only adds to version 1: kinds
+of records in the guest's bytes, and a conversation's `notes`. So one reader opens both.
 """
 
 import contextlib
@@ -19,17 +20,19 @@ import pydantic
 
 from codeact_harness.common import folder_below, format_size, replacing
 from codeact_harness.errors import ConfigError
+from codeact_harness.sandbox.snapshots.data import SizeLimit
 from codeact_harness.sandbox.snapshots.spool import Spool
 from codeact_proto import CHUNK_SIZE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_HEADER = 32 << 20
 
 Kind = Literal["snapshot", "conversation"]
 FilePath = str | os.PathLike[str]
 
 _FIRST_LINE = re.compile(rb"codeact (snapshot|conversation) (\d{1,9})(\r?)\n")
-_SIZES, _CHECKSUM = struct.Struct("<QQ"), struct.Struct("<I")
+_SIZES = struct.Struct("<QQ")
+_CHECKSUM = struct.Struct("<I")
 _OPENERS = {"snapshot": "Snapshot.load(...)", "conversation": "agent.conversation(resume=...)"}
 _DAMAGED = "it is damaged or cut short. Use another copy."
 
@@ -39,7 +42,8 @@ def write(path: FilePath, kind: Kind, header: Mapping[str, Any], data: Spool | N
     with _explained("save", kind, path):
         if len(text) > MAX_HEADER:
             raise ValueError(f"its messages take more than {format_size(MAX_HEADER)}.")
-        parent, name = os.path.split(target := os.path.realpath(os.path.expanduser(path)))
+        target = os.path.realpath(os.path.expanduser(path))
+        parent, name = os.path.split(target)
         if os.path.isdir(target) or os.fspath(path).endswith("/"):
             raise ValueError("that is a folder. Give a file's path.")
         if os.path.isfile(target) and os.path.getsize(target):
@@ -58,40 +62,49 @@ def write(path: FilePath, kind: Kind, header: Mapping[str, Any], data: Spool | N
 
 
 @contextlib.contextmanager
-def reading(path: FilePath, kind: Kind, limit: int, name: str) -> Iterator[tuple[Any, Spool]]:
+def reading(path: FilePath, kind: Kind, limit: SizeLimit) -> Iterator[tuple[Any, Spool]]:
     """Give its header and a copy of its bytes. A header that fails validation is damage too."""
     with _explained("open", kind, path):
         with open(os.path.expanduser(path), "rb", opener=_without_waiting) as file:
             header_size, size = _sizes(file, kind)
-            if size > limit:
+            if size > limit.size:
                 raise ValueError(
-                    f"it has {format_size(size)}, and {name} is {format_size(limit)}. Raise that."
+                    f"it has {format_size(size)}, and {limit.name} is {format_size(limit.size)}. "
+                    "Raise that."
                 )
-            checksum = zlib.crc32(text := file.read(header_size))
-            with (data := Spool()).writing() as copy:
-                for start in range(0, size, CHUNK_SIZE):
-                    copy.write(piece := file.read(min(CHUNK_SIZE, size - start)))
-                    checksum = zlib.crc32(piece, checksum)
+            header = file.read(header_size)
+            checksum = zlib.crc32(header)
+            spool = Spool()
+            for start in range(0, size, CHUNK_SIZE):
+                chunk = file.read(min(CHUNK_SIZE, size - start))
+                spool.write(chunk)
+                checksum = zlib.crc32(chunk, checksum)
+            spool.finish()
             if file.read(_CHECKSUM.size) != _CHECKSUM.pack(checksum):
                 raise ValueError(_DAMAGED)
         try:
-            yield json.loads(text), data
+            yield json.loads(header), spool
         except (pydantic.ValidationError, json.JSONDecodeError, UnicodeError, RecursionError):
             raise ValueError(_DAMAGED) from None
 
 
 def _sizes(file: BinaryIO, kind: Kind) -> tuple[int, int]:
-    if not stat.S_ISREG((found := os.fstat(file.fileno())).st_mode):
+    """Check the file's first line. Return the sizes of its header and of the guest's bytes."""
+    found = os.fstat(file.fileno())
+    if not stat.S_ISREG(found.st_mode):
         raise ValueError("it is not a regular file.")
-    if not (line := _FIRST_LINE.fullmatch(file.readline(40))):
+    line = _FIRST_LINE.fullmatch(file.readline(40))
+    if line is None:
         raise ValueError("it is empty, or something else. Give a file that save() wrote.")
-    if (other := line[1].decode()) != kind:
-        raise ValueError(f"it is a {other}. Open it with {_OPENERS[other]}.")
-    if line[3]:
+    its_kind, version, carriage_return = (part.decode() for part in line.groups())
+    if its_kind != kind:
+        raise ValueError(f"it is a {its_kind}. Open it with {_OPENERS[its_kind]}.")
+    if carriage_return:
         raise ValueError("its line ends were converted. Copy the original as a binary file.")
-    if (version := int(line[2])) != FORMAT_VERSION:
+    if not 1 <= int(version) <= FORMAT_VERSION:
         raise ValueError(
-            f"it has version {version}, and only {FORMAT_VERSION} is known. Upgrade codeact."
+            f"it has version {version}, and the latest that is known is {FORMAT_VERSION}. "
+            "Upgrade codeact."
         )
     header_size, size = _SIZES.unpack(file.read(_SIZES.size).ljust(_SIZES.size, b"\0"))
     whole = file.tell() + header_size + size + _CHECKSUM.size

@@ -21,21 +21,26 @@ class StepClock:
         self.counted = 0.0
         """Seconds of waiting that were not given back."""
         self._lock = threading.Lock()
-        self._running, self._timeout, self._on_move = running, timeout, on_move
-        self._started, self._is_attended = clock.now(), True
+        self._running = running
+        self._timeout = timeout
+        self._on_move = on_move
+        self._started = clock.now()
+        self._is_attended = True
 
     @contextlib.contextmanager
     def stopped_for(self, question: Question, scope: CancelScope) -> Iterator[None]:
-        asked, before = clock.now(), self.counted
+        asked = clock.now()
+        before = self.counted
         left = self._started + self._timeout + _MAX_WAITS * question.timeout - asked
-        limit = max(0, min(question.timeout, left)) * self._is_attended
+        limit = max(0, min(question.timeout, left)) if self._is_attended else 0
         self.has_stopped = True
         try:
             with scope.paused(limit):
                 self._on_move()
                 yield
         finally:
-            self._is_attended &= question.status != "expired"
+            if question.status == "expired":
+                self._is_attended = False
             cost = min(_COST.get(question.status, 0) * self._timeout, clock.now() - asked, limit)
             with self._lock:  # waits that overlap pay once
                 due = max(0, cost - (self.counted - before))

@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any
 
 from codeact_harness.common import format_size, printable
 from codeact_harness.errors import TransferError
@@ -18,47 +18,22 @@ from codeact_harness.results import (
     StepError,
     StepResult,
 )
-from codeact_harness.sandbox.output import Output
+from codeact_harness.sandbox.losses import Loss, death_notes, outlived
+from codeact_harness.sandbox.operation import Facts
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.payloads import decode, decode_arguments
-from codeact_harness.session.session import Session
 from codeact_proto import MAX_ARTIFACT_SIZE, MAX_ARTIFACTS, MAX_ASSIGNED, MAX_DISPLAYS, codec
 from codeact_proto.v1.executor_pb2 import Died, Finished
 
 FetchValue = Callable[[int], bytes | bytearray]
 
-LOST_GUEST = (
-    "The sandbox was replaced: all variables, imports, functions and scratch files are gone."
-)
-FROM_SNAPSHOT = (
-    "The sandbox was replaced. Variables and scratch files are back as they were when it was last "
-    "saved, at the end of step {}. It is saved after each request. Calls to tools were not undone."
-)
-_LOST_VARIABLES = "All variables, imports and functions are gone. Files are still there."
-_ROLLED_BACK = (
-    "Variables, imports and functions are back as they were at the end of step {}. Changes to "
-    "files and calls to tools were not undone. Threads, pools, subprocesses and connections "
-    "are gone."
-)
-_LOSSES = {
-    "variables": "These did not survive, and must be opened or made again: {}.",
-    "written_files": (
-        "The failed step wrote to these open files, and may have left part of a record. Further "
-        "writes go after that: {}."
-    ),
-    "locked_files": "The locks on these files are gone, so open them again: {}.",
-    "threads": (
-        "The threads of a library did not survive ({}). Save what you need without it: a step that "
-        "uses it may hang, and then all variables are lost and the library works again."
-    ),
-}
-_HUNG = (
-    "The step hung, most likely in a library whose threads an earlier roll-back had ended. So the "
-    "interpreter was started afresh, and that library works again."
-)
 _DROPPED = (
     f"{{}} figures or tables were left out: a step may show {MAX_ARTIFACTS}, of "
     f"{format_size(MAX_ARTIFACT_SIZE)} each."
+)
+_DELETED = (
+    "To free memory, the variables that this step had made were deleted: {}. The others are as it "
+    "left them."
 )
 _NOT_RUN = "This happened before the step began, so its code was not run."
 # As urllib, requests, httpx and the resolver name them.
@@ -73,29 +48,18 @@ _NETWORK_ERRORS = (
 )
 # Those of clients that went past the proxy.
 _BYPASS_ERRORS = ("gaierror", "ClientConnectorDNSError")
+_NO_NETWORK = "The sandbox has no network, since allow_hosts (--allow) is empty."
 _ONLY_PROXY = (
     "The sandbox has no DNS. Allowed hosts are reached by HTTP through the proxy in $https_proxy, "
     "which requests, httpx, urllib and curl use by themselves."
 )
 
 
-@dataclass(frozen=True)
-class Loss:
-    """How a whole guest ended."""
-
-    reason: str
-    out_of_memory: bool = False
-    expired: bool = False
-
-
-@dataclass
-class StepFacts:
+@dataclass(kw_only=True)
+class StepFacts(Facts):
     """What the host saw of one step. At most one of `finished` and `died` is set."""
 
-    output: Output
     number: int = 0
-    sent: bool = False
-    stopped_by: Literal["interrupt", "timeout", "budget"] | None = None
     finished: Finished | None = None
     died: Died | None = None
     files_unchanged: bool = False
@@ -105,7 +69,6 @@ class StepFacts:
     value: bytes = b""
     timeout: float | None = None
     """In place of the policy's."""
-    duration: float = 0
     notes: tuple[str, ...] = ()
     calls: list[str] = field(default_factory=list)
     """Notes on its tool calls."""
@@ -114,151 +77,167 @@ class StepFacts:
     environment: Environment | None = None
     kept: codec.Kept | None = None
     as_script: bool = False
-    saved_step: int | None = None
-    """The sandbox has a snapshot from the end of this step, to go on from if all is lost."""
 
     @property
-    def needs_snapshot(self) -> bool:
-        is_lost = self.loss or (self.died and not self.died.restored_step)
-        return bool(is_lost) and self.saved_step is not None
+    def has_run(self) -> bool:
+        """Whether its code began."""
+        if self.finished:
+            return not self.finished.not_run
+        if self.died:
+            return not self.died.before_step
+        return self.sent
 
 
 def outcome(facts: StepFacts, policy: Policy, fetch_value: FetchValue) -> StepResult:
-    finished, died = facts.finished, facts.died
     status, error = _verdict(facts, policy)
-    restored = died.restored_step if died and not facts.loss else 0
-    if facts.needs_snapshot:
-        restored = facts.saved_step or 0
-    is_restored = restored or facts.needs_snapshot
-    state: State = "rolled_back" if is_restored else "lost" if died or facts.loss else "kept"
-    ran = not finished.not_run if finished else not died.before_step if died else facts.sent
-
-    notes = [*facts.notes, *facts.calls]
-    if error and error.type == "ModuleNotFoundError" and facts.environment:
-        notes.append(printable(facts.environment.what_is_installed[:1000]))
-    # A tool's ConnectionError is about the host's network, and not the sandbox's.
-    is_network_error = error and error.type in _NETWORK_ERRORS and not facts.tool_has_raised
-    if is_network_error and not policy.allow_hosts:
-        notes.append("The sandbox has no network, since allow_hosts (--allow) is empty.")
-    if error and error.type in _BYPASS_ERRORS and policy.allow_hosts:
-        notes.append(_ONLY_PROXY)
-    if finished and finished.dropped_artifacts:
-        notes.append(_DROPPED.format(finished.dropped_artifacts))
-    if finished and finished.screen.dropped_texts:
-        notes.append(f"The text of {finished.screen.dropped_texts} displays was left out.")
-    if facts.needs_snapshot:
-        notes.append(FROM_SNAPSHOT.format(restored))
-    elif not facts.as_script:  # which has no state to lose
-        notes += _state_notes(facts.loss, died)
-    if not ran:
+    state, restored_step = _state(facts)
+    notes = [
+        *facts.notes,
+        *facts.calls,
+        *_error_notes(error, facts, policy),
+        *_finished_notes(facts.finished),
+        *_state_notes(facts),
+    ]
+    if not facts.has_run:
         notes.append(_NOT_RUN)
+
     answer = None
     try:
-        answer = Answer(*decode_arguments(facts.answer, policy)) if facts.answer else None
+        if facts.answer:
+            answer = Answer(*decode_arguments(facts.answer, policy))
     except codec.CodecError as problem:
         notes.append(f"final_answer was ignored: {problem}.")
 
-    end = finished or died
-    exited = end and end.HasField("exit") and status != "timeout"
     stdout, stderr = facts.output.streams
     return StepResult(
         step=facts.number,
         status=status,
         state=state,
-        restored_step=restored or None,
-        ran=ran,
-        exit_code=end.exit.code % 256 if end and exited else None,
+        restored_step=restored_step or None,
+        ran=facts.has_run,
+        exit_code=None if status == "timeout" else _exit_code(facts),
         artifacts=tuple(facts.artifacts),
         stdout=stdout.text(),
         stderr=stderr.text(),
         truncated=stdout.truncated or stderr.truncated,
-        text=_bounded(finished.text, policy) if finished else "",
+        text=_bounded(facts.finished.text, policy) if facts.finished else "",
         error=error,
         answer=answer,
-        notes=tuple(notes),
+        notes=tuple(dict.fromkeys(notes)),
         duration=facts.duration,
+        screen=_screen(facts, policy),
         _load_value=_value_loader(facts, policy, fetch_value),
-        _screen=_screen(facts, policy),
     )
 
 
-def failure(facts: StepFacts, session: Session) -> str:
-    """Why saving or restoring a snapshot failed."""
-    if facts.stopped_by == "timeout":
-        return "it took too long"
-    if session.ended:
-        facts = replace(facts, loss=Loss(session.ended, session.guest.out_of_memory))
-    _, error = _verdict(facts, session.policy)
-    return printable((error.message or error.type)[:300]) if error else "it was stopped"
+def _state(facts: StepFacts) -> tuple[State, int | None]:
+    """What is left of the variables, and the step at whose end they stand."""
+    if facts.loss:
+        saved_step = facts.loss.saved_step
+        return ("lost", None) if saved_step is None else ("rolled_back", saved_step)
+    if facts.died:
+        restored_step = facts.died.restored_step
+        return ("rolled_back", restored_step) if restored_step else ("lost", None)
+    return "kept", None
 
 
-def outlived(policy: Policy) -> str:
-    return f"the sandbox reached its lifetime of {policy.lifetime:g} s"
+def _exit_code(facts: StepFacts) -> int | None:
+    end = facts.finished or facts.died
+    return end.exit.code % 256 if end and end.HasField("exit") else None
 
 
-def _screen(facts: StepFacts, policy: Policy) -> Screen | None:
-    if not (facts.finished and (facts.finished.HasField("screen") or facts.finished.assigned)):
-        return None
-    screen, (stdout, stderr) = facts.finished.screen, facts.output.streams
-    displays = screen.displays[:MAX_DISPLAYS]
-    starts = [screen.stdout_cleared, *(one.position for one in displays)]
-    first, *rest = stdout.split(list(itertools.accumulate(starts, max)))
-    output: list[str | Display] = [first]
-    for one, printed in zip(displays, rest, strict=True):
-        output += Display(_bounded(one.text, policy), one.is_image), printed
-    (after_clearing,) = stderr.split([screen.stderr_cleared])
-    assigned = tuple(line[:300] for line in facts.finished.assigned[:MAX_ASSIGNED])
-    return Screen(tuple(filter(None, output)), after_clearing, screen.hides_value, assigned)
-
-
-def _state_notes(loss: Loss | None, died: Died | None) -> list[str]:
-    if loss:
-        return [] if loss.expired else [LOST_GUEST]
-    if not died:
+def _error_notes(error: StepError | None, facts: StepFacts, policy: Policy) -> list[str]:
+    if error is None:
         return []
-    if not died.restored_step:
-        return [_HUNG] * died.hung + [_LOST_VARIABLES]
-    notes = [_ROLLED_BACK.format(died.restored_step)]
-    for kind, sentence in _LOSSES.items():
-        if names := [name[:200] for name in getattr(died.losses, kind)[:20] if name]:
-            notes.append(sentence.format(printable(", ".join(names))))
+    if error.type == "ModuleNotFoundError" and facts.environment:
+        return [printable(facts.environment.what_is_installed[:1000])]
+    if policy.allow_hosts:
+        return [_ONLY_PROXY] if error.type in _BYPASS_ERRORS else []
+    # A tool's ConnectionError is about the host's network, and not the sandbox's.
+    if error.type in _NETWORK_ERRORS and not facts.tool_has_raised:
+        return [_NO_NETWORK]
+    return []
+
+
+def _finished_notes(finished: Finished | None) -> list[str]:
+    if finished is None:
+        return []
+    notes = []
+    if finished.dropped_artifacts:
+        notes.append(_DROPPED.format(finished.dropped_artifacts))
+    if finished.screen.dropped_texts:
+        notes.append(f"The text of {finished.screen.dropped_texts} displays was left out.")
+    if finished.deleted:
+        names = ", ".join(name[:100] for name in finished.deleted[:50])
+        notes.append(_DELETED.format(printable(names)))
     return notes
 
 
+def _state_notes(facts: StepFacts) -> list[str]:
+    if facts.as_script:  # It has no state to lose.
+        return []
+    if facts.loss:
+        is_the_end = facts.loss.expired and facts.loss.saved_step is None
+        return [] if is_the_end else [facts.loss.note]
+    return death_notes(facts.died) if facts.died else []
+
+
+def _screen(facts: StepFacts, policy: Policy) -> Screen | None:
+    finished = facts.finished
+    if not (finished and (finished.HasField("screen") or finished.assigned)):
+        return None
+    screen = finished.screen
+    stdout, stderr = facts.output.streams
+    displays = screen.displays[:MAX_DISPLAYS]
+    starts = [screen.stdout_cleared, *(display.position for display in displays)]
+    first, *rest = stdout.split(list(itertools.accumulate(starts, max)))
+    output: list[str | Display] = [first]
+    for display, printed in zip(displays, rest, strict=True):
+        output.append(Display(_bounded(display.text, policy), display.is_image))
+        output.append(printed)
+    (after_clearing,) = stderr.split([screen.stderr_cleared])
+    assigned = tuple(line[:300] for line in finished.assigned[:MAX_ASSIGNED])
+    return Screen(tuple(filter(None, output)), after_clearing, screen.hides_value, assigned)
+
+
 def _verdict(facts: StepFacts, policy: Policy) -> tuple[Status, StepError | None]:
-    finished, died, loss = facts.finished, facts.died, facts.loss
+    finished = facts.finished
     error = None
     if finished and finished.HasField("error"):
-        parts = finished.error.type, finished.error.message, finished.error.traceback
+        parts = (finished.error.type, finished.error.message, finished.error.traceback)
         error = StepError(*(_bounded(part, policy) for part in parts))
 
-    # The guest's own clock does not stop for an approval.
-    too_late, overran = None, finished and finished.overran and not facts.clock_stopped
-    if loss and loss.expired and not (finished or died):
-        too_late = outlived(policy)
-    elif facts.stopped_by == "budget":
-        too_late = "the run's time was up, so the step was stopped"
-    elif facts.stopped_by == "timeout" or (overran and not facts.stopped_by):
-        too_late = (
-            f"the step ran for more than {facts.timeout or policy.timeout:g} s and was stopped"
-        )
+    too_late = _why_too_late(facts, policy)
     if too_late:
         where = error.traceback.removesuffix("KeyboardInterrupt\n") if error else ""
-        trace = f"{where}TimeoutError: {too_late}\n" if where else ""
-        return "timeout", StepError("TimeoutError", too_late, trace)
+        traceback = f"{where}TimeoutError: {too_late}\n" if where else ""
+        return "timeout", StepError("TimeoutError", too_late, traceback)
 
     if finished:
-        return (
-            "ok" if not error else "out_of_memory" if finished.out_of_memory else "error"
-        ), error
-    if (end := died or loss) and end.out_of_memory:
+        if error is None:
+            return "ok", None
+        return ("out_of_memory" if finished.out_of_memory else "error"), error
+    end = facts.died or facts.loss
+    if end and end.out_of_memory:
         needed = f"the step needed more than {format_size(policy.memory)} of memory"
         return "out_of_memory", StepError("MemoryError", needed)
-    if died:
-        return "crashed", StepError("Crash", f"the interpreter {died.cause[:200]}")
-    if loss:
-        return "crashed", StepError("Crash", f"the guest {loss.reason}")
+    if facts.died:
+        return "crashed", StepError("Crash", f"the interpreter {facts.died.cause[:200]}")
+    if facts.loss:
+        return "crashed", StepError("Crash", f"the guest {facts.loss.reason}")
     return "error", StepError("KeyboardInterrupt", "")
+
+
+def _why_too_late(facts: StepFacts, policy: Policy) -> str | None:
+    if facts.loss and facts.loss.expired and not (facts.finished or facts.died):
+        return outlived(policy)
+    if facts.stopped_by == "budget":
+        return "the run's time was up, so the step was stopped"
+    # The guest's own clock does not stop for an approval.
+    overran = facts.finished and facts.finished.overran and not facts.clock_stopped
+    if facts.stopped_by == "timeout" or (overran and not facts.stopped_by):
+        return f"the step ran for more than {facts.timeout or policy.timeout:g} s and was stopped"
+    return None
 
 
 def _bounded(text: str, policy: Policy) -> str:
@@ -269,12 +248,14 @@ def _bounded(text: str, policy: Policy) -> str:
 def _value_loader(
     facts: StepFacts, policy: Policy, fetch_value: FetchValue
 ) -> Callable[[], Any] | None:
-    finished, data = facts.finished or Finished(), facts.value
+    finished = facts.finished or Finished()
+    data = facts.value
     if not (data or finished.value_held or finished.value_problem):
         return None
-    step, problem = finished.step, finished.value_problem[:1000]
+    step = finished.step
+    problem = finished.value_problem[:1000]
 
-    def load(kept: object = facts.kept) -> Any:  # which must outlive the sandbox
+    def load(kept: object = facts.kept) -> Any:  # `kept` must outlive the sandbox.
         try:
             if problem:
                 raise codec.CodecError(printable(problem))

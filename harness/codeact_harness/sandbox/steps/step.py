@@ -3,175 +3,188 @@
 import itertools
 from collections.abc import Callable, Iterable
 
-from codeact_harness.common import CancelScope, Latch, format_size, logger, printable
+from codeact_harness.common import CancelScope, clock, format_size, logger, printable
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_harness.policy import Policy
 from codeact_harness.results import Artifact
+from codeact_harness.sandbox.operation import Operation
 from codeact_harness.sandbox.output import Output
 from codeact_harness.sandbox.programs.stdin import Stdin
 from codeact_harness.sandbox.steps.clock import StepClock
 from codeact_harness.sandbox.steps.outcome import StepFacts
 from codeact_harness.sandbox.steps.tool_calls import ToolDispatcher
 from codeact_harness.session import payloads
-from codeact_harness.session.exchanges import Exchange, ProgressDeadline
+from codeact_harness.session.exchanges import ProgressDeadline
 from codeact_harness.session.session import Session
 from codeact_harness.tools.approval import Waiting
 from codeact_proto import ARTIFACT_TYPES, CHUNK_SIZE, MAX_ARTIFACT_SIZE, MAX_ARTIFACTS
-from codeact_proto.v1.executor_pb2 import Deadline, GuestMessage, HostMessage, Payload, Run
+from codeact_proto.v1 import executor_pb2 as wire
 
 MAX_CODE_SIZE = CHUNK_SIZE
 
-# Time for KeyboardInterrupt to unwind the step, and then for the guest to kill it.
-INTERRUPT_GRACE = 0.5
-KILL_GRACE = 4.0  # a hundred large processes take a while to die
 _MANY_WAITS = "Each wait for an approval counts a little towards the timeout. Ask less in a step."
 
 
-class Step(Exchange):
-    """Sends one step, keeps its deadline and gathers its `facts`.
+class Step(Operation[StepFacts]):
+    """Sends one step, answers its tool calls and gathers its `facts`.
 
-    The thread in `run` calls none of the user's code, and leaves only when the step is over or its
-    guest is given up. Once `scope` has stopped, the code is not sent and no tool starts.
+    Once `scope` has stopped, no tool starts.
     """
 
-    sets_variables = True
-
-    def __init__(self, code: str, policy: Policy, caller: CancelScope) -> None:
-        super().__init__(policy.max_transfer)
-        if not isinstance(code, str):
-            raise ConfigError(f"code must be a str, not a {type(code).__name__}.")
-        self.code = code[: MAX_CODE_SIZE + 1].encode("utf-8", "surrogatepass")
-        if len(self.code) > MAX_CODE_SIZE:
-            raise TransferError(
-                f"The code is longer than {format_size(MAX_CODE_SIZE)}. Pass data in `variables`."
-            )
-        self.caller = caller
-        """Cancelled when nobody will read the result. An interrupt cancels only `scope`."""
-        self.scope = CancelScope(caller)
-        self.facts = StepFacts(Output(policy.max_output))
-        self.concluded = Latch()
-        self.timeout = policy.timeout
+    def __init__(
+        self, code: str, policy: Policy, caller: CancelScope, timeout: float | None = None
+    ) -> None:
+        self.timeout = timeout or policy.timeout
+        facts = StepFacts(output=Output(policy.max_output), timeout=self.timeout)
+        super().__init__(facts, caller, policy.max_transfer)
+        self.code = _encode(code)
         self.stdin: Stdin | None = None
         self.for_agent = False
-        self._policy = policy
-        self._variables = Payload()
+        self.has_reader = True
+        """False for a step of our own, whose result nobody sees."""
+        self.make_dispatcher: Callable[[CancelScope, Waiting], ToolDispatcher] | None = None
+        self._calls: ToolDispatcher | None = None
+        self._variables = wire.Payload()
+
+    def __str__(self) -> str:
+        return f"step {self.facts.number}"
 
     def upload(self, session: Session, variables: bytearray) -> None:
         """Large variables go ahead, off the step's clock, so that a stop finds no code sent."""
         self._variables = payloads.payload(variables)
-        if self._variables.chunked_size:
-            (deadline := ProgressDeadline(scope=self.scope)).moved(len(variables))
-            chunks = payloads.chunks(variables)
-            session.ping(deadline, itertools.takewhile(lambda _: not self.scope.stopped, chunks))
-
-    def run(
-        self,
-        session: Session | None,
-        dispatcher: Callable[[CancelScope, Waiting], ToolDispatcher] | None = None,
-    ) -> None:
-        facts = self.facts
-        facts.timeout = timeout = self.timeout
-        if session is None or self.scope.stopped:
-            facts.stopped_by = "interrupt" if self.scope.cancelled else "budget"
+        if not self._variables.chunked_size:
             return
-        running = self._running = CancelScope(self.scope, timeout)
-        clock = StepClock(running, timeout, lambda: session.send(self._new_deadline()))
-        self._session = session
-        self._calls = dispatcher(running, clock.stopped_for) if dispatcher else None
-        run = Run(step=facts.number, code=self.code, variables=self._variables)
-        run.timeout_ms, run.as_script = round(timeout * 1000), facts.as_script
-        run.for_agent = self.for_agent
-        run.has_stdin = self.stdin is not None
+        deadline = ProgressDeadline(scope=self.scope)
+        deadline.moved(len(variables))
+        chunks = payloads.chunks(variables)
+        session.ping(deadline, itertools.takewhile(lambda _: not self.scope.stopped, chunks))
+
+    def skip(self) -> None:
+        """In place of `run`."""
+        if self.scope.stopped:
+            self.facts.stopped_by = "interrupt" if self.scope.cancelled else "budget"
+
+    def run(self, session: Session) -> None:
+        self._clock = StepClock(self.running, self.timeout, self._send_deadline)
+        if self.make_dispatcher:
+            self._calls = self.make_dispatcher(self.running, self._clock.stopped_for)
         try:
-            facts.sent = not session.ended
-            session.begin(self, self._messages(run))
-            if not running.wait(self.over):
-                # If we woke late, as a frozen host does, the result may be waiting to be read.
-                late = min(-running.remaining, INTERRUPT_GRACE)
-                CancelScope(timeout=late).wait(self.over)
+            super().run(session)
         finally:
-            if not self.over.done():
-                if self.scope.expired:
-                    facts.stopped_by = "budget"
-                elif not session.guest.hung_up:
-                    facts.stopped_by = "timeout" if running.expired else "interrupt"
-                self._stop()
-            facts.clock_stopped = clock.has_stopped
+            self.facts.clock_stopped = self._clock.has_stopped
             if self._calls:
-                went_well = facts.finished and not facts.finished.HasField("error")
-                has_failed = bool(facts.stopped_by) or not went_well
-                was_stopped = bool(facts.stopped_by) or not facts.finished
-                facts.calls = self._calls.finish(has_failed=has_failed, was_stopped=was_stopped)
-                facts.tool_has_raised = self._calls.has_raised
-                if facts.stopped_by == "timeout" and clock.counted > timeout / 2:
-                    facts.calls.append(_MANY_WAITS)
+                self._finish_calls(self._calls)
 
-    def _new_deadline(self) -> Iterable[HostMessage]:
-        """It is read as it is sent, so the last to arrive is the newest."""
-        if not self.over.done():
-            left = round(max(0, self._running.remaining) * 1000)
-            yield HostMessage(deadline=Deadline(step=self.facts.number, remaining_ms=left))
+    def _send(self) -> None:
+        run = wire.Run(
+            step=self.facts.number,
+            code=self.code,
+            variables=self._variables,
+            timeout_ms=round(self.timeout * 1000),
+            as_script=self.facts.as_script,
+            has_stdin=self.stdin is not None,
+            for_agent=self.for_agent,
+        )
+        self.running.deadline = clock.now() + self.timeout
+        self.facts.sent = not self.session.ended
+        self.session.begin(self, [wire.HostMessage(run=run)])
 
-    def _messages(self, run: Run) -> Iterable[HostMessage]:
-        return [HostMessage(run=run)]
+    def _send_deadline(self) -> None:
+        def message() -> Iterable[wire.HostMessage]:
+            """The time is read as it is sent, so the last to arrive is the newest."""
+            if not self.over.done():
+                left = round(max(0, self.running.remaining) * 1000)
+                deadline = wire.Deadline(step=self.facts.number, remaining_ms=left)
+                yield wire.HostMessage(deadline=deadline)
+
+        self.session.send(message())
+
+    def _stop(self) -> None:
+        if self._calls:
+            self._calls.abandon()
+        super()._stop()
+
+    def _ask_to_stop(self, *, kill: bool) -> None:
+        self.session.guest.stop_step(self.facts.number, kill=kill)
+
+    def _finish_calls(self, calls: ToolDispatcher) -> None:
+        facts = self.facts
+        was_stopped = facts.stopped_by is not None or facts.finished is None
+        has_raised = facts.finished is not None and facts.finished.HasField("error")
+        facts.calls = calls.finish(has_failed=was_stopped or has_raised, was_stopped=was_stopped)
+        facts.tool_has_raised = calls.has_raised
+        if facts.stopped_by == "timeout" and self._clock.counted > self.timeout / 2:
+            facts.calls.append(_MANY_WAITS)
+
+    # The rest runs on the session's reading thread.
 
     def end(self) -> None:
         if self._calls:
             self._calls.close()
         super().end()
 
-    def _stop(self) -> None:
-        """Interrupt, then kill the step's processes, then kill the guest."""
-        if self._calls:
-            self._calls.abandon()
-        guest, number = self._session.guest, self.facts.number
-        logger.debug("guest %s: stopping step %d (%s)", guest.name, number, self.facts.stopped_by)
-        try:
-            # Several times, since the first may overtake the step itself.
-            for kill, grace in [(False, INTERRUPT_GRACE / 5)] * 5 + [(True, KILL_GRACE)]:
-                guest.stop_step(number, kill=kill)
-                if CancelScope(timeout=grace).wait(self.over):
-                    return
-        finally:
-            if not self.over.done():
-                self._session.end("stopped answering")
-
-    def handle(self, kind: str | None, message: GuestMessage) -> bool:
-        facts = self.facts
-        facts.output.add(message.output)
-        if kind in ("tool_call", "answer") and facts.answer:
+    def handle(self, kind: str | None, message: wire.GuestMessage) -> bool:
+        self.facts.output.add(message.output)
+        if kind in ("tool_call", "answer") and self.facts.answer:
             raise ProtocolError("a call after final_answer")
-        if kind == "tool_call" and self._calls:
-            # Replies that wait together share a message, so only a lone one is hurried.
-            send = self._session.send if message.more_calls else self._session.send_now
-            for call in (message.tool_call, *message.more_calls):
-                self._calls.start(facts.number, call, self.take(call.arguments), send)
+
+        if kind == "finished":
+            self._take_finished(message)
+        elif kind == "died":
+            self._take_died(message.died)
+        elif kind == "tool_call" and self._calls:
+            self._start_calls(self._calls, message)
         elif kind == "withdrawal" and self._calls:
             self._calls.withdraw(message.withdrawal.call)
         elif kind == "program" and self.stdin:
-            self.stdin.answer(0, self._session.send, self.scope)
+            self.stdin.answer(0, self.session.send, self.scope)
         elif kind == "answer":
-            facts.answer = bytes(self.take(message.answer.arguments))
-            if not facts.answer:
-                raise ProtocolError("an empty answer")
+            self._take_answer(message.answer)
         elif kind == "artifact":
-            mime, data = message.artifact.mime, message.artifact.data
-            too_much = len(facts.artifacts) >= MAX_ARTIFACTS or len(data) > MAX_ARTIFACT_SIZE
-            if too_much or mime not in ARTIFACT_TYPES:
-                raise ProtocolError("an artifact that is not allowed")
-            facts.artifacts.append(Artifact(mime, data))
-        elif kind in ("finished", "died"):
-            number = getattr(message, kind).step
-            if number != facts.number or message.died.restored_step >= number:
-                raise ProtocolError("the result of another step")
-            if kind == "died":
-                facts.died = message.died
-                cause = printable(message.died.cause[:200])
-                logger.debug("guest %s: its interpreter %s", self._session.guest.name, cause)
-            else:
-                facts.value = bytes(self.take(message.finished.value))
-                facts.finished, facts.files_unchanged = message.finished, message.files_unchanged
-            return True
+            self._take_artifact(message.artifact)
         elif kind or not message.output:
-            return super().handle(kind, message)
-        return False
+            super().handle(kind, message)
+        return kind in ("finished", "died")
+
+    def _start_calls(self, calls: ToolDispatcher, message: wire.GuestMessage) -> None:
+        # Replies that wait together share a message, so only a lone one is hurried.
+        send = self.session.send if message.more_calls else self.session.send_now
+        for call in (message.tool_call, *message.more_calls):
+            calls.start(self.facts.number, call, self.take(call.arguments), send)
+
+    def _take_answer(self, answer: wire.Answer) -> None:
+        self.facts.answer = bytes(self.take(answer.arguments))
+        if not self.facts.answer:
+            raise ProtocolError("an empty answer")
+
+    def _take_artifact(self, artifact: wire.Artifact) -> None:
+        is_too_many = len(self.facts.artifacts) >= MAX_ARTIFACTS
+        is_too_large = len(artifact.data) > MAX_ARTIFACT_SIZE
+        if is_too_many or is_too_large or artifact.mime not in ARTIFACT_TYPES:
+            raise ProtocolError("an artifact that is not allowed")
+        self.facts.artifacts.append(Artifact(artifact.mime, artifact.data))
+
+    def _take_finished(self, message: wire.GuestMessage) -> None:
+        if message.finished.step != self.facts.number:
+            raise ProtocolError("the result of another step")
+        self.facts.value = bytes(self.take(message.finished.value))
+        self.facts.finished = message.finished
+        self.facts.files_unchanged = message.files_unchanged
+
+    def _take_died(self, died: wire.Died) -> None:
+        if died.step != self.facts.number or died.restored_step >= died.step:
+            raise ProtocolError("the result of another step")
+        self.facts.died = died
+        name = self.session.guest.name
+        logger.debug("guest %s: its interpreter %s", name, printable(died.cause[:200]))
+
+
+def _encode(code: str) -> bytes:
+    if not isinstance(code, str):
+        raise ConfigError(f"code must be a str, not a {type(code).__name__}.")
+    encoded = code[: MAX_CODE_SIZE + 1].encode("utf-8", "surrogatepass")
+    if len(encoded) > MAX_CODE_SIZE:
+        raise TransferError(
+            f"The code is longer than {format_size(MAX_CODE_SIZE)}. Pass data in `variables`."
+        )
+    return encoded

@@ -192,7 +192,7 @@ class ToolDispatcher:
 
     def _call(self, step: int, number: int, call: Call, gate: CancelScope) -> object:
         text = call.name  # of a tool that changes nothing, the count says enough
-        if not self._toolbox.tools.callable[call.name]._listing.annotations.get("readOnlyHint"):
+        if not self._toolbox.tools.callable[call.name].annotations.get("readOnlyHint"):
             text = call_log.describe(call.name, call.args, call.kwargs)
         with self._lock:
             self._open[number] = call, text, (over := Latch())

@@ -2,6 +2,6 @@
 
 from codeact_harness.sandbox.files.undo.log import UndoLog
 from codeact_harness.sandbox.files.undo.records import Version
-from codeact_harness.sandbox.files.undo.store import Summary, summaries, undo_ended
+from codeact_harness.sandbox.files.undo.store import Summary, summaries, summary_of, undo_ended
 
-__all__ = ["Summary", "UndoLog", "Version", "summaries", "undo_ended"]
+__all__ = ["Summary", "UndoLog", "Version", "summaries", "summary_of", "undo_ended"]

@@ -37,11 +37,6 @@ class UndoLog:
         self._process = os.getpid()
         self._is_closed = False
 
-    @property
-    def has_originals(self) -> bool:
-        """Whether a file of the user's was replaced or deleted."""
-        return any(one.original and one.original.kept_as for one in self._changes.values())
-
     def has_written(self, path: str) -> bool:
         """Whether the host's file is one that this sandbox saved, and is still as it left it."""
         change = self._changes.get(path)

@@ -68,6 +68,13 @@ def summaries() -> list[Summary]:
     return sorted(found, key=lambda summary: summary.time, reverse=True)
 
 
+def summary_of(sandbox: str) -> Summary | None:
+    """None if nothing is kept of that sandbox."""
+    with contextlib.suppress(OSError, ConfigError):
+        return _summarise(folder_of(sandbox))
+    return None
+
+
 def undo_ended(sandbox: str) -> dict[str, str]:
     """Take back the changes of a sandbox that is no longer open. Return what stays, and why."""
     folder = folder_of(sandbox)

@@ -79,7 +79,7 @@ class WriteBack:
         self._guard = Guard(self.session.policy, self._writable)
         self._private = [path for grant in self._writable for path in private_paths(grant)]
         self._saved: Listing = {}  # what the host has, as the guest listed it then
-        self._is_level = False  # the host has all that the guest last listed
+        self.is_level = False  # the host has all that the guest last listed
         self._unfinished: set[object] = set()
         self._stashes: Listing = {}  # the log of each repository's, as it was copied in
 
@@ -96,7 +96,7 @@ class WriteBack:
                 listing = self._list(ProgressDeadline(scope=scope), after_stop=False)
                 self._stashes = self._take_stashes(listing)
                 self._saved = {path: listing[path] for path in listing if self._host.has(path)}
-                self._is_level = self._saved == listing
+                self.is_level = self._saved == listing
         except (TransferError, OSError) as error:
             raise PolicyError(
                 f"The granted paths could not be copied in: {str(error).rstrip('.')}. "
@@ -107,9 +107,9 @@ class WriteBack:
         self, *, after_stop: bool = False, has_failed: bool = False, is_unchanged: bool = False
     ) -> None:
         """`is_unchanged` is the guest's word that its last listing still holds."""
-        if not self._writable or (is_unchanged and self._is_level and not after_stop):
+        if not self._writable or (is_unchanged and self.is_level and not after_stop):
             return
-        deadline, self._is_level = ProgressDeadline(), False
+        deadline, self.is_level = ProgressDeadline(), False
         try:
             listing = self._list(deadline, after_stop=after_stop)
             has_stash = self._hold_stashed(listing)
@@ -122,7 +122,7 @@ class WriteBack:
         self._unfinished = changes.unfinished
         saving = Saving(self.session, self._host, self._guard, self._saved, self._audit, deadline)
         saving.carry_out(changes, listing)
-        self._is_level = not has_stash and self._saved == listing
+        self.is_level = not has_stash and self._saved == listing
         for note in saving.report.notes():
             self._notes.add(note, is_list=True, is_event=True)
 

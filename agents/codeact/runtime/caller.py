@@ -8,6 +8,7 @@ from typing import Any
 
 from codeact.events import Event
 from codeact.prediction import HistoryEntry, Prediction
+from codeact.runtime.run_factory import Call
 from codeact.runtime.run_log import Listener
 from codeact_harness.common import CancelScope, await_thread, in_thread
 from codeact_harness.tools import Tool, Toolbox
@@ -20,7 +21,7 @@ class Caller(ABC):
     _tools: dict[str, Tool]
 
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
-        return self._call(unnamed, inputs)
+        return self._call(Call(unnamed, inputs))
 
     async def acall(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
         return await self._acall(unnamed, inputs)
@@ -30,8 +31,9 @@ class Caller(ABC):
         Toolbox(self._tools).check_not_blocked()
         events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         scope = CancelScope()
+        call = Call(unnamed, inputs, scope, [events.put])
         try:
-            done = in_thread(lambda: self._call(unnamed, inputs, scope, events.put))
+            done = in_thread(lambda: self._call(call))
             done.add_done_callback(lambda _: events.put(None))
             yield from iter(events.get, None)
             done.result()
@@ -51,21 +53,15 @@ class Caller(ABC):
                 await asyncio.wait([task])
 
     @abstractmethod
-    def _call(
-        self,
-        unnamed: tuple[Any, ...],
-        given: Mapping[str, Any],
-        scope: CancelScope | None = None,
-        *more: Listener,
-        history: list[HistoryEntry] | None = None,
-    ) -> Prediction: ...
+    def _call(self, call: Call) -> Prediction: ...
 
     async def _acall(
-        self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any], *more: Listener
+        self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any], *listeners: Listener
     ) -> Prediction:
         scope = CancelScope(loop=asyncio.get_running_loop())
         history: list[HistoryEntry] = []
-        run = await_thread(lambda: self._call(unnamed, inputs, scope, *more, history=history))
+        call = Call(unnamed, inputs, scope, listeners, history)
+        run = await_thread(lambda: self._call(call))
         try:
             return await asyncio.shield(run)
         except asyncio.CancelledError as error:

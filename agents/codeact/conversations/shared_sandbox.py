@@ -1,0 +1,161 @@
+"""The sandbox that a conversation's calls share, and whose state is saved after each."""
+
+import contextlib
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+from codeact.runtime.run_sandbox import RunSandbox
+from codeact_harness.common import CancelScope, fulfil, logger, printable, spawn
+from codeact_harness.errors import CodeActError, TransferError
+from codeact_harness.sandbox import Environment, GaveWay, Inputs, SandboxCore, SnapshotData
+
+# Seconds from a snapshot that gave way to the next try.
+_RETRY = 1
+_LATEST_STATE = "the latest state"
+
+
+class SharedSandbox(RunSandbox):
+    """One call at a time attaches to it with `get_ready`, and leaves with `detach`."""
+
+    def __init__(self, core: SandboxCore, pending_notes: Sequence[str] = ()) -> None:
+        self.core = core
+        self.pending_notes = list(pending_notes)
+        """What has become of the state, until a request that says so has had its reply."""
+        self.inputs_are_set: Future[None] | None = None
+        """Of the last call. The snapshot that follows is not waited for."""
+        self._pending_loss = ""
+        self._call_inputs: list[str] = []
+        self._lost_inputs: list[str] = []
+        self._calls = 0
+
+    def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
+        core = self.core
+        self._calls += 1
+        core.parking.is_attached = True
+        core.parking.note_use()
+        core.lock.agent_loop = scope.loop
+        self.started = None
+        # A running guest needs no lock, so the last call's snapshot goes on while the model thinks.
+        environment = core.lifecycle.environment
+        if environment is None or core.status != "running" or core.lifecycle.is_saving:
+            environment = core.lock.hold(lambda: self._start_guest(scope), scope)
+        self._collect_notes()
+        return environment, list(self.pending_notes)
+
+    def use_inputs(self, inputs: Inputs) -> None:
+        self.core.work.inputs.adopt(inputs, self.core.policy)
+        self._call_inputs = list(inputs.values)
+
+    def detach(self, *, keeps_inputs: bool, was_told: bool) -> None:
+        """The state is saved while the caller reads the answer."""
+        core = self.core
+        if was_told:
+            self.pending_notes = []
+            self._pending_loss = ""
+        if keeps_inputs:
+            core.work.inputs.release(self._call_inputs)
+        else:
+            core.work.inputs.forget(self._call_inputs)
+        self._call_inputs = []
+        core.lock.agent_loop = None
+        core.parking.note_use()
+        core.parking.is_attached = False
+
+        inputs_are_set: Future[None] = Future()
+        self.inputs_are_set = inputs_are_set
+        call = self._calls
+        spawn("save", lambda: self._save_in_background(inputs_are_set, call))
+
+    def latest_state(self, scope: CancelScope) -> tuple[SnapshotData | None, dict[str, str]]:
+        """Return a snapshot of the state as it is now, and all that is missing from it."""
+
+        def save() -> SnapshotData | None:
+            self._set_inputs()
+            return self.core.snapshots.latest(scope)
+
+        def save_what_is_left() -> SnapshotData | None:
+            try:
+                return save()
+            except TransferError:
+                if self.core.lifecycle.current:
+                    raise
+            return save()  # The guest was lost meanwhile, which the notes will say.
+
+        snapshot = self.core.lock.hold(save_what_is_left, scope, shield=True, is_patient=True)
+        self._collect_notes()
+        missing = dict(snapshot.about.skipped) if snapshot else {}
+        if self._pending_loss:
+            missing[_LATEST_STATE] = self._pending_loss
+        return snapshot, missing
+
+    def take_lost_inputs(self, given: set[str]) -> set[str]:
+        """Those of the inputs that were `given` that the guest does not have, and will not get."""
+        lost = set(self._lost_inputs)
+        self._lost_inputs = []
+        if self.core.snapshots.has_started_over:
+            self.core.snapshots.has_started_over = False
+            return given
+        return lost
+
+    def _start_guest(self, scope: CancelScope) -> Environment:
+        """A state that is restored is waited for, since the model must hear what it lacks."""
+        lifecycle = self.core.lifecycle
+        if lifecycle.current is None and lifecycle.restoration is None:
+            environment, self.started = scope.call(lifecycle.expect)
+            return environment
+        scope.result(lifecycle.start())
+        assert lifecycle.environment
+        return lifecycle.environment
+
+    def _collect_notes(self) -> None:
+        state_notes = self.core.work.state_notes
+        loss = state_notes.loss_for_model
+        if loss:
+            self._pending_loss = f"the guest {loss.reason} before it was saved"
+        notes = [*self.pending_notes, *state_notes.take_for_model()]
+        self.pending_notes = list(dict.fromkeys(notes))
+
+    def _save_in_background(self, inputs_are_set: Future[None], call: int) -> None:
+        core = self.core
+
+        def set_inputs() -> None:
+            with contextlib.suppress(CodeActError):  # The next call will meet it, and say so.
+                self._set_inputs()
+
+        def save() -> None:
+            if not inputs_are_set.done():
+                fulfil(inputs_are_set, set_inputs)
+            if core.work.has_unsaved_changes and core.lifecycle.current:
+                core.snapshots.take(CancelScope(), gives_way=True)
+
+        try:
+            # A later call saves for itself.
+            while self._calls == call and not core.lifecycle.is_closed:
+                try:
+                    return core.lock.hold(save, CancelScope(), is_patient=inputs_are_set.done())
+                except GaveWay:
+                    CancelScope(core.lifecycle.life, _RETRY).wait()
+        except CodeActError as error:
+            if not core.lifecycle.is_closed:
+                logger.warning("a conversation's state was not saved: %s", printable(str(error)))
+        finally:
+            if not inputs_are_set.done():
+                inputs_are_set.set_result(None)
+
+    def _set_inputs(self) -> None:
+        """Set those that no step has set, as after an answer in prose. Hold the lock."""
+        inputs = self.core.work.inputs
+        if not inputs.missing:
+            return
+        result = self.core.steps.set_missing_inputs()
+        missing = inputs.missing
+        if not missing or self.core.lifecycle.is_closed:
+            return
+        if self.core.lifecycle.current is None and result.status == "crashed" and not result.ran:
+            return  # The guest had been lost already, so they are not to blame.
+        inputs.forget(missing)
+        self._lost_inputs += missing
+        why = printable(result.error.message[:300]) if result.error else result.status
+        note = f"These inputs could not be set ({why}): {', '.join(missing)}."
+        self.core.work.state_notes.add_for_model(note)
+        logger.warning("%s Give them again.", note)

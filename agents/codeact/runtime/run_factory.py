@@ -1,0 +1,108 @@
+"""Checks a call of an agent and makes its run, before a guest or a token is spent on it."""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import os
+from collections.abc import Callable, Container, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from codeact.budget import Budget
+from codeact.errors import SignatureError
+from codeact.events import Event, Start
+from codeact.models.base import Model, ModelFunction
+from codeact.models.lm import as_model
+from codeact.prediction import HistoryEntry
+from codeact.records.writing import Recorder
+from codeact.runtime.run_log import Listener, RunLog, deliver
+from codeact.runtime.runner import Run
+from codeact.signatures.validation import Fields
+from codeact_harness.common import CancelScope
+from codeact_harness.policy import Policy
+from codeact_harness.sandbox import Inputs
+from codeact_harness.tools import Catalog
+
+
+@dataclass(frozen=True)
+class Call:
+    """How an agent or a conversation was called."""
+
+    unnamed: tuple[Any, ...]
+    inputs: Mapping[str, Any]
+    scope: CancelScope | None = None
+    """The caller's, if the caller may stop waiting."""
+    listeners: Iterable[Listener] = ()
+    """Those of a stream."""
+    history: list[HistoryEntry] | None = None
+    """Where the run's turns go, for a caller that needs them even if it is cancelled."""
+
+
+@dataclass
+class RunFactory:
+    """It holds an agent's configuration only, so threads may share it."""
+
+    agent: str
+    fields: Fields
+    tools: Catalog
+    lm: str | Model | ModelFunction | None
+    budget: Budget
+    on_event: Listener | None
+    record: str | os.PathLike[str] | None
+    policy: Policy | None = None
+    """Of the sandbox that the inputs must be able to reach, if there is one."""
+
+    def make(
+        self,
+        call: Call,
+        given_earlier: Container[str] = (),
+        guard: Callable[[Listener], Listener] = lambda listener: listener,
+    ) -> tuple[Run, Start]:
+        """Inputs that were `given_earlier` may be left out. `guard` wraps the `on_event`."""
+        if call.unnamed:
+            example = ", ".join(f"{field.name}=..." for field in self.fields.inputs)
+            raise SignatureError(f"Pass the inputs by name: agent({example}).")
+        model = as_model(self.lm)
+        inputs = Inputs(self.fields.check_inputs(call.inputs, given_earlier))
+        if self.policy:
+            inputs.encode(inputs.values, None, self.policy)
+
+        history = [] if call.history is None else call.history
+        log = RunLog(self._listeners(call, guard), self.budget, history)
+        start = Start(
+            agent=self.agent,
+            signature=str(self.fields),
+            model=model.name,
+            tools=list(self.tools),
+            inputs=inputs.values,
+        )
+        return Run(model, self.tools, inputs, log, call.scope), start
+
+    def _listeners(self, call: Call, guard: Callable[[Listener], Listener]) -> list[Listener]:
+        listeners = [guard(self.on_event)] if self.on_event else []
+        listeners += call.listeners
+        scope = call.scope
+        if scope and scope.loop:
+            listeners = [_on_loop(listener, scope.loop, scope) for listener in listeners]
+        if self.record is not None:
+            listeners.insert(0, Recorder(self.record))
+        return listeners
+
+
+def _on_loop(listener: Listener, loop: asyncio.AbstractEventLoop, scope: CancelScope) -> Listener:
+    """The run waits for it, as in a plain call, so that it can act on what an event announces."""
+    context = functools.cache(contextvars.copy_context)  # As it is at the first event.
+
+    def call(event: Event, delivered: Future[None]) -> None:
+        deliver(listener, event)
+        loop.call_soon(delivered.set_result, None)  # After any cancel() of its has taken effect.
+
+    def send(event: Event) -> None:
+        delivered: Future[None] = Future()
+        with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody listens.
+            loop.call_soon_threadsafe(call, event, delivered, context=context())
+            scope.wait(delivered)
+
+    return send

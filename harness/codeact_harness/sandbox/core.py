@@ -1,0 +1,191 @@
+"""Puts a sandbox together from its parts.
+
+Users get a `Sandbox`, which delegates to these parts. Our agents use them directly, since they have
+scopes of their own to pass.
+"""
+
+import math
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from codeact_harness.audit import Audit, AuditTarget, as_sink
+from codeact_harness.common import CancelScope, before_exit
+from codeact_harness.identity import Identity
+from codeact_harness.policy import Policy
+from codeact_harness.results import SandboxStatus, Stats
+from codeact_harness.sandbox.file_access import FileAccess
+from codeact_harness.sandbox.files.write_paths import WritePaths
+from codeact_harness.sandbox.guest_setup import GuestSetup
+from codeact_harness.sandbox.lifecycle import Lifecycle, State
+from codeact_harness.sandbox.lock import SandboxLock
+from codeact_harness.sandbox.operation import Operation
+from codeact_harness.sandbox.parking import Parking
+from codeact_harness.sandbox.program_runner import ProgramRunner
+from codeact_harness.sandbox.snapshot_taker import SnapshotTaker
+from codeact_harness.sandbox.snapshots.data import SnapshotData
+from codeact_harness.sandbox.step_runner import StepRunner
+from codeact_harness.sandbox.steps.inputs import Inputs
+from codeact_harness.sandbox.work import Work
+from codeact_harness.session.source import GuestSource
+from codeact_harness.tools.catalog import Catalog
+from codeact_harness.tools.toolbox import Toolbox
+
+_STATUSES: dict[State, SandboxStatus] = {
+    State.EMPTY: "empty",
+    State.PARKED: "parked",
+    State.STARTING: "starting",
+}
+
+
+class SandboxCore:
+    """Its guest is destroyed when nothing refers to it, so none of its parts does.
+
+    With a `max_idle`, which may be infinite, it can park. `hints` are type hints whose classes a
+    restored value may regain.
+    """
+
+    def __init__(
+        self,
+        source: GuestSource,
+        policy: Policy,
+        toolbox: Toolbox,
+        *,
+        audit: AuditTarget | None = None,
+        labels: Mapping[str, str] | None = None,
+        max_idle: float | None = None,
+        snapshot: SnapshotData | None = None,
+        inputs: Inputs | None = None,
+        hints: Sequence[Any] = (),
+        is_fork: bool = False,
+    ) -> None:
+        toolbox.tools.check_lifetime(policy.lifetime)
+        self.source = source
+        self.policy = policy
+        self.toolbox = toolbox
+        self.identity = Identity.new(labels)
+        self.max_idle = max_idle
+        self._sink = as_sink(audit)
+        can_park = max_idle is not None
+
+        self.lock = SandboxLock()
+        self.audit = Audit(self._sink, policy, self.identity, self.lock.inside)
+        self.work = Work(inputs or Inputs({}), toolbox, hints)
+        self.write_paths = WritePaths(
+            policy, self.audit, self.work.notes, is_fork=is_fork, can_park=can_park
+        )
+        setup = GuestSetup(
+            source, policy, self.identity, toolbox, self.audit, self.work.notes, self.write_paths
+        )
+        self.lifecycle = Lifecycle(setup, self.work, can_park=can_park)
+
+        shared = (self.lock, self.lifecycle, self.work, self.write_paths)
+        self.files = FileAccess(policy, self.audit, *shared)
+        self.snapshots = SnapshotTaker(*shared, self.audit)
+        self.parking = Parking(max_idle or math.inf, policy, source, *shared, self.snapshots)
+        self.steps = StepRunner(policy, toolbox, self.audit, *shared, self.parking)
+        self.programs = ProgramRunner(policy, self.audit, *shared, self.parking, self.steps)
+        if can_park:
+            self.lock.around_use = self.parking.around_use
+            self.lifecycle.on_new_life = self.parking.watch
+
+        weakref.finalize(self, _release, self.lifecycle, self.work, self.write_paths)
+        if snapshot:
+            self.snapshots.start_from(snapshot)
+
+    @property
+    def status(self) -> SandboxStatus:
+        if self.lifecycle.is_closed:
+            return "closed"
+        session = self.lifecycle.current
+        if session:
+            return "lost" if session.ended else "running"
+        return _STATUSES.get(self.lifecycle.state, "running")
+
+    def start(self) -> None:
+        self.lock.hold(lambda: self.lifecycle.start().result(), CancelScope())
+
+    def stats(self) -> Stats:
+        session = None if self.lifecycle.is_closed else self.lifecycle.current
+        return session.stats() if session else Stats()
+
+    def interrupt(self) -> None:
+        for operation in self._operations():
+            operation.scope.cancel()
+
+    def set_tools(self, tools: Catalog) -> None:
+        def replace() -> None:
+            self.toolbox.tools = tools
+            self.lifecycle.send_tools()
+
+        tools.check_lifetime(self.policy.lifetime)
+        self.lock.hold(replace, CancelScope())
+
+    def undo(self) -> dict[str, str]:
+        def undo() -> dict[str, str]:
+            self.lifecycle.await_start()
+            left = self.write_paths.undo_log.undo()
+            if not self.lifecycle.is_closed:
+                self.write_paths.copy_in_after_undo(self.lifecycle.current, self.lifecycle.life)
+            return left
+
+        return self.lock.hold(undo, CancelScope(), shield=True)
+
+    def snapshot(self, scope: CancelScope, *, for_fork: bool = False) -> SnapshotData:
+        def take() -> SnapshotData:
+            self.lifecycle.check_open()
+            self.work.state_notes.raise_loss_once()
+            return self.snapshots.take(scope, for_fork=for_fork)
+
+        return self.lock.hold(take, scope, shield=True)
+
+    def start_over(self, snapshot: SnapshotData | None, scope: CancelScope) -> dict[str, str]:
+        return self.lock.hold(lambda: self.snapshots.start_over(snapshot, scope), scope)
+
+    def fork(self, scope: CancelScope) -> "SandboxCore":
+        snapshot = self.snapshot(scope, for_fork=True)
+        toolbox = Toolbox(self.toolbox.tools)
+        toolbox.answer_names = self.toolbox.answer_names
+        fork = SandboxCore(
+            self.source,
+            self.policy,
+            toolbox,
+            audit=self._sink,
+            labels=self.identity.labels,
+            max_idle=self.max_idle,
+            hints=self.work.hints,
+            is_fork=True,
+        )
+        restoration = fork.snapshots.start_from(snapshot)
+        assert restoration
+        restoration.reseeds = True
+        try:
+            scope.result(fork.lifecycle.start())
+        except BaseException:
+            before_exit(fork.close)
+            raise
+        return fork
+
+    def close(self) -> None:
+        """A step or a program that was cancelled first gets to save its files."""
+        may_wait = self.policy.write_paths and not (self.lock.is_inside or self.lifecycle.is_closed)
+        try:
+            for operation in self._operations() if may_wait else ():
+                if operation.caller.cancelled and operation.facts.sent:
+                    CancelScope().wait(operation.concluded)
+        finally:
+            _release(self.lifecycle, self.work, self.write_paths)
+
+    def _operations(self) -> list[Operation[Any]]:
+        under_way = [self.steps.running, self.snapshots.saving, *self.programs.calls.copy()]
+        return [operation for operation in under_way if operation]
+
+
+def _release(lifecycle: Lifecycle, work: Work, write_paths: WritePaths) -> None:
+    try:
+        lifecycle.close()
+    finally:
+        write_paths.undo_log.close()
+        # So that the snapshot's files go now, and not with the last reference to the sandbox.
+        work.saved = None
+        lifecycle.restoration = None

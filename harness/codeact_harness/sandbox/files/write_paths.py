@@ -1,0 +1,85 @@
+"""One sandbox's write paths, over all of its guests."""
+
+from codeact_harness.audit import Audit
+from codeact_harness.common import CancelScope
+from codeact_harness.notes import Notes
+from codeact_harness.policy import PathGrant, Policy, survey
+from codeact_harness.sandbox.files.undo import UndoLog
+from codeact_harness.sandbox.files.write_back import WriteBack
+from codeact_harness.sandbox.files.write_back.guest_only import GuestOnlyFiles
+from codeact_harness.session.session import Session
+
+_NOT_SAVED = "Its changes to write_paths were not saved, since the guest was replaced meanwhile."
+_MADE_ANEW = (
+    "In the write paths, only what was saved for the user is back. Files that the policy excludes "
+    "are gone, as are any commits, branches and stashes that were made here."
+)
+_UNDONE = "The restored values' own code changed the write paths, and that was undone."
+_TAKEN_BACK = "The user has undone all changes to the write paths."
+
+
+class WritePaths:
+    """It keeps the undo log, and a `WriteBack` for the latest guest."""
+
+    def __init__(
+        self, policy: Policy, audit: Audit, notes: Notes, *, is_fork: bool, can_park: bool
+    ) -> None:
+        self.is_fork = is_fork
+        """A fork's changes stay in it."""
+        self.undo_log = UndoLog(audit.sandbox)
+        self._policy = policy
+        self._audit = audit
+        self._notes = notes
+        self._can_park = can_park
+        self._guest_only: GuestOnlyFiles | None = None
+
+    def survey(self) -> list[PathGrant]:
+        """All granted paths, as the host has them now."""
+        return survey(self._policy, self.undo_log.has_written)
+
+    def copy_in(self, session: Session, scope: CancelScope) -> None:
+        self._write_back = WriteBack(session, self._audit, self._notes, self.undo_log, self.is_fork)
+        self._write_back.copy_in(scope)
+        self._note_guest_only_files(session)
+
+    def save_changes(
+        self,
+        session: Session,
+        *,
+        after_stop: bool = False,
+        has_failed: bool = False,
+        is_unchanged: bool = False,
+    ) -> None:
+        if session is not self._write_back.session:
+            self._notes.add(_NOT_SAVED, is_event=True)
+            return
+        self._write_back.save_changes(
+            after_stop=after_stop, has_failed=has_failed, is_unchanged=is_unchanged
+        )
+
+    def has_unsaved_work(self) -> bool:
+        """Whether the guest has files or commits there that the next guest would lack."""
+        if self._guest_only is None:
+            return False
+        return not self._write_back.is_level or self._guest_only.have_changed()
+
+    def after_restore(self, scope: CancelScope) -> list[str]:
+        """Undo what the restored values did to the write paths. Return notes on those paths."""
+        notes = []
+        if self._write_back.discard_changes(scope):
+            notes.append(_UNDONE)
+        if self._write_back.leaves_out_paths:
+            notes.append(_MADE_ANEW)
+        return notes
+
+    def copy_in_after_undo(self, session: Session | None, scope: CancelScope) -> None:
+        if not self._policy.write_paths:
+            return
+        self._notes.add(_TAKEN_BACK)
+        if session and not session.ended:
+            self._write_back.copy_again(self.survey(), scope)
+            self._note_guest_only_files(session)
+
+    def _note_guest_only_files(self, session: Session) -> None:
+        if self._can_park and self._policy.write_paths and not self.is_fork:
+            self._guest_only = GuestOnlyFiles(session)

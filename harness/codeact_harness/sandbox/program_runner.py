@@ -1,0 +1,170 @@
+"""Takes each program through a sandbox. Programs run beside each other, and beside a step."""
+
+import contextlib
+import functools
+import threading
+from dataclasses import dataclass
+
+from codeact_harness.audit import Audit
+from codeact_harness.common import Cancelled, CancelScope, in_thread
+from codeact_harness.policy import Policy
+from codeact_harness.results import ExecResult
+from codeact_harness.sandbox.files.write_paths import WritePaths
+from codeact_harness.sandbox.lifecycle import Lifecycle
+from codeact_harness.sandbox.lock import SandboxLock
+from codeact_harness.sandbox.output import OnOutput, decoding
+from codeact_harness.sandbox.parking import Parking
+from codeact_harness.sandbox.programs.outcome import outcome
+from codeact_harness.sandbox.programs.program import Program
+from codeact_harness.sandbox.programs.request import as_text
+from codeact_harness.sandbox.programs.stdin import Stdin, StdinSource
+from codeact_harness.sandbox.step_runner import StepRunner
+from codeact_harness.sandbox.work import Work
+from codeact_harness.session.session import Session
+from codeact_proto.v1.executor_pb2 import StartProgram
+
+
+@dataclass
+class ProgramRunner:
+    """A program needs the sandbox's lock only to start a guest and to save its files."""
+
+    policy: Policy
+    audit: Audit
+    lock: SandboxLock
+    lifecycle: Lifecycle
+    work: Work
+    write_paths: WritePaths
+    parking: Parking
+    steps: StepRunner
+
+    def __post_init__(self) -> None:
+        self.calls: set[Program] = set()
+        """Those that run, and those that wait for a slot."""
+        self._slots = threading.Semaphore(self.policy.max_programs)
+
+    def run(
+        self,
+        request: StartProgram,
+        source: StdinSource | None,
+        scope: CancelScope,
+        on_output: OnOutput | None,
+    ) -> ExecResult:
+        self.lock.check_loop()
+        self.parking.allow_for(request.timeout_ms / 1000)
+        stdin = Stdin(b"" if source is None else source, self.policy.max_transfer)
+        program = Program(request, stdin, scope)
+        if on_output is None:
+            return self._carry_out(program)
+        job = in_thread(lambda: self._carry_out(program))
+        try:
+            program.facts.output.forward(decoding(on_output), job)
+            return job.result()
+        except BaseException:
+            scope.cancel()
+            CancelScope().wait(job)  # So that the caller finds the program stopped.
+            raise
+
+    def _carry_out(self, program: Program) -> ExecResult:
+        with contextlib.ExitStack() as stack:
+            stack.callback(program.concluded.set)
+            stack.callback(program.stdin.close)
+            self.calls.add(program)
+            stack.callback(self.calls.discard, program)
+            slot = stack.enter_context(contextlib.ExitStack())
+            try:
+                program.scope.acquire(self._slots)
+                slot.callback(self._slots.release)
+                program.scope.check()
+                session = self._admit(program)
+            except Cancelled:
+                program.caller.check()
+                program.facts.stopped_by = "interrupt"
+                return outcome(program.facts, self.policy, ())
+            if session is None:
+                return self._conclude(program)
+
+            stack.callback(self._dismiss, program)
+            try:
+                # The slot is freed before the wait for the lock, whose step's tool may need one.
+                with slot:
+                    program.run(session)
+            except BaseException:
+                program.caller.cancel()
+                raise
+            finally:
+                self._settle(program, session)
+                result = self._conclude(program)
+            if program.stdin.failure and program.facts.stopped_by:
+                raise program.stdin.failure
+            return result
+
+    def _admit(self, program: Program) -> Session | None:
+        """Return its guest, or None if its caller must first hear of a loss."""
+        lifecycle = self.lifecycle
+        self.parking.note_use()
+        if self.parking.is_old and not self.lock.is_inside:
+            # An old guest is renewed once its programs have ended, so no more may join them.
+            for other in lifecycle.programs.copy():
+                program.scope.wait(other.concluded)
+
+        # Noted first, so that a guest that is about to be parked either stays or is seen to go.
+        lifecycle.programs.add(program)
+        session = None if lifecycle.is_closed else lifecycle.current
+        if session and (self.lock.is_inside or self._needs_no_lock(session)):
+            lifecycle.is_used = True
+            return session
+        lifecycle.programs.discard(program)
+        return self.lock.hold(lambda: self._admit_with_lock(program), program.scope)
+
+    def _needs_no_lock(self, session: Session) -> bool:
+        """A guest is replaced only with the lock held."""
+        if not self.lifecycle.can_park:
+            return not session.is_loss_told  # If it has ended, this program's result says so.
+        has_news = session.ended or self.work.state_notes.loss_for_caller
+        return not (has_news or self.lifecycle.is_saving or self.parking.is_old)
+
+    def _admit_with_lock(self, program: Program) -> Session | None:
+        state_notes = self.work.state_notes
+        if state_notes.loss_for_caller and not self.lifecycle.is_closed:
+            program.facts.loss = state_notes.loss_for_caller
+            state_notes.loss_for_caller = None
+            return None
+        session = self.lifecycle.live_guest(program.scope)
+        self.lifecycle.programs.add(program)
+        return session
+
+    def _dismiss(self, program: Program) -> None:
+        self.parking.note_use()
+        self.lifecycle.programs.discard(program)
+
+    def _settle(self, program: Program, session: Session) -> None:
+        facts = program.facts
+        if facts.sent and session is self.lifecycle.current:
+            self.work.note_change()
+        if session.ended and facts.exit is None:
+            facts.loss = self.lifecycle.loss_of(session)
+            session.is_loss_told |= not program.caller.cancelled
+        # A step whose tool has called us saves the files itself.
+        if self.policy.write_paths and facts.sent and not self.lock.is_inside:
+            has_failed = outcome(facts, self.policy, ()).status != "ok"
+            save = functools.partial(self.write_paths.save_changes, session, has_failed=has_failed)
+            self.lock.hold(save, CancelScope(), shield=True)
+
+    def _conclude(self, program: Program) -> ExecResult:
+        facts = program.facts
+        notes: tuple[str, ...] = ()
+        if not program.caller.cancelled:
+            notes = self.work.notes.take_for_program(in_step=self.steps.running is not None)
+        result = outcome(facts, self.policy, notes)
+        if self.audit.wanted:
+            self.audit.record(
+                "program",
+                command=as_text(facts.request),
+                cwd=facts.request.cwd.decode(errors="replace"),
+                status=result.status,
+                exit_code=result.exit_code,
+                duration=result.duration,
+                cpu_time=result.cpu_time,
+                peak_memory=result.peak_memory,
+            )
+        return result

@@ -1,0 +1,170 @@
+"""Takes a sandbox's snapshots, and has it start over from one."""
+
+import contextlib
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from codeact_harness.audit import Audit
+from codeact_harness.common import CancelScope, clock
+from codeact_harness.errors import TransferError
+from codeact_harness.sandbox.files.write_paths import WritePaths
+from codeact_harness.sandbox.lifecycle import Lifecycle, State
+from codeact_harness.sandbox.lock import SandboxLock
+from codeact_harness.sandbox.losses import LOST_GUEST, death_notes
+from codeact_harness.sandbox.snapshots.data import SnapshotData
+from codeact_harness.sandbox.snapshots.restore import Restoration
+from codeact_harness.sandbox.snapshots.save import Saving
+from codeact_harness.sandbox.snapshots.spool import Spool
+from codeact_harness.sandbox.snapshots.task import TRIES
+from codeact_harness.sandbox.work import Work
+from codeact_harness.session.session import Session
+
+# For so many seconds, a snapshot of an unchanged state is not taken again.
+_FRESH = 1
+_STARTED_OVER = "The sandbox was given another state, so earlier variables and files may be gone."
+
+
+class GaveWay(Exception):
+    """A snapshot in the background was abandoned, since somebody wanted the sandbox."""
+
+
+@dataclass
+class SnapshotTaker:
+    """Hold the sandbox's lock for each of its methods."""
+
+    lock: SandboxLock
+    lifecycle: Lifecycle
+    work: Work
+    write_paths: WritePaths
+    audit: Audit
+
+    saving: Saving | None = None
+    """The snapshot that is being taken."""
+    has_started_over: bool = False
+    """The state has been replaced by an unrelated one, so earlier inputs may be gone."""
+    _saved_at: float = -math.inf
+
+    def take(
+        self, scope: CancelScope, *, for_fork: bool = False, gives_way: bool = False
+    ) -> SnapshotData:
+        """One for a fork has the write paths too, as the guest has them.
+
+        With `gives_way`, a large one raises GaveWay as soon as somebody waits for the lock.
+        """
+        lifecycle = self.lifecycle
+        if lifecycle.state is State.PARKED and lifecycle.restoration:
+            return lifecycle.restoration.snapshot
+
+        version = self.work.version
+        snapshot = self._save_with_retries(scope, for_fork, gives_way)
+        snapshot = dataclasses.replace(snapshot, kept=self.work.inputs.kept)
+        skipped = len(snapshot.about.skipped)
+        if lifecycle.can_park and not for_fork and not lifecycle.is_closed:
+            self.work.keep(snapshot, version)
+            self.work.inputs.drop_saved()
+            self._saved_at = clock.now()
+        self.audit.record("snapshot", action="save", size=snapshot.spool.size, skipped=skipped)
+        return snapshot
+
+    def latest(self, scope: CancelScope) -> SnapshotData | None:
+        """The present state of a sandbox that can park. It starts no guest to find none."""
+        saved = self.work.saved
+        if not (self.lifecycle.current and self.lifecycle.is_used):
+            return saved
+        is_unchanged = not (self.work.has_unsaved_changes or self.lifecycle.programs)
+        is_fresh = clock.now() < self._saved_at + _FRESH
+        if saved and is_unchanged and is_fresh and saved.spool.is_intact:
+            return saved
+        return self.take(scope)
+
+    def start_from(self, snapshot: SnapshotData | None) -> Restoration | None:
+        """Have the next guest begin with that state, or with none."""
+        restoration = self.work.restoration_of(snapshot) if snapshot else None
+        self.lifecycle.start_from(restoration)
+        self.work.keep(snapshot if self.lifecycle.can_park else None, self.work.version)
+        return restoration
+
+    def start_over(self, snapshot: SnapshotData | None, scope: CancelScope) -> dict[str, str]:
+        """Have that state and no other, in a new guest. Return what is missing from it, and why."""
+        work = self.work
+        restoration = self.start_from(snapshot)
+        work.inputs.start_over()
+        work.finished_calls.clear()
+        work.state_notes.take_for_model()
+        work.state_notes.take_for_caller()
+        work.state_notes.add_for_model(_STARTED_OVER)
+        self.has_started_over = True
+        scope.result(self.lifecycle.start())
+        return dict(restoration.skipped) if restoration else {}
+
+    def _save_with_retries(
+        self, scope: CancelScope, for_fork: bool, gives_way: bool
+    ) -> SnapshotData:
+        """Each try after the first does without the part on which the last one crashed or hung."""
+        has_copies = for_fork or self.write_paths.is_fork
+        avoided: list[str] = []
+        for _ in range(TRIES):
+            session = self.lifecycle.ready_guest(scope)
+            saving = Saving(session, scope, has_copies, avoided, self._new_spool())
+            try:
+                self._run(saving, session, gives_way)
+            finally:
+                is_lost = self._settle(saving, session)
+            scope.check()
+            if is_lost:
+                why = saving.why_it_failed()
+                raise TransferError(f"No snapshot was taken: {why}, and its state is lost.")
+            if saving.gave_way:
+                raise GaveWay
+            if saving.has_succeeded:
+                return saving.snapshot(self.work.last_step)
+            if not (saving.facts.died or saving.facts.stopped_by == "timeout"):
+                break
+            if saving.label:
+                avoided.append(saving.label)
+        why = saving.why_it_failed()
+        raise TransferError(f"No snapshot was taken: {why}. Delete what cannot be saved.")
+
+    def _new_spool(self) -> Spool:
+        """A sandbox that can park takes many snapshots, which share what has not changed."""
+        if not self.lifecycle.can_park:
+            return Spool()
+        saved = self.work.saved
+        return Spool(blocks=saved.spool.blocks if saved else ())
+
+    def _run(self, saving: Saving, session: Session, gives_way: bool) -> None:
+        with contextlib.ExitStack() as stack:
+            if gives_way:
+                stack.enter_context(self.lock.giving_way(saving.give_way))
+            self.saving = saving
+            try:
+                saving.run(session)
+            finally:
+                self.saving = None
+
+    def _settle(self, saving: Saving, session: Session) -> bool:
+        """Deal with what saving did to the guest. Return whether its state is lost."""
+        work = self.work
+        died = saving.facts.died
+        is_disturbed = bool(died or saving.facts.stopped_by)
+        # A thread may have written to the write paths since the last step.
+        self.write_paths.save_changes(
+            session, after_stop=is_disturbed, is_unchanged=saving.facts.files_unchanged
+        )
+        if is_disturbed and not session.ended:
+            session.await_recovery(saving.scope)
+
+        is_lost = bool(session.ended or (died and not died.restored_step))
+        if is_lost and self.lifecycle.can_park:
+            self.lifecycle.lose_guest(session)
+        elif session.ended:
+            self.lifecycle.lose_guest(session)
+            work.notes.add(f"While a snapshot was taken, {saving.why_it_failed()}. {LOST_GUEST}")
+        elif died:
+            work.inputs.roll_back(died.restored_step)
+            what_is_left = " ".join(death_notes(died))
+            work.state_notes.add(
+                f"While a snapshot was taken, {saving.why_it_failed()}. {what_is_left}"
+            )
+        return is_lost

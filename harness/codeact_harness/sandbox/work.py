@@ -1,0 +1,58 @@
+"""What the host knows of the work that a sandbox has done, over all of its guests."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from codeact_harness.notes import Notes
+from codeact_harness.sandbox.losses import StateNotes
+from codeact_harness.sandbox.snapshots.data import SnapshotData
+from codeact_harness.sandbox.snapshots.restore import Restoration
+from codeact_harness.sandbox.steps.inputs import Inputs
+from codeact_harness.tools.finished_calls import Record
+from codeact_harness.tools.toolbox import Toolbox
+
+
+class Work:
+    """Its steps, its inputs, its last snapshot, and the notes that wait for a result."""
+
+    def __init__(self, inputs: Inputs, toolbox: Toolbox, hints: Sequence[Any]) -> None:
+        self.last_step = 0
+        self.inputs = inputs
+        self.finished_calls: list[Record] = []
+        """What the tool calls of the last failed step returned."""
+        self.notes = Notes()
+        self.state_notes = StateNotes(self.notes)
+        self.saved: SnapshotData | None = None
+        """What to go on from when a guest is lost. Only a sandbox that can park keeps one."""
+        self.version = 0
+        """It rises with each step, program or upload."""
+        self.hints = hints
+        """Type hints whose classes a restored value may regain, beside those of the tools."""
+        self._saved_version = 0
+        self._toolbox = toolbox
+
+    @property
+    def has_unsaved_changes(self) -> bool:
+        return self.version != self._saved_version
+
+    def note_change(self) -> None:
+        self.version += 1
+
+    def keep(self, snapshot: SnapshotData | None, version: int) -> None:
+        """`snapshot` has the state as it was at `version`."""
+        self.saved = snapshot
+        self._saved_version = version
+
+    def go_back(self) -> Restoration | None:
+        """Forget the changes since the last snapshot, and return that for the next guest."""
+        self._saved_version = self.version
+        self.inputs.roll_back(self.saved.about.step if self.saved else 0)
+        return self.restoration_of(self.saved) if self.saved else None
+
+    def restoration_of(self, snapshot: SnapshotData) -> Restoration:
+        """Steps count on from the snapshot's last, so that a traceback names one step only."""
+        self.last_step = max(self.last_step, snapshot.about.step, 1)
+        if snapshot.kept is not self.inputs.kept:
+            self.inputs.kept.append(snapshot.kept)
+        hints = [*self.hints, *self._toolbox.tools.hints]
+        return Restoration(snapshot, self.last_step, hints)
