@@ -1,4 +1,4 @@
-"""A conversation's variables match its messages, or the loss is stated before the next code runs."""
+"""A chat's variables match its messages, or the loss is stated before the next code runs."""
 
 import random
 import re

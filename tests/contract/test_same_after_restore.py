@@ -11,6 +11,7 @@ pytestmark = pytest.mark.any_linux
 _, *PARTS = Path(__file__).with_name("notebooks.txt").read_text().split("\n# === ")
 NOTEBOOKS = {part.partition("\n")[0]: part.partition("\n")[2].split("\n# ---\n") for part in PARTS}
 WITH_PACKAGES = "the image's packages"
+LARGE = "large containers"
 
 
 def shown(result):
@@ -30,12 +31,17 @@ def compare(sandbox, cells):
     return expected
 
 
-@pytest.mark.parametrize("name", [name for name in NOTEBOOKS if name != WITH_PACKAGES])
+@pytest.mark.parametrize("name", [name for name in NOTEBOOKS if name not in (WITH_PACKAGES, LARGE)])
 def test_a_notebook_is_the_same_with_a_restore_between_its_cells(sandbox, executor, name):
     cells = NOTEBOOKS[name]
     if not executor.capabilities.linux:  # It has no time zones.
         cells = [cell.replace("; time.tzset()", "") for cell in cells]
     compare(sandbox, cells)
+
+
+@pytest.mark.any_executor
+def test_so_is_one_whose_containers_are_saved_in_pieces(sandbox):
+    compare(sandbox, NOTEBOOKS[LARGE])
 
 
 @pytest.mark.container
@@ -60,8 +66,8 @@ def test_the_policys_variables_are_never_saved(sandbox, executor, tmp_path):
 @pytest.mark.container
 def test_a_granted_modules_globals_come_back(sandbox, tmp_path):
     (tmp_path / "rates.py").write_text("RATE = 1\ndef scaled(n): return n * RATE")
-    box = sandbox(read_paths={"/lib/team": tmp_path})
-    box.run("import sys; sys.path.append('/lib/team'); __import__('rates').RATE = 3")
+    box = sandbox(read_paths={"/team": tmp_path})
+    box.run("import sys; sys.path.append('/team'); __import__('rates').RATE = 3")
     assert box.restore(box.snapshot()) == {}
     assert box.run("import rates; rates.scaled(2)").value == 6
 
@@ -89,6 +95,7 @@ subprocess.Popen(["sleep", "60"], start_new_session=True) and None""")
 DRAW = "random.random(), own.random(), seeded.random()"
 
 
+@pytest.mark.any_executor
 def test_forks_draw_different_numbers_unless_they_were_seeded(sandbox):
     box = sandbox()
     box.run(f"import random; own, seeded = random.Random(), random.Random(1); {DRAW}")

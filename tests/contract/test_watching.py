@@ -107,7 +107,8 @@ def test_any_sandbox_parks_and_comes_back(executor):
 )
 def test_a_guest_stays_for_work_that_no_snapshot_holds(executor, tmp_path, work, stays):
     saves = []
-    policy = Policy(write_paths={"/repo": make_checkout(tmp_path / "repo")}, exclude=["build"])
+    make_checkout(tmp_path)
+    policy = Policy(write_paths={"/repo": tmp_path}, exclude=["build"])
     with Sandbox(executor, policy=policy, max_idle=0.3, audit=saves.append) as box:
         assert box.exec(work, cwd="/repo").status == "ok"
         assert eventually(lambda: any(event.kind == "snapshot" for event in saves))

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import Cancelled, CancelScope, parse_size, positive
-from codeact_harness.errors import ConfigError, TransferError
+from codeact_harness.common import Cancelled, CancelScope, format_size, parse_size, positive
+from codeact_harness.errors import ConfigError, GuestFileTooLargeError, TransferError
 from codeact_harness.file import fetching
 from codeact_harness.policy import Policy, guest_path, is_within
 from codeact_harness.results import FileInfo
@@ -60,7 +60,13 @@ class FileAccess:
 
         def move(session: Session, absolute: str) -> int:
             self.work.state_notes.raise_loss_once()
-            return transfers.get(session, absolute, buffer if to is None else to, limit, scope)
+            try:
+                return transfers.get(session, absolute, buffer if to is None else to, limit, scope)
+            except GuestFileTooLargeError:
+                if limit == self.policy.max_transfer:
+                    raise
+                problem = f"{absolute} is larger than max_size ({format_size(limit)})."
+                raise GuestFileTooLargeError(problem) from None
 
         self._transfer("get", path, scope, move)
         return buffer.getvalue() if to is None else None

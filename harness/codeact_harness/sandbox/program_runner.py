@@ -141,6 +141,8 @@ class ProgramRunner:
         facts = program.facts
         if facts.sent and session is self.lifecycle.current:
             self.work.note_change()
+        if facts.exit:
+            session.peak_memory = max(session.peak_memory, facts.exit.peak_memory)
         if session.ended and facts.exit is None:
             facts.loss = self.lifecycle.loss_of(session)
             session.is_loss_told |= not program.caller.cancelled

@@ -69,7 +69,7 @@ class Session:
         self._programs: dict[int, Exchange] = {}
         self._numbers = count(1)
         self._stats_request: _StatsRequest | None = None
-        self._peak_memory = 0
+        self.peak_memory = 0
         self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
         self._queued = self._written = 0
         self._sending = threading.RLock()
@@ -183,8 +183,8 @@ class Session:
         stats = self.guest.stats() or self._ask_for_stats()
         if self.ended or stats is None:
             return Stats()
-        self._peak_memory = max(self._peak_memory, stats.peak_memory, stats.memory)
-        return dataclasses.replace(stats, peak_memory=self._peak_memory)
+        self.peak_memory = max(self.peak_memory, stats.peak_memory, stats.memory)
+        return dataclasses.replace(stats, peak_memory=self.peak_memory)
 
     def _ask_for_stats(self) -> Stats | None:
         """Callers that come together share one request."""

@@ -71,9 +71,7 @@ def _rank(value: object) -> int:
 def _add_settings(job: Job, values: Values) -> None:
     job.announce(_SETTINGS)
     for change in list(settings.changes()):
-        # A table by class, such as copyreg's, is filled by imports, which are made again.
-        is_by_class = issubclass(type(change.key), type)
-        with contextlib.suppress(Exception) if is_by_class else job.skipping(change.name):
+        with job.skipping(change.name):
             values.add("change", change.name, tuple(change))
     for module, state in list(settings.accessor_states()):
         name = f"the state of {module}"

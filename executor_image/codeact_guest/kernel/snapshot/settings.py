@@ -165,6 +165,8 @@ def _must_be_saved(holder: Holder, key: Any, value: Any) -> bool:
         return is_global_atom or (_can_change_unseen(value) and not _is_made_by_metaclass(holder))
     if value is before or (holder.path == ("time",) and key in _TIME_ZONE):
         return False
+    if holder.path[0] == "copyreg":  # Libraries register their classes as they are imported.
+        return "__main__" in (getattr(key, "__module__", ""), getattr(value, "__module__", ""))
     return not _is_a_librarys_own_doing(value)
 
 
