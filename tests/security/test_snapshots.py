@@ -76,3 +76,16 @@ def test_a_guest_that_abuses_a_snapshot_is_ended(sandbox, forgery):
         box.snapshot()
     box.run(FORGER, {"forgery": ""})
     assert not called and box.snapshot().skipped == {}
+
+
+FLOOD = "w._counter.room = 1 << 40\nfor _ in range({}): w.write(bytes(1 << 20))"
+
+
+@pytest.mark.container
+def test_the_host_takes_no_more_than_a_guest_can_hold(sandbox):
+    box = sandbox(memory="128m", disk="16m")
+    box.run(FORGER, {"forgery": FLOOD.format(260)})
+    assert box.snapshot().size > 260 << 20
+    box.run(FORGER, {"forgery": FLOOD.format(280)})
+    with pytest.raises(TransferError, match="too large"):
+        box.snapshot()
