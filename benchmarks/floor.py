@@ -36,7 +36,7 @@ class _EchoContainer(Container):
 
 class Floor:
     def __enter__(self) -> Self:
-        self._guest = _EchoContainer().start(Policy())
+        self._guest = _EchoContainer().start(Policy(), [], None)
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         call = self._guest.channel.stream_stream("/floor/Echo")
         self._replies = call(iter(self._outbox.get, None))

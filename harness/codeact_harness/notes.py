@@ -7,7 +7,7 @@ from codeact_harness.common import printable
 
 # A step may be refused thousands of times, and the model needs to hear only the gist.
 _MAX_NOTES = 10
-_MAX_LISTS = 30
+_MAX_WITH_PRIORITY = 30
 _MAX_LENGTH = 1000
 
 
@@ -18,14 +18,14 @@ class Notes:
         self._more = 0
         self._lock = threading.Lock()
 
-    def add(self, note: str, *, is_list: bool = False, is_event: bool = False) -> None:
-        """A list of files is not crowded out by other notes, and is bounded by its maker.
+    def add(self, note: str, *, has_priority: bool = False, is_event: bool = False) -> None:
+        """A note with priority is not crowded out by others, and is bounded by its maker.
 
         An event concerns only the step or the program that caused it.
         """
-        note = printable(note if is_list else note[:_MAX_LENGTH])
+        note = printable(note if has_priority else note[:_MAX_LENGTH])
         with self._lock:
-            room = _MAX_LISTS if is_list else _MAX_NOTES
+            room = _MAX_WITH_PRIORITY if has_priority else _MAX_NOTES
             if note not in self._notes and len(self._notes) >= room:
                 self._more += 1
                 return

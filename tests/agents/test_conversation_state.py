@@ -1,12 +1,13 @@
 """A chat's variables match its messages, or the loss is stated before the next code runs."""
 
+import os
 import random
 import re
 import threading
 
 import pytest
 
-from codeact import CodeAct, Policy
+from codeact import CodeAct, NoAnswerError, Policy, SandboxClosedError
 from tests.support.executors import identify, kill
 from tests.support.model_server import python
 from tests.support.waiting import eventually
@@ -66,13 +67,13 @@ def test_a_kill_during_a_snapshot_is_told_to_the_caller_and_to_the_model(executo
 def test_code_that_was_written_before_a_loss_is_not_run(executor):
     def lm(messages):
         if len(messages) == 6:
+            chat.sandbox.run("n = 10")
             kill_guest(chat)
         return python("n += 1; final_answer(n)" if len(messages) > 2 else "n = 1; final_answer(n)")
 
     with CodeAct(lm=lm, executor=executor).conversation() as chat:
         chat(question="?")
         chat.sandbox.snapshot()
-        chat.sandbox.run("n = 10")
         prediction = chat(question="?")
     first = prediction.history[0]
     assert not first.result.ran and LOSS.search(first.observation) and prediction.answer == 2
@@ -158,3 +159,70 @@ def test_any_mix_of_calls_idling_kills_saves_and_resumes(executor, tmp_path, see
             chat = agent.conversation(resume=path, max_idle=0.25)
             believed, may_have_lost = in_file
     chat.close()
+
+
+def test_a_closed_sandbox_does_not_overwrite_a_saved_chat(executor, tmp_path):
+    agent = CodeAct(lm=(model := Model()), executor=executor)
+    with agent.conversation() as chat:
+        model.ask(chat, "n = 1; final_answer(n)")
+        chat.save(path := tmp_path / "chat")
+        saved = path.read_bytes()
+        chat.sandbox.close()
+        with pytest.raises(SandboxClosedError):
+            chat.save(path)
+    assert path.read_bytes() == saved
+
+
+def test_the_callers_own_changes_outlive_a_crash_in_the_next_call(executor):
+    def lm(messages):
+        if len(messages) == 2:
+            kill_guest(chat)
+        return python("final_answer([mine, open('upload').read()])")
+
+    with CodeAct(lm=lm, executor=executor).conversation() as chat:
+        chat.sandbox.put("upload", b"data")
+        chat.sandbox.run("mine = 1")
+        assert chat(question="?").answer == [1, "data"]
+
+
+def test_an_answer_is_never_an_older_version_of_its_file(executor):
+    replies = [
+        python("open('out', 'w').write('old'); final_answer('out')"),
+        python("open('out', 'w').write('new')"),
+    ]
+
+    def lm(_):
+        if replies:
+            return replies.pop(0)
+        if chat.sandbox.status == "running":
+            kill_guest(chat)
+        return '{"report": "/tmp/out"}'
+
+    agent = CodeAct("question -> report: File", lm=lm, executor=executor, max_iters=1)
+    with agent.conversation() as chat:
+        chat(question="?")
+        chat.sandbox.snapshot()
+        with pytest.raises(NoAnswerError):
+            chat(question="?")
+
+
+def test_inputs_that_are_given_after_the_cache_was_deleted_are_kept(executor):
+    agent = CodeAct("question, rate -> answer", lm=(model := Model()), executor=executor)
+    with agent.conversation(max_idle=0.1) as chat:
+        model.ask(chat, "final_answer(rate)", rate=1)
+        assert eventually(lambda: chat.sandbox.status == "parked")
+        for block in chat.sandbox._core.work.snapshot.spool.blocks:
+            os.unlink(block.path)
+        assert model.ask(chat, "final_answer(rate)", rate=2).answer == 2
+        assert model.ask(chat, "final_answer(rate)").answer == 2
+
+
+def test_a_loss_is_not_followed_by_word_that_all_is_well(executor):
+    agent = CodeAct(lm=(model := Model()), executor=executor)
+    with agent.conversation() as chat:
+        model.ask(chat, "final_answer(1)")
+        chat.sandbox.snapshot()
+        chat.sandbox.run("n = 1")
+        kill_guest(chat)
+        model.ask(chat, "final_answer(1)")
+    assert LOSS.search(model.seen[0]) and "restarted" not in model.seen[0]

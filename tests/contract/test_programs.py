@@ -247,7 +247,7 @@ def test_calls_that_are_cancelled_while_they_wait_cost_nothing(sandbox):
         await upload
 
     asyncio.run(main())
-    assert eventually(lambda: not box._core.programs.calls) and box.run("x").value == 1
+    assert eventually(lambda: not box._core.under_way) and box.run("x").value == 1
 
 
 @container

@@ -22,6 +22,7 @@ from codeact.records.format import from_fields, to_line
 from codeact.signatures.validation import Field, Fields
 from codeact_harness.audit import Audit
 from codeact_harness.common import printable, validate_changed
+from codeact_harness.identity import Identity
 from codeact_harness.notes import Notes
 from codeact_harness.policy.grants import survey
 from codeact_harness.results import Answer, StepResult
@@ -96,7 +97,7 @@ def write_back(data):
             end=lambda _: None,
             ended="left",
         )
-        audit = Audit(lambda event: event.to_json(), policy)
+        audit = Audit(lambda event: event.to_json(), policy, Identity.new())
         undo = UndoLog(audit.sandbox)
         saver = WriteBack(session, audit, Notes(), undo, is_fork=False)
         for listing in listings[:4] if type(listings) is list else ():  # noqa: B007

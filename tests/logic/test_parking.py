@@ -221,7 +221,7 @@ def test_a_cache_that_was_deleted_costs_the_state_and_not_the_sandbox(parking, c
     box = parking()
     box.run("set a")
     park(box, clock)
-    shutil.rmtree(os.path.dirname(box._core.work.saved.spool.blocks[0].path))
+    shutil.rmtree(os.path.dirname(box._core.work.snapshot.spool.blocks[0].path))
     result = box.run("ok")
     assert (result.ran, result.state) == (False, "lost") and "deleted" in result.error.message
     assert box.run("ok").status == "ok"
@@ -231,3 +231,20 @@ def test_a_sandbox_that_nothing_refers_to_gives_up_its_guest(scripted, clock):
     Sandbox(scripted, max_idle=10).run("set a")
     gc.collect()
     assert eventually(lambda: scripted.guests[0].closed)
+
+
+def test_a_guest_in_use_is_not_offered_to_a_pools_caller(parking, scripted, clock):
+    with Pool(scripted, 1, max_alive=2, max_wait=None) as pool:
+        busy, idle = parking(on=pool), parking(on=pool)
+        for number, box in enumerate([busy, idle]):
+            box.run("set open_file")
+            clock.advance(11)
+            assert eventually(lambda: len(pool._scheduler._offers) == number + 1)  # noqa: B023
+        step = in_thread(lambda: busy.run("hang"))
+        assert eventually(lambda: busy._core.steps.running)
+        assert eventually(lambda: len(pool._scheduler._offers) == 1)
+
+        with in_thread(Sandbox(pool).start).result(10):
+            assert (busy.status, idle.status) == ("running", "parked")
+        busy.close()
+        step.exception(10)

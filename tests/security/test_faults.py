@@ -171,7 +171,7 @@ def test_the_host_is_killed_while_deno_starts(executor):
     code = """
 import os, tempfile
 from codeact import Policy, Pyodide
-guest = Pyodide().start(Policy())
+guest = Pyodide().start(Policy(), [], None)
 print(guest.process.pid, *os.listdir(tempfile.gettempdir()), flush=True)
 os.kill(os.getpid(), 9)
 """

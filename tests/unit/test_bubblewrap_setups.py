@@ -80,7 +80,7 @@ def test_doctor_names_the_package_to_install(monkeypatch, capsys):
 def test_other_systems_are_told_what_to_use(monkeypatch):
     monkeypatch.setattr(setups.sys, "platform", "darwin")
     with pytest.raises(ExecutorError, match=r'needs Linux\. Here, use executor="container"'):
-        Bubblewrap().start(Policy())
+        Bubblewrap().start(Policy(), [], None)
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_oom_scores_start_from_the_supervisors_own(monkeypatch, own):
     monkeypatch.setattr(memory.confinement, "oom_score", lambda: own)
     monkeypatch.setattr(memory, "anonymous_memory", lambda _: 1)
     monkeypatch.setattr(memory, "set_oom_score", scores.__setitem__)
-    (ranking := memory.Ranking(512 << 20)).rank(worker=2, copy=3, age=1)
+    (ranking := memory.Ranking(512 << 20)).rank(worker=2, checkpoint=3, age=1)
     assert (scores[3], ranking.step_score) == (own, own + 250)
 
 

@@ -32,7 +32,7 @@ class OwnSandbox(RunSandbox):
         self._open()
 
     def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
-        environment, self.started = scope.call(self.core.lifecycle.expect)
+        environment, self.started = scope.call(self.core.lifecycle.start_and_describe)
         return environment, []
 
     def use_inputs(self, inputs: Inputs) -> None:

@@ -113,17 +113,18 @@ class Conversation(Caller):
     def _call(self, call: Call) -> Prediction:
         runs = self._setup.runs
         history = self._history
-        with contextlib.ExitStack() as locked:
-            locked.enter_context(self._locked(CancelScope(call.scope), runs.budget.time))
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._locked(CancelScope(call.scope), runs.budget.time))
             run, start = runs.make(call, history.given, self._guarded)
             run.add_earlier_calls = history.begin
             run.sandbox = self._shared
             self._run = run
             start = dataclasses.replace(start, conversation=history.id, previous=history.last_run)
-            # The lock is released before the last event, on which a listener may save or ask again.
-            with run.reporting(start), locked:
+            # Entered again, so that it releases the lock before the last event is reported. On
+            # that event, a listener may save or ask again.
+            with run.reporting(start), stack:
                 try:
-                    prediction = run.drive(self._setup.prepare(run, locked))
+                    prediction = run.drive(self._setup.prepare(run, stack))
                 except BaseException as error:
                     self._end(run, prompts.UNANSWERED, error)
                     raise
@@ -135,7 +136,7 @@ class Conversation(Caller):
         kept = self._history.end(run.log.id, ending, failure, tool_calls)
         self._run = None
         if self._shared:
-            self._shared.detach(keeps_inputs=kept.inputs, was_told=kept.request)
+            self._shared.detach(keeps_inputs=kept.inputs, has_read_notes=kept.request)
 
     def _save(self, path: FilePath, scope: CancelScope) -> dict[str, str]:
         with self._locked(scope):

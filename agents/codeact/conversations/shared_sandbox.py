@@ -26,18 +26,21 @@ class SharedSandbox(RunSandbox):
         self._pending_loss = ""
         self._call_inputs: list[str] = []
         self._lost_inputs: list[str] = []
+        self._given_after: dict[str, int] = {}
+        """For each input, how often the sandbox had started over when it was last given."""
         self._calls = 0
 
     def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
         core = self.core
         self._calls += 1
-        core.parking.is_attached = True
-        core.parking.note_use()
-        core.lock.agent_loop = scope.loop
+        core.attach(scope.loop)
         self.started = None
+        if core.work.has_unsaved_changes_of_caller:
+            core.lock.hold(lambda: self._save_callers_changes(scope), scope, shield=True)
         # A running guest needs no lock, so the last call's snapshot goes on while the model thinks.
         environment = core.lifecycle.environment
-        if environment is None or core.status != "running" or core.lifecycle.is_saving:
+        is_ready = core.status == "running" and not core.lifecycle.is_saving
+        if environment is None or not is_ready:
             environment = core.lock.hold(lambda: self._start_guest(scope), scope)
         self._collect_notes()
         return environment, list(self.pending_notes)
@@ -46,20 +49,24 @@ class SharedSandbox(RunSandbox):
         self.core.work.inputs.adopt(inputs, self.core.policy)
         self._call_inputs = list(inputs.values)
 
-    def detach(self, *, keeps_inputs: bool, was_told: bool) -> None:
-        """The state is saved while the caller reads the answer."""
+    def detach(self, *, keeps_inputs: bool, has_read_notes: bool) -> None:
+        """End a call. The state is saved in the background, while the caller reads the answer.
+
+        Args:
+            keeps_inputs: Later calls may leave out this call's inputs.
+            has_read_notes: The model has replied to a request that had `pending_notes`.
+        """
         core = self.core
-        if was_told:
+        if has_read_notes:
             self.pending_notes = []
             self._pending_loss = ""
         if keeps_inputs:
             core.work.inputs.release(self._call_inputs)
+            self._given_after.update(dict.fromkeys(self._call_inputs, core.work.start_overs))
         else:
             core.work.inputs.forget(self._call_inputs)
         self._call_inputs = []
-        core.lock.agent_loop = None
-        core.parking.note_use()
-        core.parking.is_attached = False
+        core.detach()
 
         inputs_are_set: Future[None] = Future()
         self.inputs_are_set = inputs_are_set
@@ -92,16 +99,22 @@ class SharedSandbox(RunSandbox):
         """Those of the inputs that were `given` that the guest does not have, and will not get."""
         lost = set(self._lost_inputs)
         self._lost_inputs = []
-        if self.core.snapshots.has_started_over:
-            self.core.snapshots.has_started_over = False
-            return given
-        return lost
+        start_overs = self.core.work.start_overs
+        return lost | {name for name in given if self._given_after.get(name, 0) < start_overs}
+
+    def _save_callers_changes(self, scope: CancelScope) -> None:
+        """If the guest crashed in this call, the model could not make them again."""
+        if self.core.work.has_unsaved_changes and self.core.lifecycle.current:
+            try:
+                self.core.snapshots.take(scope)
+            except TransferError as error:
+                logger.warning("a conversation's state was not saved: %s", printable(str(error)))
 
     def _start_guest(self, scope: CancelScope) -> Environment:
         """A state that is restored is waited for, since the model must hear what it lacks."""
         lifecycle = self.core.lifecycle
         if lifecycle.current is None and lifecycle.restoration is None:
-            environment, self.started = scope.call(lifecycle.expect)
+            environment, self.started = scope.call(lifecycle.start_and_describe)
             return environment
         scope.result(lifecycle.start())
         assert lifecycle.environment

@@ -45,5 +45,5 @@ class RunSandbox(ABC):
 
     def saved_variables(self) -> Mapping[str, str]:
         """What each held when the state was last saved."""
-        saved = self.core.work.saved
+        saved = self.core.work.snapshot
         return saved.about.variables if saved else {}

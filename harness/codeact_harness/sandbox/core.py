@@ -4,6 +4,8 @@ Users get a `Sandbox`, which delegates to these parts. Our agents use them direc
 scopes of their own to pass.
 """
 
+import asyncio
+import functools
 import math
 import weakref
 from collections.abc import Mapping, Sequence
@@ -39,10 +41,13 @@ _STATUSES: dict[State, SandboxStatus] = {
 
 
 class SandboxCore:
-    """Its guest is destroyed when nothing refers to it, so none of its parts does.
+    """Makes the parts, and has the few operations that span several of them.
 
-    With a `max_idle`, which may be infinite, it can park. `hints` are type hints whose classes a
-    restored value may regain.
+    When the last reference to it goes, its guest is destroyed. So no part may refer back to it.
+
+    Args:
+        max_idle: With one, which may be infinite, the sandbox can park.
+        hints: Type hints whose classes a restored value may regain.
     """
 
     def __init__(
@@ -79,17 +84,22 @@ class SandboxCore:
         )
         self.lifecycle = Lifecycle(setup, self.work, can_park=can_park)
 
+        self.under_way: set[Operation[Any]] = set()
+        """The steps, programs and snapshots that have begun and not ended."""
         shared = (self.lock, self.lifecycle, self.work, self.write_paths)
         self.files = FileAccess(policy, self.audit, *shared)
-        self.snapshots = SnapshotTaker(*shared, self.audit)
+        self.snapshots = SnapshotTaker(*shared, self.audit, self.under_way)
         self.parking = Parking(max_idle or math.inf, policy, source, *shared, self.snapshots)
-        self.steps = StepRunner(policy, toolbox, self.audit, *shared, self.parking)
-        self.programs = ProgramRunner(policy, self.audit, *shared, self.parking, self.steps)
+        self.steps = StepRunner(policy, toolbox, self.audit, *shared, self.parking, self.under_way)
+        self.programs = ProgramRunner(
+            policy, self.audit, *shared, self.parking, self.steps, self.under_way
+        )
         if can_park:
             self.lock.around_use = self.parking.around_use
             self.lifecycle.on_new_life = self.parking.watch
 
-        weakref.finalize(self, _release, self.lifecycle, self.work, self.write_paths)
+        self._close = functools.partial(_close, policy, self.under_way, *shared)
+        weakref.finalize(self, self._close)
         if snapshot:
             self.snapshots.start_from(snapshot)
 
@@ -110,7 +120,7 @@ class SandboxCore:
         return session.stats() if session else Stats()
 
     def interrupt(self) -> None:
-        for operation in self._operations():
+        for operation in self.under_way.copy():
             operation.scope.cancel()
 
     def set_tools(self, tools: Catalog) -> None:
@@ -120,6 +130,17 @@ class SandboxCore:
 
         tools.check_lifetime(self.policy.lifetime)
         self.lock.hold(replace, CancelScope())
+
+    def attach(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        """An agent's call begins. Until `detach`, the pauses between its steps are not idling."""
+        self.parking.is_attached = True
+        self.parking.note_use()
+        self.lock.agent_loop = loop
+
+    def detach(self) -> None:
+        self.lock.agent_loop = None
+        self.parking.note_use()
+        self.parking.is_attached = False
 
     def undo(self) -> dict[str, str]:
         def undo() -> dict[str, str]:
@@ -167,25 +188,33 @@ class SandboxCore:
         return fork
 
     def close(self) -> None:
-        """A step or a program that was cancelled first gets to save its files."""
-        may_wait = self.policy.write_paths and not (self.lock.is_inside or self.lifecycle.is_closed)
-        try:
-            for operation in self._operations() if may_wait else ():
-                if operation.caller.cancelled and operation.facts.sent:
-                    CancelScope().wait(operation.concluded)
-        finally:
-            _release(self.lifecycle, self.work, self.write_paths)
-
-    def _operations(self) -> list[Operation[Any]]:
-        under_way = [self.steps.running, self.snapshots.saving, *self.programs.calls.copy()]
-        return [operation for operation in under_way if operation]
+        self._close()
 
 
-def _release(lifecycle: Lifecycle, work: Work, write_paths: WritePaths) -> None:
+def _close(
+    policy: Policy,
+    under_way: set[Operation[Any]],
+    lock: SandboxLock,
+    lifecycle: Lifecycle,
+    work: Work,
+    write_paths: WritePaths,
+) -> None:
+    """It also runs when a sandbox is collected, and when the program exits."""
     try:
-        lifecycle.close()
+        if policy.write_paths and not (lock.is_inside or lifecycle.is_closed):
+            _await_files_of_cancelled(under_way.copy())
     finally:
-        write_paths.undo_log.close()
-        # So that the snapshot's files go now, and not with the last reference to the sandbox.
-        work.saved = None
-        lifecycle.restoration = None
+        try:
+            lifecycle.close()
+        finally:
+            write_paths.undo_log.close()
+            # So that the snapshot's files go now, and not with the last reference to the sandbox.
+            work.snapshot = None
+            lifecycle.restoration = None
+
+
+def _await_files_of_cancelled(operations: set[Operation[Any]]) -> None:
+    """Their callers have left, so nobody else waits for their changes to be saved."""
+    for operation in operations:
+        if operation.caller_scope.cancelled and operation.facts.sent:
+            CancelScope().wait(operation.concluded)

@@ -74,7 +74,7 @@ class FileAccess:
     def list_scratch_files(self, scope: CancelScope) -> dict[str, FileInfo]:
         def find() -> dict[str, FileInfo]:
             self.work.state_notes.raise_loss_once()
-            if self.lifecycle.state is State.PARKED:
+            if self.lifecycle.state in (State.PARKED, State.STARTING):
                 scope.result(self.lifecycle.start())
             session = self.lifecycle.current
             if not (session and self.lifecycle.is_used):
@@ -93,6 +93,9 @@ class FileAccess:
             own = CancelScope(scope)  # A failure cancels it.
 
             def move(session: Session, _: str) -> int:
+                loss = self.work.state_notes.loss_for_model
+                if loss:  # The file may be an older version of what the model means.
+                    raise TransferError(f"The guest {loss.reason}. {loss.note}")
                 deadline = ProgressDeadline()
                 return transfers.download(session, path, data, limit, deadline, own, is_answer=True)
 

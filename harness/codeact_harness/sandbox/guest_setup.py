@@ -64,7 +64,7 @@ class GuestSetup:
             session.close()
             raise
         for note in left_out_of(grants):
-            self.notes.add(note, is_list=True)
+            self.notes.add(note, has_priority=True)
         return session
 
     def assign(self, session: Session, life: CancelScope) -> None:

@@ -67,6 +67,7 @@ class Lifecycle:
         self.life = CancelScope()
         """Its deadline is the end of `Policy.lifetime`. A guest that is parked ends it."""
         self.on_new_life: Callable[[CancelScope], None] = lambda life: None
+        """Called when the first guest of a life has started. Parking then starts to watch it."""
         self.restoration: Restoration | None = None
         """What the next guest is to start from."""
         self.is_used = False
@@ -75,16 +76,16 @@ class Lifecycle:
         """Those that run in the guest. They need no lock, so they are noted here."""
         self._setup = setup
         self._work = work
-        self._guest: Future[Session] | None = None
+        self._last_start: Future[Session] | None = None
+        self._session: Session | None = None
         self._reuses_guest = False
         self._process = os.getpid()
         self._moving = threading.RLock()
 
     @property
     def current(self) -> Session | None:
-        """The guest. It may have ended since it was last used."""
-        guest = self._guest
-        return guest.result() if guest and self.state in _WITH_GUEST else None
+        """The guest, if there is one now. It may have ended since it was last used."""
+        return self._session if self.state in _WITH_GUEST else None
 
     @property
     def is_closed(self) -> bool:
@@ -93,6 +94,7 @@ class Lifecycle:
 
     @property
     def is_saving(self) -> bool:
+        """Whether the guest is being saved in order to be given up."""
         return self.state in _SAVING
 
     # Getting a guest.
@@ -101,31 +103,31 @@ class Lifecycle:
         """Start a guest, unless there is one or one is on its way."""
         self.check_open()
         with self._moving:
-            last = self._guest
+            last = self._last_start
             if last and self.state not in _WITHOUT_GUEST:
                 return last
-            guest: Future[Session] = Future()
-            self._guest = guest
+            start: Future[Session] = Future()
+            self._last_start = start
             self._move(State.STARTING)
             try:
-                spawn("guest", lambda: self._start_and_keep_lifetime(guest, last, grants))
+                spawn("guest", lambda: self._start_and_end_in_time(start, grants))
             except RuntimeError:  # No thread can be had.
-                self._guest = last
+                self._last_start = last
                 self._move_to_no_guest()
                 raise
-            return guest
+            return start
 
-    def expect(self) -> tuple[Environment, Future[Session]]:
-        """Like `start`, and say at once what the guest will offer."""
+    def start_and_describe(self) -> tuple[Environment, Future[Session]]:
+        """Like `start`, but say what the guest will offer, if possible without waiting for it."""
         return self._setup.expect(self.start)
 
     def await_start(self) -> None:
-        guest = self._guest
-        if guest:
-            CancelScope().wait(guest)
+        start = self._last_start
+        if start:
+            CancelScope().wait(start)
 
-    def ready_guest(self, scope: CancelScope) -> Session:
-        """For work in the interpreter. If the guest has ended, that work reports the loss."""
+    def guest_for_step(self, scope: CancelScope) -> Session:
+        """For a step or a snapshot. A guest that has ended is returned too, to report its loss."""
         self.check_open()
         session = self.current or scope.result(self.start())
         self.is_used = True
@@ -168,19 +170,19 @@ class Lifecycle:
             self._move(State.READY)
         return self.is_saving
 
-    def keep_guest(self) -> None:
-        """Its state could not be saved, so it goes on."""
+    def end_saving(self) -> None:
+        """Go back to READY, unless the guest has been given up."""
         if self.is_saving:
             self._move(State.READY)
 
-    def park(self) -> None:
-        """Give up the guest. The next has the last snapshot, and a lifetime of its own."""
+    def give_up_guest(self) -> None:
+        """The next guest will have the last snapshot, if any, and a lifetime of its own."""
         self.await_start()
         session = self.current
         with self._moving:
             if self.state in _ENDS:
                 return
-            self.restoration = self._work.go_back()
+            self.restoration = self._work.roll_back()
             self._move_to_no_guest()
             last_life = self.life
             self.life = CancelScope()
@@ -191,7 +193,7 @@ class Lifecycle:
 
     def loss_of(self, session: Session | None) -> Loss:
         """How the guest has ended, and what the sandbox would go on from."""
-        saved: SnapshotData | None = self._work.saved
+        saved: SnapshotData | None = self._work.snapshot
         return Loss(
             reason=(session and session.ended) or "lost its state",
             out_of_memory=bool(session and session.guest.out_of_memory),
@@ -206,11 +208,14 @@ class Lifecycle:
             self._work.inputs.roll_back()
             self._move_to_no_guest()
             return loss
-        if self._work.has_unsaved_changes:
+        has_lost_changes = self._work.has_unsaved_changes
+        if has_lost_changes:
             self._work.state_notes.add_loss(loss, loss.note)
             if session and session.is_loss_told:
                 self._work.state_notes.loss_for_caller = None
-        self.park()
+        self.give_up_guest()
+        if self.restoration and has_lost_changes:
+            self.restoration.is_continuation = False
         return loss
 
     def close(self) -> None:
@@ -221,21 +226,23 @@ class Lifecycle:
             has_expired = self.life.expired and not self.can_park
             self._move(State.EXPIRED if has_expired else State.CLOSED)
             self.life.cancel()
-        guest = self._guest
-        if guest and CancelScope(timeout=_START_GRACE).wait(guest) and not guest.exception():
-            guest.result().close()
+        start = self._last_start
+        if start and CancelScope(timeout=_START_GRACE).wait(start) and not start.exception():
+            start.result().close()
 
     # On the thread that starts a guest.
 
-    def _start_and_keep_lifetime(
-        self, guest: Future[Session], last: Future[Session] | None, grants: Grants | None
-    ) -> None:
+    def _start_and_end_in_time(self, start: Future[Session], grants: Grants | None) -> None:
+        """One life may have several guests, as after a crash. The first one's thread stays."""
         life = self.life
-        is_first = life.deadline == math.inf
-        fulfil(guest, lambda: self._open(last.result() if last else None, grants))
-        if not is_first or life.deadline == math.inf:
-            return
-        self.on_new_life(life)
+        had_begun = life.deadline < math.inf
+        fulfil(start, lambda: self._open(self._session, grants))
+        has_begun = life.deadline < math.inf
+        if has_begun and not had_begun:
+            self.on_new_life(life)
+            self._end_with(life)
+
+    def _end_with(self, life: CancelScope) -> None:
         life.wait()
         if life.cancelled:
             return
@@ -257,6 +264,7 @@ class Lifecycle:
                     session = self._replace(session, grants)
                 self._finish_restoring(self.restoration)
             self.environment = self._setup.describe(session)
+            self._session = session
             self._move(State.READY)
             self._check_start_is_wanted()
             return session
@@ -265,7 +273,8 @@ class Lifecycle:
             if session:
                 session.close()
             with self._moving:
-                self._guest = None
+                self._last_start = None
+                self._session = None
                 self._move_to_no_guest()
             self._check_start_is_wanted()
             raise
@@ -288,7 +297,8 @@ class Lifecycle:
     def _finish_restoring(self, restoration: Restoration) -> None:
         self.is_used = True
         self.restoration = None
-        self._work.state_notes.add_for_model(_RESTARTED)
+        if restoration.is_continuation:
+            self._work.state_notes.add_for_model(_RESTARTED)
         for note in restoration.notes:
             self._work.state_notes.add(note)
 

@@ -31,7 +31,7 @@ class SandboxLock:
         self.agent_loop: asyncio.AbstractEventLoop | None = None
         """That of an async run that is using the sandbox. A wait for the lock must not block it."""
         self._lock = threading.Lock()
-        self._hurried: set[CancelScope] = set()
+        self._impatient: set[CancelScope] = set()
         self._give_way: Callable[[], None] | None = None
 
     @property
@@ -53,13 +53,19 @@ class SandboxLock:
         *,
         shield: bool = False,
         is_patient: bool = False,
-        watch: Callable[[Future[Any]], object] | None = None,
+        is_use: bool = True,
+        meanwhile: Callable[[Future[Any]], object] | None = None,
     ) -> Result:
         """Wait for the lock, and do `work`.
 
-        With `shield`, Ctrl-C cancels `scope`, and the work winds down in the background. Patient
-        work lets a snapshot in the background finish. `watch` runs on the caller's thread, while
-        the work has another.
+        `work` runs inside `around_use`. So in a sandbox that can park, a guest that has died or
+        grown old has been given up by the time `work` begins: see `Parking.around_use`.
+
+        Args:
+            shield: Ctrl-C cancels `scope`, and the work winds down in the background.
+            is_patient: Let a snapshot in the background finish, where others make it give way.
+            is_use: False leaves out `around_use`, for work that needs the present guest or none.
+            meanwhile: Runs on the caller's thread while the work has another, to pass on output.
         """
         if self.is_inside:
             raise ConfigError(
@@ -72,19 +78,20 @@ class SandboxLock:
             try:
                 if scope.cancelled:
                     raise Cancelled
-                with self.inside(), self.around_use():
+                around = self.around_use() if is_use else contextlib.nullcontext()
+                with self.inside(), around:
                     return work()
             finally:
                 self._lock.release()
 
         can_get_ctrl_c = threading.current_thread() is threading.main_thread()
-        if not (watch or (shield and can_get_ctrl_c)):
+        if not (meanwhile or (shield and can_get_ctrl_c)):
             return locked()
         try:
             job = in_thread(locked)
-            if watch:
+            if meanwhile:
                 with self.inside():
-                    watch(job)
+                    meanwhile(job)
             return job.result()
         except BaseException:
             scope.cancel()
@@ -96,10 +103,10 @@ class SandboxLock:
 
     @contextlib.contextmanager
     def giving_way(self, give_way: Callable[[], None]) -> Iterator[None]:
-        """For the holder. Meanwhile `give_way` is called if somebody waits for the lock."""
+        """For a holder whose work can be abandoned: `give_way` is called if somebody waits."""
         self._give_way = give_way
         try:
-            if self._hurried:
+            if self._impatient:
                 give_way()
             yield
         finally:
@@ -123,11 +130,11 @@ class SandboxLock:
         if is_patient:
             scope.acquire(self._lock)
             return
-        self._hurried.add(scope)
+        self._impatient.add(scope)
         try:
             give_way = self._give_way
             if give_way:
                 give_way()
             scope.acquire(self._lock)
         finally:
-            self._hurried.discard(scope)
+            self._impatient.discard(scope)

@@ -74,11 +74,11 @@ def death_notes(died: Died) -> list[str]:
 
 
 class StateNotes:
-    """What has become of the state, until its two readers have been told.
+    """Notes on what has become of the state, which wait until each of two readers has had them.
 
-    The sandbox's caller reads the notes of a result. A conversation's model does not see the
-    caller's own steps, so it must be told apart. Neither may run code on a state that has gone back
-    without its knowledge.
+    The sandbox's caller reads the notes of its own results. A conversation's model does not see
+    those results, so it has notes of its own. While `loss_for_caller` or `loss_for_model` is set,
+    that reader's next step is not run: it reports the loss instead.
     """
 
     def __init__(self, notes: Notes) -> None:
@@ -88,11 +88,11 @@ class StateNotes:
         self.loss_for_model: Loss | None = None
 
     def add(self, note: str) -> None:
-        self._for_caller.add(note, is_list=True)
+        self._for_caller.add(note, has_priority=True)
         self.add_for_model(note)
 
     def add_for_model(self, note: str) -> None:
-        self._for_model.add(note, is_list=True)
+        self._for_model.add(note, has_priority=True)
 
     def add_loss(self, loss: Loss, note: str) -> None:
         self.add(note)
@@ -110,6 +110,10 @@ class StateNotes:
         notes = self._for_model.take()
         self._for_caller.discard(notes)
         return notes
+
+    def clear(self) -> None:
+        self.take_for_model()
+        self.take_for_caller()
 
     def raise_loss_once(self) -> None:
         """For a call that has no notes, and would otherwise return an old file or an old state."""

@@ -45,12 +45,13 @@ class Operation(Exchange, ABC, Generic[FactsT]):
     def __init__(self, facts: FactsT, caller: CancelScope, max_value_size: int = 0) -> None:
         super().__init__(max_value_size)
         self.facts = facts
-        self.caller = caller
-        """Cancelled when nobody will read the result."""
+        # Each scope lies within the one before it, and stops when that one does.
+        self.caller_scope = caller
+        """Cancelled when nobody will read the result, as after Ctrl-C."""
         self.scope = CancelScope(caller)
-        """Cancelled by an interrupt, whose caller still reads the result."""
-        self.running = CancelScope(self.scope)
-        """It has the operation's own deadline."""
+        """Also cancelled by `interrupt`, after which the caller still reads the result."""
+        self.deadline_scope = CancelScope(self.scope)
+        """Also stops at the operation's own timeout."""
         self.concluded = Latch()
         """Set once its changes to the write paths have been saved."""
 
@@ -66,17 +67,17 @@ class Operation(Exchange, ABC, Generic[FactsT]):
 
     @abstractmethod
     def _send(self) -> None:
-        """Set the deadline of `running`, and begin the exchange."""
+        """Set the deadline of `deadline_scope`, and begin the exchange."""
 
     @abstractmethod
     def _ask_to_stop(self, *, kill: bool) -> None:
         """It must not block."""
 
     def _wait(self) -> None:
-        if self.running.wait(self.over):
+        if self.deadline_scope.wait(self.over):
             return
         # A host that was frozen wakes late, and the result may then be waiting to be read.
-        lateness = -self.running.remaining
+        lateness = -self.deadline_scope.remaining
         self._ends_within(min(lateness, INTERRUPT_GRACE))
 
     def _stop_cause(self) -> StopCause | None:
@@ -84,7 +85,7 @@ class Operation(Exchange, ABC, Generic[FactsT]):
             return "budget"
         if self.session.guest.hung_up:  # It crashed in time, and the reason is on its way.
             return None
-        return "timeout" if self.running.expired else "interrupt"
+        return "timeout" if self.deadline_scope.expired else "interrupt"
 
     def _stop(self) -> None:
         """Interrupt it, then have the guest kill it, and then give up the guest."""

@@ -4,6 +4,7 @@ The next use starts a guest and restores that snapshot, which is `Lifecycle.star
 """
 
 import contextlib
+import enum
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,13 @@ from codeact_harness.session.source import GuestSource
 _TIME_TO_SAVE = 60
 _RETRY = 10
 _SNAPSHOT_DELETED = "was parked, and its snapshot has been deleted from the host"
+
+
+class _Next(enum.Enum):
+    """What the watcher does after it has tried to give up a guest."""
+
+    CHECK_AGAIN = enum.auto()
+    KEEP_UNTIL_NEEDED = enum.auto()
 
 
 @dataclass
@@ -60,8 +68,9 @@ class Parking:
 
     @contextlib.contextmanager
     def around_use(self) -> Iterator[None]:
+        """The sandbox's lock enters this around each step, transfer and snapshot."""
         self.note_use()
-        self._catch_up()
+        self._before_use()
         try:
             yield
         finally:
@@ -71,8 +80,8 @@ class Parking:
         self.note_use()  # However long the start took, the guest is not idle yet.
         spawn("idle", lambda: self._watch(life))
 
-    def _catch_up(self) -> None:
-        """Deal with whatever has happened since the last use."""
+    def _before_use(self) -> None:
+        """Give up a guest that has died or grown old, and notice a snapshot that was deleted."""
         lifecycle = self.lifecycle
         if lifecycle.is_closed:
             return
@@ -82,12 +91,12 @@ class Parking:
         elif self.is_old:  # In a busy sandbox, the watcher may never get the lock.
             self._renew()
 
-        saved = self.work.saved
+        saved = self.work.snapshot
         if lifecycle.state is State.PARKED and saved and not saved.spool.is_intact:
-            self.work.keep(None, self.work.version)
+            self.work.set_snapshot(None, self.work.version)
             loss = replace(lifecycle.lose_guest(None), reason=_SNAPSHOT_DELETED)
             self.work.state_notes.add_loss(loss, loss.note)
-            self.snapshots.has_started_over = True
+            self.work.start_overs += 1
 
     def _watch(self, life: CancelScope) -> None:
         while not life.stopped:
@@ -96,7 +105,8 @@ class Parking:
                 CancelScope(life, wait).wait()
                 continue
             next_use = self._next_use
-            if self.lock.hold_for_housekeeping(lambda: self._park_if_due(life)):
+            what_next = self.lock.hold_for_housekeeping(lambda: self._park_if_due(life))
+            if what_next is _Next.CHECK_AGAIN:
                 CancelScope(life, min(_RETRY, self.max_idle)).wait()
             else:
                 self._keep_until_needed(life, next_use)
@@ -111,30 +121,31 @@ class Parking:
         margin = min(self.policy.lifetime / 2, longest_call + _TIME_TO_SAVE)
         return self.lifecycle.life.deadline - margin
 
-    def _park_if_due(self, life: CancelScope) -> bool:
-        """Return False if an idle guest has to stay, because its state cannot be saved whole."""
+    def _park_if_due(self, life: CancelScope) -> _Next:
         if life.stopped or clock.now() < self._due_at():
-            return True
+            return _Next.CHECK_AGAIN
         if self.is_old:
             self._renew()
-            return True
+            return _Next.CHECK_AGAIN
         try:
-            is_saved = self._save(State.PARKING, gives_way=True)
-            if is_saved and self._is_whole():
-                self.lifecycle.park()
+            if self._save(State.PARKING, gives_way=True) and self._is_saved_whole():
+                self.lifecycle.give_up_guest()
         except GaveWay:
-            return True
+            return _Next.CHECK_AGAIN
         finally:
-            self.lifecycle.keep_guest()
-        return life.stopped
+            self.lifecycle.end_saving()
+        return _Next.CHECK_AGAIN if life.stopped else _Next.KEEP_UNTIL_NEEDED
 
     def _renew(self) -> None:
-        """What cannot be saved is lost now. But if nothing can be, the guest lives out its time."""
+        """Give up an old guest. The next use starts a new one, with a whole lifetime.
+
+        What cannot be saved is lost now. But if nothing can be, the guest lives out its time.
+        """
         try:
             if self._save(State.RENEWING, gives_way=False):
-                self.lifecycle.park()
+                self._give_up_anyway()
         finally:
-            self.lifecycle.keep_guest()
+            self.lifecycle.end_saving()
 
     def _keep_until_needed(self, life: CancelScope, next_use: Latch) -> None:
         """Keep an idle guest until it is used, it is old, or a pool's caller wants its place."""
@@ -149,18 +160,26 @@ class Parking:
                 self._give_up_to_pool()
 
         with self.source.offering(session, on_wanted=woken.set):
-            if CancelScope(life, self._old_at() - clock.now()).wait(woken):
+            is_woken = CancelScope(life, self._old_at() - clock.now()).wait(woken)
+            if is_woken and not next_use.done():
                 self.lock.hold_for_housekeeping(give_up)
 
     def _give_up_to_pool(self) -> None:
         lifecycle = self.lifecycle
         try:
             if self._save(State.PARKING, gives_way=False):
-                lifecycle.park()
+                self._give_up_anyway()
             elif lifecycle.is_saving:
                 lifecycle.lose_guest(lifecycle.current)
         finally:
-            lifecycle.keep_guest()
+            lifecycle.end_saving()
+
+    def _give_up_anyway(self) -> None:
+        """The next guest's notes will name what was left behind."""
+        if self.lifecycle.current and self.lifecycle.is_used:
+            with contextlib.suppress(CodeActError):
+                self.write_paths.check_before_parking()
+        self.lifecycle.give_up_guest()
 
     def _save(self, state: State, *, gives_way: bool) -> bool:
         """Return whether the last snapshot is now of the guest's present state.
@@ -174,7 +193,7 @@ class Parking:
         try:
             if not lifecycle.is_used:
                 return lifecycle.begin_saving(state)
-            lifecycle.ready_guest(CancelScope())
+            lifecycle.guest_for_step(CancelScope())
             if not lifecycle.begin_saving(state):
                 return False
             self.snapshots.take(CancelScope(), gives_way=gives_way)
@@ -184,12 +203,13 @@ class Parking:
             return False
         return True
 
-    def _is_whole(self) -> bool:
-        if not (self.lifecycle.current and self.lifecycle.is_used):
+    def _is_saved_whole(self) -> bool:
+        session = self.lifecycle.current
+        if not (session and self.lifecycle.is_used):
             return True
-        if self.work.saved and self.work.saved.about.skipped:
+        if self.work.snapshot and self.work.snapshot.about.skipped:
             return False
         try:
-            return not self.write_paths.has_unsaved_work()
-        except CodeActError:  # The guest has ended meanwhile, so there is nothing to keep.
-            return True
+            return not self.write_paths.check_before_parking()
+        except CodeActError:
+            return bool(session.ended)  # Then there is nothing left to keep.

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import threading
 from dataclasses import dataclass
+from typing import Any
 
 from codeact_harness.audit import Audit
 from codeact_harness.common import Cancelled, CancelScope, in_thread
@@ -12,6 +13,7 @@ from codeact_harness.results import ExecResult
 from codeact_harness.sandbox.files.write_paths import WritePaths
 from codeact_harness.sandbox.lifecycle import Lifecycle
 from codeact_harness.sandbox.lock import SandboxLock
+from codeact_harness.sandbox.operation import Operation
 from codeact_harness.sandbox.output import OnOutput, decoding
 from codeact_harness.sandbox.parking import Parking
 from codeact_harness.sandbox.programs.outcome import outcome
@@ -36,10 +38,10 @@ class ProgramRunner:
     write_paths: WritePaths
     parking: Parking
     steps: StepRunner
+    under_way: set[Operation[Any]]
+    """It has the programs that run, and those that wait for a slot."""
 
     def __post_init__(self) -> None:
-        self.calls: set[Program] = set()
-        """Those that run, and those that wait for a slot."""
         self._slots = threading.Semaphore(self.policy.max_programs)
 
     def run(
@@ -68,8 +70,8 @@ class ProgramRunner:
         with contextlib.ExitStack() as stack:
             stack.callback(program.concluded.set)
             stack.callback(program.stdin.close)
-            self.calls.add(program)
-            stack.callback(self.calls.discard, program)
+            self.under_way.add(program)
+            stack.callback(self.under_way.discard, program)
             slot = stack.enter_context(contextlib.ExitStack())
             try:
                 program.scope.acquire(self._slots)
@@ -77,11 +79,11 @@ class ProgramRunner:
                 program.scope.check()
                 session = self._admit(program)
             except Cancelled:
-                program.caller.check()
+                program.caller_scope.check()
                 program.facts.stopped_by = "interrupt"
                 return outcome(program.facts, self.policy, ())
             if session is None:
-                return self._conclude(program)
+                return self._make_result(program)
 
             stack.callback(self._dismiss, program)
             try:
@@ -89,11 +91,11 @@ class ProgramRunner:
                 with slot:
                     program.run(session)
             except BaseException:
-                program.caller.cancel()
+                program.caller_scope.cancel()
                 raise
             finally:
-                self._settle(program, session)
-                result = self._conclude(program)
+                self._clean_up_after(program, session)
+                result = self._make_result(program)
             if program.stdin.failure and program.facts.stopped_by:
                 raise program.stdin.failure
             return result
@@ -110,18 +112,21 @@ class ProgramRunner:
         # Noted first, so that a guest that is about to be parked either stays or is seen to go.
         lifecycle.programs.add(program)
         session = None if lifecycle.is_closed else lifecycle.current
-        if session and (self.lock.is_inside or self._needs_no_lock(session)):
+        if session and (self.lock.is_inside or not self._needs_lock(session)):
             lifecycle.is_used = True
             return session
         lifecycle.programs.discard(program)
         return self.lock.hold(lambda: self._admit_with_lock(program), program.scope)
 
-    def _needs_no_lock(self, session: Session) -> bool:
-        """A guest is replaced only with the lock held."""
-        if not self.lifecycle.can_park:
-            return not session.is_loss_told  # If it has ended, this program's result says so.
-        has_news = session.ended or self.work.state_notes.loss_for_caller
-        return not (has_news or self.lifecycle.is_saving or self.parking.is_old)
+    def _needs_lock(self, session: Session) -> bool:
+        """Whether the guest has to be replaced, or is being, which takes the lock."""
+        lifecycle = self.lifecycle
+        if not lifecycle.can_park:
+            return session.is_loss_told  # Until then, this program's result reports the loss.
+        if session.ended or self.work.state_notes.loss_for_caller:
+            return True
+        # In this order, since parking goes from saving a guest to having none.
+        return self.parking.is_old or lifecycle.is_saving or session is not lifecycle.current
 
     def _admit_with_lock(self, program: Program) -> Session | None:
         state_notes = self.work.state_notes
@@ -137,7 +142,7 @@ class ProgramRunner:
         self.parking.note_use()
         self.lifecycle.programs.discard(program)
 
-    def _settle(self, program: Program, session: Session) -> None:
+    def _clean_up_after(self, program: Program, session: Session) -> None:
         facts = program.facts
         if facts.sent and session is self.lifecycle.current:
             self.work.note_change()
@@ -145,17 +150,17 @@ class ProgramRunner:
             session.peak_memory = max(session.peak_memory, facts.exit.peak_memory)
         if session.ended and facts.exit is None:
             facts.loss = self.lifecycle.loss_of(session)
-            session.is_loss_told |= not program.caller.cancelled
+            session.is_loss_told |= not program.caller_scope.cancelled
         # A step whose tool has called us saves the files itself.
         if self.policy.write_paths and facts.sent and not self.lock.is_inside:
             has_failed = outcome(facts, self.policy, ()).status != "ok"
             save = functools.partial(self.write_paths.save_changes, session, has_failed=has_failed)
             self.lock.hold(save, CancelScope(), shield=True)
 
-    def _conclude(self, program: Program) -> ExecResult:
+    def _make_result(self, program: Program) -> ExecResult:
         facts = program.facts
         notes: tuple[str, ...] = ()
-        if not program.caller.cancelled:
+        if not program.caller_scope.cancelled:
             notes = self.work.notes.take_for_program(in_step=self.steps.running is not None)
         result = outcome(facts, self.policy, notes)
         if self.audit.wanted:

@@ -48,7 +48,8 @@ class Sandbox:
         audit: A function or a file that gets an event for each step, call and transfer.
         snapshot: A state to start from.
         max_idle: After so long without use, such as "5m", the state is saved and the guest is given
-            up. The next use restores it. Such a sandbox also outlives `Policy.lifetime`.
+            up. The next use restores it. Such a sandbox also outlives `Policy.lifetime`, and goes
+            back to its last saved state if its guest crashes.
         labels: Your own names for it, such as {"user": "7"}. They go on its container, and into
             its audit events.
     """

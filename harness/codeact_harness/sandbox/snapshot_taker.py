@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from codeact_harness.audit import Audit
 from codeact_harness.common import CancelScope, clock
@@ -12,6 +13,7 @@ from codeact_harness.sandbox.files.write_paths import WritePaths
 from codeact_harness.sandbox.lifecycle import Lifecycle, State
 from codeact_harness.sandbox.lock import SandboxLock
 from codeact_harness.sandbox.losses import LOST_GUEST, death_notes
+from codeact_harness.sandbox.operation import Operation
 from codeact_harness.sandbox.snapshots.data import SnapshotData
 from codeact_harness.sandbox.snapshots.restore import Restoration
 from codeact_harness.sandbox.snapshots.save import Saving
@@ -38,11 +40,8 @@ class SnapshotTaker:
     work: Work
     write_paths: WritePaths
     audit: Audit
+    under_way: set[Operation[Any]]
 
-    saving: Saving | None = None
-    """The snapshot that is being taken."""
-    has_started_over: bool = False
-    """The state has been replaced by an unrelated one, so earlier inputs may be gone."""
     _saved_at: float = -math.inf
 
     def take(
@@ -61,7 +60,7 @@ class SnapshotTaker:
         snapshot = dataclasses.replace(snapshot, kept=self.work.inputs.kept)
         skipped = len(snapshot.about.skipped)
         if lifecycle.can_park and not for_fork and not lifecycle.is_closed:
-            self.work.keep(snapshot, version)
+            self.work.set_snapshot(snapshot, version)
             self.work.inputs.drop_saved()
             self._saved_at = clock.now()
         self.audit.record("snapshot", action="save", size=snapshot.spool.size, skipped=skipped)
@@ -69,8 +68,9 @@ class SnapshotTaker:
 
     def latest(self, scope: CancelScope) -> SnapshotData | None:
         """The present state of a sandbox that can park. It starts no guest to find none."""
-        saved = self.work.saved
+        saved = self.work.snapshot
         if not (self.lifecycle.current and self.lifecycle.is_used):
+            self.lifecycle.check_open()  # Only now, since `close` drops the snapshot.
             return saved
         is_unchanged = not (self.work.has_unsaved_changes or self.lifecycle.programs)
         is_fresh = clock.now() < self._saved_at + _FRESH
@@ -82,7 +82,7 @@ class SnapshotTaker:
         """Have the next guest begin with that state, or with none."""
         restoration = self.work.restoration_of(snapshot) if snapshot else None
         self.lifecycle.start_from(restoration)
-        self.work.keep(snapshot if self.lifecycle.can_park else None, self.work.version)
+        self.work.set_snapshot(snapshot if self.lifecycle.can_park else None, self.work.version)
         return restoration
 
     def start_over(self, snapshot: SnapshotData | None, scope: CancelScope) -> dict[str, str]:
@@ -91,10 +91,11 @@ class SnapshotTaker:
         restoration = self.start_from(snapshot)
         work.inputs.start_over()
         work.finished_calls.clear()
-        work.state_notes.take_for_model()
-        work.state_notes.take_for_caller()
+        work.state_notes.clear()
         work.state_notes.add_for_model(_STARTED_OVER)
-        self.has_started_over = True
+        work.start_overs += 1
+        if restoration:
+            restoration.is_continuation = False
         scope.result(self.lifecycle.start())
         return dict(restoration.skipped) if restoration else {}
 
@@ -105,12 +106,12 @@ class SnapshotTaker:
         has_copies = for_fork or self.write_paths.is_fork
         avoided: list[str] = []
         for _ in range(TRIES):
-            session = self.lifecycle.ready_guest(scope)
+            session = self.lifecycle.guest_for_step(scope)
             saving = Saving(session, scope, has_copies, avoided, self._new_spool())
             try:
                 self._run(saving, session, gives_way)
             finally:
-                is_lost = self._settle(saving, session)
+                is_lost = self._note_damage(saving, session)
             scope.check()
             if is_lost:
                 why = saving.why_it_failed()
@@ -130,20 +131,21 @@ class SnapshotTaker:
         """A sandbox that can park takes many snapshots, which share what has not changed."""
         if not self.lifecycle.can_park:
             return Spool()
-        saved = self.work.saved
+        saved = self.work.snapshot
         return Spool(blocks=saved.spool.blocks if saved else ())
 
     def _run(self, saving: Saving, session: Session, gives_way: bool) -> None:
         with contextlib.ExitStack() as stack:
             if gives_way:
                 stack.enter_context(self.lock.giving_way(saving.give_way))
-            self.saving = saving
+            self.under_way.add(saving)
             try:
                 saving.run(session)
             finally:
-                self.saving = None
+                self.under_way.discard(saving)
+                saving.concluded.set()
 
-    def _settle(self, saving: Saving, session: Session) -> bool:
+    def _note_damage(self, saving: Saving, session: Session) -> bool:
         """Deal with what saving did to the guest. Return whether its state is lost."""
         work = self.work
         died = saving.facts.died
@@ -156,7 +158,8 @@ class SnapshotTaker:
             session.await_recovery(saving.scope)
 
         is_lost = bool(session.ended or (died and not died.restored_step))
-        if is_lost and self.lifecycle.can_park:
+        can_go_back = self.lifecycle.can_park and bool(session.ended or work.snapshot)
+        if is_lost and can_go_back:
             self.lifecycle.lose_guest(session)
         elif session.ended:
             self.lifecycle.lose_guest(session)
@@ -164,7 +167,9 @@ class SnapshotTaker:
         elif died:
             work.inputs.roll_back(died.restored_step)
             what_is_left = " ".join(death_notes(died))
-            work.state_notes.add(
-                f"While a snapshot was taken, {saving.why_it_failed()}. {what_is_left}"
-            )
+            note = f"While a snapshot was taken, {saving.why_it_failed()}. {what_is_left}"
+            if is_lost and self.lifecycle.can_park:
+                work.state_notes.add_loss(self.lifecycle.loss_of(session), note)
+            else:
+                work.state_notes.add(note)
         return is_lost

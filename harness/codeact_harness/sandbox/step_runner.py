@@ -15,6 +15,7 @@ from codeact_harness.sandbox.files.write_paths import WritePaths
 from codeact_harness.sandbox.lifecycle import Lifecycle, State
 from codeact_harness.sandbox.lock import SandboxLock
 from codeact_harness.sandbox.losses import death_notes
+from codeact_harness.sandbox.operation import Operation
 from codeact_harness.sandbox.output import OnBytes, OnOutput, decoding
 from codeact_harness.sandbox.parking import Parking
 from codeact_harness.sandbox.programs.stdin import Stdin, StdinSource
@@ -30,7 +31,9 @@ from codeact_proto.v1.executor_pb2 import FetchValue, HostMessage
 
 Variables = Mapping[str, Any] | None
 
-_TOO_LATE = "it is large, so read `value` before the next step and before the sandbox closes"
+_TOO_LATE = (
+    "it is large, so read `value` before the next step, and before the sandbox is parked or closed"
+)
 
 
 @dataclass(eq=False)
@@ -45,6 +48,7 @@ class StepRunner:
     work: Work
     write_paths: WritePaths
     parking: Parking
+    under_way: set[Operation[Any]]
 
     running: Step | None = None
 
@@ -91,7 +95,7 @@ class StepRunner:
         """Do so with a step of no code, whose notes wait for the next. Hold the lock."""
         step = Step("", self.policy, CancelScope())
         step.has_reader = False
-        return self._run(step, None)
+        return self._carry_out(step, None)
 
     def _give_tools(self, step: Step, toolbox: Toolbox) -> None:
         work = self.work
@@ -105,13 +109,13 @@ class StepRunner:
         # Ctrl-C is safe in the wait for a step, but would break a transfer off half-way.
         has_transfers = variables is not None or self.work.inputs.missing or self.policy.write_paths
         may_wait_for_guest = self.lifecycle.state is State.RECOVERING or self.parking.is_old
-        watch = functools.partial(step.facts.output.forward, on_bytes) if on_bytes else None
+        forward = functools.partial(step.facts.output.forward, on_bytes) if on_bytes else None
         try:
             return self.lock.hold(
-                lambda: self._run(step, variables),
-                step.caller,
+                lambda: self._carry_out(step, variables),
+                step.caller_scope,
                 shield=bool(has_transfers) or may_wait_for_guest,
-                watch=watch,
+                meanwhile=forward,
             )
         except BaseException:
             is_being_stopped = step.facts.stopped_by or not step.over.done()
@@ -119,9 +123,10 @@ class StepRunner:
                 CancelScope().wait(step.concluded)  # So that the caller finds the step stopped.
             raise
 
-    def _run(self, step: Step, variables: Variables) -> StepResult:
+    def _carry_out(self, step: Step, variables: Variables) -> StepResult:
         """With the lock held: get a guest, run the step there, and make its result."""
         self.running = step
+        self.under_way.add(step)
         try:
             inputs = self.work.inputs.missing_values()
             data = self.work.inputs.encode(inputs, variables, self.policy)
@@ -137,16 +142,17 @@ class StepRunner:
                 else:
                     step.skip()
             except BaseException:
-                step.caller.cancel()
+                step.caller_scope.cancel()
                 raise
             finally:
                 if session:
-                    self._settle(step, session, inputs)
+                    self._clean_up_after(step, session, inputs)
                 step.facts.duration = clock.now() - started
-                result = self._conclude(step)
+                result = self._make_result(step)
             return result
         finally:
             self.running = None
+            self.under_way.discard(step)
             step.concluded.set()
 
     def _guest_for(self, step: Step) -> Session | None:
@@ -158,7 +164,7 @@ class StepRunner:
                 step.facts.loss = loss
                 return None
         with contextlib.suppress(Cancelled, DeadlineExceeded):
-            return self.lifecycle.ready_guest(step.scope)
+            return self.lifecycle.guest_for_step(step.scope)
         return None
 
     def _give_number(self, step: Step) -> None:
@@ -166,13 +172,13 @@ class StepRunner:
         step.facts.number = self.work.last_step
         self.audit.step = self.work.last_step
 
-    def _settle(self, step: Step, session: Session, inputs: Mapping[str, Any]) -> None:
+    def _clean_up_after(self, step: Step, session: Session, inputs: Mapping[str, Any]) -> None:
         """Save the step's files, and deal with what it did to the guest."""
         facts = step.facts
         work = self.work
         facts.environment = session.environment
         if facts.sent:
-            work.note_change()
+            work.note_change(by_agent=step.for_agent or not step.has_reader)
         if facts.has_run:
             work.inputs.mark_set(inputs, facts.number)
 
@@ -186,7 +192,7 @@ class StepRunner:
         )
 
         has_lost_variables = facts.died is not None and not facts.died.restored_step
-        if session.ended or (has_lost_variables and work.saved):
+        if session.ended or (has_lost_variables and work.snapshot):
             facts.loss = self.lifecycle.lose_guest(session)
             return
         if facts.died:
@@ -197,11 +203,11 @@ class StepRunner:
         if is_disturbed:
             self.lifecycle.begin_recovery()
 
-    def _conclude(self, step: Step) -> StepResult:
+    def _make_result(self, step: Step) -> StepResult:
         """The notes of a result that nobody reads wait for the next."""
         facts = step.facts
         state_notes = self.work.state_notes
-        is_read = step.has_reader and not step.caller.cancelled
+        is_read = step.has_reader and not step.caller_scope.cancelled
         if is_read:
             for_model = state_notes.take_for_model() if step.for_agent else ()
             facts.notes = (*for_model, *state_notes.take_for_caller())
@@ -242,4 +248,4 @@ class StepRunner:
             session.ask(query, [HostMessage(fetch_value=FetchValue(step=step))])
             return query.data
 
-        return self.lock.hold(fetch, CancelScope(), shield=True)
+        return self.lock.hold(fetch, CancelScope(), shield=True, is_use=False)

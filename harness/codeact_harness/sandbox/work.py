@@ -22,32 +22,41 @@ class Work:
         """What the tool calls of the last failed step returned."""
         self.notes = Notes()
         self.state_notes = StateNotes(self.notes)
-        self.saved: SnapshotData | None = None
-        """What to go on from when a guest is lost. Only a sandbox that can park keeps one."""
+        self.snapshot: SnapshotData | None = None
+        """The last one, to go on from when a guest is lost. Only a sandbox that can park has it."""
         self.version = 0
         """It rises with each step, program or upload."""
+        self.start_overs = 0
+        """How often the state was replaced by an unrelated one, which lacks earlier inputs."""
         self.hints = hints
         """Type hints whose classes a restored value may regain, beside those of the tools."""
         self._saved_version = 0
+        self._last_callers_change = 0
         self._toolbox = toolbox
 
     @property
     def has_unsaved_changes(self) -> bool:
         return self.version != self._saved_version
 
-    def note_change(self) -> None:
-        self.version += 1
+    @property
+    def has_unsaved_changes_of_caller(self) -> bool:
+        return self._last_callers_change > self._saved_version
 
-    def keep(self, snapshot: SnapshotData | None, version: int) -> None:
+    def note_change(self, *, by_agent: bool = False) -> None:
+        self.version += 1
+        if not by_agent:
+            self._last_callers_change = self.version
+
+    def set_snapshot(self, snapshot: SnapshotData | None, version: int) -> None:
         """`snapshot` has the state as it was at `version`."""
-        self.saved = snapshot
+        self.snapshot = snapshot
         self._saved_version = version
 
-    def go_back(self) -> Restoration | None:
+    def roll_back(self) -> Restoration | None:
         """Forget the changes since the last snapshot, and return that for the next guest."""
         self._saved_version = self.version
-        self.inputs.roll_back(self.saved.about.step if self.saved else 0)
-        return self.restoration_of(self.saved) if self.saved else None
+        self.inputs.roll_back(self.snapshot.about.step if self.snapshot else 0)
+        return self.restoration_of(self.snapshot) if self.snapshot else None
 
     def restoration_of(self, snapshot: SnapshotData) -> Restoration:
         """Steps count on from the snapshot's last, so that a traceback names one step only."""

@@ -141,7 +141,10 @@ class Session:
     def ping(
         self, deadline: ProgressDeadline, after: Iterable[HostMessage], stalled: str = _STALLED
     ) -> bool:
-        """Return whether the interpreter answers, once it has taken `after`."""
+        """Send `after`, and return whether the interpreter then answers in time.
+
+        The question is a request to preload nothing, which the interpreter answers at once.
+        """
         try:
             self.ask(Query(0, deadline), chain(after, [HostMessage(preload=Preload())]), stalled)
         except TransferError:

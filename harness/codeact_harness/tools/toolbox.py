@@ -80,7 +80,7 @@ class Toolbox:
         self._lock = threading.Lock()
 
     def check_not_blocked(self) -> None:
-        """For a caller who is about to wait without awaiting."""
+        """Refuse a blocking call on an event loop that one of the tools needs in order to run."""
         for tool in self.tools.values() if running_loop() else ():
             tool._check_not_blocked()
 

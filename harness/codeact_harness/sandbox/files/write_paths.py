@@ -11,8 +11,8 @@ from codeact_harness.session.session import Session
 
 _NOT_SAVED = "Its changes to write_paths were not saved, since the guest was replaced meanwhile."
 _MADE_ANEW = (
-    "In the write paths, only what was saved for the user is back. Files that the policy excludes "
-    "are gone, as are any commits, branches and stashes that were made here."
+    "In the write paths, only what was saved for the user is back. Files that were refused or "
+    "excluded are gone, as are any commits, branches and stashes that were made here."
 )
 _UNDONE = "The restored values' own code changed the write paths, and that was undone."
 _TAKEN_BACK = "The user has undone all changes to the write paths."
@@ -32,6 +32,8 @@ class WritePaths:
         self._notes = notes
         self._can_park = can_park
         self._guest_only: GuestOnlyFiles | None = None
+        # Whether the last guest had work that the next one lacks. None if that is not known.
+        self._was_work_left: bool | None = None
 
     def survey(self) -> list[PathGrant]:
         """All granted paths, as the host has them now."""
@@ -50,6 +52,7 @@ class WritePaths:
         has_failed: bool = False,
         is_unchanged: bool = False,
     ) -> None:
+        self._was_work_left = None
         if session is not self._write_back.session:
             self._notes.add(_NOT_SAVED, is_event=True)
             return
@@ -57,18 +60,22 @@ class WritePaths:
             after_stop=after_stop, has_failed=has_failed, is_unchanged=is_unchanged
         )
 
-    def has_unsaved_work(self) -> bool:
-        """Whether the guest has files or commits there that the next guest would lack."""
+    def check_before_parking(self) -> bool:
+        """Return whether the guest has files or commits there that the next guest would lack."""
         if self._guest_only is None:
             return False
-        return not self._write_back.is_level or self._guest_only.have_changed()
+        self._was_work_left = True  # If the check fails, the note errs on that side.
+        self._was_work_left = not self._write_back.is_level or self._guest_only.have_changed()
+        return self._was_work_left
 
     def after_restore(self, scope: CancelScope) -> list[str]:
         """Undo what the restored values did to the write paths. Return notes on those paths."""
         notes = []
         if self._write_back.discard_changes(scope):
             notes.append(_UNDONE)
-        if self._write_back.leaves_out_paths:
+        was_work_left = self._was_work_left
+        self._was_work_left = None
+        if was_work_left or (was_work_left is None and self._write_back.leaves_out_paths):
             notes.append(_MADE_ANEW)
         return notes
 

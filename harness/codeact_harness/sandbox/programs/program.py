@@ -51,7 +51,7 @@ class Program(Operation[ProgramFacts]):
         if first_input is not None:
             request.input.CopyFrom(first_input)
         # The guest's own clock gets to act first.
-        self.running.deadline = clock.now() + request.timeout_ms / 1000 + INTERRUPT_GRACE / 2
+        self.deadline_scope.deadline = clock.now() + request.timeout_ms / 1000 + INTERRUPT_GRACE / 2
         yield HostMessage(start_program=request)
 
     def _stop(self) -> None:

@@ -26,6 +26,8 @@ class Restoration:
     """Where the classes of its stand-ins may be found. The snapshot itself can name none."""
     reseeds: bool = False
     """It is for a new fork, whose random numbers must differ unless they were seeded."""
+    is_continuation: bool = True
+    """It is the state that the model last saw. False after a loss, and for another state."""
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
     avoided: list[str] = dataclasses.field(default_factory=list)

@@ -77,7 +77,7 @@ class SnapshotTask(Operation[TaskFacts]):
         return "it was stopped"
 
     def _send(self) -> None:
-        self.running.deadline = clock.now() + self._timeout
+        self.deadline_scope.deadline = clock.now() + self._timeout
         self.facts.sent = not self.session.ended
         self.session.begin(self, self._messages())
 
@@ -88,7 +88,7 @@ class SnapshotTask(Operation[TaskFacts]):
         self.session.guest.stop_step(self._request.number, kill=kill)
 
     def _allow_time_for(self, size: int) -> None:
-        self.running.extend(size / _SLOWEST_LINK)
+        self.deadline_scope.extend(size / _SLOWEST_LINK)
 
     def handle(self, kind: str | None, message: wire.GuestMessage) -> bool:
         facts = self.facts

@@ -65,9 +65,9 @@ class Step(Operation[StepFacts]):
             self.facts.stopped_by = "interrupt" if self.scope.cancelled else "budget"
 
     def run(self, session: Session) -> None:
-        self._clock = StepClock(self.running, self.timeout, self._send_deadline)
+        self._clock = StepClock(self.deadline_scope, self.timeout, self._send_deadline)
         if self.make_dispatcher:
-            self._calls = self.make_dispatcher(self.running, self._clock.stopped_for)
+            self._calls = self.make_dispatcher(self.deadline_scope, self._clock.stopped_for)
         try:
             super().run(session)
         finally:
@@ -85,7 +85,7 @@ class Step(Operation[StepFacts]):
             has_stdin=self.stdin is not None,
             for_agent=self.for_agent,
         )
-        self.running.deadline = clock.now() + self.timeout
+        self.deadline_scope.deadline = clock.now() + self.timeout
         self.facts.sent = not self.session.ended
         self.session.begin(self, [wire.HostMessage(run=run)])
 
@@ -93,7 +93,7 @@ class Step(Operation[StepFacts]):
         def message() -> Iterable[wire.HostMessage]:
             """The time is read as it is sent, so the last to arrive is the newest."""
             if not self.over.done():
-                left = round(max(0, self.running.remaining) * 1000)
+                left = round(max(0, self.deadline_scope.remaining) * 1000)
                 deadline = wire.Deadline(step=self.facts.number, remaining_ms=left)
                 yield wire.HostMessage(deadline=deadline)
 

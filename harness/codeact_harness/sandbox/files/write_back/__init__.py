@@ -124,7 +124,7 @@ class WriteBack:
         saving.carry_out(changes, listing)
         self.is_level = not has_stash and self._saved == listing
         for note in saving.report.notes():
-            self._notes.add(note, is_list=True, is_event=True)
+            self._notes.add(note, has_priority=True, is_event=True)
 
     def _take_stashes(self, listing: Listing) -> Listing:
         return {one: listing.pop(one + _STASH) for one in self._private if one + _STASH in listing}
@@ -140,7 +140,7 @@ class WriteBack:
                 listing |= {
                     p: entry for p, entry in self._saved.items() if p.startswith(f"{tree}/")
                 }
-                self._notes.add(_STASHED.format(tree[:200]), is_list=True, is_event=True)
+                self._notes.add(_STASHED.format(tree[:200]), has_priority=True, is_event=True)
                 has_any = True
         return has_any
 
@@ -156,7 +156,7 @@ class WriteBack:
         found = transfers.list_files(self.session, request, deadline).values()
         if kept := {gone[entry.inode] for entry in found if entry.inode in gone}:
             spare(changes, kept)
-            self._notes.add(_MOVED_OUT.format(named(kept)), is_list=True, is_event=True)
+            self._notes.add(_MOVED_OUT.format(named(kept)), has_priority=True, is_event=True)
 
     def _list(self, deadline: ProgressDeadline, *, after_stop: bool) -> Listing:
         request = ListFiles(paths=[grant.guest for grant in self._writable], after_stop=after_stop)
