@@ -47,3 +47,49 @@ def test_conversation_version_1(executor):
         assert chat(question="Again?").answer == [6, "1 2 3"]
     said = [message["content"] for message in lm.calls[0]]
     assert "The total?" in said[1] and said[-2] == "It was 6."
+
+
+IN_VERSION_2 = {
+    "os.environ['MODE'], str(decimal.Decimal(1) / 3), calendar.firstweekday()": (
+        "fast",
+        "0.333",
+        6,
+    ),
+    "logging.getLevelName(25), log.level, json.dumps(1), mimetypes.guess_type('a.rows')[0]": (
+        "NOTICE",
+        25,
+        "<1>",
+        "text/rows",
+    ),
+    "stock.RATE, stock.SIZES, stock.add('b'), missing is stock.MISSING, rule()": (
+        3,
+        {"batch": 10},
+        ["a", "b"],
+        True,
+        3,
+    ),
+    "len(flags), nested['flags'] is flags, points[-1].x, node in node.near, loose.step()": (
+        600_000,
+        True,
+        599,
+        True,
+        2,
+    ),
+    "str(numpy.array([1 / 3])), pandas.get_option('display.max_rows')": ("[0.33]", 4),
+}
+
+
+@pytest.mark.container
+def test_snapshot_version_2(executor):
+    with Sandbox(executor) as box:
+        assert list(box.restore(Snapshot.load(STORED / "snapshot-v2.bin"))) == ["lines"]
+        assert {code: box.run(code).value for code in IN_VERSION_2} == IN_VERSION_2
+
+
+def test_conversation_version_2(executor):
+    lm = ScriptedLM([python("final_answer([total, open(notes).read()])")])
+    agent = CodeAct("notes: File, question -> answer", lm=lm, executor=executor)
+    with agent.conversation(resume=STORED / "conversation-v2.bin") as chat:
+        assert chat(question="Again?").answer == [6, "1 2 3"]
+    said = [message["content"] for message in lm.calls[0]]
+    assert "The total?" in said[1] and "What was done since is lost" in said[-1]

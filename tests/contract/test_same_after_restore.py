@@ -92,6 +92,58 @@ subprocess.Popen(["sleep", "60"], start_new_session=True) and None""")
     ]
 
 
+@pytest.mark.container
+def test_so_are_a_modules_thread_a_busy_pool_and_a_fork(sandbox):
+    box = sandbox()
+    box.run("""
+import concurrent.futures, multiprocessing, threading, time
+open("worker.py", "w").write("import time\\ndef wait(): time.sleep(60)")
+import worker
+threading.Thread(target=worker.wait, name="own", daemon=True).start()
+concurrent.futures.ThreadPoolExecutor(thread_name_prefix="pool").submit(worker.wait)
+multiprocessing.get_context("fork").Process(target=worker.wait, name="fork").start()""")
+    assert sorted(box.snapshot().skipped) == [
+        "the process fork",
+        "the thread own",
+        "the thread pool_0",
+    ]
+
+
+@pytest.mark.container
+def test_a_granted_module_that_was_edited_has_its_new_constants(sandbox, executor, tmp_path):
+    (module := tmp_path / "rates.py").write_text("RATE = 1; USED = 0")
+    box = sandbox(read_paths={"/team": tmp_path})
+    box.run("import sys; sys.path.append('/team'); import rates; rates.USED = 5")
+    snapshot = box.snapshot()
+    module.write_text("RATE = 20; USED = 0")
+    with Sandbox(executor, policy=box.policy, snapshot=snapshot) as other:
+        assert other.run("rates.RATE, rates.USED").value == (20, 5)
+
+
+def test_watching_imports_does_not_change_them(sandbox):
+    box = sandbox()
+    result = box.run("""
+import copy, importlib.machinery, importlib.util, weakref
+with open("odd.py", "w") as file:
+    file.write('''
+import warnings
+warnings.warn("old", DeprecationWarning, stacklevel=2)
+class Meta(type):
+    def __eq__(cls, other): return cls is other
+    def __getattr__(cls, name): return {}[name]
+class Odd(metaclass=Meta): pass
+odd = Odd()''')
+with open("data.py", "w") as file:
+    file.write("class Rows: pass\\nROWS = Rows()")
+spec = copy.deepcopy(importlib.util.find_spec("odd"))
+import odd, data
+rows = weakref.ref(data.ROWS)
+del data.ROWS""")
+    assert result.status == "ok" and "<step 1>:15: DeprecationWarning: old" in result.stderr
+    assert box.run("isinstance(spec.loader, importlib.machinery.SourceFileLoader)").value
+    assert box.run("rows() is None").value
+
+
 DRAW = "random.random(), own.random(), seeded.random()"
 
 

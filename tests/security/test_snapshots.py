@@ -78,14 +78,15 @@ def test_a_guest_that_abuses_a_snapshot_is_ended(sandbox, forgery):
     assert not called and box.snapshot().skipped == {}
 
 
+# A value is pickled twice, so twice as many MiB are sent.
 FLOOD = "w._counter.room = 1 << 40\nfor _ in range({}): w.write(bytes(1 << 20))"
 
 
 @pytest.mark.container
 def test_the_host_takes_no_more_than_a_guest_can_hold(sandbox):
     box = sandbox(memory="128m", disk="16m")
-    box.run(FORGER, {"forgery": FLOOD.format(260)})
+    box.run(FORGER, {"forgery": FLOOD.format(130)})
     assert box.snapshot().size > 260 << 20
-    box.run(FORGER, {"forgery": FLOOD.format(280)})
+    box.run(FORGER, {"forgery": FLOOD.format(140)})
     with pytest.raises(TransferError, match="too large"):
         box.snapshot()

@@ -11,6 +11,7 @@ from codeact_guest.kernel.calls import AnswerGiven, Calls
 from codeact_guest.kernel.interrupts import Interrupts
 from codeact_guest.kernel.notebook import cell
 from codeact_guest.kernel.notebook.display import display
+from codeact_guest.kernel.settings.baseline import baseline
 from codeact_guest.kernel.tools import Tools
 from codeact_proto import codec
 from codeact_proto.preview import preview
@@ -22,7 +23,7 @@ _MAX_DELETED = 50
 
 
 class Step:
-    """`execute` returns whatever the code raises. Then the attributes have the result."""
+    """`execute` raises nothing, whatever the code does. Then the attributes have the result."""
 
     def __init__(
         self, run: Run, namespace: dict[str, Any], calls: Calls, tools: Tools, text_limit: int
@@ -63,6 +64,7 @@ class Step:
             if has_script_failed and script.report(error):
                 self.finished = self.finished._replace(exit=Exit(1))
 
+        baseline.release_replaced_globals()
         if run.as_script and not interrupts.delivered:
             try:
                 interrupts.step(lambda: script.finish(self._namespace))

@@ -5,7 +5,8 @@ import functools
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from _thread import get_ident
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -32,7 +33,7 @@ class ImportHook:
     def __init__(self) -> None:
         self._adapters = {**_ADAPTERS, **_TABLES}
         self._keeps_baseline = True
-        self._imports_under_way = 0
+        self._importing_threads: set[int] = set()
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -49,7 +50,7 @@ class ImportHook:
         self._keeps_baseline = False
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        is_outermost = self._keeps_baseline and not self._imports_under_way
+        is_outermost = self._keeps_baseline and get_ident() not in self._importing_threads
         if not (is_outermost or name in self._adapters):
             return None
         finders = (one for one in sys.meta_path if one is not self and hasattr(one, "find_spec"))
@@ -62,33 +63,52 @@ class ImportHook:
             return ipython.spec()
         return spec
 
-    def run(self, loader: Any, module: Any) -> None:
+    @contextlib.contextmanager
+    def importing(self, module: Any) -> Iterator[None]:
         name = module.__spec__.name
-        if not self._imports_under_way:
+        is_outermost = self._keeps_baseline and get_ident() not in self._importing_threads
+        imported = ""
+        if is_outermost:
             baseline.before_import(name)
-        self._imports_under_way += 1
+            self._importing_threads.add(get_ident())
         try:
-            loader.exec_module(module)
+            yield
             if name in self._adapters:
                 _adapt(name, self._adapters[name], module)
+            imported = name
         finally:
-            self._imports_under_way -= 1
-        if self._keeps_baseline and not self._imports_under_way:
-            baseline.after_import()
+            if is_outermost:
+                self._importing_threads.discard(get_ident())
+                baseline.after_import(imported)
 
 
 class _Loader:
+    """It passes for the real one, also with code that calls `find_spec` itself."""
+
     def __init__(self, loader: Any, hook: ImportHook) -> None:
         self._loader = loader
         self._hook = hook
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self._loader)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._loader.__reduce_ex__(protocol)
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = self._loader
         module.__spec__.loader = self._loader
-        self._hook.run(self._loader, module)
+        with self._hook.importing(module):
+            self._loader.exec_module(module)
+
+    # Python passes over frames from such a file when it says who has caused a warning.
+    exec_module.__code__ = exec_module.__code__.replace(
+        co_filename="<frozen importlib._bootstrap_external>"
+    )
 
 
 def _adapt(name: str, adapter: Adapter, module: Any) -> None:

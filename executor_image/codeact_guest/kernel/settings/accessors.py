@@ -1,4 +1,4 @@
-"""Settings that no module's names lead to, since C code or a thread keeps them.
+"""Settings that no module's public names lead to, as when C code or a thread keeps them.
 
 The keys are modules, and are part of a snapshot's format, as is what each getter returns.
 """
@@ -6,6 +6,8 @@ The keys are modules, and are part of a snapshot's format, as is what each gette
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from codeact_guest.kernel.settings.holders import is_own
 
 _DIALECT = (
     *("delimiter", "doublequote", "escapechar", "lineterminator"),
@@ -68,37 +70,35 @@ def _set_csv(csv: Any, state: Any) -> None:
 
 
 def _get_logging(logging: Any) -> Any:
-    """What libraries have added to their loggers is left out, since they add it again."""
     named = logging.root.manager.loggerDict.items()
     loggers = {"": logging.root}
     loggers |= {name: logger for name, logger in named if isinstance(logger, logging.Logger)}
     states = {}
     for name, logger in loggers.items():
-        handlers = [one for one in logger.handlers if type(one).__name__ != "NullHandler"]
-        filters = [one for one in logger.filters if _is_made_by_a_step(one)]
-        state = (logger.level, logger.propagate, logger.disabled, handlers, filters)
-        if state != (0, True, False, [], []):
-            states[name] = state
-    return states, logging.root.manager.disable, logging.getLevelNamesMapping()
+        filters = [one for one in logger.filters if _is_users_filter(one)]
+        handlers = list(logger.handlers)
+        states[name] = (logger.level, logger.propagate, logger.disabled, handlers, filters)
+    return states, logging.root.manager.disable, dict(logging._levelToName)
 
 
 def _set_logging(logging: Any, state: Any) -> None:
-    states, disabled_level, levels = state
-    for name in levels.keys() - logging.getLevelNamesMapping().keys():
-        logging.addLevelName(levels[name], name)
-    logging.root.setLevel(0)
+    states, disabled_level, level_names = state
+    for level, name in level_names.items():
+        logging.addLevelName(level, name)
     for name, (level, propagate, disabled, handlers, filters) in states.items():
         logger = logging.getLogger(name)
         logger.propagate = propagate
         logger.disabled = disabled
         logger.handlers = handlers
-        logger.filters += filters
-        logger.setLevel(level)
-    logging.disable(disabled_level)
+        logger.filters = [one for one in logger.filters if not _is_users_filter(one)] + filters
+        logger.level = level
+    logging.disable(disabled_level)  # It also clears each logger's cache of levels.
 
 
-def _is_made_by_a_step(log_filter: Any) -> bool:
-    return getattr(log_filter, "__module__", None) in ("__main__", "logging")
+def _is_users_filter(log_filter: Any) -> bool:
+    """A library adds its own again when it is imported."""
+    module = getattr(log_filter, "__module__", "")
+    return module in ("__main__", "logging") or is_own(sys.modules.get(module))
 
 
 ACCESSORS = {
@@ -112,7 +112,10 @@ ACCESSORS = {
         lambda locale: locale.setlocale(locale.LC_ALL),
         lambda locale, names: locale.setlocale(locale.LC_ALL, names),
     ),
-    "logging": Accessor(_get_logging, _set_logging),
+    "logging": Accessor(_get_logging, _set_logging, always_differs=True),
+    "mimetypes": Accessor(
+        lambda mimetypes: mimetypes._db, lambda mimetypes, table: setattr(mimetypes, "_db", table)
+    ),
     "numpy": Accessor(_get_numpy, _set_numpy),
     "numpy.random": Accessor(
         lambda random: random.get_state(),
@@ -136,4 +139,8 @@ ACCESSORS = {
         lambda socket, seconds: socket.setdefaulttimeout(seconds),
     ),
     "sys": Accessor(_get_sys, _set_sys),
+    "xml.etree.ElementTree": Accessor(
+        lambda tree: dict(tree._namespace_map),
+        lambda tree, prefixes: tree._namespace_map.update(prefixes),
+    ),
 }

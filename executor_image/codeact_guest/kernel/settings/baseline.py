@@ -1,9 +1,4 @@
-"""A shallow copy of each place where a module keeps state, as it was just after its import.
-
-Such a place is a holder: the module itself, and the classes, objects, dicts, lists and sets that
-can be reached from it. Of a library, only what its public names lead to counts, since the rest is
-its own machinery. Of a module that steps wrote or were granted, everything counts.
-"""
+"""A shallow copy of each holder of each module, as it was just after the module's import."""
 
 import contextlib
 import os
@@ -13,33 +8,30 @@ import warnings
 from collections import deque
 from typing import Any, NamedTuple
 
-import codeact_guest
 from codeact_guest.kernel.settings import accessors
-from codeact_proto import HOME
+from codeact_guest.kernel.settings.holders import (
+    MACHINERY,
+    attributes_of,
+    copy_of,
+    has_attributes,
+    is_holder_in_library,
+    is_holder_in_own_module,
+    is_own,
+    is_watched,
+)
 
 # A module's name, and then attributes by name, and items each as a tuple of its key.
 Path = tuple[Any, ...]
 
-# Their state belongs to this process, holds the policy's variables, or has an accessor.
-MACHINERY = frozenset(
-    {
-        *("abc", "asyncio", "codecs", "concurrent", "ctypes", "encodings", "enum", "functools"),
-        *("importlib", "joblib", "linecache", "logging", "multiprocessing", "os", "posix", "sys"),
-        *("threading", "threadpoolctl", "typing", "typing_extensions", "weakref"),
-        *("codeact_guest", "codeact_proto", "js", "pyodide", "pyodide_js", "__main__"),
-    }
-)
-_LIBRARY_FOLDERS = (
-    *(f"{path}/" for path in sys.path if os.path.isabs(path)),
-    f"{os.path.dirname(codeact_guest.__file__)}/",
-    f"{HOME}/.local/",
-)
-# What is larger or deeper than this is data, and no setting.
-_MAX_ENTRIES = 2000
+# Their objects are machinery, but steps do patch their functions and classes.
+_PATCHED_MACHINERY = ("logging", "os")
+# What is deeper than this is data, and no setting.
 _MAX_DEPTH = 5
+_MAX_DEPTH_IN_OWN = 10
 _MAX_HOLDERS_OF_A_MODULE = 5000
-_IS_MUTABLE_CLASS = 1 << 9  # Py_TPFLAGS_HEAPTYPE
-_NEVER_HOLDERS = (types.ModuleType, types.FunctionType, types.MethodType, property, BaseException)
+_CODE = (type, types.FunctionType)
+# It takes the place of a value that has been let go, and is the same as no other.
+_RELEASED = object()
 
 
 class Holder(NamedTuple):
@@ -63,25 +55,23 @@ class Baseline:
         """What each accessor first gave."""
         self._known: set[str] = set()
         self._untouched_filters: Holder | None = None
-        self._kinds: dict[type, bool] = {}
+        self._kinds: dict[int, tuple[type, bool]] = {}
 
-    def note_new_modules(self) -> None:
-        """Call it when no import is under way."""
-        new = [name for name in list(sys.modules) if name not in self._known]
+    def note_new_modules(self, just_imported: str = "") -> None:
+        """It never raises, or an odd object would make a good import fail."""
+        new = {
+            name: module
+            for name, module in list(sys.modules.items())
+            if type(name) is str
+            and name not in self._known
+            and (name == just_imported or not _is_being_imported(module))
+        }
         self._known.update(new)
-        modules = [(name, sys.modules.get(name)) for name in new if type(name) is str]
         # Libraries come first, or what an own module has imported from them would count as its own.
-        own = []
-        for name, module in modules:
-            if not issubclass(type(module), types.ModuleType) or name.split(".")[0] in MACHINERY:
-                continue
-            if is_own(module):
-                own.append((name, module))
-            elif not (name.startswith("_") or "._" in name):
-                self._note_module(name, module, is_own=False)
-        for name, module in own:
-            self.sources[name] = source_version(module)
-            self._note_module(name, module, is_own=True)
+        for name, module in sorted(new.items(), key=lambda entry: is_own(entry[1])):
+            if _has_baseline(name, module):
+                with contextlib.suppress(Exception):
+                    self._note_module(name, module)
         for name in accessors.ACCESSORS.keys() & new:
             with contextlib.suppress(Exception):
                 self.initial[name] = accessors.read(name)
@@ -91,17 +81,47 @@ class Baseline:
         self.imports[name] = None
         if name in self._known:  # It is being reloaded.
             self._known.discard(name)
-            self.holders = {key: one for key, one in self.holders.items() if one.path[0] != name}
+            self._forget_below({(name,)})
         filters = self.holders.get(id(warnings.filters))
         self._untouched_filters = filters if filters and filters.before == filters.value else None
 
-    def after_import(self) -> None:
-        self.note_new_modules()
+    def after_import(self, name: str) -> None:
+        """`name` is empty if the import has failed."""
+        self.note_new_modules(name)
         # Many libraries add a filter for warnings, which is no change of the steps'.
         if self._untouched_filters:
             self._untouched_filters.before[:] = self._untouched_filters.value
 
-    def _note_module(self, name: str, module: Any, *, is_own: bool) -> None:
+    def release_replaced_globals(self) -> None:
+        """Or `del module.DATA` would free no memory. Functions and classes are small, and stay."""
+        released: set[Path] = set()
+        for name in list(self.sources):
+            module = self.holders.get(id(sys.modules.get(name)))
+            if module is None:
+                continue
+            now = attributes_of(module.value)
+            for key, value in module.before.items():
+                is_gone = value is not _RELEASED and now.get(key, _RELEASED) is not value
+                if is_gone and not issubclass(type(value), _CODE):
+                    module.before[key] = _RELEASED
+                    if id(value) in self.holders:
+                        released.add((name, key))
+        if released:
+            self._forget_below(released)
+
+    def _forget_below(self, paths: set[Path]) -> None:
+        """Each is that of a module, or of one of its globals."""
+        self.holders = {
+            key: holder
+            for key, holder in self.holders.items()
+            if holder.path[:1] not in paths and holder.path[:2] not in paths
+        }
+
+    def _note_module(self, name: str, module: Any) -> None:
+        is_own_module = is_own(module)
+        if is_own_module:
+            self.sources[name] = source_version(module)
+        max_depth = _MAX_DEPTH_IN_OWN if is_own_module else _MAX_DEPTH
         waiting: deque[tuple[Any, Path]] = deque([(module, (name,))])
         room = _MAX_HOLDERS_OF_A_MODULE
         while waiting and room:
@@ -112,81 +132,48 @@ class Baseline:
             if before is None:
                 continue
             room -= 1
-            self.holders[id(value)] = Holder(value, path, before, is_own)
-            if len(path) <= _MAX_DEPTH:
-                waiting += self._holders_in(value, path, before, is_own)
+            holder = Holder(value, path, before, is_own_module)
+            self.holders[id(value)] = holder
+            if len(path) <= max_depth:
+                waiting += self._in_own(holder) if is_own_module else self._in_library(holder)
 
-    def _holders_in(
-        self, value: Any, path: Path, entries: Any, is_own: bool
-    ) -> list[tuple[Any, Path]]:
-        if type(entries) is set or (type(entries) is list and not is_own):
+    def _in_library(self, holder: Holder) -> list[tuple[Any, Path]]:
+        if type(holder.before) is not dict:
             return []
-        by_attribute = has_attributes(value)
+        return [
+            (item, _path_to(holder, key))
+            for key, item in holder.before.items()
+            if self._is_holder_in_library(type(item))
+            and id(item) not in self.holders
+            and type(key) in (str, int)
+            and is_watched(holder.value, key, is_own=False)
+        ]
+
+    def _in_own(self, holder: Holder) -> list[tuple[Any, Path]]:
+        if type(holder.before) is set:
+            return []
         found = []
-        for key, item in enumerate(entries) if type(entries) is list else entries.items():
-            if not self._can_hold(type(item)) or id(item) in self.holders:
+        is_list = type(holder.before) is list
+        for key, item in enumerate(holder.before) if is_list else holder.before.items():
+            if type(key) not in (str, int) or id(item) in self.holders:
                 continue
-            if type(key) not in (str, int) or not is_watched(value, key, is_own):
-                continue
-            if not is_own or _can_be_own(item):
-                found.append((item, (*path, key if by_attribute else (key,))))
+            # `__init__` is not state, but its defaults are. `__annotate__` is Python's own.
+            is_method = type(item) is types.FunctionType and "annotate" not in item.__name__
+            is_reached = is_method or is_watched(holder.value, key, is_own=True)
+            if is_reached and is_holder_in_own_module(item):
+                found.append((item, _path_to(holder, key)))
         return found
 
-    def _can_hold(self, kind: type) -> bool:
+    def _is_holder_in_library(self, kind: type) -> bool:
         """It is asked for each of some 100,000 values, so the answers are kept."""
-        answer = self._kinds.get(kind)
-        if answer is None:
-            answer = _can_hold(kind)
-            self._kinds[kind] = answer
-        return answer
+        known = self._kinds.get(id(kind))
+        if known is None:
+            known = (kind, is_holder_in_library(kind))
+            self._kinds[id(kind)] = known
+        return known[1]
 
 
 baseline = Baseline()
-
-
-def copy_of(value: Any) -> Any:
-    """What it holds now, or None if that is too much. None of its own methods is run."""
-    kind = type(value)
-    if issubclass(kind, type):
-        return dict(vars(value)) if value.__flags__ & _IS_MUTABLE_CLASS else None
-    if issubclass(kind, types.ModuleType):
-        return attributes_of(value).copy()
-    if issubclass(kind, list):
-        return list.copy(value) if list.__len__(value) <= _MAX_ENTRIES else None
-    if issubclass(kind, set):
-        return set.copy(value) if set.__len__(value) <= _MAX_ENTRIES else None
-    entries = value if issubclass(kind, dict) else attributes_of(value)
-    return dict(dict.items(entries)) if dict.__len__(entries) <= _MAX_ENTRIES else None
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    try:
-        attributes = object.__getattribute__(value, "__dict__")
-    except Exception:
-        return {}
-    return attributes if type(attributes) is dict else {}
-
-
-def has_attributes(value: Any) -> bool:
-    """Whether this holder's entries are its attributes, and not its items."""
-    return not issubclass(type(value), dict | list | set)
-
-
-def is_watched(holder: Any, key: object, is_own: bool) -> bool:
-    if type(key) is not str or not has_attributes(holder):
-        return True
-    if key.startswith("__"):
-        return False
-    if is_own:
-        return key != "_abc_impl"
-    # An object keeps its settings under private names, but a module and a class do not.
-    is_private = key.startswith("_") and issubclass(type(holder), type | types.ModuleType)
-    return not is_private and "cache" not in key.lower()
-
-
-def is_own(module: Any) -> bool:
-    path = attributes_of(module).get("__file__")
-    return type(path) is str and path.endswith(".py") and not path.startswith(_LIBRARY_FOLDERS)
 
 
 def source_version(module: Any) -> tuple[int, int] | None:
@@ -197,28 +184,19 @@ def source_version(module: Any) -> tuple[int, int] | None:
     return found.st_size, found.st_mtime_ns
 
 
-def _can_hold(kind: type) -> bool:
-    if issubclass(kind, _NEVER_HOLDERS) or hasattr(kind, "__get__"):
+def _path_to(holder: Holder, key: object) -> Path:
+    return (*holder.path, key if has_attributes(holder.value) else (key,))
+
+
+def _is_being_imported(module: Any) -> bool:
+    """As by another thread."""
+    return bool(attributes_of(attributes_of(module).get("__spec__")).get("_initializing"))
+
+
+def _has_baseline(name: str, module: Any) -> bool:
+    if not issubclass(type(module), types.ModuleType):
         return False
-    if issubclass(kind, type):
-        return True
-    if any(_is_machinery(base) for base in kind.__mro__):
-        return False
-    if issubclass(kind, list | set):
-        return kind in (list, set)  # A subclass may fill itself on first use.
-    return issubclass(kind, dict) or bool(kind.__dictoffset__)
-
-
-def _can_be_own(value: Any) -> bool:
-    """An object of a library's class, such as a frame, is saved whole and not part by part."""
-    kind = type(value)
-    if kind in (dict, list, set, types.SimpleNamespace):
-        return True
-    defined_by = value if issubclass(kind, type) else kind
-    return is_own(sys.modules.get(defined_by.__module__))
-
-
-def _is_machinery(kind: type) -> bool:
-    """A class that only says what its subclasses are like, as `Generic` does, is not."""
-    package = str(kind.__module__).split(".")[0]
-    return package in MACHINERY and kind.__name__ not in ("ABC", "Generic", "Protocol")
+    if is_own(module):
+        return name != "__main__"
+    is_private = name.startswith("_") or "._" in name
+    return name in _PATCHED_MACHINERY or not (is_private or name.split(".")[0] in MACHINERY)

@@ -49,5 +49,8 @@ class Reducer:
         names = tuple(object.__getattribute__(value, "__dict__"))
         on_class = [getattr(self._kind, name, None) for name in names if type(name) is str]
         has_descriptor = any(hasattr(type(item), "__set__") for item in on_class)
-        if len(on_class) == len(names) and not has_descriptor:
+        # A class's default could pass for an attribute, but a dataclass's objects have them all.
+        has_default = any(hasattr(self._kind, name) for name in names if type(name) is str)
+        may_mislead = has_default and not hasattr(self._kind, "__dataclass_fields__")
+        if len(on_class) == len(names) and not (has_descriptor or may_mislead):
             self._names = names

@@ -8,11 +8,13 @@ import os
 import re
 import sys
 import types
+import zlib
 from collections.abc import Iterator, Mapping
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 from codeact_guest.kernel.settings.baseline import baseline
+from codeact_guest.kernel.snapshot import rebuild
 from codeact_guest.kernel.snapshot.job import Job
 from codeact_proto import HOME, WORKDIR
 
@@ -67,6 +69,12 @@ def imported() -> list[str]:
     """In the order in which steps had them imported, since an import may register things."""
     names = [name for name in baseline.imports if name in sys.modules]
     return [name for name in names if not name.startswith(("codeact_guest", "codeact_proto"))]
+
+
+def checksum(name: str) -> int:
+    """Of an own module's file."""
+    with open(vars(rebuild.module(name))["__file__"], "rb") as file:
+        return zlib.crc32(file.read())
 
 
 def submodules(namespace: dict[str, Any]) -> list[str]:

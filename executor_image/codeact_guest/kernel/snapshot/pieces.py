@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from codeact_guest.kernel.settings.baseline import attributes_of
+from codeact_guest.kernel.settings.holders import attributes_of
 
 # A dict's items are its keys and its values in turn, so each piece has an even number.
 SMALLEST = 2

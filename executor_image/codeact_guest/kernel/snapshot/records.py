@@ -5,10 +5,11 @@ A record is made of frames, each with its size before it, and ends in `_END` or 
 
 import contextlib
 import io
-import json
 import pickle
 import struct
 from collections.abc import Callable, Iterator
+from json.decoder import JSONDecoder  # A step may have replaced `json.dumps` or `json.loads`.
+from json.encoder import JSONEncoder
 from typing import Any
 
 from codeact_guest.kernel.snapshot.job import Job, LeftOut
@@ -64,7 +65,7 @@ class Writer:
 
     @contextlib.contextmanager
     def record(self, *head: object) -> Iterator[None]:
-        self.write(json.dumps(head).encode() + b"\n")
+        self.write(JSONEncoder().encode(head).encode() + b"\n")
         try:
             yield
         except Exception:
@@ -102,7 +103,7 @@ class Reader:
     def __iter__(self) -> Iterator[tuple[list[Any], Any]]:
         while self._has_more():
             file = io.BufferedReader(record := _Record(self))
-            yield json.loads(file.readline()), file
+            yield JSONDecoder().decode(file.readline().decode()), file
             while record.next_piece(CHUNK_SIZE):
                 pass
 

@@ -10,7 +10,14 @@ from typing import Any, BinaryIO
 from codeact_guest.kernel.notebook import cell
 from codeact_guest.kernel.settings import environment, seeds
 from codeact_guest.kernel.settings.accessors import ACCESSORS
-from codeact_guest.kernel.snapshot import modules, pieces, rebuild, scratch, settings
+from codeact_guest.kernel.snapshot import (
+    import_effects,
+    modules,
+    pieces,
+    rebuild,
+    scratch,
+    settings,
+)
 from codeact_guest.kernel.snapshot.job import Job, LeftOut, reason
 from codeact_guest.kernel.snapshot.records import Reader
 from codeact_guest.kernel.snapshot.settings import Change
@@ -59,8 +66,12 @@ class _Restorer:
                 self._old_tools = old_tools
                 self._at_end.enter_context(modules.importing(paths, folders))
                 self._files.finish()
+                self._at_end.enter_context(import_effects.keeping_environment())
+                if folders:
+                    self._at_end.enter_context(import_effects.keeping_files(job, self._files.files))
             case "folder", (path,):
                 os.chdir(path)
+                self._at_end.callback(os.chdir, path)  # An import may have moved on.
             case "import", _:
                 with contextlib.suppress(Exception):  # Whatever needs the module is named.
                     job.announce(label)
@@ -78,9 +89,13 @@ class _Restorer:
                 if name in job.tools and name not in self._old_tools:
                     raise LeftOut("a tool has that name now")
                 job.namespace[name] = self._load(label, body)
+            case "as imported", _:
+                module, checksum, changes = self._load(label, body)
+                if modules.checksum(module) == checksum:  # A granted file may have been edited.
+                    for change in changes:
+                        self._add_change(Change(*change))
             case "change", _:
-                change = Change(*self._load(label, body))
-                self._changes.append((settings.find(change.path), change))
+                self._add_change(Change(*self._load(label, body)))
             case "accessor", _:
                 module, state = self._load(label, body)
                 self._accessor_states.append((name, module, state))
@@ -109,6 +124,9 @@ class _Restorer:
                 ACCESSORS[module].set(rebuild.module(module), state)
         if self._seeds:
             seeds.take_over(self._seeds)
+
+    def _add_change(self, change: Change) -> None:
+        self._changes.append((settings.find(change.path), change))
 
     def _load(self, label: str, body: BinaryIO) -> Any:
         self._job.announce(label)

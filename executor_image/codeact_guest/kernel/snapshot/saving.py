@@ -8,8 +8,10 @@ from typing import Any
 
 from codeact_guest.kernel.settings import environment, seeds
 from codeact_guest.kernel.settings.baseline import baseline, source_version
-from codeact_guest.kernel.snapshot import modules, running, scratch, settings
+from codeact_guest.kernel.snapshot import modules, running, scratch
+from codeact_guest.kernel.snapshot.changes import Changes, accessor_states
 from codeact_guest.kernel.snapshot.job import Job, LeftOut
+from codeact_guest.kernel.snapshot.pickler import Surroundings
 from codeact_guest.kernel.snapshot.records import Writer
 from codeact_guest.kernel.snapshot.variables import Values
 from codeact_proto.preview import preview
@@ -27,12 +29,17 @@ _ROOM_FOR_IMPORTS = 16 << 10
 def save(job: Job, writer: Writer) -> dict[str, str]:
     """Return what each variable holds, in a few words."""
     variables = _variables(job)
-    values = Values(job, writer.room - min(writer.room // 4, _ROOM_FOR_IMPORTS))
+    changes = Changes()
+    with job.skipping(_SETTINGS):
+        job.announce(_SETTINGS)
+        changes.find()
+    room = writer.room - min(writer.room // 4, _ROOM_FOR_IMPORTS)
+    values = Values(job, Surroundings(job, changes.replaced_code), room)
     for name, value in variables.items():
         with job.skipping(name):
             values.add("variable", name, value)
     with job.skipping(_SETTINGS):
-        _add_settings(job, values)
+        _add_settings(job, values, changes)
 
     job.announce("")
     scratch.save(job, writer, values.room)
@@ -68,12 +75,18 @@ def _rank(value: object) -> int:
     return 1 if issubclass(type(value), type | types.FunctionType) else 2
 
 
-def _add_settings(job: Job, values: Values) -> None:
+def _add_settings(job: Job, values: Values, changes: Changes) -> None:
     job.announce(_SETTINGS)
-    for change in list(settings.changes()):
+    for module, as_imported in changes.as_imported.items():
+        name = f"the globals of {module}"
+        if source_version(sys.modules[module]) == baseline.sources[module]:
+            with job.skipping(name):
+                plain = [tuple(change) for change in as_imported]
+                values.add("as imported", name, (module, modules.checksum(module), plain))
+    for change in changes.made:
         with job.skipping(change.name):
             values.add("change", change.name, tuple(change))
-    for module, state in list(settings.accessor_states()):
+    for module, state in list(accessor_states()):
         name = f"the state of {module}"
         with job.skipping(name):
             values.add("accessor", name, (module, state))

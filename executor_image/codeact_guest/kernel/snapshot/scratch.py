@@ -63,6 +63,8 @@ def _walk(job: Job, tops: set[str]) -> Iterator[tuple[str, os.stat_result]]:
 
 class Restorer:
     def __init__(self, job: Job) -> None:
+        self.files: list[str] = []
+        """The regular ones that have been written."""
         self._job = job
         self._refused: tuple[str, ...] = ()
         self._folders: dict[str, int] = {}
@@ -100,6 +102,7 @@ class Restorer:
             _write_whole(path, body)
             os.chmod(path, stat.S_IMODE(mode))
             os.utime(path, ns=(modified, modified))
+            self.files.append(path)
 
     def finish(self) -> None:
         """Only now, since a read-only folder would have refused its files."""

@@ -52,10 +52,10 @@ class _Record:
 
 
 class Values:
-    def __init__(self, job: Job, room: int) -> None:
+    def __init__(self, job: Job, surroundings: Surroundings, room: int) -> None:
         self.room = room
         """What the values leave of it."""
-        self.surroundings = Surroundings(job)
+        self.surroundings = surroundings
         self._job = job
         self._records: list[_Record] = []
         self._trial_places: dict[int, int] = {}
