@@ -66,7 +66,9 @@ def main() -> None:
         engine = stack.enter_context(connect())
         box = stack.enter_context(Sandbox("container", tools={"echo": lambda n: n}))
         forked = stack.enter_context(Sandbox("bubblewrap", tools={"echo": lambda n: n}))
-        unparked = stack.enter_context(Sandbox("container", policy=Policy(checkpoints=False)))
+        without_checkpoints = stack.enter_context(
+            Sandbox("container", policy=Policy(checkpoints=False))
+        )
         floor = stack.enter_context(Floor())
         plain = engine.create_container(
             Container().build(), ["sleep", "600"], network_disabled=True
@@ -82,7 +84,7 @@ def main() -> None:
         contenders = {
             "codeact, bubblewrap": timed(lambda: step(forked)),
             "codeact, container": timed(lambda: step(box)),
-            "codeact, container, checkpoints off": timed(lambda: step(unparked)),
+            "codeact, container, checkpoints off": timed(lambda: step(without_checkpoints)),
             "bare gRPC echo": timed(floor.echo),
             **{title: functools.partial(peer.step, STEP, OUTPUT) for title, peer in peers.items()},
             "docker exec python": timed(docker_exec),

@@ -10,7 +10,7 @@ JOURNAL_DESCRIPTOR = 5
 
 PAGE = os.sysconf("SC_PAGESIZE")
 
-# Of a parked copy: its step, its pid, and the time until which the worker wrote to nothing.
+# Of a checkpoint: its step, its pid, and the time until which the worker wrote to nothing.
 REPORT = struct.Struct("QId")
 PID = struct.Struct("I")
 

@@ -13,8 +13,8 @@ import socket
 import sys
 import threading
 
+from codeact_guest.checkpoint.checkpoints import Checkpoints
 from codeact_guest.checkpoint.descriptors import put_in_place
-from codeact_guest.checkpoint.parking import Checkpoints
 from codeact_guest.control import (
     ASK_POSITION,
     JOURNAL_DESCRIPTOR,
@@ -108,7 +108,7 @@ class CPython:
             return
         is_hurried = self._is_hurried or self._has_request(within_ms=_REPLY_FIRST_MS)
         with contextlib.suppress(Exception):  # with no pid to spare, the older copy stands
-            while link := self._checkpoints.park(step, self._link.fileno()):
+            while link := self._checkpoints.make(step, self._link.fileno()):
                 self._link.close()
                 self._link, self._process, self._asking = link, os.getpid(), threading.Lock()
                 self.kernel.start_over()

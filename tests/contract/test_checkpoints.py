@@ -45,7 +45,7 @@ def test_the_last_good_step_is_back_and_nothing_is_replayed(sandbox, name):
     timeout = 2 if status == "timeout" else 30
     box = sandbox(tools={"note": calls.append}, timeout=timeout, memory="256m")
     box.run("import json\ndef f(): return json.dumps(x)\nx = [1]; note('once')")
-    for _ in range(2):  # the copy that took over has parked one of its own
+    for _ in range(2):  # the copy that took over has made a checkpoint of its own
         result = box.run(f"x.append(2); y = 1; open('file', 'a').write('.')\n{code}")
         assert (result.status, result.state, result.restored_step) == (status, "rolled_back", 1)
         assert "end of step 1" in result.notes[0] and "not undone" in result.notes[0]

@@ -1,1 +1,1 @@
-"""Between steps the worker parks a copy of itself, which takes over if the next step kills it."""
+"""Between steps the worker forks a checkpoint, which takes over if the next step kills it."""

@@ -1,4 +1,4 @@
-"""Keeps a parked copy's descriptors apart from the worker's, whose files move on."""
+"""Keeps a checkpoint's descriptors apart from the worker's, whose files move on."""
 
 import contextlib
 import ctypes

@@ -34,9 +34,9 @@ class MemoryGuard:
 
     def look(self, programs: "Programs | None", *, is_in_step: bool) -> None:
         processes = self._processes
-        # A costly copy goes while there is room. We may look too late, and Linux may kill the
-        # step as well, if that asks for memory before the copy's has been freed.
-        is_costly = is_in_step and not self._gvisor and processes.rank_copy()
+        # A costly checkpoint goes while there is room. We may look too late, and Linux may kill the
+        # step as well, if that asks for memory before that has been freed.
+        is_costly = is_in_step and not self._gvisor and processes.rank_checkpoint()
         if is_costly and (
             self.picks_victims or confinement.is_within(self._limit // 4, self._limit)
         ):

@@ -74,7 +74,7 @@ class Router:
             self._wake,
             self._alarm.descriptor,
             processes.child_ended,
-            processes.parked.control.fileno(),
+            processes.checkpoint.control.fileno(),
         ):
             self._events.register(descriptor, select.EPOLLIN)
         self._outbox: list[bytes] = []
@@ -142,8 +142,8 @@ class Router:
                     self._handle(descriptor)
                 if self._programs:
                     self._programs.tick()
-                if self._processes.parked.is_asked_position:
-                    self._processes.parked.tell_position(*self._output.position())
+                if self._processes.checkpoint.is_asked_position:
+                    self._processes.checkpoint.tell_position(*self._output.position())
                 self._outbox += self._output.when_due(in_step=bool(self._step))
                 outbox, self._outbox = self._outbox, []
             yield from outbox
@@ -277,7 +277,7 @@ class Router:
         self._deadline = time.monotonic() + work.timeout_ms / 1000
         if run and run.has_stdin:
             self._stdin = Feed(self._events, 0, self._post)
-            socket.send_fds(self._processes.parked.control, [b"<"], [self._stdin.theirs])
+            socket.send_fds(self._processes.checkpoint.control, [b"<"], [self._stdin.theirs])
             os.close(self._stdin.theirs)
             self._stdin.ask()
         return True
@@ -286,7 +286,7 @@ class Router:
         self._frames, self._read_size = FrameReader(), SMALL_READ
         self._events.register(self._processes.link, select.EPOLLIN)
         self._listening = True
-        with contextlib.suppress(OSError):  # a parked copy may have missed the last assignment
+        with contextlib.suppress(OSError):  # a checkpoint may have missed the last assignment
             self._processes.link.sendall(
                 b"".join(map(frame, filter(None, (hello, self._assignment))))
             )
@@ -308,12 +308,12 @@ class Router:
         elif descriptor == self._alarm.descriptor:
             self._alarm.clear()
             self._output.listen(is_on=True)
-        elif descriptor == self._processes.parked.control.fileno():
-            self._processes.parked.read_reports()
+        elif descriptor == self._processes.checkpoint.control.fileno():
+            self._processes.checkpoint.read_reports()
             if self._has_programs and not self._step:
                 self._processes.shield_copy()
             else:
-                self._processes.rank_copy()
+                self._processes.rank_checkpoint()
         elif descriptor == self._processes.child_ended:
             if died := self._processes.reap():
                 self._report_death(died)
@@ -365,7 +365,7 @@ class Router:
             pass
         self._stop_listening()
         if hung := self._hung and bool(self._step):
-            self._processes.parked.drop()
+            self._processes.checkpoint.drop()
         restored, losses = self._processes.promote_copy()
         if restored:
             self._adopt_worker(None)
@@ -384,8 +384,11 @@ class Router:
         if self._stdin:
             self._stdin.close()
         self._guard.end_step()
-        self._outbox += self._output.ending_in(result + (b"" if self._stop else self._files.news()))
-        self._step, self._settled = 0, False
+        if not self._stop:
+            result += self._files.for_result()  # Two messages that are joined are read as one.
+        self._outbox += self._output.ending_in(result)
+        self._step = 0
+        self._settled = False
 
     def _settle(self) -> None:
         """Get ready for the next step. This usually happens while the host reads the last reply."""

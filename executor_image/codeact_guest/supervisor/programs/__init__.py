@@ -20,7 +20,7 @@ from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.plain import GuestMessage, Input, ProgramEvent, StartProgram
 
 _SHELL = b"/bin/bash" if os.path.exists("/bin/bash") else b"/bin/sh"
-# The supervisor's threads, the worker, its copy and the launcher.
+# The supervisor's threads, the worker, its checkpoint and the launcher.
 _OWN_TASKS = 16
 _MAX_DRAINED_PIPES = 256
 _REPORT_TIMEOUT = 0.5

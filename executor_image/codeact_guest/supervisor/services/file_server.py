@@ -45,9 +45,10 @@ class FileServer:
             self.reply = None
         return plain_wire.serialize(message)
 
-    def news(self) -> bytes:
+    def for_result(self) -> bytes:
         """What to add to a step's result, so that the host need not ask."""
-        return _UNCHANGED * ("_files" in vars(self) and self._files.are_unchanged())
+        has_been_used = "_files" in vars(self)
+        return _UNCHANGED if has_been_used and self._files.are_unchanged() else b""
 
     @functools.cached_property
     def _files(self) -> "Files":

@@ -22,8 +22,8 @@ from codeact_guest.files import journal
 from codeact_guest.linux import memfd, procfs, seccomp
 from codeact_guest.linux.confinement import oom_kills
 from codeact_guest.supervisor.steps import memory_fence
+from codeact_guest.supervisor.steps.checkpoint import Checkpoint
 from codeact_guest.supervisor.steps.oom_scores import Ranking
-from codeact_guest.supervisor.steps.parked import Parked
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.plain import Died, Exit, Losses
 
@@ -34,7 +34,7 @@ _CLOCK_TICK = 0.011  # a file's times lag by up to this
 
 
 class Processes:
-    """There is at most one worker. Killing a step spares the parked copy, and all programs."""
+    """There is at most one worker. Killing a step spares the checkpoint, and all programs."""
 
     def __init__(self, memory: int) -> None:
         self.worker: int | None = None
@@ -47,7 +47,7 @@ class Processes:
             os.set_blocking(descriptor, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        self.parked = Parked()
+        self.checkpoint = Checkpoint()
         self.spared = {1}
         self.launcher: int | None = None
         self.has_launched = False
@@ -76,7 +76,7 @@ class Processes:
                 1: self._stdout,
                 2: self._stderr,
                 LINK_DESCRIPTOR: theirs.fileno(),
-                CONTROL_DESCRIPTOR: self.parked.workers_end.fileno(),
+                CONTROL_DESCRIPTOR: self.checkpoint.workers_end.fileno(),
                 JOURNAL_DESCRIPTOR: self._journal.fileno(),
             }
             score = self._ranking.step_score
@@ -84,7 +84,7 @@ class Processes:
                 _fork(descriptors, lambda: forked(score)) if forked else _spawn(descriptors, score)
             )
         self._killed = self._starved = self._lacks_threads = False
-        self.parked.step = 0
+        self.checkpoint.step = 0
         self._kills_since = 0
         self.remember()
 
@@ -120,7 +120,7 @@ class Processes:
 
     def kill_started_by_step(self) -> None:
         self.kill(self._started_by_step)
-        self.parked.allow_checkpoint()
+        self.checkpoint.allow_checkpoint()
 
     def kill_excess_processes(self) -> None:
         """Past the deadline: a crowd would starve gRPC, which must deliver the host's Stop."""
@@ -139,29 +139,31 @@ class Processes:
         if self.worker:
             send_signal(-os.getpgid(self.worker), signal.SIGKILL)
 
-    def rank_copy(self, *, again: bool = False) -> bool:
+    def rank_checkpoint(self, *, again: bool = False) -> bool:
         """Return whether it was found to be costly."""
-        parked = self.parked
-        if not (self.worker and parked.pid):
+        checkpoint = self.checkpoint
+        if not (self.worker and checkpoint.pid):
             return False
-        if parked.is_ranked and not again and not self._ranking.is_stale():
+        if checkpoint.is_ranked and not again and not self._ranking.is_stale():
             return False
-        parked.is_ranked = True
-        return self._ranking.rank(self.worker, parked.pid, time.monotonic() - parked.made_at)
+        checkpoint.is_ranked = True
+        return self._ranking.rank(
+            self.worker, checkpoint.pid, time.monotonic() - checkpoint.made_at
+        )
 
     @property
     def has_lost_copy(self) -> bool:
         """Whether the worker has the only copy of a state that has had a checkpoint."""
-        return self.parked.step > 0 and self.parked.pid is None
+        return self.checkpoint.step > 0 and self.checkpoint.pid is None
 
     def subprocesses_of_step(self) -> set[int]:
         return self._started_by_step() - {self.worker}
 
     def shield_copy(self) -> None:
         """Between steps it costs nothing, so a program that fills the memory must go first."""
-        if self.parked.pid:
-            set_oom_score(self.parked.pid, self._ranking.own_score)
-            self.parked.is_ranked = False
+        if self.checkpoint.pid:
+            set_oom_score(self.checkpoint.pid, self._ranking.own_score)
+            self.checkpoint.is_ranked = False
 
     def launched(self, table: Mapping[int, procfs.Process]) -> set[int]:
         """The programs, and all that they have started."""
@@ -169,35 +171,35 @@ class Processes:
         return marked | procfs.descendants(table, filter(None, [self.launcher]))
 
     def possible_writers(self) -> set[int]:
-        return procfs.process_ids() - self.spared - {self.parked.pid, *self.parked.dying}
+        return procfs.process_ids() - self.spared - {self.checkpoint.pid, *self.checkpoint.dying}
 
     def relieve_memory(self) -> None:
-        """Choose as the kernel would have: a costly copy first, and else the step."""
+        """Choose as the kernel would have: a costly checkpoint first, and else the step."""
         with _standing_still():
-            self.parked.read_reports()
-            if self.rank_copy(again=True):
-                self.parked.drop()
-            if not self.parked.dying:
+            self.checkpoint.read_reports()
+            if self.rank_checkpoint(again=True):
+                self.checkpoint.drop()
+            if not self.checkpoint.dying:
                 self.kill_step(out_of_memory=True)
             self._await_dying()
 
     def drop_copy(self) -> None:
         with _standing_still():
-            self.parked.drop()
+            self.checkpoint.drop()
             self._await_dying()
 
     def _await_dying(self) -> None:
         """The step must stand still meanwhile, or it could fill the memory before that is freed."""
         give_up = time.monotonic() + _DYING_TIME
-        while not all(map(procfs.is_zombie, self.parked.dying)) and time.monotonic() < give_up:
+        while not all(map(procfs.is_zombie, self.checkpoint.dying)) and time.monotonic() < give_up:
             time.sleep(0.001)
-        self.parked.dying.clear()
+        self.checkpoint.dying.clear()
 
     def reap(self) -> Died | None:
-        """If the worker ended, end all but its copy. Return how it ended."""
+        """If the worker ended, end all but its checkpoint. Return how it ended."""
         with contextlib.suppress(BlockingIOError):
             os.read(self.child_ended, 4096)
-        self.parked.read_reports()
+        self.checkpoint.read_reports()
         code = self._collect()
         if code is None:
             return None
@@ -211,11 +213,11 @@ class Processes:
         return Died(out_of_memory=out_of_memory, cause=f"was killed by {name}")
 
     def promote_copy(self) -> tuple[int, Losses | None]:
-        """Make the parked copy the worker. Return its step, or 0 if there is none."""
-        if self.parked.pid:
-            set_oom_score(self.parked.pid, self._ranking.step_score)
-            memory_fence.lift(self.parked.pid)
-        step, woken = self.parked.step, self.parked.wake()
+        """Make the checkpoint the worker. Return its step, or 0 if there is none."""
+        if self.checkpoint.pid:
+            set_oom_score(self.checkpoint.pid, self._ranking.step_score)
+            memory_fence.lift(self.checkpoint.pid)
+        step, woken = self.checkpoint.step, self.checkpoint.wake()
         if woken is None:
             return 0, None
         self.link.close()
@@ -231,13 +233,13 @@ class Processes:
         code = None
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if self.worker and ended[0] in (self.parked.pid, *self.parked.dying):
+                if self.worker and ended[0] in (self.checkpoint.pid, *self.checkpoint.dying):
                     set_oom_score(self.worker, self._ranking.step_score)
-                self.parked.dying.discard(ended[0])
+                self.checkpoint.dying.discard(ended[0])
                 if ended[0] == self.worker:
                     code = os.waitstatus_to_exitcode(ended[1])
-                elif ended[0] == self.parked.pid:
-                    self.parked.forget()
+                elif ended[0] == self.checkpoint.pid:
+                    self.checkpoint.forget()
         return code
 
     def kill(self, victims: Callable[[], set[int]], *, reap: bool = False) -> None:
@@ -256,8 +258,8 @@ class Processes:
         return self._others(self._earlier)
 
     def _others(self, spared: set[int]) -> set[int]:
-        self.parked.read_reports()
-        others = procfs.process_ids() - spared - self.spared - {self.parked.pid, self.launcher}
+        self.checkpoint.read_reports()
+        others = procfs.process_ids() - spared - self.spared - {self.checkpoint.pid, self.launcher}
         if not self.has_launched:
             return others
         return (others & (table := procfs.processes()).keys()) - self.launched(table)

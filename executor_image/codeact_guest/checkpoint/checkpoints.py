@@ -39,7 +39,7 @@ _ALL_SIGNALS = tuple(_signal.valid_signals())
 
 
 class Checkpoints:
-    """The worker's side. A copy that fails to park leaves the older one standing."""
+    """The worker's side. A checkpoint that cannot be made leaves the older one standing."""
 
     def __init__(self) -> None:
         self.control = socket.socket(fileno=CONTROL_DESCRIPTOR)
@@ -55,7 +55,7 @@ class Checkpoints:
         self._buffers.flush(found := descriptors.others(self._ours, link))
         return bool(found)
 
-    def park(self, step: int, old_link: int) -> socket.socket | None:
+    def make(self, step: int, old_link: int) -> socket.socket | None:
         """Return None in the worker. In the copy, return the new link if it ever takes over."""
         is_alone = forking.has_one_thread()
         may_have_files = self.flush_files(old_link) or not is_alone

@@ -1,4 +1,4 @@
-"""The supervisor's hold on the worker's parked copy."""
+"""The supervisor's hold on the worker's checkpoint."""
 
 import contextlib
 import os
@@ -14,21 +14,23 @@ from codeact_proto.v1.plain import Losses
 _WAKE_TIMEOUT = 2
 
 
-class Parked:
-    """Holds at most one copy, and `step` says whose state it has."""
+class Checkpoint:
+    """Holds at most one checkpoint, and `step` says whose state it has."""
 
     def __init__(self) -> None:
         self.control, self.workers_end = socket.socketpair(type=socket.SOCK_DGRAM)
         self.control.setblocking(False)
         self.pid: int | None = None
-        self.step, self.made_at = 0, 0.0
-        self.is_ranked = self.is_asked_position = False
+        self.step = 0
+        self.made_at = 0.0
+        self.is_ranked = False
+        self.is_asked_position = False
         self.dying: set[int] = set()
-        """Copies that were killed, and may still hold their memory."""
+        """Checkpoints that were killed, and may still hold their memory."""
         self._link: socket.socket | None = None
 
     def read_reports(self) -> None:
-        """The old copy is dropped only now that a new one stands."""
+        """The old checkpoint is dropped only now that a new one stands."""
         with contextlib.suppress(OSError):
             for _ in range(16):
                 data, descriptors, _flags, _ = socket.recv_fds(self.control, REPORT.size, 1)
@@ -38,7 +40,8 @@ class Parked:
                     step, pid, self.made_at = REPORT.unpack(data.ljust(REPORT.size, b"\0"))
                     self.drop()
                     self._link = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
-                    self.step, self.pid = step, pid if 1 < pid < 2**31 else None
+                    self.step = step
+                    self.pid = pid if 1 < pid < 2**31 else None
 
     def allow_checkpoint(self) -> None:
         """After an interrupted step, the worker waits until its processes have been killed."""
@@ -52,7 +55,8 @@ class Parked:
 
     def wake(self) -> tuple[int, socket.socket, Losses] | None:
         """Return the new worker and its link, once it has shown that it is alive."""
-        link, frames = self._link, FrameReader()
+        link = self._link
+        frames = FrameReader()
         if self.pid and link:
             with contextlib.suppress(OSError, FrameError, ValueError, IndexError, struct.error):
                 link.settimeout(_WAKE_TIMEOUT)
@@ -80,4 +84,6 @@ class Parked:
     def forget(self) -> None:
         if self._link:
             self._link.close()
-        self.pid, self._link, self.is_ranked = None, None, False
+        self.pid = None
+        self._link = None
+        self.is_ranked = False
