@@ -63,7 +63,7 @@ def reseed(generators: list[Any]) -> None:
         if generator in _of_python:
             generator.seed()
         else:
-            generator.state = type(generator)().state
+            generator.__init__()  # Setting its state would leave the seed that `spawn` uses.
 
 
 def is_unseeded(generator: Any) -> bool:
