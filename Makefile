@@ -20,7 +20,7 @@ EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := env TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs engine engine-stop proto
+.PHONY: demo docs site test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -32,7 +32,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 3 --dist worksteal -m "not long" --ignore tests/unit --ignore tests/logic
 
 beside-the-image:
-	@MAKEFLAGS= $(MAKE) --no-print-directory lint pyodide git-lfs $(OLD_DSPY) fresh-install test-fast warm security-on-bubblewrap
+	@MAKEFLAGS= $(MAKE) --no-print-directory lint site pyodide git-lfs $(OLD_DSPY) fresh-install test-fast warm security-on-bubblewrap
 
 fresh-install: $(INSTALLED)
 	@scripts/install_wheel.sh $(BIN)/python $(VENV)/fresh
@@ -92,7 +92,7 @@ bench-cluster: executor
 test-installs:
 	scripts/check_installs.sh $(OLDEST) $(NEWEST)
 
-test-browser: pyodide
+test-browser: pyodide site
 	@command -v chromium >/dev/null || { echo "codeact: this needs chromium on PATH" >&2; exit 1; }
 	$(BIN)/pytest tests/browser/test_report.py
 
@@ -112,6 +112,14 @@ soak: executor bubblewrap
 
 bench: executor bubblewrap pyodide $(VENV)/peers/.installed
 	$(BIN)/python -m benchmarks
+
+docs: $(INSTALLED)
+	$(BIN)/python -m scripts.docs.reference
+	@$(MAKE) --no-print-directory site
+	@echo "codeact: the site is in build/site. To read it: python3 -m http.server -b 127.0.0.1 -d build/site" >&2
+
+site: $(VENV)/zensical/.installed
+	$(BIN)/python -m scripts.docs.site $(VENV)/zensical/bin/zensical
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -155,9 +163,11 @@ $(OLD_DSPY) $(OLD_DEEPAGENTS): | $(INSTALLED)
 	@rm -rf $@
 	@$(BIN)/pip install --quiet --require-hashes --no-deps --target $@ -r $^
 
-$(VENV)/peers/.installed: benchmarks/peers/requirements.lock | $(INSTALLED)
+$(VENV)/peers/.installed: benchmarks/peers/requirements.lock
+$(VENV)/zensical/.installed: scripts/docs/zensical.lock
+$(VENV)/peers/.installed $(VENV)/zensical/.installed: | $(INSTALLED)
 	$(BIN)/python -m venv $(@D)
-	$(@D)/bin/pip install --quiet --require-hashes --no-deps -r $<
+	$(@D)/bin/pip install --quiet --require-hashes --no-deps -r $^
 	@touch $@
 
 $(INSTALLED): pyproject.toml requirements-dev.lock

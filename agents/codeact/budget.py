@@ -1,5 +1,7 @@
 """What one run may spend."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 
@@ -8,13 +10,19 @@ from codeact_harness.common import parse_duration, positive, whole_number
 
 @dataclass(frozen=True, init=False)
 class Budget:
-    """Once any is spent, no further turn starts, and one last call extracts the answer."""
+    """Limits for one run. Once any is spent, one last call asks the model for its answer.
+
+        CodeAct(budget=Budget(time="5m", tokens=50_000))
+
+    Args:
+        time: Seconds, or text such as "5m". Whatever is under way then is stopped.
+        tokens: Prompt and completion tokens together.
+        cost: US dollars. The run raises `ModelError` if the model's price is unknown.
+    """
 
     time: float | None
-    """Seconds, or text such as "5m". Whatever is under way then is stopped."""
     tokens: int | None
     cost: float | None
-    """US dollars."""
 
     def __init__(
         self,

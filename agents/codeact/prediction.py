@@ -1,5 +1,7 @@
 """What a run gives back."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -16,24 +18,32 @@ _WITH_TOOL = ("thought", "tool_name", "tool_args", "observation")
 
 @dataclass(frozen=True)
 class Usage:
-    """What the model calls took. `cost` is in US dollars, or None where a price is unknown."""
+    """What the model calls took.
+
+    Attributes:
+        calls: How many there were.
+        prompt_tokens: Tokens that the model read.
+        completion_tokens: Tokens that it wrote.
+        cost: US dollars, or None if a price is unknown.
+        cached_tokens: Prompt tokens that the provider read from its cache.
+        abandoned_calls: Calls whose reply never came whole. They may be billed beyond `cost`.
+        estimated_calls: Calls that were stopped after their code. Their tokens are our count.
+    """
 
     calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cost: float | None = 0.0
     cached_tokens: int = 0
-    """Those of the prompt tokens that the provider read from its cache."""
     abandoned_calls: int = 0
-    """Those of the calls whose reply never came whole. They may be billed beyond `cost`."""
     estimated_calls: int = 0
-    """Those of the calls that were stopped after their code, whose tokens are our own count."""
 
     @property
     def total_tokens(self) -> int:
+        """Prompt and completion tokens together."""
         return self.prompt_tokens + self.completion_tokens
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         return Usage(
             self.calls + other.calls,
             self.prompt_tokens + other.prompt_tokens,
@@ -47,7 +57,17 @@ class Usage:
 
 @dataclass(frozen=True)
 class HistoryEntry:
-    """One turn. When it ran no code, `code` is empty and `result` is None."""
+    """One turn of an agent.
+
+    Attributes:
+        step: The turn's number, from 1.
+        thought: What the model wrote before its code.
+        code: Its code. Empty if it wrote none.
+        observation: What the model was told in return.
+        result: The `StepResult`, or None if no code ran.
+        tool_name: In ReAct, the tool that was chosen. Empty if the reply named none.
+        tool_args: In ReAct, the tool's arguments.
+    """
 
     step: int
     thought: str
@@ -55,15 +75,21 @@ class HistoryEntry:
     observation: str
     result: StepResult | None = None
     tool_name: str | None = None
-    """In ReAct: the tool that was chosen, or "" if the reply named none."""
     tool_args: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Prediction:
-    """The signature's outputs, as attributes and by key, and how the run came to them.
+    """A run's outputs, and how it came to them.
 
-    `images` has the run's plots as files, unless an output has that name.
+    Read an output as `prediction.total` or as `prediction["total"]`.
+
+    Attributes:
+        history: A `HistoryEntry` for each turn.
+        usage: The model calls, tokens and cost.
+        stop_reason: "final_answer". Or "max_iters" or "budget", if the model ran out and one last
+            call got the answer.
+        images: The run's PNG and JPEG plots, as `File`s, unless an output has this name.
     """
 
     _outputs: Mapping[str, Any]
@@ -73,7 +99,10 @@ class Prediction:
 
     @property
     def trajectory(self) -> dict[str, Any]:
-        """The history as one flat dict: thought_0, code_0, observation_0, thought_1, ..."""
+        """The history as one flat dict: `thought_0`, `code_0`, `observation_0`, and so on.
+
+        ReAct has `tool_name_0` and `tool_args_0` in place of the code.
+        """
         return {
             f"{part}_{index}": getattr(entry, part)
             for index, entry in enumerate(self.history)
@@ -81,7 +110,7 @@ class Prediction:
         }
 
     def to_dict(self) -> dict[str, Any]:
-        """The outputs."""
+        """Return all outputs, by name."""
         return dict(self._outputs)
 
     def __getitem__(self, name: str) -> Any:

@@ -1,5 +1,7 @@
 """For testing agents without a model."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Iterable
 
@@ -10,7 +12,18 @@ __all__ = ["ScriptedLM"]
 
 
 class ScriptedLM:
-    """Plays fixed replies in order. `calls` holds the messages that each call was given."""
+    """A stand-in for a model, for tests. It gives fixed replies in order.
+
+        agent = CodeAct(lm=ScriptedLM(["final_answer(42)"]))
+
+    It raises `ModelError` if it is asked for more replies than it has.
+
+    Args:
+        replies: The text of each reply.
+
+    Attributes:
+        calls: The messages that each call was given.
+    """
 
     def __init__(self, replies: Iterable[str | None]) -> None:
         self.calls: list[list[Message]] = []
@@ -18,6 +31,11 @@ class ScriptedLM:
         self._lock = threading.Lock()
 
     def __call__(self, messages: list[Message]) -> str | None:
+        """Return the next reply.
+
+        Args:
+            messages: The conversation so far.
+        """
         with self._lock:
             self.calls.append(messages)
             if len(self.calls) > len(self._replies):

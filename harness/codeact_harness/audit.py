@@ -1,5 +1,7 @@
 """One structured event for each step, program, tool call, approval, connection and transfer."""
 
+from __future__ import annotations
+
 import contextlib
 import fcntl
 import json
@@ -25,19 +27,28 @@ _log = logging.getLogger("codeact.audit")
 
 @dataclass(frozen=True)
 class AuditEvent:
+    """One thing that a sandbox did.
+
+    Attributes:
+        kind: "step", "program", "tool_call", "approval", "network", "file" or "snapshot".
+        time: When, in UTC.
+        sandbox: The sandbox's `id`.
+        step: The step that is running, or that ran last.
+        details: They depend on `kind`.
+        guest: The name of the sandbox's latest container or pod.
+        labels: The sandbox's `labels`.
+    """
+
     kind: Kind
     time: datetime
     sandbox: str
-    """Its `id`."""
     step: int
-    """The step that is running, or that ran last."""
     details: Mapping[str, Any]
     guest: str = ""
-    """The name of the sandbox's latest container or pod."""
     labels: Mapping[str, str] = field(default_factory=dict)
 
     def to_json(self) -> str:
-        """One line of ASCII, whatever the guest wrote."""
+        """Return it as one line of ASCII, whatever the guest wrote."""
         head = {"version": FORMAT_VERSION, "kind": self.kind, "time": self.time.isoformat()}
         where = {"sandbox": self.sandbox, "guest": self.guest, "labels": dict(self.labels)}
         return json.dumps({**head, **where, "step": self.step, **self.details})

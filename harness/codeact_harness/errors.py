@@ -9,10 +9,15 @@ from typing import Any
 
 
 class CodeActError(Exception):
-    """Base of every error that codeact raises."""
+    """The base of every error that codeact raises. Each message names its remedy.
+
+    Code that fails in a sandbox is a result, and never one of these.
+
+    Attributes:
+        history: The turns of the agent's run that this error ended.
+    """
 
     history: Sequence[Any] = ()
-    """The turns of the agent's run that this error ended."""
 
 
 class ConfigError(CodeActError, ValueError):

@@ -1,5 +1,7 @@
 """A file as a value: an input, an output or a tool's result."""
 
+from __future__ import annotations
+
 import contextlib
 import contextvars
 import hashlib
@@ -33,16 +35,27 @@ _TYPES = {
     ".webp": "image/webp",
 }
 
-_fetch: contextvars.ContextVar[Callable[[str], "File"] | None] = contextvars.ContextVar(
+_fetch: contextvars.ContextVar[Callable[[str], File] | None] = contextvars.ContextVar(
     "fetch", default=None
 )
 
 
 @final
 class File:
-    """`File("sales.xlsx")`, or `File(name="a.csv", data=b"...")`. A guest gets a copy's path.
+    """A file for an agent's input or output, or for a tool's result.
 
-    One that is made from a path is read when it is used. A name never holds a folder.
+        agent(data=File("sales.xlsx"))
+        agent(data=File(name="a.csv", data=b"x,y"))
+
+    In the sandbox it is the path of a copy. Give either `path`, or `name` and `data`.
+
+    Args:
+        path: A file on the host. It is read when it is used.
+        name: The name, with no folder.
+        data: The content.
+
+    Raises:
+        ConfigError: There is no such file, or the arguments do not go together.
     """
 
     __slots__ = ("_name", "_source")
@@ -79,22 +92,25 @@ class File:
 
     @property
     def name(self) -> str:
+        """Its name, with no folder."""
         return self._name
 
     @property
     def data(self) -> bytes:
+        """Its content."""
         with self._reading():
             return self._source if isinstance(self._source, bytes) else self._source.read_bytes()
 
     @property
     def size(self) -> int:
+        """Its size in bytes."""
         with self._reading():
             source = self._source
             return len(source) if isinstance(source, bytes) else source.stat().st_size
 
     @property
     def mime(self) -> str:
-        """From its name."""
+        """Its media type, as its name suggests."""
         kind, packing = mimetypes.guess_type(f"/{self._name}")
         known = _TYPES.get(posixpath.splitext(self._name)[1].lower())
         return (
@@ -102,7 +118,15 @@ class File:
         )
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write it whole, and return where. In a folder it takes its own name, if that is free."""
+        """Write it to disk, whole or not at all, and return where.
+
+        Args:
+            path: A file, which is replaced. Or a folder, in which it takes its own name.
+
+        Raises:
+            TransferError: It cannot be written. Or, in a folder, the name is taken, hidden or
+                obeyed by git: a guest may have chosen it.
+        """
         target = Path(path).expanduser()
         if target.is_dir() or os.fspath(path).endswith("/"):
             target /= self._name
@@ -149,7 +173,7 @@ class File:
 
     @property
     def guest_path(self) -> str:
-        """Where a step finds it."""
+        """The path at which a step finds it."""
         return _guest_path(self._name, self.data)
 
     @contextlib.contextmanager

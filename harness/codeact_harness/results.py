@@ -1,5 +1,7 @@
 """What steps and programs give back. Everything here came from the guest, as plain data."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -18,6 +20,14 @@ MAGIC = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
 
 @dataclass(frozen=True)
 class StepError:
+    """An exception in a step, as text.
+
+    Attributes:
+        type: The name of its class.
+        message: Its message.
+        traceback: Its traceback, with only the frames of the step's own code.
+    """
+
     type: str
     message: str
     traceback: str = ""
@@ -33,7 +43,12 @@ class Answer:
 
 @dataclass(frozen=True)
 class Artifact:
-    """A plot, an image or a rich repr. Text is UTF-8."""
+    """A plot, an image or a table that a step showed. Treat its data as untrusted.
+
+    Attributes:
+        mime: Its media type, such as "image/png" or "text/html".
+        data: Its bytes. Text is UTF-8.
+    """
 
     mime: str
     data: bytes = field(repr=False)
@@ -64,39 +79,53 @@ class Screen:
 
 @dataclass(frozen=True, kw_only=True)
 class StepResult:
-    """How a step ended, what it left of the state, and all that it showed."""
+    """How a step ended, what is left of the variables, and all that it showed.
+
+    Attributes:
+        step: The step's number, from 1.
+        status: "ok", "error", "timeout", "out_of_memory" or "crashed".
+        state: What became of the variables: "kept", "rolled_back" or "lost".
+        restored_step: After a roll-back, the step at whose end the variables now stand.
+        ran: False if the step ended before its code began.
+        exit_code: What the code passed to `sys.exit` or `os._exit`, or None.
+        stdout: What it printed. Past `max_output`: the start, a count of dropped bytes and the end.
+        stderr: The same for stderr.
+        truncated: Whether either stream was cut.
+        text: The `repr` of the last expression, cut at `max_output`. Empty for None.
+        error: A `StepError`, or None.
+        artifacts: Its plots and tables, as `Artifact`s.
+        answer: The `args` and `kwargs` of its first call of `final_answer`, or None.
+        notes: Sentences on what was lost or refused.
+        duration: Seconds, with the saving of its changes to `write_paths`.
+        screen: The step as a notebook would show it, if that is more than `stdout` and `stderr`.
+    """
 
     step: int
     status: Status
     state: State
     restored_step: int | None = None
-    """When `state` is "rolled_back": the step at whose end the variables now stand."""
     ran: bool = True
-    """False if the step ended before its code began."""
     exit_code: int | None = None
-    """What the code passed to `sys.exit` or `os._exit`, as a shell would see it."""
     stdout: str = ""
     stderr: str = ""
     truncated: bool = False
     text: str = ""
-    """The last expression's repr, cut at `Policy.max_output`. Empty for None."""
     error: StepError | None = None
     artifacts: tuple[Artifact, ...] = ()
     answer: Answer | None = None
     notes: tuple[str, ...] = ()
-    """What the host knows and the code's author should: what was lost, what was refused."""
     duration: float = 0.0
-    """In seconds, with the saving of its changes to `write_paths`."""
     screen: Screen | None = field(default=None, repr=False, compare=False)
-    """How a notebook would show it, if that is more than `stdout` and `stderr`."""
     _load_value: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
 
     @property
     def value(self) -> Any:
-        """The last expression.
+        """The last expression. One over 1 MiB is fetched when you read it, so read it before the
+        next step.
 
-        One over 1 MiB is fetched on first use, which must come before the next step. Raises
-        TransferError, naming the type, for a value that cannot travel.
+        Raises:
+            TransferError: A value of its type cannot leave the guest, or it is too late to fetch
+                it.
         """
         if self._load_value is None:
             if self.text:
@@ -107,7 +136,7 @@ class StepResult:
         return vars(self)["_value"]
 
     async def avalue(self) -> Any:
-        """Like `value`, but fetched and decoded off the event loop."""
+        """The async form of `value`."""
         return await await_thread(lambda: self.value)
 
     def _repr_html_(self) -> str:
@@ -122,49 +151,70 @@ class StepResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ExecResult:
-    """How a program ended, what it printed and what it used."""
+    """How a program ended, what it printed and what it used.
+
+    Attributes:
+        status: "ok"; "error" for an exit code other than 0; "timeout", "cpu_timeout" or
+            "out_of_memory"; or "crashed" for a signal or a lost guest.
+        exit_code: As a shell gives it: 127 for a missing program, 126 for one that cannot start or
+            a missing `cwd`, and 128 plus a signal's number. None if it is not known.
+        signal: The signal that ended it, or None.
+        stdout: What it printed. Past `max_output`: the start, a count of dropped bytes and the end.
+        stderr: The same for stderr.
+        stdout_bytes: The exact bytes, up to `max_output`.
+        stderr_bytes: The same for stderr.
+        truncated: Whether either stream was cut.
+        duration: Wall-clock seconds.
+        cpu_time: Processor seconds, of all its processes together.
+        peak_memory: Bytes, of all its processes together.
+        notes: Sentences on which limit it met, what it left running, and what was not saved.
+        errno: Why it could not be started, such as "ENOENT".
+        guest_lost: Whether the whole guest has ended, and its files with it.
+    """
 
     status: ExecStatus
     exit_code: int | None
-    """As a shell gives it: for a signal, 128 plus its number. None if it is not known."""
     signal: int | None = None
     stdout: str = ""
     stderr: str = ""
     stdout_bytes: bytes = field(default=b"", repr=False)
-    """Exact. Past `max_output` it is only the start, while `stdout` has the start and the end."""
     stderr_bytes: bytes = field(default=b"", repr=False)
     truncated: bool = False
     duration: float = 0.0
     cpu_time: float = 0.0
-    """Seconds, of all its processes together."""
     peak_memory: int = 0
-    """Bytes, of all its processes together."""
     notes: tuple[str, ...] = ()
     errno: str | None = field(default=None, repr=False)
-    """Why it could not be started, such as "ENOENT"."""
     guest_lost: bool = field(default=False, repr=False)
-    """The whole guest has ended, and its files with it."""
 
 
 @dataclass(frozen=True)
 class Stats:
-    """What a sandbox's guest uses. Without a guest, all is 0."""
+    """What a sandbox's guest uses. Without a guest, all is 0.
+
+    A Linux guest measures itself, so a hostile one can lie.
+
+    Attributes:
+        memory: Bytes, with those of its scratch files.
+        peak_memory: The most that `memory` has been seen to be, or that any one process has had.
+        cpu_time: Seconds, of all its processes together.
+        processes: How many there are, with our own.
+    """
 
     memory: int = 0
-    """Bytes, with those of its scratch files."""
     peak_memory: int = 0
-    """The most that `memory` has been seen to be, or that any one process has had."""
     cpu_time: float = 0.0
-    """Seconds, of all its processes together."""
     processes: int = 0
-    """With our own."""
 
 
 @dataclass(frozen=True)
 class FileInfo:
-    """A file in a guest."""
+    """A file in a guest.
+
+    Attributes:
+        size: In bytes.
+        modified: In seconds since 1970.
+    """
 
     size: int
-    """In bytes."""
     modified: float
-    """In seconds since 1970."""

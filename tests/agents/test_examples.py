@@ -1,14 +1,11 @@
-"""The examples run, and so does the code in the docs."""
+"""The examples run."""
 
-import re
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
-
-from tests.support.model_server import ModelServer, python
 
 
 def run_example(name, *arguments):
@@ -56,44 +53,3 @@ def test_the_judge():
 def test_fix_a_test():
     output = run_example("fix_a_test")
     assert "Tests: ok" in output and "+    return sorted(xs)[" in output
-
-
-PAGES = sorted(str(page) for page in Path("docs").glob("*.md") if "```python" in page.read_text())
-
-
-@pytest.mark.container
-def test_the_code_in_the_readme(monkeypatch, capsys):
-    code = "final_answer(sum(amount * usd_rate(currency) for amount, currency in prices))"
-    with ModelServer([python(code)]) as server:
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
-        for block in blocks_of("README.md"):
-            exec(block, {"__name__": "docs"})
-    assert capsys.readouterr().out == "28.5\n"
-
-
-def test_links_lead_somewhere():
-    for page in [*Path().glob("*.md"), *Path("docs").glob("*.md")]:
-        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / file if file else page
-            assert target.exists(), (page, file)
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
-            slugs = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
-            assert anchor in slugs, (page, file, anchor)
-
-
-def blocks_of(page):
-    return re.findall(r"(?ms)^```python\n(.*?)^```$", Path(page).read_text())
-
-
-@pytest.mark.parametrize(
-    "page",
-    [pytest.param(one, marks=[pytest.mark.container] * ("programs" in one)) for one in PAGES],
-)
-def test_the_code_in_the_docs(page, tmp_path, monkeypatch):
-    blocks = blocks_of(page)
-    assert blocks
-    monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path))
-    monkeypatch.chdir(tmp_path)
-    for block in blocks:
-        exec(block, {"__name__": "docs"})

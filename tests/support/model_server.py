@@ -57,7 +57,9 @@ class ModelServer(Site):
             ends = {"delta": {}, "finish_reason": choice["finish_reason"]}
             events = (sse({**body, "choices": [{"index": 0, **one}]}) for one in (*deltas, ends))
             return 200, {"Content-Type": "text/event-stream"}, "".join(events).encode()
-        return reply(200, {**body, "choices": [choice], "usage": usage})
+        return reply(
+            200, {**body, "object": "chat.completion", "choices": [choice], "usage": usage}
+        )
 
 
 def reply(status, body):

@@ -1,5 +1,7 @@
 """What all agents share: their configuration, and the ways to call them."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 from abc import abstractmethod
@@ -53,9 +55,16 @@ class Agent(Caller):
         *,
         progress: bool | None = None,
     ) -> list[Prediction | Exception]:
-        """Run once for each dict of inputs. A run that fails gives its exception in its place.
+        """Run once for each dict of inputs. Ctrl-C ends all runs.
 
-        The progress bar goes to stderr: by default, only if that is a terminal or a notebook.
+        Args:
+            inputs: One dict for each run.
+            concurrency: How many runs go on at once.
+            progress: Whether to draw a bar on stderr. None draws it in a terminal or a notebook.
+
+        Returns:
+            The predictions, in the order of the inputs. A run that fails has its exception in its
+            place, and the others go on.
         """
 
         def call_once(given: Mapping[str, Any], scope: CancelScope) -> Prediction:

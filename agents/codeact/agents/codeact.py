@@ -1,5 +1,7 @@
 """CodeAct: the model writes Python, and a sandbox runs it."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import math
@@ -52,9 +54,38 @@ class Interpreter(Protocol):
 
 
 class CodeAct(Agent):
-    """Solves a task by writing Python, reading the result and writing more.
+    """An agent that solves a task by writing Python, reading the result and writing more.
 
-    It holds configuration only, so threads may share it. Each run gets a guest of its own.
+        agent = CodeAct("prices: list[float] -> total: float", lm="openai/gpt-5.4-mini")
+        print(agent(prices=[1.5, 2.5]).total)
+
+    The code runs in a sandbox, and each run gets a new one. An agent holds configuration only, so
+    threads may share it.
+
+    Args:
+        signature: The inputs and the outputs, as text or as a `Signature`.
+        tools: Your functions, which the model's code may call. They run on the host. A list of
+            functions, `Tool`s and toolsets, or a dict of names to them.
+        max_iters: The most turns that the model gets. Then one last call asks for the answer.
+        executor: Where the code runs: "auto", "container", "bubblewrap", "pyodide", "kubernetes",
+            an executor such as `Container(...)`, or a `Pool`.
+        policy: The sandbox's limits, and the hosts and files that it may use. None is `Policy()`.
+        isolation: "step" gives each step a new sandbox, in which only the inputs are set.
+        audit: A function or a file that gets each `AuditEvent`.
+        interpreter: A `PythonInterpreter`, whose executor, policy and tools are used.
+        native_calls: Have the model send its code as a tool call, and not in a fenced block.
+        max_observation: How many characters of a step's result the model reads.
+        max_preview: A text input of up to so many characters is shown whole in the prompt.
+        max_stubs: If the tools' descriptions take more characters than this, the model gets an
+            index, and searches for the tools that it needs.
+        lm: The model: a litellm name, an `LM`, or a function from chat messages to text. The
+            default is the name in `$CODEACT_MODEL`.
+        budget: A `Budget` of time, tokens or money for each run.
+        on_event: A function that is called with each event of a run.
+        record: A file to which each run is appended, or a folder that gets a file for each.
+
+    Raises:
+        ConfigError: An argument is wrong.
     """
 
     def __init__(
@@ -107,9 +138,15 @@ class CodeAct(Agent):
     def conversation(
         self, *, resume: FilePath | None = None, max_idle: float | str = "5m"
     ) -> Conversation:
-        """Calls that share their messages and their sandbox. `resume` is a file that `save` wrote.
+        """Start a conversation, whose calls share their messages and their sandbox.
 
-        After `max_idle` without use, it gives up its guest, and later goes on from a snapshot.
+        Args:
+            resume: A file that `Conversation.save` wrote.
+            max_idle: After so long without use, the state is saved and the guest is given up. The
+                next call restores it.
+
+        Raises:
+            ConfigError: The file is damaged, or the agent has `isolation="step"`.
         """
         if self._isolation != "run":
             raise ConfigError(

@@ -1,5 +1,7 @@
 """Predict: one call to the model, and no loop."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Mapping
 from typing import Any, Unpack
@@ -17,7 +19,18 @@ from codeact_harness.tools import Tool
 
 
 class Predict(Agent):
-    """Fills in a signature's outputs. One may be `ToolCalls`, chosen from an input of Tools."""
+    """One model call that fills in a signature's outputs.
+
+        classify = Predict("review -> is_positive: bool", lm="openai/gpt-5.4-mini")
+        print(classify(review="It broke in a week.").is_positive)
+
+    Args:
+        signature: The inputs and the outputs, as text or as a `Signature`.
+        options: `lm`, `budget`, `on_event` and `record`, as for `CodeAct`.
+
+    Raises:
+        ConfigError: An argument is wrong.
+    """
 
     def __init__(self, signature: SignatureLike, **options: Unpack[Options]) -> None:
         super().__init__(signature, None, options)

@@ -1,5 +1,7 @@
 """ReAct: the model chooses among narrow tools, and writes no code."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import json
@@ -51,7 +53,20 @@ class _Choice:
 
 
 class ReAct(Agent):
-    """Solves a task by calling one tool after another. No sandbox is involved."""
+    """An agent that solves a task by calling one tool after another. It runs no code.
+
+        agent = ReAct("question -> count: int", [stock], lm="openai/gpt-5.4-mini")
+        print(agent(question="How many kettles are left?").count)
+
+    Args:
+        signature: The inputs and the outputs, as text or as a `Signature`.
+        tools: The functions that the model chooses among.
+        max_iters: The most tool calls. Then one last call asks for the answer.
+        options: `lm`, `budget`, `on_event` and `record`, as for `CodeAct`.
+
+    Raises:
+        ConfigError: An argument is wrong.
+    """
 
     def __init__(
         self,
@@ -72,7 +87,11 @@ class ReAct(Agent):
             self._results = dataclasses.replace(fields, outputs=(_REASONING, *fields.outputs))
 
     def conversation(self, *, resume: FilePath | None = None) -> Conversation:
-        """Calls that share their messages. `resume` is a file that `save` wrote."""
+        """Start a conversation, whose calls share their messages.
+
+        Args:
+            resume: A file that `Conversation.save` wrote.
+        """
         return Conversation(Setup("ReAct", self._runs, self._prepare, resume))
 
     def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:

@@ -120,11 +120,11 @@ def make_parser() -> _Parser:
     test.add_argument("--args", default="{}", metavar="JSON", help="its arguments, as an object")
     test.add_argument("--vault", metavar="FOLDER", help="in place of the file's")
 
-    report = _command(commands, "report", "records.report", "make an HTML page of a run")
+    report = _command(commands, "report", "records.report", "make a page of a run, or list runs")
     report.add_argument("-o", "--output", metavar="FILE", help="default: beside RUN; - for stdout")
     replay = _command(commands, "replay", "records.replay", "run a record's code again")
     for command in (report, replay):
-        command.add_argument("record", metavar="RUN", help="a run's record")
+        command.add_argument("record", metavar="RUN", help="a record, or a folder of them")
         command.add_argument("--id", help="which run of the file; default: the last")
 
     mcp = _command(commands, "mcp", "serve.mcp", "serve a sandbox to an MCP client, over stdio")

@@ -1,16 +1,20 @@
 """`codeact report` and `codeact replay`."""
 
 import argparse
+import contextlib
 import dataclasses
 import os
+import shlex
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 from codeact.cli import options
 from codeact.cli.display import Screen, print_json
 from codeact.events import SandboxReady
 from codeact.records import replay as replaying
+from codeact.records.folder import file_with_run, list_runs
 from codeact.records.loading import RunRecord, load_earlier_calls, load_one_of
 from codeact.records.report import report as make_page
 from codeact_harness.common import folder_below, printable, replacing
@@ -18,9 +22,14 @@ from codeact_harness.errors import ConfigError
 from codeact_harness.executors import to_stderr
 
 _MAX_LINES = 40
+_MAX_RESULT = 100
 
 
 def report(arguments: argparse.Namespace) -> int:
+    path = Path(arguments.record).expanduser()
+    if path.is_dir() and not arguments.id:
+        _list(path, is_output_given=arguments.output is not None)
+        return 0
     page = make_page(_load(arguments))
     if arguments.output == "-":
         sys.stdout.buffer.write(page.encode())
@@ -39,6 +48,19 @@ def report(arguments: argparse.Namespace) -> int:
         ) from None
     print(printable(str(path)))
     return 0
+
+
+def _list(folder: Path, *, is_output_given: bool) -> None:
+    if is_output_given:
+        raise ConfigError("A page is of one run. Choose it with --id, or leave out --output.")
+    with _printing_warnings():
+        runs = list_runs(folder)
+    print(f"{'ID':<18}{'Began (UTC)':<18}{'Steps':>5}  Result")
+    for run in sorted(runs, key=lambda run: run.error is None):
+        result = " ".join((run.error or "answered").split())[:_MAX_RESULT]
+        began = run.began[:16].replace("T", " ")
+        print(printable(f"{run.id[:16]:<18}{began:<18}{run.steps:>5}  {result}"))
+    print(printable(f"\nFor the page of one: codeact report {shlex.quote(str(folder))} --id ID"))
 
 
 def replay(arguments: argparse.Namespace) -> int:
@@ -78,13 +100,21 @@ def _show(step: replaying.Replayed, screen: Screen) -> None:
 
 
 def _load(arguments: argparse.Namespace) -> RunRecord:
-    with warnings.catch_warnings(record=True) as caught:
+    """It replaces a folder in `arguments` with the run's file."""
+    with _printing_warnings():
+        arguments.record = file_with_run(arguments.record, arguments.id)
         record, ids = load_one_of(arguments.record, arguments.id)
-    for warning in caught:
-        to_stderr(str(warning.message))
     if len(ids) > 1 and not arguments.id:
         to_stderr(
             f"the file holds {len(ids)} runs, and this is the last. For another, pass --id with "
             f"one of: {printable(', '.join(one[:40] for one in ids[-11:-1]))}"
         )
     return record
+
+
+@contextlib.contextmanager
+def _printing_warnings() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for warning in caught:
+        to_stderr(str(warning.message))

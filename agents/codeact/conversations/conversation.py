@@ -1,5 +1,7 @@
 """Calls of one agent that share their messages and their sandbox."""
 
+from __future__ import annotations
+
 import contextlib
 import contextvars
 import dataclasses
@@ -47,9 +49,14 @@ class Setup:
 
 
 class Conversation(Caller):
-    """Call it as you would its agent, which makes one with `conversation()`.
+    """Calls of one agent that share their messages and their sandbox.
 
-    Threads and tasks may share it. Their calls run one after another.
+        with agent.conversation() as chat:
+            chat(data=File("sales.csv"), question="Which region sold most?")
+            chat(question="And least?")
+
+    Get one from `agent.conversation()`, and call it as you would the agent. An input that was given
+    once may be left out. Threads and tasks may share it: their calls run one after another.
     """
 
     def __init__(self, _setup: Setup | None = None) -> None:
@@ -77,20 +84,32 @@ class Conversation(Caller):
 
     @property
     def sandbox(self) -> Sandbox:
-        """For files and steps of your own, which the model does not see. It lasts as this does."""
+        """Its `Sandbox`, for files and steps of your own. The model is not told of those."""
         if self._sandbox is None:
             raise ConfigError("ReAct runs no code, so it has no sandbox. Use CodeAct.")
         return self._sandbox
 
     def save(self, path: FilePath) -> dict[str, str]:
-        """Write one file, for `resume`. Return what could not be saved, and why."""
+        """Write the messages and the sandbox's state to one file, for `resume`.
+
+        Args:
+            path: The file. It is written whole or not at all.
+
+        Returns:
+            Each thing that could not be saved, and why. It is empty if all was saved.
+
+        Raises:
+            ConfigError: The file cannot be written, or holds something else.
+            SandboxClosedError: The conversation is closed.
+        """
         return self._save(path, CancelScope())
 
     async def asave(self, path: FilePath) -> dict[str, str]:
+        """The async form of `save`."""
         return await await_in_scope(lambda scope: self._save(path, scope))
 
     def close(self) -> None:
-        """Destroy the guest, and whatever was not saved."""
+        """Destroy the sandbox, and whatever was not saved. `with` and `async with` call this."""
         self._is_closed = True
         if self._sandbox:
             self._sandbox.close()

@@ -1,5 +1,7 @@
 """A sandbox as the backend of a deepagents agent."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -89,7 +91,11 @@ class _Backend(_BaseSandbox):  # type: ignore[misc]
 
 
 class DeepAgentsBackend(_CompositeBackend, _protocol.SandboxBackendProtocol):  # type: ignore[misc,name-defined]
-    """Pass it as `create_deep_agent(backend=...)`. The sandbox stays yours to close."""
+    """Runs deepagents' commands and file tools. Pass it as `create_deep_agent(backend=...)`.
+
+    Args:
+        sandbox: Where they run. It stays yours to close.
+    """
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = checked(sandbox, "DeepAgentsBackend")

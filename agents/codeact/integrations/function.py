@@ -1,5 +1,7 @@
 """A sandbox as a plain function, which any agent framework takes as a tool."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, overload
 
@@ -44,9 +46,20 @@ def code_tool(
     max_observation: int = MAX_OBSERVATION,
     max_stubs: int = MAX_STUBS,
 ) -> Callable[[str], Any]:
-    """Return `run_python(code: str) -> str`, whose docstring describes the sandbox and its tools.
+    """Turn a sandbox into a function `run_python(code) -> str`, for any agent framework.
 
-    It starts the sandbox, to find out what that has. Failing code is a result, not an exception.
+        run_python = code_tool(Sandbox(tools=[stock]))
+
+    Its docstring tells the model the sandbox's packages, limits and tools, for which the sandbox is
+    started. Code that fails gives text, and raises nothing.
+
+    Args:
+        sandbox: Where the code runs. It stays yours to close.
+        asynchronous: Return an async function. Cancelling it stops the step.
+        name: The function's name.
+        max_observation: How many characters of a step's result are returned.
+        max_stubs: If the tools' descriptions take more characters than this, the model gets an
+            index, and searches for the tools that it needs.
     """
     if not isinstance(sandbox, Sandbox):
         raise ConfigError("code_tool takes a Sandbox: code_tool(Sandbox(tools=[...])).")

@@ -25,10 +25,20 @@ _DEFAULTS = {"timeout": "10m", "lifetime": "24h"}
 
 
 class InspectConfig(pydantic.BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
-    """For `SandboxEnvironmentSpec("codeact", ...)`. Inspect writes it to its logs."""
+    """For Inspect's `SandboxEnvironmentSpec("codeact", ...)`.
+
+    Inspect writes it to its logs, so credentials and `env` must come from a policy file.
+
+    Args:
+        policy: A `Policy`, or the path of a policy file.
+        executor: "container", "bubblewrap" or "kubernetes".
+        image: As for `Container`.
+        packages: As for `Container`.
+        system_packages: As for `Container`.
+        runtime: As for `Container`.
+    """
 
     policy: Policy | str | None = None
-    """Or the path of a policy file."""
     executor: Literal["container", "bubblewrap", "kubernetes"] = "container"
     image: str | None = None
     packages: tuple[str, ...] = ()

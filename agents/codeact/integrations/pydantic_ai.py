@@ -1,5 +1,7 @@
 """A sandbox as the workspace of a pydantic-ai agent, which derives its file tools from `run`."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,9 +14,13 @@ from codeact_harness.sandbox import Sandbox
 
 
 class PydanticAIWorkspace:
-    """Pass it as `agent.run(workspace=...)`. The sandbox stays yours to close.
+    """Runs pydantic-ai's commands and file tools. Pass it as `agent.run(workspace=...)`.
 
-    Once the guest is lost, each call raises: the agent must not go on in an empty one.
+    Once the guest is lost, each call raises, since the agent must not go on in an empty one.
+
+    Args:
+        sandbox: Where they run. It stays yours to close.
+        working_dir: A folder that exists in the guest.
     """
 
     def __init__(self, sandbox: Sandbox, *, working_dir: str = ".") -> None:

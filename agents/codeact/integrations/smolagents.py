@@ -1,5 +1,7 @@
 """An executor for smolagents' CodeAgent. Its tools and managed agents stay on the host."""
 
+from __future__ import annotations
+
 import ast
 import io
 from collections.abc import Callable, Mapping
@@ -16,7 +18,14 @@ from codeact_harness.tools import Tool, comes_from
 
 
 class SmolagentsExecutor:
-    """Pass it as `CodeAgent(executor=...)`. It keeps its state until `cleanup()`."""
+    """Runs the code of smolagents' `CodeAgent`. Pass it as `CodeAgent(executor=...)`.
+
+    Args:
+        executor: Where the code runs, as for `Sandbox`.
+        policy: The sandbox's limits and grants.
+        audit: A function or a file that gets each `AuditEvent`.
+        max_observation: How many characters of a step's result the model reads.
+    """
 
     def __init__(
         self,

@@ -1,5 +1,7 @@
 """A model behind litellm."""
 
+from __future__ import annotations
+
 import copy
 import dataclasses
 import itertools
@@ -19,10 +21,23 @@ from codeact_harness.common import CancelScope, DeadlineExceeded
 
 
 class LM(Model):
-    """A model by its litellm name. Other options, such as api_key, go to litellm as they are.
+    """A model, by its litellm name.
 
-    `timeout` bounds a whole call, with its retries and the waits between them. With `stream`, a run
-    gives each reply as "delta" events while it comes.
+        LM("anthropic/claude-sonnet-4-5", temperature=0)
+        LM("openai/my-model", api_base="http://127.0.0.1:8080/v1", api_key="none")
+
+    Args:
+        name: The provider and the model, such as "openai/gpt-5.4-mini".
+        timeout: Seconds for a whole call, with its retries and waits.
+        max_retries: For rate limits, server errors and replies that break off.
+        vision: Whether it can see images. None asks litellm.
+        native_tools: Whether it can call tools natively. None asks litellm.
+        stream: Give each reply as `Delta` events while it comes.
+        options: They go to litellm as they are, such as `api_key` and `temperature`.
+
+    Raises:
+        ModelError: The name is not text.
+        ConfigError: Another argument is wrong.
     """
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import importlib.resources
 import itertools
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +20,14 @@ from codeact_harness.file import File, from_image
 from codeact_harness.results import MAGIC
 from codeact_proto.preview import preview
 
-_MAX_FILES, _MAX_FILE = 20, 10 << 20
+_MAX_FILES = 20
+_MAX_FILE = 10 << 20
+_MAX_SHOWN = 20_000
+# Of a long text, so many lines or characters stay in view at each end. The rest can be unfolded.
+_END_LINES = 12
+_END_CHARACTERS = 1200
+# Text with a longer line is prose or data, and wraps. Other text may be a table, and scrolls.
+_WIDEST_TABLE = 240
 _ROWS = ("tool", "approval", "access")
 
 
@@ -33,10 +41,13 @@ def report(record: RunRecord) -> str:
         preview=preview,
         files=_files,
         runs=_runs,
-        shown=lambda value: value[:20_000] if isinstance(value, str) else preview(value, 20_000),
+        shown=_shown,
+        folded=_folded,
+        content=_content,
         seconds=lambda seconds: f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms",
         dollars=lambda cost: "unknown" if cost is None else f"${cost:.4f}",
     )
+    pages.tests["table"] = _is_table
     template = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     events = sorted(record.events, key=lambda event: event.step)
     return pages.from_string(template).render(
@@ -48,8 +59,42 @@ def report(record: RunRecord) -> str:
     )
 
 
+def _shown(value: Any) -> str:
+    if not isinstance(value, str):
+        return preview(value, _MAX_SHOWN)
+    if len(value) <= _MAX_SHOWN:
+        return value
+    return f"{value[:_MAX_SHOWN]}\n[Cut here. The record has all {len(value):,} characters.]"
+
+
+def _folded(text: str) -> tuple[str, str, str]:
+    """Its start, its middle and its end. A short text is all start."""
+    lines = text.splitlines(keepends=True)
+    start = "".join(lines[:_END_LINES])[:_END_CHARACTERS]
+    end = "".join(lines[-_END_LINES:])[-_END_CHARACTERS:]
+    if len(text) <= 1.5 * (len(start) + len(end)):
+        return text, "", ""
+    return start, text[len(start) : -len(end)], end
+
+
+def _is_table(text: str) -> bool:
+    lines = text.splitlines()
+    return len(lines) > 1 and max(map(len, lines)) <= _WIDEST_TABLE
+
+
+def _content(message: dict[str, Any]) -> str:
+    """A message's text, and then its other fields, such as tool calls, as JSON."""
+    content = message.get("content") or ""
+    parts = content if isinstance(content, list) else [content]
+    texts = [str(part.get("text", part) if isinstance(part, dict) else part) for part in parts]
+    others = {key: value for key, value in message.items() if key not in ("role", "content")}
+    if others:
+        texts.append(json.dumps(others, indent=1, ensure_ascii=False))
+    return "\n".join(texts)
+
+
 def _runs(events: list[Event]) -> Iterator[tuple[str, Iterator[Event]]]:
-    """Neighbours of one kind. Tool calls, approvals and accesses share a table."""
+    """Neighbours of one kind. Tool calls, approvals and accesses share a list."""
     shown = (event for event in events if event.kind != "output")
     return itertools.groupby(shown, lambda one: "tool" if one.kind in _ROWS else one.kind)
 

@@ -1,5 +1,7 @@
 """The ways to call an agent or a conversation: sync or async, streamed or not."""
 
+from __future__ import annotations
+
 import asyncio
 import queue
 from abc import ABC, abstractmethod
@@ -21,13 +23,31 @@ class Caller(ABC):
     _tools: dict[str, Tool]
 
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
+        """Do one task, and return the outputs.
+
+        Args:
+            inputs: The signature's inputs, by name.
+
+        Raises:
+            SignatureError: An input is missing, or does not fit its type.
+            ModelError: The model cannot be reached, or refuses.
+            ExecutorError: No sandbox can be started.
+            NoAnswerError: The steps or the budget ran out, and the model had no valid answer.
+        """
         return self._call(Call(unnamed, inputs))
 
     async def acall(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
+        """The async form of a call. Cancelling it ends the run."""
         return await self._acall(unnamed, inputs)
 
     def stream(self, /, *unnamed: Any, **inputs: Any) -> Iterator[Event]:
-        """Yield a run's events. The last has its `prediction`. Leaving early ends the run."""
+        """Do one task, and yield its events. Leaving the loop ends the run.
+
+        The last event is an `End`, which has the prediction.
+
+        Args:
+            inputs: The signature's inputs, by name.
+        """
         Toolbox(self._tools).check_not_blocked()
         events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         scope = CancelScope()
@@ -41,6 +61,7 @@ class Caller(ABC):
             scope.cancel()
 
     async def astream(self, /, *unnamed: Any, **inputs: Any) -> AsyncIterator[Event]:
+        """The async form of `stream`."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         task = asyncio.create_task(self._acall(unnamed, inputs, events.put_nowait))
         task.add_done_callback(lambda _: events.put_nowait(None))

@@ -8,18 +8,22 @@ import math
 import secrets
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 
 from codeact.budget import Budget
 from codeact.errors import ModelError, NoAnswerError
 from codeact.events import Approval, End, Event, ModelCall, Observation, ToolUse
-from codeact.messages import Message, Reply
+from codeact.messages import Reply
 from codeact.prediction import HistoryEntry, Usage
 from codeact.prompting import prompts
 from codeact.runtime import tracing
+from codeact.runtime.effects import AskModel
+from codeact.runtime.prompt_log import PromptLog, as_plain
 from codeact_harness.common import logger
 from codeact_harness.sandbox import CallWatcher
 from codeact_harness.tools import Call, Question, describe_failure
+from codeact_proto.preview import shorten
 
 Listener = Callable[[Event], object]
 
@@ -27,6 +31,8 @@ _CHARACTERS_PER_TOKEN = 4
 # Code may call a failing tool thousands of times, and the model needs only the gist.
 _MAX_FAILURES = 5
 _MAX_RESULTS = 3
+_MAX_TRACEBACK = 20_000
+_OUR_PACKAGES = ("codeact", "codeact_harness", "concurrent", "contextlib")
 
 # The run whose tool is being called.
 _caller: contextvars.ContextVar["RunLog | None"] = contextvars.ContextVar("caller", default=None)
@@ -54,6 +60,7 @@ class RunLog:
         self.callers: list[RunLog] = [caller, *caller.callers] if caller else []
         self._spending = threading.Lock()
         self._tokens = 0
+        self._prompts = PromptLog()
         self._failures: dict[str, None] = {}
         self._results: dict[str, str] = {}
         self._lock = threading.RLock()  # so that a listener need not be thread-safe
@@ -91,18 +98,26 @@ class RunLog:
         if not all(caller.within_budget() for caller in self.callers):
             raise NoAnswerError("The budget of the run whose tool called this agent is spent.")
 
-    def count(self, messages: list[Message], reply: Reply, duration: float) -> None:
+    def count(self, request: AskModel, reply: Reply, duration: float) -> None:
         tokens = reply.usage.total_tokens
         if not tokens:  # the model does not say
-            characters = sum(len(str(message["content"])) for message in messages)
+            characters = sum(len(str(message["content"])) for message in request.messages)
             tokens = (characters + len(reply.text)) // _CHARACTERS_PER_TOKEN
         self._spend(reply.usage, tokens)
-        self.emit(ModelCall(reply=reply.text, usage=reply.usage, duration=duration))
+        self._report(request, ModelCall(reply=reply.text, usage=reply.usage, duration=duration))
 
-    def count_abandoned(self, calls: int, duration: float) -> None:
-        usage = Usage(calls, abandoned_calls=calls)
+    def count_failed(self, request: AskModel, abandoned: int, why: str, duration: float) -> None:
+        """`abandoned` is the number of tries that the provider may have begun to answer."""
+        usage = Usage(abandoned, abandoned_calls=abandoned)
         self._spend(usage, 0)
-        self.emit(ModelCall(reply="", usage=usage, duration=duration))
+        self._report(request, ModelCall(reply="", usage=usage, duration=duration, error=why))
+
+    def _report(self, request: AskModel, call: ModelCall) -> None:
+        if not self.has_listeners:
+            return
+        repeated, messages = self._prompts.add(request.messages)
+        tools = [] if repeated else as_plain(request.tools)
+        self.emit(dataclasses.replace(call, repeated=repeated, messages=messages, tools=tools))
 
     def _spend(self, usage: Usage, tokens: int) -> None:
         for log in (self, *self.callers):
@@ -118,7 +133,10 @@ class RunLog:
         args, kwargs = call.args, call.kwargs
         if self.has_listeners:  # the tool may change them
             args, kwargs = copy.deepcopy((args, kwargs))
-        step, started, failure = self.step, time.monotonic(), None
+        step = self.step
+        started = time.monotonic()
+        failure = None
+        where = ""
         watching = self.calls.watching(call) if self.calls else contextlib.nullcontext()
         token = _caller.set(self)
         try:
@@ -126,6 +144,8 @@ class RunLog:
                 yield
         except BaseException as error:
             failure = describe_failure(error)
+            if self.has_listeners:
+                where = _traceback_of(error)
             if len(self._failures) < _MAX_FAILURES and step == self.step:
                 self._failures[prompts.tool_failure(call.name, failure)] = None
             raise
@@ -142,6 +162,7 @@ class RunLog:
                     kwargs=kwargs,
                     result=call.result,
                     error=failure,
+                    traceback=where,
                     duration=time.monotonic() - started,
                 )
                 self.emit(used, step)
@@ -161,6 +182,16 @@ class RunLog:
         self._results = {}
         self._failures = {}
         return notes
+
+
+def _traceback_of(error: BaseException) -> str:
+    """From the tool's own first frame on. Empty if we raised it, as for a wrong argument."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").split(".")[0] in _OUR_PACKAGES:
+        frames = frames.tb_next
+    if frames is None:
+        return ""
+    return shorten("".join(traceback.format_exception(type(error), error, frames)), _MAX_TRACEBACK)
 
 
 def deliver(listener: Listener, event: Event) -> None:

@@ -33,6 +33,8 @@ from codeact_harness.results import StepResult
 from codeact_harness.sandbox import CallWatcher, Inputs
 from codeact_harness.tools import Call, Failure, Tool, Toolbox, describe_failure
 
+_TRIED_AGAIN = "A try got no whole reply, and the model was asked again."
+
 
 class Run:
     """Drives one loop, on one thread, and waits for nothing except through `scope`.
@@ -82,7 +84,7 @@ class Run:
                 self.toolbox.check_not_blocked()
                 yield
             except BaseException as error:
-                failure = f"{type(error).__name__}: {error}".removesuffix(": ")
+                failure = _describe(error)
                 if isinstance(error, Cancelled) and self.scope.loop:
                     failure = "CancelledError"  # As its caller sees it.
                 vars(error)["history"] = log.history
@@ -163,9 +165,8 @@ class Run:
         # A reply that is stopped early has no exact price.
         may_stop_early = request.ends_with_code and not self.log.needs_price
         attempts = Attempts(request.goes_on, on_piece, may_stop_early)
-        started = time.monotonic()
         try:
-            reply = self._complete(request, scope, attempts)
+            reply = self._complete_and_count(request, scope, attempts)
         except ContextWindowError as error:
             return error
         except DeadlineExceeded:
@@ -175,17 +176,29 @@ class Run:
                 f"The model did not reply within the budget of {self.log.budget.time:g} s. "
                 "Raise Budget(time=...), or check that its server is up."
             ) from None
-        finally:
-            if attempts.unanswered:
-                self.log.count_abandoned(attempts.unanswered, time.monotonic() - started)
 
-        self.log.count(request.messages, reply, time.monotonic() - started)
         if reply.refusal is not None:
             said = f" It said: {printable(reply.refusal[:300])}" if reply.refusal else ""
             raise ModelError(
                 f"{self.model.name} refused to reply, or its provider filtered the reply, so "
                 f"nothing of it was used. Reword the task, or use another model.{said}"
             )
+        return reply
+
+    def _complete_and_count(
+        self, request: AskModel, scope: CancelScope, attempts: Attempts
+    ) -> Reply:
+        started = time.monotonic()
+        try:
+            reply = self._complete(request, scope, attempts)
+        except BaseException as error:
+            why = "The time budget ran out." if scope.expired else _describe(error)
+            self.log.count_failed(request, attempts.unanswered, why, time.monotonic() - started)
+            raise
+        duration = time.monotonic() - started
+        if attempts.unanswered:
+            self.log.count_failed(request, attempts.unanswered, _TRIED_AGAIN, duration)
+        self.log.count(request, reply, duration)
         return reply
 
     def _complete(self, request: AskModel, scope: CancelScope, attempts: Attempts) -> Reply:
@@ -237,6 +250,10 @@ class Run:
             return self.toolbox.call(call, self.scope, detach=self._detach_tools), None
         except Exception as error:
             return None, describe_failure(error)
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def _finish_reason(reply: Reply) -> str:

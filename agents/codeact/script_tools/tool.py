@@ -1,5 +1,7 @@
 """The user's own script as a tool, run in a new sandbox on each call."""
 
+from __future__ import annotations
+
 import difflib
 import os
 from collections.abc import Mapping
@@ -33,9 +35,19 @@ _KEYWORDS = {
 
 
 class ScriptTool(Tool):
-    """The script reads its validated arguments from the dict `_args`, and prints its result.
+    """A tool that is a script of yours, which runs in a new sandbox on each call.
 
-    `parameters` is the JSON Schema of an object, or maps each name to its schema.
+    The script reads its validated arguments from the dict `_args`. What it prints is the result.
+
+    Args:
+        name: What the model calls it.
+        description: What the model is told that it does.
+        parameters: The JSON Schema of each argument, or that of a whole object.
+        code: The script.
+        vault: A `Vault` or a folder, which the script can read at /data.
+        executor: Where it runs, as for `Sandbox`.
+        policy: Its sandbox's limits and grants.
+        terms: Limits and approval, as for `Tool`.
     """
 
     def __init__(
@@ -71,6 +83,13 @@ class ScriptTool(Tool):
     def replace(
         self, *, name: str | None = None, desc: str | None = None, **terms: Unpack[Terms]
     ) -> Self:
+        """Return a tool that differs in what you give.
+
+        Args:
+            name: Another name.
+            desc: Another description.
+            terms: Limits and approval, as for `Tool`. None removes one.
+        """
         other = super().replace(name=name, desc=desc, **terms)
         other._take_terms(terms)  # noqa: SLF001
         return other
@@ -90,7 +109,17 @@ class ScriptTool(Tool):
         executor: ExecutorLike = "auto",
         **terms: Unpack[Terms],
     ) -> Self:
-        """Read a TOML file whose keys are the constructor's, with `script` for a file of code."""
+        """Read a tool file.
+
+        Args:
+            path: A TOML file.
+            vault: In place of the file's.
+            executor: Where it runs, as for `Sandbox`.
+            terms: In place of the file's limits.
+
+        Raises:
+            ConfigError: The file cannot be read, or has a wrong key or value.
+        """
         file = Path(path).expanduser()
         try:
             table = read_table(file, FORMAT_VERSION)
@@ -119,7 +148,11 @@ class ScriptTool(Tool):
             raise ConfigError(f"Invalid tool file {os.fspath(path)}: {error}") from None
 
     def test(self, /, **arguments: Any) -> StepResult:
-        """Validate the arguments and run the script, and return all that it did."""
+        """Run the script once, and return all that it did.
+
+        Args:
+            arguments: The tool's arguments.
+        """
         results = []
         function, args = schema_function(
             self._schema, lambda checked: results.append(self._execute(checked))

@@ -1,5 +1,7 @@
 """A folder that scripts can read, and that only a host tool can write."""
 
+from __future__ import annotations
+
 import os
 import stat
 import threading
@@ -14,7 +16,15 @@ GUEST_PATH = "/data"
 
 
 class Vault(Toolset):
-    """Give it to a ScriptTool, which sees it at /data, and to an agent, for `vault_write`."""
+    """A folder that script tools can read, and that a model can write to.
+
+    Give it to a `ScriptTool`, which sees it at /data. Give it to an agent too, and the model gets
+    the tool `vault_write`.
+
+    Args:
+        path: The folder on the host.
+        max_size: How much it may hold.
+    """
 
     name = "vault"
 

@@ -27,12 +27,22 @@ class _Declared:
 
 
 def InputField(desc: str = "", **options: Any) -> Any:
-    """Declare an input. The options are pydantic.Field's, such as `default` and `ge`."""
+    """Declare an input of a `Signature`.
+
+    Args:
+        desc: What the model is told about it.
+        options: Those of `pydantic.Field`, such as `default` and `ge`.
+    """
     return _Input(desc, **options)
 
 
 def OutputField(desc: str = "", **options: Any) -> Any:
-    """Declare an output. The options are pydantic.Field's, such as `default` and `ge`."""
+    """Declare an output of a `Signature`.
+
+    Args:
+        desc: What the model is told about it.
+        options: Those of `pydantic.Field`, such as `default` and `ge`.
+    """
     return _Output(desc, **options)
 
 
@@ -43,9 +53,23 @@ class _Output(_Declared): ...
 
 
 class Signature:
-    """Subclass this: the docstring is the instructions, and the attributes are the fields.
+    """What an agent is given, and what it must return.
 
-    `Signature("question -> answer", "Be brief.")` gives instructions to the text form.
+        class Summary(Signature):
+            '''Summarise the sales for a manager.'''
+
+            sales: list[float] = InputField(desc="one figure a day")
+            total: float = OutputField(desc="in euros", ge=0)
+
+    In a subclass, the docstring is the instructions, and the attributes are the fields. Call the
+    class itself to add instructions to the text form.
+
+    Args:
+        signature: Such as "question, rows: list[int] -> answer: float".
+        instructions: What the model is to do.
+
+    Raises:
+        SignatureError: The text is malformed, or names an unknown type.
     """
 
     _fields: Fields

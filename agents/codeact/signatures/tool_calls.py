@@ -11,6 +11,13 @@ from codeact_harness.tools import Tools, as_tools
 
 
 class ToolCall(pydantic.BaseModel):
+    """A call that a model chose, and that has not been made.
+
+    Attributes:
+        name: The tool.
+        args: Its arguments, by name.
+    """
+
     model_config = pydantic.ConfigDict(extra="forbid", defer_build=True)
 
     name: str
@@ -29,7 +36,11 @@ class ToolCall(pydantic.BaseModel):
         return data
 
     def execute(self, functions: Tools) -> Any:
-        """Run it, with one of these tools and no other."""
+        """Make the call, and return its result.
+
+        Args:
+            functions: The tools that it may name.
+        """
         tools = as_tools(functions)
         if self.name not in tools:
             raise ConfigError(f"There is no tool {self.name!r:.60}. {suggest(self.name, tools)}")
@@ -37,7 +48,13 @@ class ToolCall(pydantic.BaseModel):
 
 
 class ToolCalls(pydantic.BaseModel):
-    """The tools to call, in order."""
+    """An output type for `Predict`: the model chooses calls, and leaves them to you.
+
+    The signature must also have an input that is a list of `Tool`s.
+
+    Attributes:
+        tool_calls: Each `ToolCall`, in order.
+    """
 
     model_config = pydantic.ConfigDict(defer_build=True)
 
@@ -52,5 +69,9 @@ class ToolCalls(pydantic.BaseModel):
 
     @classmethod
     def from_dict_list(cls, tool_calls_dicts: Iterable[Mapping[str, Any]]) -> Self:
-        """From dicts with `name` and `args`, or in OpenAI's form."""
+        """Make one by hand.
+
+        Args:
+            tool_calls_dicts: Dicts with `name` and `args`, or in OpenAI's form.
+        """
         return cls.model_validate(list(tool_calls_dicts))

@@ -9,7 +9,11 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey."""
+    """Make a model's or a guest's text safe to print, by spelling out terminal escapes.
+
+    Args:
+        text: Any text.
+    """
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, Unpack
 
 import pydantic
 from pydantic import BeforeValidator, Field
@@ -31,6 +31,7 @@ from codeact_harness.policy.fields import (
     within,
 )
 from codeact_harness.policy.file import FORMAT_VERSION, policy_fields
+from codeact_harness.policy.keywords import PolicyFields, short_signature
 from codeact_harness.policy.paths import check_apart
 
 MAX_TOOL_CONCURRENCY = 1024
@@ -40,77 +41,94 @@ _MAX_PROBLEM = 1000
 
 
 class Policy(pydantic.BaseModel):
-    """Limits and permissions for one sandbox.
+    """What one sandbox may use: its limits, and the hosts, files and variables that it is granted.
 
-    Sizes are bytes or text such as "512m". Durations are seconds or text such as "30s".
+        Policy(timeout="10s", allow_hosts=["api.example.com"], read_paths={"/data": "./data"})
+
+    A size is bytes, or text such as "512m", "512MB" or "512 MiB", which are the same. A duration is
+    seconds, or text such as "30s" or "5m". Zero never means unlimited. A policy is immutable.
+
+    Args:
+        timeout: Wall-clock time for one step or program. The time of its tools counts, and the wait
+            for an approval does not.
+        lifetime: Wall-clock time for the whole sandbox, or for each guest of one that has
+            `max_idle`.
+        memory: At least "48m". There is no swap, and scratch files count.
+        cpus: Processor time, in cores. At least 0.01.
+        processes: Processes and threads together, of which the guest's own take about 15. At least
+            32.
+        disk: All scratch space, of which /dev/shm gets a sixteenth. At least "1m".
+        max_output: How much of stdout, and of stderr, is kept for each step or program. At least
+            16.
+        max_transfer: The largest value or file, either way. At least "1k".
+        max_tool_calls: For each step. Zero allows none.
+        max_tool_concurrency: A step's tool calls at once, up to 1,024. A tool's own
+            `max_concurrency` wins if it is higher.
+        max_programs: Calls of `exec` at once, up to 128. Further ones wait.
+        allow_hosts: What HTTP and HTTPS may reach: names, `*.suffix` wildcards, addresses and CIDR
+            blocks, each with an optional port.
+        max_connections: Connections that are open at once, up to 512.
+        max_traffic: Network bytes for the whole sandbox, both ways together. At least "1k".
+        credentials: For an allowed host, the headers to add to its requests. The guest never sees
+            them.
+        read_paths: For each path in the guest, the file or folder on the host that it may read.
+        write_paths: The same, but changes come back after each step or program.
+        exclude: Patterns as in .gitignore, for what is left out of those folders, both ways.
+        env: The guest's environment variables: a dict, or a list of names to copy from the host. No
+            other variable comes from the host.
+        checkpoints: Whether a step that crashes is rolled back. None means wherever the executor
+            can, and True is refused where it cannot.
+
+    Raises:
+        PolicyError: A field is unknown, or its value is wrong.
     """
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     timeout: Seconds = 30
-    """Wall-clock time for a program or a step, with its tools' time but not that of approvals."""
 
     lifetime: Seconds = 3600
-    """Wall-clock time for the whole sandbox."""
 
     # Two interpreters and gRPC need about half of the lower bound before any step runs.
     memory: Annotated[Size, within(48 * MIB, 4096 * GIB, format_size)] = 512 * MIB
-    """There is no swap, and scratch files count."""
 
     cpus: Annotated[float, BeforeValidator(no_bool), within(0.01, 1024)] = 1
-    """Processor time, in cores."""
 
     # gRPC's threads count, and it starts more of them on a larger machine.
     processes: Annotated[Count, within(32, 4_000_000)] = 128
-    """Processes and threads together."""
 
     disk: Annotated[Size, within(MIB, 4096 * GIB, format_size)] = 256 * MIB
-    """All scratch space together."""
 
     max_output: Annotated[Size, within(16, GIB, format_size)] = 64 * KIB
-    """Kept per stream per step or program: the head and the tail."""
 
     max_transfer: Annotated[Size, within(KIB, 4096 * GIB, format_size)] = 256 * MIB
-    """One value or file, either way."""
 
     max_tool_calls: Annotated[Count, within(0, 10**9)] = 10_000
-    """Per step. Zero allows none."""
 
     # Each takes a thread on the host.
     max_tool_concurrency: Annotated[Count, within(1, MAX_TOOL_CONCURRENCY)] = 8
-    """A step's tool calls at once. A tool's higher `max_concurrency` wins."""
 
     # Each takes three descriptors in the guest.
     max_programs: Annotated[Count, within(1, 128)] = 8
-    """Calls of `exec` at once. Further ones wait."""
 
     allow_hosts: Hosts = ()
-    """Names, `*.suffix` wildcards, addresses and CIDR blocks, each with an optional port."""
 
     # Each takes two threads on the host and a descriptor in the guest.
     max_connections: Annotated[Count, within(1, 512)] = 32
-    """Open at once."""
 
     max_traffic: Annotated[Size, within(KIB, 4096 * GIB, format_size)] = GIB
-    """Network bytes, both ways together, for the whole sandbox."""
 
     credentials: Credentials = Field(default_factory=FrozenDict)
-    """An allowed host to the headers that are added for it. The guest never sees them."""
 
     read_paths: ReadPaths = Field(default_factory=FrozenDict)
-    """Guest path to host path."""
 
     write_paths: WritePaths = Field(default_factory=FrozenDict)
-    """Guest path to host path. Changes come back after each step or program."""
 
     exclude: Exclude = ()
-    """Patterns as in .gitignore, for what is left out of granted folders, both ways."""
 
     env: Env = Field(default_factory=FrozenDict, repr=False)
-    """The only variables that the guest receives: names and values, or names to copy."""
 
     checkpoints: bool | None = None
-    """Roll back after a hard failure. None means wherever the executor can."""
 
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -119,7 +137,7 @@ class Policy(pydantic.BaseModel):
         check_apart(self.read_paths, self.write_paths)
         return self
 
-    def __init__(self, /, **fields: Any) -> None:
+    def __init__(self, /, **fields: Unpack[PolicyFields]) -> None:
         try:
             super().__init__(**fields)
         except pydantic.ValidationError as error:
@@ -131,7 +149,14 @@ class Policy(pydantic.BaseModel):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a TOML file whose keys are these fields."""
+        """Read a policy file.
+
+        Args:
+            path: A TOML file whose keys are the fields of `Policy`.
+
+        Raises:
+            PolicyError: The file cannot be read, or has a wrong key or value.
+        """
         file = Path(path).expanduser()
         try:
             return cls(**policy_fields(read_table(file, FORMAT_VERSION), file))
@@ -140,7 +165,12 @@ class Policy(pydantic.BaseModel):
             raise PolicyError(f"Invalid policy file {os.fspath(path)}: {problem}") from None
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Return a copy with some fields changed. Unlike pydantic's, it checks them."""
+        """Return a copy with some fields changed.
+
+        Args:
+            update: The new values, which are checked.
+            deep: As in pydantic.
+        """
         fields = {name: getattr(self, name) for name in self.model_fields_set}
         return type(self)(**{**fields, **(update or {})})
 
@@ -166,3 +196,6 @@ def as_policy(policy: Policy | Mapping[str, Any] | None) -> Policy:
             "For a file, use Policy.load(path)."
         )
     return policy
+
+
+Policy.__signature__ = short_signature(Policy)

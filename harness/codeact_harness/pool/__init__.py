@@ -1,5 +1,7 @@
 """Guests that are started before they are needed."""
 
+from __future__ import annotations
+
 import contextlib
 import threading
 import weakref
@@ -29,10 +31,21 @@ _ALIVE_PER_SPARE = 4
 
 
 class Pool(GuestSource):
-    """Keeps `size` never-used guests ready. Pass it wherever an executor goes.
+    """Keeps new guests ready, so that a sandbox starts at once. Pass it as an `executor`.
 
-    A guest is handed out once, to the policy that it was started for, and is then destroyed.
-    Threads and event loops may share a pool.
+        with Pool("container", size=4, preload=["pandas"]) as pool:
+            agent = CodeAct(executor=pool)
+
+    Each guest is handed out once, and is then destroyed. Threads and event loops may share a pool.
+
+    Args:
+        executor: Where the guests run.
+        size: How many are kept ready.
+        preload: Modules to import ahead, so that a step's own `import` costs nothing.
+        policy: What the first guests are started for, and the default for the pool's users.
+        max_alive: The most guests that are starting, ready or in use. Further callers queue, in
+            order. None is four times `size`.
+        max_wait: How long a caller queues before it gets an `ExecutorError`. None has no limit.
     """
 
     def __init__(
@@ -69,7 +82,11 @@ class Pool(GuestSource):
         return self._scheduler.ready
 
     def wait(self) -> Self:
-        """Return when the pool is as full as it can be, or raise why no guest starts."""
+        """Return when the pool is full. `with` calls this.
+
+        Raises:
+            ExecutorError: No guest can be started.
+        """
         self._scheduler.wait_until_full()
         return self
 

@@ -1,5 +1,7 @@
 """A Python session in a guest, with the host's tools and under a policy."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections.abc import Mapping
@@ -32,26 +34,31 @@ from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
 
 
 class Sandbox:
-    """Runs untrusted Python step by step, and programs, in a guest that keeps its state.
+    """Runs untrusted Python step by step, and programs, in a guest that keeps its variables.
 
         with Sandbox("container") as box:
             box.run("total = 40")
             assert box.run("total + 2").value == 42
 
     The guest starts on first use. Threads may share a sandbox: their steps run one after another.
-    Each method that begins with `a` is the async form of the one without it.
+    Any method that needs the guest raises `ExecutorError` if none can be started, and
+    `SandboxClosedError` once the sandbox is closed.
 
     Args:
-        executor: Where the guest runs: a name such as "container", an executor, or a `Pool`.
-        tools: Functions that steps may call. They run on the host.
-        policy: The guest's limits, and the files, hosts and variables that it is granted.
-        audit: A function or a file that gets an event for each step, call and transfer.
+        executor: Where the guest runs: "auto", "container", "bubblewrap", "pyodide", "kubernetes",
+            an executor such as `Container(...)`, or a `Pool`.
+        tools: Your functions, which steps may call. They run on the host.
+        policy: The guest's limits, and the hosts and files that it may use. None is `Policy()`.
+        audit: A function or a file that gets each `AuditEvent`.
         snapshot: A state to start from.
         max_idle: After so long without use, such as "5m", the state is saved and the guest is given
             up. The next use restores it. Such a sandbox also outlives `Policy.lifetime`, and goes
             back to its last saved state if its guest crashes.
-        labels: Your own names for it, such as {"user": "7"}. They go on its container, and into
-            its audit events.
+        labels: Up to 32 names and values of your own, such as {"user": "7"}. They go on its
+            container, and into its audit events.
+
+    Raises:
+        ConfigError: An argument is wrong.
     """
 
     def __init__(
@@ -81,12 +88,12 @@ class Sandbox:
 
     @property
     def id(self) -> str:
-        """It is also on the container's labels, in the audit log and in a run's record."""
+        """Its id, which is also on its container, in its audit events and in a run's record."""
         return self._core.identity.id
 
     @property
     def labels(self) -> Mapping[str, str]:
-        """Those that it was given."""
+        """The labels that it was given."""
         return MappingProxyType(self._core.identity.labels)
 
     @property
@@ -127,10 +134,11 @@ class Sandbox:
         return lifecycle.environment
 
     def stats(self) -> Stats:
-        """What the guest uses, even in mid-step. It starts no guest, and is no use of one."""
+        """Return what the guest uses, even in mid-step. This starts no guest, and is not a use."""
         return self._core.stats()
 
     async def astats(self) -> Stats:
+        """The async form of `stats`."""
         return await await_thread(self.stats)
 
     def __repr__(self) -> str:
@@ -146,10 +154,16 @@ class Sandbox:
         on_output: OnOutput | None = None,
         timeout: float | str | None = None,
     ) -> StepResult:
-        """Set `variables`, then run `code` like a notebook cell. Failing code is a result.
+        """Run code like a notebook cell. Code that fails gives a result, and raises nothing.
 
-        `on_output(stream, text)` is called as the step prints. `timeout` takes the place of the
-        policy's, for this step.
+        Args:
+            code: Up to 1 MiB of Python.
+            variables: Values to set first, by name.
+            on_output: It is called as `on_output(stream, text)` while the step prints.
+            timeout: For this step, in place of the policy's. It may be longer.
+
+        Raises:
+            TransferError: A variable is too large, or of a type that cannot enter the guest.
         """
         self._core.toolbox.check_not_blocked()
         return self._core.steps.run(code, variables, CancelScope(), on_output, timeout)
@@ -162,7 +176,7 @@ class Sandbox:
         on_output: OnOutput | None = None,
         timeout: float | str | None = None,
     ) -> StepResult:
-        """Like `run`. Async tools run on the caller's loop, and cancelling stops the step."""
+        """The async form of `run`. Async tools run on your loop, and cancelling stops the step."""
         on_loop = called_on(asyncio.get_running_loop(), on_output)
         given = dict(variables) if isinstance(variables, Mapping) else variables
         return await await_in_scope(
@@ -170,11 +184,19 @@ class Sandbox:
         )
 
     def set_inputs(self, variables: Mapping[str, Any]) -> None:
-        """Set these with the next step, and again whenever a crash or a reset has lost them."""
+        """Set variables with the next step, and again whenever a crash or a reset has lost them.
+
+        Args:
+            variables: The values, by name.
+        """
         self._core.work.inputs.update(variables, self.policy)
 
     def set_tools(self, tools: Tools | None) -> None:
-        """Replace the tools, from the next step on. The variables stay."""
+        """Replace the tools, from the next step on. The variables stay.
+
+        Args:
+            tools: The new tools.
+        """
         if self._has_agents_tools:
             raise ConfigError("A conversation has its agent's tools. Resume it with another agent.")
         self._core.set_tools(as_tools(tools))
@@ -198,9 +220,23 @@ class Sandbox:
         max_output: int | str | None = None,
         on_output: OnOutput | None = None,
     ) -> ExecResult:
-        """Run a program, or a str in the shell, and wait for it. A failing program is a result.
+        """Run a program and wait for it. A program that fails gives a result, and raises nothing.
 
-        `timeout` and `max_output` take the place of the policy's, for this call.
+        Args:
+            command: A list of the program and its arguments, each taken literally. Or a line for
+                bash, or for sh in an image without it.
+            stdin: Text, bytes, a `Path` or a binary file, up to `max_transfer`. None is no input.
+            cwd: The working folder. The default is /tmp, where a relative path starts too.
+            env: Variables on top of the policy's. What a step did to `os.environ` does not count.
+            timeout: Wall-clock time, in place of the policy's. It may be longer.
+            cpu_time: Processor time, of all its processes together.
+            memory: Resident memory of all its processes together, from "16m" to the policy's.
+            max_output: How much of each stream is kept, in place of the policy's.
+            on_output: It is called as `on_output(stream, text)` while the program prints.
+
+        Raises:
+            ConfigError: An argument is wrong, or the executor is Pyodide.
+            TransferError: `stdin` could not be sent whole. The program has been killed.
         """
         asked = request(self.policy, command, cwd, env, timeout, cpu_time, memory, max_output)
         check_runs_programs(self)
@@ -219,7 +255,7 @@ class Sandbox:
         max_output: int | str | None = None,
         on_output: OnOutput | None = None,
     ) -> ExecResult:
-        """Like `exec`. Cancelling kills the program."""
+        """The async form of `exec`. Cancelling kills the program."""
         asked = request(self.policy, command, cwd, env, timeout, cpu_time, memory, max_output)
         on_loop = called_on(asyncio.get_running_loop(), on_output)
 
@@ -232,10 +268,19 @@ class Sandbox:
     # Files.
 
     def put(self, path: GuestPath, source: Source) -> None:
-        """Write a file in the guest, from bytes, a host `Path` or a binary file object."""
+        """Write a file in the guest, whole or not at all. Missing folders are made.
+
+        Args:
+            path: Its path there. A relative one starts at /tmp.
+            source: Bytes, a `Path` on the host, or a binary file.
+
+        Raises:
+            TransferError: It is too large, or cannot be written.
+        """
         self._core.files.put(path, source, CancelScope())
 
     async def aput(self, path: GuestPath, source: Source) -> None:
+        """The async form of `put`."""
         await await_in_scope(lambda scope: self._core.files.put(path, source, scope))
 
     @overload
@@ -249,60 +294,90 @@ class Sandbox:
     def get(
         self, path: GuestPath, to: Destination | None = None, *, max_size: int | str | None = None
     ) -> bytes | None:
-        """Return a guest's file, or stream it `to` a host path or a binary file object.
+        """Return the bytes of a file in the guest.
 
-        A file over `max_size`, or over the policy's `max_transfer`, raises `TransferError`.
+        Args:
+            path: Its path there. A relative one starts at /tmp.
+            to: A path on the host or a binary file. The content is then streamed there, and None is
+                returned.
+            max_size: A larger file is refused, as is one over the policy's `max_transfer`.
+
+        Raises:
+            TransferError: It is too large, or cannot be read. This is also the builtin error that
+                `open` would raise, such as `FileNotFoundError`.
         """
         return self._core.files.get(path, to, max_size, CancelScope())
 
     async def aget(
         self, path: GuestPath, to: Destination | None = None, *, max_size: int | str | None = None
     ) -> bytes | None:
+        """The async form of `get`."""
         return await await_in_scope(lambda scope: self._core.files.get(path, to, max_size, scope))
 
     def list_files(self) -> dict[str, FileInfo]:
-        """The files in the working folder that are not in a granted path, and go with the guest."""
+        """Return the files in the guest's working folder, apart from those of granted paths."""
         return self._core.files.list_scratch_files(CancelScope())
 
     async def alist_files(self) -> dict[str, FileInfo]:
+        """The async form of `list_files`."""
         return await await_in_scope(self._core.files.list_scratch_files)
 
     def undo(self) -> dict[str, str]:
-        """Take back all that this sandbox changed in `write_paths`, on the host and in the guest.
+        """Take back all that this sandbox changed in `write_paths`. It works after `close` too.
 
-        A file that you have changed since stays as it is. Return those paths, and why each stays.
-        It works on a closed sandbox too.
+        Returns:
+            The files that stay as they are, and why. That is so for one that you have changed
+            since.
         """
         return self._core.undo()
 
     async def aundo(self) -> dict[str, str]:
+        """The async form of `undo`."""
         return await await_thread(self.undo)
 
     # State.
 
     def snapshot(self) -> Snapshot:
-        """Save the variables, imports, settings and scratch files. The guest goes on."""
+        """Save the variables, imports, settings and scratch files. The guest goes on.
+
+        Raises:
+            TransferError: Nothing could be saved. A single value that cannot be saved is only
+                named, in the snapshot's `skipped`.
+        """
         return Snapshot(self._core.snapshot(CancelScope()))
 
     async def asnapshot(self) -> Snapshot:
+        """The async form of `snapshot`."""
         return Snapshot(await await_in_scope(self._core.snapshot))
 
     def restore(self, snapshot: Snapshot) -> dict[str, str]:
-        """Have that state and no other, in a new guest. Return what is missing from it, and why."""
+        """Replace the whole state with a snapshot's, in a new guest.
+
+        Args:
+            snapshot: The state.
+
+        Returns:
+            Each thing that is missing from it, and why.
+
+        Raises:
+            TransferError: The snapshot cannot be restored here.
+        """
         return self._core.start_over(restorable(snapshot, self.policy), CancelScope())
 
     async def arestore(self, snapshot: Snapshot) -> dict[str, str]:
+        """The async form of `restore`."""
         data = restorable(snapshot, self.policy)
         return await await_in_scope(lambda scope: self._core.start_over(data, scope))
 
-    def fork(self) -> "Sandbox":
+    def fork(self) -> Sandbox:
         """Start another sandbox with this one's state, tools and policy. Close it as any other.
 
         Its changes to `write_paths` stay in it.
         """
         return as_sandbox(self._core.fork(CancelScope()))
 
-    async def afork(self) -> "Sandbox":
+    async def afork(self) -> Sandbox:
+        """The async form of `fork`."""
         return as_sandbox(await await_in_scope(self._core.fork))
 
     def reset(self) -> None:
@@ -312,7 +387,7 @@ class Sandbox:
     # Its start and its end.
 
     def start(self) -> Self:
-        """Start the guest now, and not on first use."""
+        """Start the guest now, and not on first use. `with` and `async with` call this."""
         self._core.start()
         return self
 

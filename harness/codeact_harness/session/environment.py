@@ -27,14 +27,21 @@ _NAMED_FILES = 20
 
 @dataclasses.dataclass(frozen=True)
 class Environment:
-    """What a step finds in the guest."""
+    """What a step finds in the guest.
+
+    Attributes:
+        python: The version of Python.
+        packages: What is installed.
+        limits: The policy, in sentences for a model.
+        gvisor: Whether it runs under gVisor.
+        programs: The well-known programs that shell lines can run.
+    """
 
     python: str
     packages: tuple[str, ...]
     limits: tuple[str, ...]
     gvisor: bool = False
     programs: tuple[str, ...] = ()
-    """Well-known ones that shell lines can run."""
 
     @property
     def what_is_installed(self) -> str:

@@ -1,5 +1,7 @@
 """A host function that a model may call. Its signature is its validator."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import copy
@@ -42,11 +44,34 @@ class ImmutableError(ConfigError, AttributeError):
 
 
 class Tool:
-    """What is left out is inferred from the function's signature, hints and docstring.
+    """A function that a model may call, with its description and its limits.
 
-    `args` maps each argument to its JSON Schema, `arg_types` to its type and `arg_desc` to its
-    description. The keywords `timeout`, `max_result`, `max_calls`, `max_concurrency`, `approve` and
-    `approve_timeout` set the terms on which it runs. A tool is immutable: see `replace`.
+        refund = Tool(issue_refund, max_calls=5, approve=lambda name, arguments: True)
+
+    You need this only for a limit or an approval, since `tools=` takes plain functions too. What
+    you leave out comes from the function's signature, hints and docstring. A tool is immutable.
+
+    Args:
+        func: The function, sync or async. It runs on the host.
+        name: What the model calls it.
+        desc: What the model is told that it does.
+        args: The JSON Schema of each argument.
+        arg_types: The type of each argument.
+        arg_desc: The description of each argument.
+        timeout: The time for one call, with its wait for a slot. Past it, the call raises
+            `TimeoutError`.
+        max_result: The largest result, such as "64k". A larger one is never cut: the call raises
+            `ValueError`.
+        max_calls: Calls in one run, or in one `Sandbox`. Further ones raise `RuntimeError`.
+        max_concurrency: Calls at once, over all runs that share the tool. Further ones wait.
+        approve: A function `approve(name, arguments)`, sync or async, that is asked before each
+            call. Only `True` approves. Text is the reason that the model is given. A call that is
+            refused raises `PermissionError`.
+        approve_timeout: How long `approve` may take before the call is refused. The default is 10
+            minutes.
+
+    Raises:
+        ConfigError: An argument is wrong.
     """
 
     _home: asyncio.AbstractEventLoop | None = None  # the only loop on which it can run
@@ -101,7 +126,15 @@ class Tool:
     def replace(
         self, *, name: str | None = None, desc: str | None = None, **terms: Unpack[Terms]
     ) -> Self:
-        """Return a tool that differs in what is given. A term of None is removed."""
+        """Return a tool that differs in what you give.
+
+        The two share their `max_concurrency`, unless you give it anew.
+
+        Args:
+            name: Another name.
+            desc: Another description.
+            terms: Limits and approval, as for `Tool`. None removes one.
+        """
         other = copy.copy(self)
         other._limits = self._limits.replace(terms)
         vars(other)["name"] = self.name if name is None else _checked_name(name)
@@ -124,6 +157,7 @@ class Tool:
 
     @functools.cached_property
     def arg_types(self) -> dict[str, Any]:
+        """The type of each argument."""
         return _ReadOnly(
             (name, schemas.to_hint(self._schemas.get(name, {})))
             if parameter.annotation is Parameter.empty
@@ -133,6 +167,7 @@ class Tool:
 
     @functools.cached_property
     def arg_desc(self) -> dict[str, str]:
+        """The description of each argument."""
         stated = {
             key: one["description"] for key, one in self._schemas.items() if "description" in one
         }
@@ -141,6 +176,7 @@ class Tool:
 
     @functools.cached_property
     def args(self) -> dict[str, Schema]:
+        """The JSON Schema of each argument."""
         args = {}
         for name, parameter in self._named.items():
             schema = args[name] = dict(
@@ -155,7 +191,7 @@ class Tool:
         return _read_only(args)
 
     def format_as_litellm_function_call(self) -> dict[str, Any]:
-        """The tool in the form that OpenAI's function calling takes."""
+        """Return the tool in the form that OpenAI's function calling takes."""
         required = [name for name, p in self._named.items() if p.default is Parameter.empty]
         parameters = {
             "type": "object",
@@ -166,24 +202,42 @@ class Tool:
         return {"type": "function", "function": function}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Validate the arguments, run the tool on its terms, and wait for the result."""
+        """Validate the arguments, run the tool within its limits, and return the result.
+
+        Args:
+            args: The function's own.
+            kwargs: The function's own.
+        """
         self._check_not_blocked()
         return self._run(self._bind(args, kwargs), CancelScope())
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The async form of a call."""
         return await await_in_scope(lambda scope: self._run(self._bind(args, kwargs), scope))
 
     def __repr__(self) -> str:
         return f"Tool({self.name})"
 
     @staticmethod
-    def from_langchain(tool: Any, **terms: Unpack[Terms]) -> "Tool":
+    def from_langchain(tool: Any, **terms: Unpack[Terms]) -> Tool:
+        """Take a LangChain tool.
+
+        Args:
+            tool: The tool.
+            terms: Limits and approval, as for `Tool`.
+        """
         stated: Terms = {**(marked_terms(tool) or {}), **terms}
         return Tool(*foreign.from_langchain(tool), **stated)
 
     @staticmethod
-    def from_mcp_tool(session: Any, tool: Any, **terms: Unpack[Terms]) -> "Tool":
-        """Take one tool of an open MCP session. Call this on the session's own event loop."""
+    def from_mcp_tool(session: Any, tool: Any, **terms: Unpack[Terms]) -> Tool:
+        """Take one tool of an MCP session of your own. Call this on the session's event loop.
+
+        Args:
+            session: The open session.
+            tool: An entry of its `list_tools()`.
+            terms: Limits and approval, as for `Tool`.
+        """
         made = Tool(*mcp.from_mcp_tool(session, tool), **terms)
         made._home = running_loop()
         return made
@@ -196,8 +250,19 @@ class Tool:
         headers: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         **terms: Unpack[Terms],
-    ) -> "mcp.McpTools[Tool]":
-        """Take all tools of a server, given its command or its URL. Close the list to end it."""
+    ) -> mcp.McpTools[Tool]:
+        """Take all tools of an MCP server, which runs on the host.
+
+        Args:
+            server: Its command, or its streamable-HTTP URL.
+            env: Variables for the command.
+            headers: Headers for the URL.
+            cwd: The command's working folder.
+            terms: Limits and approval for each tool, as for `Tool`.
+
+        Returns:
+            A list of tools that is also a context manager. Closing it ends the server.
+        """
 
         def make(session: Any, tool: Any, name: str) -> Tool:
             return Tool.from_mcp_tool(session, tool, **terms).replace(name=name)
@@ -267,9 +332,9 @@ class Tool:
 
     @property
     def is_destructive(self) -> bool:
-        """By MCP's rule, a server's tool is unless it says that it is read-only or not destructive.
+        """True for an MCP tool, unless its server marks it as read-only or not destructive.
 
-        A function of your own is not.
+        It is False for a function of your own.
         """
         if self._listing.server is None or self.annotations.get("readOnlyHint") is True:
             return False

@@ -1,5 +1,7 @@
 """Tools that belong together, as methods of one object."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack, overload
@@ -21,7 +23,14 @@ def tool(**terms: Unpack[Terms]) -> Callable[[Function], Function]: ...
 
 
 def tool(func: Any = None, /, **terms: Unpack[Terms]) -> Any:
-    """Mark a toolset's method as a tool, or give any function its terms: @tool(timeout=5)."""
+    """Mark a toolset's method as a tool, or give any function its limits.
+
+    Write `@tool` or `@tool(timeout=5)`.
+
+    Args:
+        func: The function.
+        terms: Limits and approval, as for `Tool`.
+    """
 
     def mark(function: Function) -> Function:
         if isinstance(function, Tool):
@@ -34,12 +43,23 @@ def tool(func: Any = None, /, **terms: Unpack[Terms]) -> Any:
 
 
 class Toolset:
-    """Methods marked with @tool become tools called `<name>_<method>`."""
+    """A class whose methods are tools, and can share its state.
+
+        class Notes(Toolset):
+            @tool(max_result="4k")
+            def find(self, word: str) -> list[str]:
+                '''The lines that hold a word.'''
+
+    Pass an instance in `tools=`. Each method that is marked with `@tool` is called `NAME_METHOD`.
+
+    Attributes:
+        name: The first part of each tool's name. The default is the class's name in lower case.
+    """
 
     name: str = ""
-    """By default, the class's name in lower case."""
 
     def to_tools(self) -> list[Tool]:
+        """Return its marked methods as `Tool`s."""
         # Kept, so that all agents given this instance share one limit on concurrency.
         if "_tools" not in vars(self):
             vars(self)["_tools"] = self._make_tools()

@@ -1,5 +1,7 @@
 """DSPy's PythonInterpreter, on a Sandbox."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 import json
@@ -32,9 +34,20 @@ _STATE = "State persists across executions."
 
 
 class PythonInterpreter:
-    """Takes the arguments of DSPy's class of this name, and is a DSPy CodeInterpreter.
+    """DSPy's class of this name, on our sandbox. DSPy itself is not needed.
 
-    The `enable_...` arguments add to `policy`. DSPy itself is not needed.
+    Args:
+        deno_command: It chooses Pyodide, and its first word names the Deno to run.
+        enable_read_paths: Files and folders that the code may read.
+        enable_write_paths: Files and folders that the code may change.
+        enable_env_vars: Names of the host's variables that the code gets.
+        enable_network_access: Hosts that the code may reach.
+        sync_files: Whether changes to the write paths come back.
+        tools: Functions that the code may call.
+        output_fields: The outputs of `SUBMIT`, as DSPy gives them.
+        executor: Where the code runs, as for `Sandbox`.
+        policy: The sandbox's limits. The `enable_` arguments add to it.
+        max_observation: How many characters of output are returned. None returns all.
     """
 
     execution_instructions = (
@@ -83,16 +96,30 @@ class PythonInterpreter:
         self._has_state = False
 
     @classmethod
-    def factory(cls, **arguments: Any) -> Callable[[], "PythonInterpreter"]:
-        """An `interpreter_factory` with these arguments. It tells the model their limits."""
+    def factory(cls, **arguments: Any) -> Callable[[], PythonInterpreter]:
+        """Return an `interpreter_factory` for DSPy, which also tells the model the real limits.
+
+        Args:
+            arguments: Those of `PythonInterpreter`.
+        """
         cls(**arguments)  # so that a mistake shows here
         return _Factory(functools.partial(cls, **arguments))
 
     def start(self) -> None:
+        """Start the sandbox now, and not on first use."""
         self._guarded(self.sandbox.start)
 
     def execute(self, code: str, variables: Mapping[str, Any] | None = None) -> Any:
-        """Return a FinalOutput after SUBMIT, or else the last expression, or else the output."""
+        """Run code, and return a `FinalOutput` after `SUBMIT`, or the last value, or the output.
+
+        Args:
+            code: Python.
+            variables: Values to set first, by name.
+
+        Raises:
+            CodeExecutionError: The code failed.
+            CodeInterpreterError: The interpreter cannot go on.
+        """
         result: StepResult = self._guarded(lambda: self._run(code, variables))
         if result.answer:
             return for_dspy(FinalOutput)(self._outputs(result.answer))
@@ -112,9 +139,11 @@ class PythonInterpreter:
         return observations.cut(shown, self._observer.limit) if self._cuts_output else shown
 
     def __call__(self, code: str, variables: Mapping[str, Any] | None = None) -> Any:
+        """The same as `execute`."""
         return self.execute(code, variables)
 
     def shutdown(self) -> None:
+        """Destroy the sandbox."""
         self.sandbox.close()
 
     def provide_dspy(self) -> None:

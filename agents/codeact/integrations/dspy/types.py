@@ -12,7 +12,11 @@ Kind = TypeVar("Kind", bound=type)
 
 @dataclass
 class FinalOutput:
-    """The code called SUBMIT."""
+    """What `PythonInterpreter` returns when the code has called `SUBMIT`.
+
+    Attributes:
+        output: What was submitted.
+    """
 
     output: Any
 

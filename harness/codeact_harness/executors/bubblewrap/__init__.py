@@ -27,14 +27,22 @@ _DISTRIBUTION = rf"{_NAME}(\[{_NAME}(, ?{_NAME})*\])?"
 
 @dataclass(frozen=True, kw_only=True)
 class Bubblewrap(Executor):
-    """Runs each sandbox in Linux namespaces of its own, on this machine's Python."""
+    """Runs each sandbox in Linux namespaces of its own, on this machine's Python.
+
+        CodeAct(executor=Bubblewrap(preload=["pandas"]))
+
+    Args:
+        packages: pip requirements to install for guests, from wheels only, in place of your
+            environment's packages. `[]` is the standard library alone, with pip and tzdata.
+        host_packages: More of your environment's distributions, with their dependencies. "all"
+            shows every one, your own application too.
+        preload: Modules that are imported once, so that a step's own `import` costs nothing. Guests
+            get their distributions too.
+    """
 
     packages: Sequence[str] | None = None
-    """pip requirements to install for guests, in place of the host's packages."""
     host_packages: Sequence[str] | Literal["all"] = ()
-    """More of the host's distributions. Guests always have those that the default image has."""
     preload: Sequence[str] = ()
-    """Modules that are imported once, so that each guest starts with them."""
 
     _pools_modules: tuple[str, ...] = field(default=(), init=False, repr=False)
 
@@ -52,6 +60,11 @@ class Bubblewrap(Executor):
         return other
 
     def build(self, progress: Progress = to_stderr) -> str:
+        """Gather the interpreter and the packages now, and not on first use.
+
+        Args:
+            progress: It is called with each line of progress.
+        """
         return self._view(progress).runtime
 
     def start(

@@ -32,22 +32,31 @@ _VARIANTS = ("data", "slim")
 
 @dataclass(frozen=True, kw_only=True)
 class Container(Executor):
-    """Runs each sandbox in a new container of a Docker-compatible engine."""
+    """Runs each sandbox in a new container, on Docker or Podman.
+
+        CodeAct(executor=Container(packages=["polars"]))
+
+    Args:
+        variant: "data" has pandas and its kin. "slim" has the standard library alone.
+        packages: pip requirements to add to the image.
+        system_packages: Debian packages to add. They are installed first, and lose any setuid bit.
+        image: Your own image, in place of a variant. It needs Python 3.11 or later with pip, or apt
+            to install them.
+        host: The engine's address, in place of `DOCKER_HOST`. One like "ssh://me@box" needs the
+            `ssh` extra.
+        runtime: One of the engine's runtimes, such as "runsc" for gVisor. One that the engine lacks
+            or would ignore is an error.
+        platform: Such as "linux/arm64", to build for other machines. The engine must be able to
+            emulate them.
+    """
 
     variant: Literal["data", "slim"] = "data"
-    """The data variant has pandas and its kin; slim has the standard library alone."""
     packages: Sequence[str] = ()
-    """pip requirements to add to the image."""
     system_packages: Sequence[str] = ()
-    """Debian packages to add to the image."""
     image: str | None = None
-    """Your own image, in place of a variant. The guest is added on top, unless it has one."""
     host: str | None = None
-    """The engine's address, in place of DOCKER_HOST and the Docker context."""
     runtime: str | None = None
-    """One of the engine's runtimes, such as "runsc" for gVisor."""
     platform: str | None = None
-    """Such as "linux/arm64", to build an image for machines that are unlike the engine's."""
 
     def __post_init__(self) -> None:
         if self.variant not in _VARIANTS:
@@ -64,6 +73,14 @@ class Container(Executor):
         return Capabilities(checkpoints=not rules.is_gvisor(self.runtime))
 
     def build(self, progress: Progress = to_stderr) -> str:
+        """Build the image now, and not on first use. Return its tag.
+
+        Args:
+            progress: It is called with each line of progress.
+
+        Raises:
+            ExecutorError: There is no engine, or a package cannot be installed.
+        """
         with self._engine() as client, client:
             return self._image(client, progress)[0]
 

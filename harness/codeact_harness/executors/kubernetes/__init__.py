@@ -1,5 +1,7 @@
 """The Kubernetes executor. Its client is imported only when it is first used."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Sequence
@@ -28,7 +30,23 @@ def check_name(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Kubernetes(spec.PodOptions, Executor):
-    """Runs each sandbox as a pod."""
+    """Runs each sandbox as a pod.
+
+    Args:
+        image: Where the nodes can pull the image. The default is `$CODEACT_IMAGE`, or else the tag
+            that `codeact build` makes.
+        namespace: Keep nothing else in it. The default is `$CODEACT_NAMESPACE`, or else "codeact".
+        kubeconfig: The default is `$KUBECONFIG`, ~/.kube/config, or the credentials of the pod that
+            you run in.
+        context: One of the kubeconfig's contexts.
+        runtime_class: Such as that of gVisor or Kata.
+        cpu_share: The part of `Policy.cpus` that a pod requests. Its limit is all of it.
+        node_selector: As in a pod's spec.
+        tolerations: As in a pod's spec.
+        labels: More labels for each pod.
+        image_pull_secrets: The names of secrets for the registry.
+        start_timeout: Seconds for scheduling, pulling and connecting.
+    """
 
     def __post_init__(self) -> None:
         check_name(self.namespace)
@@ -45,7 +63,11 @@ class Kubernetes(spec.PodOptions, Executor):
         return Capabilities(mounts=False, checkpoints=not rules.is_gvisor(self.runtime_class))
 
     def build(self, progress: Progress = to_stderr) -> str:
-        """The nodes pull the image, so this only checks that there is a cluster to ask."""
+        """Check that there is a cluster to ask. The nodes pull the image themselves.
+
+        Args:
+            progress: It is called with each line of progress.
+        """
         self._cluster()
         return self.image
 
@@ -69,7 +91,7 @@ class Kubernetes(spec.PodOptions, Executor):
     def _spec(self, policy: Policy, grants: Sequence[PathGrant]) -> dict[str, Any]:
         return spec.pod_spec(self, policy, grants, *spec.new_identity())
 
-    def _cluster(self) -> "Cluster":
+    def _cluster(self) -> Cluster:
         require("kubernetes", extra="kubernetes")
         from codeact_harness.executors.kubernetes.cluster import connect
 

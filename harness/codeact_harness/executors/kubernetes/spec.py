@@ -1,5 +1,7 @@
 """From a policy to a pod, and from the pod that the cluster reports to a verdict. No I/O."""
 
+from __future__ import annotations
+
 import math
 import os
 import re

@@ -1,5 +1,7 @@
 """The Pyodide executor: CPython compiled to WebAssembly, in a Deno with no permissions."""
 
+from __future__ import annotations
+
 import os
 import shutil
 from collections.abc import Sequence
@@ -26,12 +28,15 @@ GAPS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Pyodide(Executor):
-    """Runs each sandbox in a new Deno process. It needs no engine and no root."""
+    """Runs each sandbox in WebAssembly, in a new Deno process. It needs no engine and no root.
+
+    Args:
+        packages: pip requirements. Each must be pure Python, or have a WebAssembly build.
+        deno: The path of a Deno of your own, in place of the one from the deno package.
+    """
 
     packages: Sequence[str] = ()
-    """pip requirements: pure-Python wheels, wasm wheels and Pyodide's own builds."""
     deno: str | None = None
-    """A Deno to run guests with, in place of the one from the deno package."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "packages", check_requirements(self.packages))
@@ -44,6 +49,11 @@ class Pyodide(Executor):
         return replace(self, deno=program)
 
     def build(self, progress: Progress = to_stderr) -> str:
+        """Fetch Pyodide and the packages now, and not on first use.
+
+        Args:
+            progress: It is called with each line of progress.
+        """
         return str(self._folders(progress)[1])
 
     def start(

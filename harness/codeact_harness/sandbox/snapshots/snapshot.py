@@ -1,5 +1,7 @@
 """What `Sandbox.snapshot` gives."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any, Self, final
 
@@ -20,7 +22,8 @@ class _Header(pydantic.BaseModel):
 class Snapshot:
     """A sandbox's variables, functions, classes, imports, settings and scratch files.
 
-    It never changes, so any number of sandboxes and threads may restore it.
+    Get one from `Sandbox.snapshot` or `Snapshot.load`. It never changes, so any number of sandboxes
+    and threads may restore it.
     """
 
     def __init__(self, _data: SnapshotData | None = None) -> None:
@@ -35,17 +38,32 @@ class Snapshot:
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """Its size in bytes."""
         return self._data.spool.size
 
     def save(self, path: stored.FilePath) -> None:
-        """Write one file, whole or not at all, that only its owner can read."""
+        """Write it to one file, whole or not at all, that only its owner can read.
+
+        Args:
+            path: The file.
+
+        Raises:
+            ConfigError: The file cannot be written, or holds something else.
+        """
         header = {"snapshot": self._data.about.model_dump()}
         stored.write(path, "snapshot", header, self._data.spool)
 
     @classmethod
     def load(cls, path: stored.FilePath, *, max_size: int | str = "4g") -> Self:
-        """Check and copy a saved one. Nothing in it is run or opened here."""
+        """Read a saved one. Nothing in it runs on the host.
+
+        Args:
+            path: The file.
+            max_size: A larger file is refused.
+
+        Raises:
+            ConfigError: The file is damaged, too large, or not a snapshot.
+        """
         limit = SizeLimit(positive("max_size", max_size, parse_size) or 0, "max_size")
         with stored.reading(path, "snapshot", limit) as (header, spool):
             return cls(SnapshotData(_Header.model_validate(header).snapshot, spool))

@@ -1,0 +1,1 @@
+"""Writes the reference, and builds the site. `make docs` runs both."""
