@@ -6,6 +6,7 @@ import dataclasses
 import os
 import shlex
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,7 +58,7 @@ def _list(folder: Path, *, is_output_given: bool) -> None:
         runs = list_runs(folder)
     print(f"{'ID':<18}{'Began (UTC)':<18}{'Steps':>5}  Result")
     for run in sorted(runs, key=lambda run: run.error is None):
-        result = " ".join((run.error or "answered").split())[:_MAX_RESULT]
+        result = textwrap.shorten(run.error or "answered", _MAX_RESULT)
         began = run.began[:16].replace("T", " ")
         print(printable(f"{run.id[:16]:<18}{began:<18}{run.steps:>5}  {result}"))
     print(printable(f"\nFor the page of one: codeact report {shlex.quote(str(folder))} --id ID"))
