@@ -18,6 +18,16 @@ def assert_state_is_true(box, result):
     assert (found.status, found.value) == ("ok", result.state != "lost")
 
 
+# It catches twice, since a second interrupt may come while it handles the first.
+STUBBORN = """
+while 1:
+    try:
+        while 1:
+            try: all(1 for _ in iter(int, 1))
+            except KeyboardInterrupt: pass
+    except KeyboardInterrupt: pass"""
+
+
 @pytest.mark.parametrize(
     ("code", "interruptible"),
     [
@@ -25,7 +35,7 @@ def assert_state_is_true(box, result):
         ("import time; time.sleep(600)", True),
         ("import asyncio; await asyncio.sleep(600)", True),
         ("sum(range(10**12))", False),
-        ("while 1:\n  try: all(1 for _ in iter(int, 1))\n  except KeyboardInterrupt: pass", False),
+        pytest.param(STUBBORN, False, id="stubborn"),
     ],
 )
 def test_timeout(sandbox, code, interruptible):
