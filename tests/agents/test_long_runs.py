@@ -169,7 +169,9 @@ def test_output_is_live_and_leaving_the_stream_ends_the_run(executor):
 
 def test_a_stream_raises_after_its_last_event():
     events = ReAct("-> answer", [], lm=ScriptedLM([])).stream()
-    assert next(events).kind == "start" and "ModelError" in next(events).error
+    start, failed_call, end = next(events), next(events), next(events)
+    assert (start.kind, failed_call.kind, end.kind) == ("start", "model", "end")
+    assert "ModelError" in end.error
     with pytest.raises(ModelError):
         next(events)
 

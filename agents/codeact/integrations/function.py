@@ -1,7 +1,5 @@
 """A sandbox as a plain function, which any agent framework takes as a tool."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, overload
 
