@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 # Only what is imported gets compiled, and the tests start many interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-# Stubs demand the versions that generated them, so these are the oldest that we support.
+# Generated classes demand the protobuf that made them, so this is the oldest that we support.
 PROTO_TOOLS := grpcio-tools==1.68.0 protobuf==5.28.1
 
 CLUSTER := scripts/cluster.sh $(VENV)/cluster $(BIN)/codeact

@@ -14,6 +14,7 @@ NAMES = [
     "rates",
     "runs",
     "scale",
+    "crowds",
     "transfers",
     "recovery",
     "frames",
@@ -23,13 +24,19 @@ NAMES = [
     "search",
 ]
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(NAMES)}")
-parser.add_argument("--chart", type=Path, metavar="PNG", help="draw steps and starts")
-arguments = parser.parse_args()
-for name in set(arguments.names) - set(NAMES):
-    parser.error(f"there is no benchmark {name!r}; choose from {', '.join(NAMES)}")
-for name in arguments.names or NAMES:
-    importlib.import_module(f"benchmarks.{name}").main()
-if arguments.chart:
-    draw(arguments.chart)
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(NAMES)}")
+    parser.add_argument("--chart", type=Path, metavar="PNG", help="draw steps and starts")
+    arguments = parser.parse_args()
+    for name in set(arguments.names) - set(NAMES):
+        parser.error(f"there is no benchmark {name!r}; choose from {', '.join(NAMES)}")
+    for name in arguments.names or NAMES:
+        importlib.import_module(f"benchmarks.{name}").main()
+    if arguments.chart:
+        draw(arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

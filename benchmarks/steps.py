@@ -5,7 +5,7 @@ import functools
 import time
 from collections.abc import Callable
 
-from benchmarks.floor import Floor
+from benchmarks.floor import Floor, GrpcioFloor
 from benchmarks.measure import interleave, report, timed
 from benchmarks.peers import PEERS, Peer
 from codeact import Container, Policy, Sandbox
@@ -29,6 +29,10 @@ for _ in range({FORKS}):
     os.waitpid(child, 0)
 (time.perf_counter() - started) / {FORKS}
 """
+
+
+async def async_echo(n):
+    return n
 
 
 def step(box: Sandbox, before: str = "") -> None:
@@ -69,7 +73,9 @@ def main() -> None:
         without_checkpoints = stack.enter_context(
             Sandbox("container", policy=Policy(checkpoints=False))
         )
+        awaiting = stack.enter_context(Sandbox("bubblewrap", tools={"echo": async_echo}))
         floor = stack.enter_context(Floor())
+        grpcio_floor = stack.enter_context(GrpcioFloor())
         plain = engine.create_container(
             Container().build(), ["sleep", "600"], network_disabled=True
         )
@@ -86,6 +92,7 @@ def main() -> None:
             "codeact, container": timed(lambda: step(box)),
             "codeact, container, checkpoints off": timed(lambda: step(without_checkpoints)),
             "bare gRPC echo": timed(floor.echo),
+            "bare gRPC echo, with grpcio's client": timed(grpcio_floor.echo),
             **{title: functools.partial(peer.step, STEP, OUTPUT) for title, peer in peers.items()},
             "docker exec python": timed(docker_exec),
         }
@@ -96,6 +103,7 @@ def main() -> None:
         echoes = timed(lambda: [floor.echo() for _ in range(CALLS)])
         contenders = {
             "codeact, bubblewrap": lambda: tool_call(forked),
+            "codeact, bubblewrap, an async tool": lambda: tool_call(awaiting),
             "codeact, container": lambda: tool_call(box),
             "codeact, container, 1,000 at once": lambda: tool_call(box, FAN_OUT, FANNED_OUT),
             "bare gRPC echo": lambda: echoes() / CALLS,

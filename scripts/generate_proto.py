@@ -1,4 +1,4 @@
-"""Compile executor.proto into the gRPC stubs and the guest's plain message classes."""
+"""Compile executor.proto into the host's protobuf classes and the guest's plain message classes."""
 
 import sys
 import tempfile
@@ -71,5 +71,5 @@ def plain_classes(proto: FileDescriptorProto) -> str:
 
 
 if __name__ == "__main__":
-    proto = compile_proto(*(f"--{kind}_out={ROOT}" for kind in ("python", "pyi", "grpc_python")))
+    proto = compile_proto(*(f"--{kind}_out={ROOT}" for kind in ("python", "pyi")))
     (ROOT / "codeact_proto/v1/plain.py").write_text(plain_classes(proto))

@@ -9,6 +9,7 @@ from benchmarks.eval.reply_cache import ReplyCache
 from codeact import LM, Usage
 from codeact.messages import NativeCall, Reply
 from codeact.models.litellm import litellm
+from codeact_harness.common import block_on
 
 litellm()  # Ours loads it offline, so that must come before smolagents does.
 
@@ -45,9 +46,9 @@ class OurModel(LM):
         self._model = model
         self._calls = calls
 
-    def complete(self, messages, tools, *rest):
+    async def complete(self, messages, tools, *rest):
         def ask():
-            return dataclasses.asdict(self._model.lm.complete(messages, tools, *rest))
+            return dataclasses.asdict(block_on(self._model.lm.complete(messages, tools, *rest)))
 
         request = [self._model.name, self._model.options, messages, list(tools)]
         stored = self._model.cache.reply(request, ask)

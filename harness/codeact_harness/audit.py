@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from codeact_harness.common import off_loop
 from codeact_harness.errors import ConfigError
 from codeact_harness.identity import Identity
 from codeact_harness.policy import Policy
@@ -80,7 +81,13 @@ class Audit:
     def wanted(self) -> bool:
         return self._sink is not None or _log.isEnabledFor(logging.INFO)
 
-    def record(self, kind: Kind, step: int | None = None, **details: Any) -> None:
+    async def record(self, kind: Kind, step: int | None = None, **details: Any) -> None:
+        """Return once it has been delivered."""
+        if self.wanted:
+            await off_loop(lambda: self.record_here(kind, step, **details))
+
+    def record_here(self, kind: Kind, step: int | None = None, **details: Any) -> None:
+        """For a thread that may run the user's code."""
         if not self.wanted:
             return
         details = {name: self._mask(value) for name, value in details.items()}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from codeact_harness.common import await_thread
+from codeact_harness.common import off_loop
 from codeact_harness.common.html import media_html, text_html
 from codeact_harness.errors import TransferError
 
@@ -137,7 +137,7 @@ class StepResult:
 
     async def avalue(self) -> Any:
         """The async form of `value`."""
-        return await await_thread(lambda: self.value)
+        return await off_loop(lambda: self.value)
 
     def _repr_html_(self) -> str:
         error = self.error and (self.error.traceback or f"{self.error.type}: {self.error.message}")

@@ -1,4 +1,4 @@
-"""What the host and the guest agree on. Only the `v1.executor_pb2*` modules need a library."""
+"""What the host and the guest agree on. Only the `v1.executor_pb2` module needs a library."""
 
 PROTOCOL_VERSION = 9
 
@@ -8,7 +8,7 @@ CHUNK_SIZE = 1 << 20
 # A chunk, a step's code and the fields around them all fit.
 MAX_MESSAGE_SIZE = 4 << 20
 
-# For both ends. Probing for bandwidth would send a ping through the engine after each message.
+# For the guest. Probing for bandwidth would send a ping through the engine after each message.
 GRPC_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_SIZE),
     ("grpc.http2.bdp_probe", 0),
@@ -61,10 +61,12 @@ TUNNEL_WINDOW = 2 * CHUNK_SIZE
 MAX_IDLE = 900
 
 # For a pod, whose exec session can outlive its client. Each end gives up on a silent other.
+HEARTBEAT_INTERVAL = 15
+HEARTBEAT_TIMEOUT = 45
 HEARTBEAT = (
-    ("grpc.keepalive_time_ms", 15_000),
-    ("grpc.keepalive_timeout_ms", 45_000),
-    ("grpc.http2.ping_timeout_ms", 45_000),
+    ("grpc.keepalive_time_ms", HEARTBEAT_INTERVAL * 1000),
+    ("grpc.keepalive_timeout_ms", HEARTBEAT_TIMEOUT * 1000),
+    ("grpc.http2.ping_timeout_ms", HEARTBEAT_TIMEOUT * 1000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.max_ping_strikes", 0),

@@ -13,11 +13,15 @@ import traceback
 import pytest
 
 from codeact import LM, Budget, CodeAct, ModelError, NoAnswerError, Predict
-from codeact_harness.common import CancelScope
+from codeact_harness.common import CancelScope, block_on
 from tests.support.model_server import KEY, ModelServer, calling, python
 from tests.support.web import Site
 
 HELLO = [{"role": "user", "content": "hello"}]
+
+
+def ask(lm):
+    return block_on(lm.complete(HELLO, (), CancelScope()))
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
@@ -50,10 +54,7 @@ def test_code_in_a_native_call_runs(executor):
 
 def test_an_unknown_price_is_none():
     with ModelServer(["hi"]) as server:
-        assert (
-            LM("openai/home-made", **server.options).complete(HELLO, (), CancelScope()).usage.cost
-            is None
-        )
+        assert ask(LM("openai/home-made", **server.options)).usage.cost is None
 
 
 def test_a_wrong_key_is_not_retried_and_not_shown():
@@ -62,7 +63,7 @@ def test_a_wrong_key_is_not_retried_and_not_shown():
         ModelServer([]) as server,
         pytest.raises(ModelError, match="key is missing or was") as raised,
     ):
-        LM("openai/x", **{**server.options, "api_key": key}).complete(HELLO, (), CancelScope())
+        ask(LM("openai/x", **{**server.options, "api_key": key}))
     assert len(server.requests) == 1
     assert key not in "".join(traceback.format_exception(raised.value))
 
@@ -70,7 +71,7 @@ def test_a_wrong_key_is_not_retried_and_not_shown():
 def test_no_key(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with ModelServer([]) as server, pytest.raises(ModelError, match="OPENAI_API_KEY"):
-        LM("openai/x", api_base=server.options["api_base"]).complete(HELLO, (), CancelScope())
+        ask(LM("openai/x", api_base=server.options["api_base"]))
 
 
 @pytest.mark.parametrize(
@@ -83,9 +84,7 @@ def test_no_key(monkeypatch):
 )
 def test_retries_are_bounded(script, message):
     with ModelServer(script) as server, pytest.raises(ModelError, match=message):
-        LM(
-            "openai/x", max_retries=1, timeout=1 if "time" in message else 60, **server.options
-        ).complete(HELLO, (), CancelScope())
+        ask(LM("openai/x", max_retries=1, timeout=1 if "time" in message else 60, **server.options))
     assert len(server.requests) == len(script)
 
 
@@ -133,9 +132,7 @@ def test_a_server_that_is_down():
         unused.bind(("127.0.0.1", 0))
         base = f"http://127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(ModelError, match="server is up"):
-            LM("openai/x", api_base=base, api_key=KEY, max_retries=0).complete(
-                HELLO, (), CancelScope()
-            )
+            ask(LM("openai/x", api_base=base, api_key=KEY, max_retries=0))
 
 
 @pytest.mark.parametrize("scripted", [True, False])

@@ -81,14 +81,14 @@ def write_back(data):
         (granted / "file").symlink_to(outside / "file")
         policy = Policy(write_paths={"/out": granted})
 
-        def ask(query, messages):
+        async def ask(query, messages):
             query.done = wire.Done()
             if messages[0].HasField("list_files"):
                 query.data = codec.encode(listing, 2 * LIMIT)
             elif files := messages[0].get_files.files:
                 query.data = codec.encode([b"x"] * len(files), 2 * LIMIT)
             elif messages[0].get_file.limit:
-                query.handle("chunk", wire.GuestMessage(chunk=wire.Chunk(data=b"x")))
+                await query.handle("chunk", wire.GuestMessage(chunk=wire.Chunk(data=b"x")))
 
         session = types.SimpleNamespace(
             policy=policy,

@@ -1,5 +1,6 @@
 """Everything on the host that reads a guest's bytes, each with the one exception it may raise."""
 
+import asyncio
 import contextlib
 import io
 import socket
@@ -22,7 +23,7 @@ from pydantic import HttpUrl
 from codeact import Policy, Tool
 from codeact.replies.parsing import parse_reply
 from codeact_harness.audit import Audit
-from codeact_harness.common import CancelScope
+from codeact_harness.common import CancelScope, block_on, on_io_loop
 from codeact_harness.egress import forward
 from codeact_harness.egress.gate import Gate
 from codeact_harness.egress.proxy import ProxyConnection
@@ -74,8 +75,20 @@ def messages(data):
         received = [wire.GuestMessage.FromString(part) for part in FrameReader().feed(data[1:])]
     except (FrameError, DecodeError):
         return
-    session = Session(types.SimpleNamespace(name="fuzzed", grants=(), out_of_memory=False), POLICY)
-    session.tunnels = Tunnels(1, lambda _: None)
+    block_on(on_io_loop(dispatch(data, received)))
+
+
+async def dispatch(data, received):
+    guest = types.SimpleNamespace(
+        name="fuzzed",
+        grants=(),
+        out_of_memory=False,
+        is_behind=False,
+        send=lambda message: None,
+        drain=lambda: asyncio.sleep(0),
+    )
+    session = Session(guest, POLICY)
+    session.tunnels = Tunnels(1, lambda _: asyncio.sleep(0))
     step = Step("", POLICY, CancelScope())
     step.session, step.facts.number = session, 1
     step._calls = ToolDispatcher(Toolbox(TOOLS), POLICY, AUDIT, codec.Kept(), [], step.scope)
@@ -91,10 +104,10 @@ def messages(data):
     session.begin(requests[data[0] % len(requests) if data else 0], [])
     try:
         for message in received:
-            session._dispatch(message)
+            await session._dispatch(message)
     finally:
         if saving.has_succeeded:
-            saving.snapshot(1)
+            await saving.snapshot(1)
         saving.why_it_failed().encode()
         step.scope.cancel()
         step._calls.close()
@@ -116,9 +129,11 @@ def handshake(data):
 
 class Client(io.BytesIO):
     over_limit = closed = False
-    recv = io.BytesIO.read
 
-    def sendall(self, data):
+    async def read(self):
+        return super().read()
+
+    async def send(self, data):
         assert b"canary" not in data
 
     def when_closed(self, callback):
@@ -144,7 +159,7 @@ def proxy(data):
     forward.dial = dial
     try:
         if b"canary" not in data:
-            ProxyConnection(GATE, Client(data)).serve()
+            block_on(on_io_loop(ProxyConnection(GATE, Client(data)).serve()))
     finally:
         forward.dial = real
         for server in servers:

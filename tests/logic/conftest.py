@@ -14,7 +14,7 @@ def own_cache(monkeypatch, tmp_path_factory):
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(real_clock, "now", clock.now)
-    monkeypatch.setattr(real_clock, "wait", clock.wait)
+    monkeypatch.setattr(real_clock, "sleep_time", clock.sleep_time)
     return clock
 
 

@@ -4,7 +4,14 @@ from concurrent.futures import Future
 
 import pytest
 
-from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded, in_thread
+from codeact_harness.common import (
+    Cancelled,
+    CancelScope,
+    DeadlineExceeded,
+    Slots,
+    block_on,
+    in_thread,
+)
 from tests.support.waiting import eventually
 
 
@@ -22,31 +29,32 @@ def test_a_scope_stops_with_its_ancestors_and_not_with_its_children(clock):
     assert step.cancelled and CancelScope(step).cancelled
 
 
-@pytest.mark.parametrize("wait", ["result", "call", "acquire", "settle"])
+@pytest.mark.parametrize("run", [block_on, asyncio.run])
+@pytest.mark.parametrize("wait", ["result", "in_thread", "acquire", "settle"])
 @pytest.mark.parametrize("error", [Cancelled, DeadlineExceeded])
-def test_every_wait_ends(clock, wait, error):
-    async def forever():
-        await asyncio.sleep(60)
-
-    (held := threading.Lock()).acquire()
-    argument = {
-        "result": Future,
-        "call": lambda: held.acquire,
-        "acquire": lambda: held,
-        "settle": forever,
+def test_every_wait_ends(clock, run, wait, error):
+    release = threading.Event()
+    parent = CancelScope(timeout=10)
+    scope = CancelScope(parent)
+    waits = {
+        "result": lambda: scope.result(Future()),
+        "in_thread": lambda: scope.in_thread(release.wait),
+        "acquire": lambda: Slots(0).acquire(scope),
+        "settle": lambda: scope.settle(asyncio.sleep(60)),
     }
-    scope = CancelScope(parent := CancelScope(timeout=10))
-    waiting = in_thread(lambda: getattr(scope, wait)(argument[wait]()))
+    waiting = in_thread(lambda: run(waits[wait]()))
     clock.advance(9.9)
     assert not eventually(waiting.done, 0.05)
     parent.cancel() if error is Cancelled else clock.advance(0.2)
     assert isinstance(waiting.exception(5), error)
-    held.release()
+    release.set()
 
 
-def test_a_cancellation_wakes_a_real_wait():
-    scope = CancelScope(CancelScope(parent := CancelScope()))
-    waiting = in_thread(scope.wait)
-    assert eventually(lambda: parent._waiters)
+@pytest.mark.parametrize("run", [block_on, asyncio.run])
+def test_a_cancellation_wakes_a_real_wait(run):
+    parent = CancelScope()
+    scope = CancelScope(CancelScope(parent))
+    waiting = in_thread(lambda: run(scope.wait()))
+    assert eventually(lambda: parent._alarms)
     parent.cancel()
-    assert waiting.result(5) is False and not parent._waiters
+    assert waiting.result(5) is False and not parent._alarms

@@ -17,7 +17,7 @@ PACKED = LAYOUT.pack(*FILE)
 
 
 def updated(last, changes):
-    def ask(query, messages):
+    async def ask(query, messages):
         query.done, query.data = wire.Done(), codec.encode(changes, 2**40)
 
     session = types.SimpleNamespace(policy=Policy(), ask=ask, end=lambda why: None, ended="lied")

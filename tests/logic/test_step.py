@@ -38,12 +38,12 @@ def test_a_callback_that_blocks_holds_up_neither_the_deadline_nor_the_tools(make
     release, calls = threading.Event(), []
     box = make({"act": lambda: calls.append(1)}, timeout=1)
     step, guest = begin(box, scripted, "stuck", on_output=lambda *_: release.wait(30))
-    guest.send(
+    guest.say(
         output=[{"data": b"x"}], tool_call=ToolCall(call=1, name="act", arguments=payload(((), {})))
     )
     assert eventually(lambda: calls)
     clock.advance(1)
-    guest.send(tool_call=ToolCall(call=2, name="act", arguments=payload(((), {}))))
+    guest.say(tool_call=ToolCall(call=2, name="act", arguments=payload(((), {}))))
     clock.run_until(lambda: "kill" in guest.stops)
     assert not step.done() and calls == [1]
     release.set()
@@ -109,7 +109,7 @@ def test_an_audit_callback_cannot_use_its_sandbox_from_any_thread(scripted):
 
     refused = []
     with Sandbox(scripted, audit=audit) as box:
-        in_thread(lambda: box._core.audit.record("network")).result(5)
+        in_thread(lambda: box._core.audit.record_here("network")).result(5)
         box.run("ok")
     assert refused == ["network", "step"]
 
@@ -119,10 +119,10 @@ def test_a_cancelled_download_writes_no_more(make, scripted):
         task = asyncio.create_task(box.aget("file", sink))
         for offset in range(2):
             await asyncio.sleep(0.1)
-            scripted.guests[0].send(chunk={"offset": offset, "data": b"x"})
+            scripted.guests[0].say(chunk={"offset": offset, "data": b"x"})
             await asyncio.sleep(0.1)
             task.cancel()
-        scripted.guests[0].send(done={})
+        scripted.guests[0].say(done={})
 
     box, sink = make().start(), io.BytesIO()
     asyncio.run(main())

@@ -42,7 +42,7 @@ def test_each_call_in_a_message_counts_against_the_limit(make, scripted, limit, 
     step = in_thread(lambda: box.run("frozen"))
     assert eventually(lambda: scripted.guests and scripted.guests[0].steps)
     first, *more = (ToolCall(call=n, name="act", arguments=payload(((), {}))) for n in (1, 2, 3))
-    (guest := scripted.guests[0]).send(tool_call=first, more_calls=more)
+    (guest := scripted.guests[0]).say(tool_call=first, more_calls=more)
     assert eventually(lambda: len(calls) == 3 or guest.closed)
     release.set()
     guest.finish()

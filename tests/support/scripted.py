@@ -3,12 +3,13 @@
 They test the host's own logic. Nothing here stands in for the boundary.
 """
 
+import asyncio
 import json
-import queue
 import threading
 import time
 
 from codeact import PolicyError
+from codeact_harness.common import io_loop
 from codeact_harness.executors.base import Executor, Guest
 from codeact_harness.executors.build.source import source_digest
 from codeact_proto import PROTOCOL_VERSION, codec
@@ -23,8 +24,8 @@ class Clock:
     def now(self):
         return self.time
 
-    def wait(self, block, until):
-        block(0.002)
+    def sleep_time(self, until):
+        return 0.002
 
     def advance(self, seconds):
         self.time += seconds
@@ -54,23 +55,30 @@ class ScriptedGuest(Guest):
         self.answers_pings = True
         self.names, self.saves = [], 0
         self._snapshot = b""
-        self._replies = queue.SimpleQueue()
+        self._replies = asyncio.Queue()
         self._assembler = Assembler(2**40)
         self._running = None
 
-    def exchange(self, outgoing):
-        threading.Thread(target=lambda: [*map(self._take, outgoing)], daemon=True).start()
-        return iter(self._replies.get, None)
+    is_behind = False
 
-    def send(self, **fields):
-        self._replies.put(wire.GuestMessage(**fields))
+    async def receive(self):
+        return await self._replies.get()
+
+    async def drain(self):
+        pass
+
+    def disconnect(self):
+        self.vanish()
+
+    def say(self, **fields):
+        io_loop.call(self._replies.put_nowait, wire.GuestMessage(**fields))
 
     def finish(self, **fields):
         step, self._running = self._running.step, None
-        self.send(finished=wire.Finished(step=step, **fields))
+        self.say(finished=wire.Finished(step=step, **fields))
 
     def vanish(self):
-        self._replies.put(None)
+        io_loop.call(self._replies.put_nowait, None)
 
     def stop_step(self, step, *, kill):
         self.stops.append("kill" if kill else "interrupt")
@@ -85,16 +93,15 @@ class ScriptedGuest(Guest):
 
     def close(self):
         self.closed = True
-        self.vanish()
 
     def stderr_tail(self):
         return ""
 
-    def _take(self, message):
+    def send(self, message):
         match message.WhichOneof("body"):
             case "hello":
                 ready = wire.Ready(protocol=PROTOCOL_VERSION, source_digest=source_digest())
-                self.send(ready=ready)
+                self.say(ready=ready)
             case "assignment":
                 self.tools = [tool.name for tool in message.assignment.tools]
             case "chunk":
@@ -110,18 +117,18 @@ class ScriptedGuest(Guest):
             case "run":
                 self._run(message.run)
             case "list_files":
-                self.send(done=wire.Done(value=payload({})))
+                self.say(done=wire.Done(value=payload({})))
             case "preload" | "end_upload" if self.answers_pings:
-                self.send(done=wire.Done())
+                self.say(done=wire.Done())
 
     def _run(self, run):
         data = self._assembler.take(run.variables.inline, run.variables.chunked_size)
         self._running, code = run, run.code.decode()
         self.steps.append((code, codec.decode(data, 2**40) if data else {}))
         if code == "answer":
-            self.send(answer=wire.Answer(arguments=payload(((42,), {}))))
+            self.say(answer=wire.Answer(arguments=payload(((42,), {}))))
         if code in ("print", "hang"):
-            self.send(output=[wire.Output(data=b"hello")])
+            self.say(output=[wire.Output(data=b"hello")])
         if code.startswith("set "):
             self.names.append(code.removeprefix("set "))
         if code in ("ok", "answer", "print") or code.startswith("set "):
@@ -135,19 +142,19 @@ class ScriptedGuest(Guest):
         self.saves += 1
         skipped = [name for name in self.names if name.startswith("open")]
         saved = [name for name in self.names if name not in skipped]
-        self.send(chunk=wire.Chunk(data=json.dumps(saved).encode()))
+        self.say(chunk=wire.Chunk(data=json.dumps(saved).encode()))
         named = [wire.Named(name=name, text="it is open") for name in skipped]
-        self.send(snapshot_done=wire.SnapshotDone(number=self._task.number, skipped=named))
+        self.say(snapshot_done=wire.SnapshotDone(number=self._task.number, skipped=named))
 
     def _restore(self, data):
         self._snapshot += data
         if not data:
             self.names = json.loads(self._snapshot)
-            self.send(snapshot_done=wire.SnapshotDone(number=self._task.number))
+            self.say(snapshot_done=wire.SnapshotDone(number=self._task.number))
 
     def _die(self, restored):
         step, self._running = self._running.step, None
-        self.send(died=wire.Died(step=step, restored_step=restored, cause="was killed"))
+        self.say(died=wire.Died(step=step, restored_step=restored, cause="was killed"))
 
 
 class ScriptedExecutor(Executor):

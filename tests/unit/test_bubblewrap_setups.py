@@ -93,3 +93,30 @@ def test_wrong_arguments(wrong):
 
 def test_it_is_chosen_by_name_only():
     assert "bubblewrap" not in [executor.name for executor in Auto().candidates()]
+
+
+USER_UNIT = "/user.slice/user-1000.slice/user@1000.service/app.slice/agent.service"
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "manager", "delegate", "its_cgroup", "expected"),
+    [
+        (USER_UNIT, "--user", "yes", USER_UNIT, True),
+        (USER_UNIT, "--user", "no", USER_UNIT, False),
+        ("/system.slice/agent.service", "--system", "yes", "/system.slice/agent.service", True),
+        # A unit of the same name, which is not the one that we run in.
+        ("/other.slice/agent.service", "--system", "yes", "/system.slice/agent.service", False),
+    ],
+)
+def test_systemd_is_asked_where_a_cgroup_has_no_mark(
+    tmp_path, monkeypatch, cgroup, manager, delegate, its_cgroup, expected
+):
+    systemctl = tmp_path / "systemctl"
+    systemctl.write_text(
+        f'#!/bin/sh\n[ "$1 $5" = "{manager} agent.service" ] || exit 1\n'
+        f"echo ControlGroup={its_cgroup}; echo Delegate={delegate}\n"
+    )
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert not keeper.systemd_says_delegated(keeper.TOP + cgroup)  # It cannot be run yet.
+    systemctl.chmod(0o755)
+    assert keeper.systemd_says_delegated(keeper.TOP + cgroup) == expected

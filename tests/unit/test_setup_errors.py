@@ -91,5 +91,5 @@ except codeact.ExecutorError as error:
 
 
 def test_importing_codeact_loads_nothing_slow():
-    program = "import sys, codeact; print({'litellm', 'grpc', 'docker'} & set(sys.modules))"
+    program = "import sys, codeact; print({'litellm', 'h2', 'docker'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

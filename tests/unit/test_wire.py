@@ -3,9 +3,10 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from hypothesis import given
 from hypothesis import strategies as st
 
+from codeact_harness.executors.linux import grpc_guest
 from codeact_proto import plain_wire
 from codeact_proto.framing import FrameError, FrameReader, frame
-from codeact_proto.v1 import executor_pb2, executor_pb2_grpc, plain
+from codeact_proto.v1 import executor_pb2, plain
 from scripts.generate_proto import ROOT, compile_proto, plain_classes
 
 SCALARS = {int: st.integers(0, 2**32 - 1), bool: st.booleans(), str: st.text(), bytes: st.binary()}
@@ -33,8 +34,9 @@ def test_the_stubs_agree_with_the_proto_file():
     stale = "run `make proto`"
     assert FileDescriptorProto.FromString(executor_pb2.DESCRIPTOR.serialized_pb) == proto, stale
     assert (ROOT / "codeact_proto/v1/plain.py").read_text() == plain_classes(proto), stale
-    methods = {name for name in vars(executor_pb2_grpc.ExecutorServicer) if name[0] != "_"}
-    assert methods == {method.name for method in proto.service[0].method}, stale
+    service = proto.service[0]
+    methods = {f"/{proto.package}.{service.name}/{method.name}" for method in service.method}
+    assert methods == {grpc_guest._SESSION, grpc_guest._STOP}
 
 
 @given(messages(plain.HostMessage) | messages(plain.GuestMessage))

@@ -19,7 +19,7 @@ from codeact.runtime.run_factory import Call, RunFactory
 from codeact.runtime.run_log import Listener
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike, as_fields
-from codeact_harness.common import CancelScope
+from codeact_harness.common import CancelScope, block_on, compute
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.tools import Catalog, Toolbox, Tools, as_tools, comes_from
 
@@ -68,19 +68,20 @@ class Agent(Caller):
         """
 
         def call_once(given: Mapping[str, Any], scope: CancelScope) -> Prediction:
-            return self._call(Call((), given, scope))
+            return block_on(self._call(Call((), given, scope)))
 
         Toolbox(self._tools).check_not_blocked()
         return run_batch(call_once, inputs, concurrency, progress)
 
     @abstractmethod
-    def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
-        """Return the run's loop, and give the run what `owned` will close. This may block."""
+    async def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
+        """Return the run's loop, and give the run what `owned` will close."""
 
-    def _call(self, call: Call) -> Prediction:
-        run, start = self._runs.make(call)
-        with run.reporting(start), contextlib.ExitStack() as owned:
-            return run.drive(self._prepare(run, owned))
+    async def _call(self, call: Call) -> Prediction:
+        run, start = await compute(lambda: self._runs.make(call), call.scope)
+        async with run.reporting(start):
+            with contextlib.ExitStack() as owned:
+                return await run.drive(await self._prepare(run, owned))
 
     def _check_options(self, options: Options) -> None:
         for name in options.keys() - Options.__optional_keys__:

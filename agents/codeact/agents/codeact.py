@@ -25,7 +25,14 @@ from codeact.runtime.effects import Loop
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact_harness.audit import AuditEvent, AuditTarget, as_sink
-from codeact_harness.common import DeadlineExceeded, at_least_one, parse_duration, positive
+from codeact_harness.common import (
+    DeadlineExceeded,
+    at_least_one,
+    block_on,
+    compute,
+    parse_duration,
+    positive,
+)
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.file import from_image
 from codeact_harness.policy import Policy
@@ -177,7 +184,7 @@ class CodeAct(Agent):
     def _report(self, find_run: Callable[[], Run | None], event: AuditEvent) -> None:
         run = find_run()
         if run and event.kind in ("network", "file"):
-            run.log.emit(Access(door=event.kind, details=dict(event.details)))
+            block_on(run.log.emit(Access(door=event.kind, details=dict(event.details))))
         if self._audit:
             self._audit(event)
 
@@ -199,8 +206,11 @@ class CodeAct(Agent):
         is_new_for_each_step = self._isolation == "step"
         return OwnSandbox(make_core, owned, before_close, is_new_for_each_step=is_new_for_each_step)
 
-    def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
-        environment, notes = self._prepare_sandbox(run, owned)
+    async def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
+        environment, notes = await self._prepare_sandbox(run, owned)
+        return await compute(lambda: self._make_loop(run, environment, notes))
+
+    def _make_loop(self, run: Run, environment: Environment, notes: list[str]) -> Loop:
         settings = LoopSettings(
             fields=self._fields,
             max_iters=self._max_iters,
@@ -218,21 +228,21 @@ class CodeAct(Agent):
             transcript.describe_inputs(values, lambda one: variables(one, limit) + prompts.AS_GIVEN)
         return CodeLoop(settings, run.begin(transcript), values).run()
 
-    def _prepare_sandbox(
+    async def _prepare_sandbox(
         self, run: Run, owned: contextlib.ExitStack
     ) -> tuple[Environment, list[str]]:
         """Return what the guest will offer, and what the model must know of its state."""
         sandbox = run.sandbox or self._own_sandbox(run, owned)
         run.sandbox = sandbox
         try:
-            environment, notes = sandbox.get_ready(run.scope)
+            environment, notes = await sandbox.get_ready(run.scope)
         except DeadlineExceeded:
             raise NoAnswerError(
                 "The time budget ran out before the sandbox was ready. Ask again, or raise "
                 "Budget(time=...)."
             ) from None
         if not environment.has_package("pillow"):
-            _images_as_files(run.inputs, self._policy)
+            await compute(lambda: _images_as_files(run.inputs, self._policy))
         sandbox.use_inputs(run.inputs)
         ready = SandboxReady(
             sandbox=sandbox.core.identity.id,
@@ -243,7 +253,7 @@ class CodeAct(Agent):
             policy=_without_secrets(self._policy),
             notes=notes,
         )
-        run.log.emit(ready)
+        await run.log.emit(ready)
         return environment, notes
 
     def _system_prompt(self, settings: LoopSettings, environment: Environment) -> str:

@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Callable
 
-from codeact.runtime.run_sandbox import OnOutput, RunSandbox
-from codeact_harness.common import CancelScope, before_exit
+from codeact.runtime.run_sandbox import RunSandbox
+from codeact_harness.common import CancelScope
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import Environment, Inputs, SandboxCore
+from codeact_harness.sandbox import Environment, Inputs, OnBytes, SandboxCore
 from codeact_harness.tools import Toolbox
 
 
@@ -31,19 +31,19 @@ class OwnSandbox(RunSandbox):
         self._is_used_up = False
         self._open()
 
-    def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
-        environment, self.started = scope.call(self.core.lifecycle.start_and_describe)
+    async def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
+        environment, self.started = await self.core.start_and_describe(scope)
         return environment, []
 
     def use_inputs(self, inputs: Inputs) -> None:
         """Each core is made with them."""
 
-    def run_step(
-        self, code: str, scope: CancelScope, on_output: OnOutput | None, toolbox: Toolbox
+    async def run_step(
+        self, code: str, scope: CancelScope, on_bytes: OnBytes | None, toolbox: Toolbox
     ) -> StepResult | None:
         if self._is_used_up:
             self._replace()
-        result = super().run_step(code, scope, on_output, toolbox)
+        result = await super().run_step(code, scope, on_bytes, toolbox)
         if result and self._is_new_for_each_step:
             self._is_used_up = True
             if not (scope.cancelled or result.answer):  # An answer's files may yet be wanted.
@@ -58,7 +58,7 @@ class OwnSandbox(RunSandbox):
                 self._before_close(core)
 
         self.core = core
-        self._owned.callback(before_exit, core.close)
+        self._owned.callback(core.close_in_background)
         self._owned.push(look_unless_interrupted)
 
     def _replace(self) -> None:
@@ -66,4 +66,4 @@ class OwnSandbox(RunSandbox):
         self.core.work.inputs.roll_back()
         self._open()
         self._is_used_up = False
-        self.started = self.core.lifecycle.start()
+        self.started = self.core.start_in_background()

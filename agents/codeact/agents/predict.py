@@ -36,11 +36,11 @@ class Predict(Agent):
         super().__init__(signature, None, options)
         self._refuse_file_outputs()
 
-    def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
+    async def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
         lists = [value for value in run.inputs.values.values() if _is_tools(value)]
         # A reply that calls tools natively has no room for other outputs.
         wants_calls = [field.type for field in self._fields.outputs] == [ToolCalls]
-        native = bool(lists) and wants_calls and run.calls_tools()
+        native = bool(lists) and wants_calls and await run.calls_tools()
         return self._loop(run.inputs.values, [tool for tools in lists for tool in tools if native])
 
     def _loop(self, inputs: Mapping[str, Any], tools: list[Tool]) -> Loop:

@@ -32,7 +32,7 @@ from codeact.runtime.effects import (
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact.signatures.validation import Field
-from codeact_harness.common import at_least_one
+from codeact_harness.common import at_least_one, compute
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.tools import Failure, Tool, Tools
 
@@ -94,8 +94,11 @@ class ReAct(Agent):
         """
         return Conversation(Setup("ReAct", self._runs, self._prepare, resume))
 
-    def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
-        native = run.calls_tools()
+    async def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
+        native = await run.calls_tools()
+        return await compute(lambda: self._make_loop(run, native))
+
+    def _make_loop(self, run: Run, native: bool) -> Loop:
         described = [] if native else self._offered.values()
         system = prompts.react_prompt(self._fields, described, self._max_iters, run.is_chat)
         task = prompts.inputs_prompt(self._fields, run.inputs.values)

@@ -14,11 +14,11 @@ from codeact.cli.leftovers import Leftovers
 from codeact.cli.stdin import own_stdin
 from codeact.script_tools import scripts
 from codeact.script_tools.tool import ScriptTool
-from codeact_harness.common import printable
+from codeact_harness.common import block_on, printable
 from codeact_harness.errors import CodeActError, ConfigError
 from codeact_harness.executors import to_stderr
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import MAX_CODE_SIZE, SandboxCore, as_sandbox, choose, decoding
+from codeact_harness.sandbox import MAX_CODE_SIZE, SandboxCore, as_sandbox, calling, choose
 from codeact_harness.tools import Toolbox
 
 # No model has to read it, so the usual cap would only get in the way.
@@ -43,8 +43,11 @@ def execute(arguments: argparse.Namespace) -> int:
     streams, leftovers = _Streams(), Leftovers(arguments.plots, Screen(sys.stderr))
     captured = defaultdict[str, bytearray](bytearray)
 
-    def capture(name: str, data: bytes, final: bool) -> None:
-        captured[name] += data
+    async def on_bytes(name: str, data: bytes, final: bool) -> None:
+        if arguments.json:
+            captured[name] += data
+        else:
+            await streams.write(name, data, final)
 
     variables: dict[str, Any] = {"__argv__": [name, *arguments.arguments]}
     if arguments.code is None:
@@ -55,8 +58,7 @@ def execute(arguments: argparse.Namespace) -> int:
     core = SandboxCore(source, policy, Toolbox({}))
     with as_sandbox(core) as sandbox:
         stdin = None if name == "-" else own_stdin()
-        on_bytes = capture if arguments.json else streams.write
-        result = core.steps.run_script(code, variables, on_bytes, stdin)
+        result = block_on(core.steps.run_script(code, variables, on_bytes, stdin))
         if not arguments.json:
             streams.show("stderr", scripts.error_text(result, name), final=True)
         leftovers.save_plots(result)
@@ -127,13 +129,13 @@ class _Streams:
         self.passed = 0
         """Bytes of stdout."""
         self._held = {"stdout": "", "stderr": ""}
-        self._as_text = decoding(self.show)
+        self._as_text = calling(self.show)
 
-    def write(self, name: str, data: bytes, final: bool) -> None:
+    async def write(self, name: str, data: bytes, final: bool) -> None:
         stream = getattr(sys, name)
         self.passed += len(data) * (name == "stdout")
         if stream.isatty() or not hasattr(stream, "buffer"):
-            self._as_text(name, data, final)
+            await self._as_text(name, data, final)
             self.show(name, "", final=final)
         elif data:
             stream.buffer.write(data)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import contextvars
 import dataclasses
-import threading
+import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Self
 
 from codeact.conversations import stored_conversation
@@ -23,7 +24,16 @@ from codeact.runtime.effects import Loop
 from codeact.runtime.run_factory import Call, RunFactory
 from codeact.runtime.run_log import Listener
 from codeact.runtime.runner import Run
-from codeact_harness.common import CancelScope, await_in_scope, await_thread, running_loop
+from codeact_harness.common import (
+    CancelScope,
+    Slots,
+    block_on,
+    callers_scope,
+    compute,
+    is_blocking,
+    off_loop,
+    running_loop,
+)
 from codeact_harness.errors import ConfigError, SandboxClosedError
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox import Sandbox, SandboxCore, SnapshotData, as_sandbox
@@ -43,7 +53,7 @@ class Setup:
 
     kind: AgentKind
     runs: RunFactory
-    prepare: Callable[[Run, contextlib.ExitStack], Loop]
+    prepare: Callable[[Run, contextlib.ExitStack], Awaitable[Loop]]
     resume: FilePath | None
     make_core: MakeCore | None = None
 
@@ -64,7 +74,8 @@ class Conversation(Caller):
             raise ConfigError("Get a conversation from agent.conversation().")
         self._setup = _setup
         self._tools = _setup.runs.tools
-        self._lock = threading.Lock()
+        self._lock = Slots()
+        self._process = os.getpid()
         self._holder: CancelScope | None = None
         self._run: Run | None = None
         self._is_closed = False
@@ -102,11 +113,17 @@ class Conversation(Caller):
             ConfigError: The file cannot be written, or holds something else.
             SandboxClosedError: The conversation is closed.
         """
-        return self._save(path, CancelScope())
+        return block_on(self._save(path, CancelScope()))
 
     async def asave(self, path: FilePath) -> dict[str, str]:
         """The async form of `save`."""
-        return await await_in_scope(lambda scope: self._save(path, scope))
+        scope = callers_scope()
+        # Shielded, since a file that is being written is finished, and needs the lock until then.
+        saving = asyncio.create_task(self._save(path, scope))
+        try:
+            return await asyncio.shield(saving)
+        finally:
+            scope.cancel()
 
     def close(self) -> None:
         """Destroy the sandbox, and whatever was not saved. `with` and `async with` call this."""
@@ -124,31 +141,39 @@ class Conversation(Caller):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await await_thread(self.close)
+        self._is_closed = True
+        if self._shared:
+            await self._shared.core.close()
 
     def __repr__(self) -> str:
         return f"Conversation({self._history.id!r}, {len(self._history.calls)} calls)"
 
-    def _call(self, call: Call) -> Prediction:
+    async def _call(self, call: Call) -> Prediction:
         runs = self._setup.runs
         history = self._history
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._locked(CancelScope(call.scope), runs.budget.time))
-            run, start = runs.make(call, history.given, self._guarded)
+            await self._lock_for(stack, CancelScope(call.scope), runs.budget.time)
+            run, start = await compute(lambda: runs.make(call, history.given, self._guarded))
             run.add_earlier_calls = history.begin
             run.sandbox = self._shared
             self._run = run
             start = dataclasses.replace(start, conversation=history.id, previous=history.last_run)
             # Entered again, so that it releases the lock before the last event is reported. On
             # that event, a listener may save or ask again.
-            with run.reporting(start), stack:
-                try:
-                    prediction = run.drive(self._setup.prepare(run, stack))
-                except BaseException as error:
-                    self._end(run, prompts.UNANSWERED, error)
-                    raise
-                self._end(run, prompts.ending(runs.fields, prediction.to_dict()))
-                return prediction
+            async with run.reporting(start):
+                with stack:
+                    return await self._drive(run, stack)
+
+    async def _drive(self, run: Run, owned: contextlib.ExitStack) -> Prediction:
+        fields = self._setup.runs.fields
+        try:
+            prediction = await run.drive(await self._setup.prepare(run, owned))
+            ending = await compute(lambda: prompts.ending(fields, prediction.to_dict()))
+        except BaseException as error:
+            self._end(run, prompts.UNANSWERED, error)
+            raise
+        self._end(run, ending)
+        return prediction
 
     def _end(self, run: Run, ending: str, failure: BaseException | None = None) -> None:
         tool_calls = run.log.calls.conclude() if run.log.calls else []
@@ -157,36 +182,42 @@ class Conversation(Caller):
         if self._shared:
             self._shared.detach(keeps_inputs=kept.inputs, has_read_notes=kept.request)
 
-    def _save(self, path: FilePath, scope: CancelScope) -> dict[str, str]:
-        with self._locked(scope):
+    async def _save(self, path: FilePath, scope: CancelScope) -> dict[str, str]:
+        with contextlib.ExitStack() as stack:
+            await self._lock_for(stack, scope)
             stored = StoredConversation(self._setup.kind, self._history)
             missing: dict[str, str] = {}
             if self._shared:
-                stored.snapshot, missing = self._shared.latest_state(scope)
+                stored.snapshot, missing = await self._shared.latest_state(scope)
                 stored.notes = self._shared.pending_notes
                 self._forget_lost_inputs(self._shared)
-            stored_conversation.write(path, stored)
+            await off_loop(lambda: stored_conversation.write(path, stored))
             return missing
 
-    @contextlib.contextmanager
-    def _locked(self, scope: CancelScope, budget: float | None = None) -> Iterator[None]:
+    async def _lock_for(
+        self, stack: contextlib.ExitStack, scope: CancelScope, budget: float | None = None
+    ) -> None:
+        """Take the lock, which `stack` will release."""
         self._check_can_wait()
-        scope.acquire(self._lock)
+        await self._lock.acquire(scope)
+        stack.callback(self._unlock, _waiting.set((*_waiting.get(), scope)))
         self._holder = scope
-        token = _waiting.set((*_waiting.get(), scope))
-        try:
-            if self._shared:
-                self._await_last_inputs(self._shared, scope, budget)
-                self._forget_lost_inputs(self._shared)
-            if self._is_closed:
-                raise SandboxClosedError("The conversation is closed. Start or resume another.")
-            yield
-        finally:
-            _waiting.reset(token)
-            self._holder = None
-            self._lock.release()
+        if self._shared:
+            await self._await_last_inputs(self._shared, scope, budget)
+            self._forget_lost_inputs(self._shared)
+        if self._is_closed:
+            raise SandboxClosedError("The conversation is closed. Start or resume another.")
+
+    def _unlock(self, token: contextvars.Token[tuple[CancelScope, ...]]) -> None:
+        self._holder = None
+        self._lock.release()
+        _waiting.reset(token)
 
     def _check_can_wait(self) -> None:
+        if os.getpid() != self._process and (self._shared or self._holder):
+            raise SandboxClosedError(
+                "The conversation belongs to another process. Save it there, and resume it here."
+            )
         holder = self._holder
         if holder is None:
             return
@@ -194,19 +225,19 @@ class Conversation(Caller):
             raise ConfigError(
                 "A tool or a callback cannot use the conversation that called it. Use another."
             )
-        if holder.loop and holder.loop is running_loop():
+        if holder.loop and holder.loop is running_loop() and is_blocking():
             raise ConfigError(
                 "An async call of this conversation is under way, and waiting for it would "
                 "block its event loop. Use acall or asave."
             )
 
-    def _await_last_inputs(
+    async def _await_last_inputs(
         self, shared: SharedSandbox, scope: CancelScope, budget: float | None
     ) -> None:
         """Only then is it known which inputs this call may leave out."""
         if shared.inputs_are_set is None:
             return
-        if not CancelScope(scope, budget).wait(shared.inputs_are_set):
+        if not await CancelScope(scope, budget).wait(shared.inputs_are_set):
             scope.check()
             raise NoAnswerError(
                 "The time budget ran out while the inputs of the last call were being set. "
@@ -228,7 +259,7 @@ class Conversation(Caller):
         return guarded
 
     def _run_finder(self) -> Callable[[], Run | None]:
-        """The guest's threads hold it, and must not keep the conversation alive."""
+        """The guest's tasks hold it, and must not keep the conversation alive."""
         reference = weakref.WeakMethod(self._current_run)
 
         def find() -> Run | None:

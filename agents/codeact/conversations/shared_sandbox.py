@@ -2,10 +2,9 @@
 
 import contextlib
 from collections.abc import Sequence
-from concurrent.futures import Future
 
 from codeact.runtime.run_sandbox import RunSandbox
-from codeact_harness.common import CancelScope, fulfil, logger, printable, spawn
+from codeact_harness.common import CancelScope, Latch, io_loop, logger, printable
 from codeact_harness.errors import CodeActError, TransferError
 from codeact_harness.sandbox import Environment, GaveWay, Inputs, SandboxCore, SnapshotData
 
@@ -21,7 +20,7 @@ class SharedSandbox(RunSandbox):
         self.core = core
         self.pending_notes = list(pending_notes)
         """What has become of the state, until a request that says so has had its reply."""
-        self.inputs_are_set: Future[None] | None = None
+        self.inputs_are_set: Latch | None = None
         """Of the last call. The snapshot that follows is not waited for."""
         self._pending_loss = ""
         self._call_inputs: list[str] = []
@@ -30,18 +29,18 @@ class SharedSandbox(RunSandbox):
         """For each input, how often the sandbox had started over when it was last given."""
         self._calls = 0
 
-    def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
+    async def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
         core = self.core
         self._calls += 1
         core.attach(scope.loop)
         self.started = None
         if core.work.has_unsaved_changes_of_caller:
-            core.lock.hold(lambda: self._save_callers_changes(scope), scope, shield=True)
+            await core.lock.hold(lambda: self._save_callers_changes(scope), scope)
         # A running guest needs no lock, so the last call's snapshot goes on while the model thinks.
         environment = core.lifecycle.environment
         is_ready = core.status == "running" and not core.lifecycle.is_saving
         if environment is None or not is_ready:
-            environment = core.lock.hold(lambda: self._start_guest(scope), scope)
+            environment = await core.lock.hold(lambda: self._start_guest(scope), scope)
         self._collect_notes()
         return environment, list(self.pending_notes)
 
@@ -68,27 +67,26 @@ class SharedSandbox(RunSandbox):
         self._call_inputs = []
         core.detach()
 
-        inputs_are_set: Future[None] = Future()
+        inputs_are_set = Latch()
         self.inputs_are_set = inputs_are_set
-        call = self._calls
-        spawn("save", lambda: self._save_in_background(inputs_are_set, call))
+        io_loop.spawn(self._save_in_background(inputs_are_set, self._calls))
 
-    def latest_state(self, scope: CancelScope) -> tuple[SnapshotData | None, dict[str, str]]:
+    async def latest_state(self, scope: CancelScope) -> tuple[SnapshotData | None, dict[str, str]]:
         """Return a snapshot of the state as it is now, and all that is missing from it."""
 
-        def save() -> SnapshotData | None:
-            self._set_inputs()
-            return self.core.snapshots.latest(scope)
+        async def save() -> SnapshotData | None:
+            await self._set_inputs()
+            return await self.core.snapshots.latest(scope)
 
-        def save_what_is_left() -> SnapshotData | None:
+        async def save_what_is_left() -> SnapshotData | None:
             try:
-                return save()
+                return await save()
             except TransferError:
                 if self.core.lifecycle.current:
                     raise
-            return save()  # The guest was lost meanwhile, which the notes will say.
+            return await save()  # The guest was lost meanwhile, which the notes will say.
 
-        snapshot = self.core.lock.hold(save_what_is_left, scope, shield=True, is_patient=True)
+        snapshot = await self.core.lock.hold(save_what_is_left, scope, is_patient=True)
         self._collect_notes()
         missing = dict(snapshot.about.skipped) if snapshot else {}
         if self._pending_loss:
@@ -102,21 +100,21 @@ class SharedSandbox(RunSandbox):
         start_overs = self.core.work.start_overs
         return lost | {name for name in given if self._given_after.get(name, 0) < start_overs}
 
-    def _save_callers_changes(self, scope: CancelScope) -> None:
+    async def _save_callers_changes(self, scope: CancelScope) -> None:
         """If the guest crashed in this call, the model could not make them again."""
         if self.core.work.has_unsaved_changes and self.core.lifecycle.current:
             try:
-                self.core.snapshots.take(scope)
+                await self.core.snapshots.take(scope)
             except TransferError as error:
                 logger.warning("a conversation's state was not saved: %s", printable(str(error)))
 
-    def _start_guest(self, scope: CancelScope) -> Environment:
+    async def _start_guest(self, scope: CancelScope) -> Environment:
         """A state that is restored is waited for, since the model must hear what it lacks."""
         lifecycle = self.core.lifecycle
         if lifecycle.current is None and lifecycle.restoration is None:
-            environment, self.started = scope.call(lifecycle.start_and_describe)
+            environment, self.started = await self.core.start_and_describe(scope)
             return environment
-        scope.result(lifecycle.start())
+        await scope.result(lifecycle.start())
         assert lifecycle.environment
         return lifecycle.environment
 
@@ -128,39 +126,37 @@ class SharedSandbox(RunSandbox):
         notes = [*self.pending_notes, *state_notes.take_for_model()]
         self.pending_notes = list(dict.fromkeys(notes))
 
-    def _save_in_background(self, inputs_are_set: Future[None], call: int) -> None:
+    async def _save_in_background(self, inputs_are_set: Latch, call: int) -> None:
         core = self.core
 
-        def set_inputs() -> None:
-            with contextlib.suppress(CodeActError):  # The next call will meet it, and say so.
-                self._set_inputs()
-
-        def save() -> None:
+        async def save() -> None:
             if not inputs_are_set.done():
-                fulfil(inputs_are_set, set_inputs)
+                with contextlib.suppress(CodeActError):  # The next call will meet it, and say so.
+                    await self._set_inputs()
+                inputs_are_set.set()
             if core.work.has_unsaved_changes and core.lifecycle.current:
-                core.snapshots.take(CancelScope(), gives_way=True)
+                await core.snapshots.take(CancelScope(), gives_way=True)
 
         try:
             # A later call saves for itself.
             while self._calls == call and not core.lifecycle.is_closed:
                 try:
-                    return core.lock.hold(save, CancelScope(), is_patient=inputs_are_set.done())
+                    await core.lock.hold(save, CancelScope(), is_patient=inputs_are_set.done())
+                    return
                 except GaveWay:
-                    CancelScope(core.lifecycle.life, _RETRY).wait()
+                    await CancelScope(core.lifecycle.life, _RETRY).wait()
         except CodeActError as error:
             if not core.lifecycle.is_closed:
                 logger.warning("a conversation's state was not saved: %s", printable(str(error)))
         finally:
-            if not inputs_are_set.done():
-                inputs_are_set.set_result(None)
+            inputs_are_set.set()
 
-    def _set_inputs(self) -> None:
+    async def _set_inputs(self) -> None:
         """Set those that no step has set, as after an answer in prose. Hold the lock."""
         inputs = self.core.work.inputs
         if not inputs.missing:
             return
-        result = self.core.steps.set_missing_inputs()
+        result = await self.core.steps.set_missing_inputs()
         missing = inputs.missing
         if not missing or self.core.lifecycle.is_closed:
             return

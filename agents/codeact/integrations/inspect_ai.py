@@ -7,7 +7,7 @@ from typing import Any, Literal
 import pydantic
 
 from codeact.integrations.programs import exit_code, max_output, with_notes
-from codeact_harness.common import await_thread, format_size
+from codeact_harness.common import format_size, off_loop
 from codeact_harness.errors import (
     ConfigError,
     GuestFileTooLargeError,
@@ -110,7 +110,7 @@ class InspectSandbox(_SandboxEnvironment):  # type: ignore[misc]
     @classmethod
     async def task_init(cls, task_name: str, config: object) -> None:
         _read(config).make_policy()
-        await await_thread(_read(config).make_executor().build)
+        await off_loop(_read(config).make_executor().build)
 
     @classmethod
     async def sample_init(cls, task_name: str, config: object, metadata: object) -> dict[str, Any]:
@@ -122,7 +122,7 @@ class InspectSandbox(_SandboxEnvironment):  # type: ignore[misc]
         cls, task_name: str, config: object, environments: dict[str, Any], interrupted: bool
     ) -> None:
         for environment in environments.values():
-            await await_thread(environment.as_type(cls).sandbox.close)
+            await off_loop(environment.as_type(cls).sandbox.close)
 
     async def exec(
         self,

@@ -1,5 +1,6 @@
 """What the agents need from a model, and how a plain function becomes one."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ class Attempts:
 
     goes_on: bool = False
     """Whether another call may continue the conversation."""
-    on_piece: Callable[[str, str, int], object] = lambda text, reasoning, attempt: None
+    on_piece: Callable[[str, str, int], Awaitable[None]] | None = None
     may_stop_early: bool = False
     """Whether nothing is wanted after the reply's first Python block."""
     count: int = 0
@@ -29,17 +30,19 @@ class Attempts:
     has_streamed: bool = False
 
     def begin(self) -> None:
-        self.count, self.unanswered, self.has_streamed = self.count + 1, self.unanswered + 1, False
+        self.count += 1
+        self.unanswered += 1
+        self.has_streamed = False
 
     def answered(self) -> None:
         self.unanswered -= 1
 
-    def piece(self, text: str, reasoning: str, *, is_shown: bool = True) -> None:
+    async def piece(self, text: str, reasoning: str, *, is_shown: bool = True) -> None:
         if not (text or reasoning):
             return
         self.has_streamed = True
-        if is_shown:
-            self.on_piece(text, reasoning, self.count)
+        if is_shown and self.on_piece:
+            await self.on_piece(text, reasoning, self.count)
 
 
 class Model(ABC):
@@ -56,14 +59,14 @@ class Model(ABC):
         """Whether it can be shown images."""
 
     @abstractmethod
-    def complete(
+    async def complete(
         self,
         messages: list[Message],
         tools: Sequence[Any],
         scope: CancelScope,
         attempts: Attempts | None = None,
     ) -> Reply:
-        """It may block. What it awaits runs on the scope's loop, and is cancelled with it."""
+        """The user's coroutines run on the scope's loop, and are cancelled with the scope."""
 
 
 class FunctionModel(Model):
@@ -74,16 +77,17 @@ class FunctionModel(Model):
     def sees(self) -> bool:
         return getattr(self._function, "vision", False) is True
 
-    def complete(
+    async def complete(
         self,
         messages: list[Message],
         tools: Sequence[Any],
         scope: CancelScope,
         attempts: Attempts | None = None,
     ) -> Reply:
-        (attempts := attempts or Attempts()).begin()
+        attempts = attempts or Attempts()
+        attempts.begin()
         try:
-            text = scope.settle(self._function(messages))
+            text = await scope.call(functools.partial(self._function, messages))
         except Exception as error:
             if not isinstance(error, DeadlineExceeded):
                 attempts.answered()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Sequence
@@ -14,10 +15,10 @@ from codeact.messages import Message, Reply
 from codeact.models import failures, responses
 from codeact.models.base import EXAMPLE, Attempts, FunctionModel, Model, ModelFunction
 from codeact.models.early_stop import EarlyStop, has_whole_code
-from codeact.models.litellm import litellm
+from codeact.models.litellm import begin_import
 from codeact.models.providers import Provider, provider_of
 from codeact.prediction import Usage
-from codeact_harness.common import CancelScope, DeadlineExceeded
+from codeact_harness.common import CancelScope, DeadlineExceeded, block_on, compute, is_blocking
 
 
 class LM(Model):
@@ -72,7 +73,7 @@ class LM(Model):
     def calls_tools(self) -> bool:
         return self._provider.calls_tools() if self._native_tools is None else self._native_tools
 
-    def complete(
+    async def complete(
         self,
         messages: list[Message],
         tools: Sequence[Any],
@@ -80,7 +81,7 @@ class LM(Model):
         attempts: Attempts | None = None,
     ) -> Reply:
         attempts = attempts or Attempts()
-        litellm()  # off the call's clock
+        await scope.result(begin_import())  # off the call's clock
         # litellm's own timeout is for each read, so a server that drips would never reach it.
         timeout = self._options["timeout"]
         seconds = timeout if isinstance(timeout, int | float) else None
@@ -90,14 +91,14 @@ class LM(Model):
         streams = self._streams or stops_early
         spent = Usage()
         for number in itertools.count():
-            request = self._request(messages, tools, attempts)
+            request = await compute(functools.partial(self._request, messages, tools, attempts))
             scope.check()
             attempts.begin()
             try:
                 if streams:
-                    reply = self._stream(request, call, attempts, stops_early)
+                    reply = await self._stream(request, call, attempts, stops_early)
                 else:
-                    reply = responses.whole(request, self._provider, call)
+                    reply = await responses.whole(request, self._provider, call)
             except Exception as error:
                 if not isinstance(error, DeadlineExceeded) and not attempts.has_streamed:
                     attempts.answered()
@@ -107,7 +108,8 @@ class LM(Model):
                 elif self._takes_reasoning and failures.refuses_reasoning(error):
                     self._takes_reasoning = False
                 else:
-                    CancelScope(scope, self._wait_or_raise(error, number, own.remaining)).wait()
+                    pause = self._wait_or_raise(error, number, own.remaining)
+                    await CancelScope(scope, pause).wait()
                 continue
 
             attempts.answered()
@@ -117,7 +119,7 @@ class LM(Model):
                 streams = False  # it may be a refusal, which litellm leaves out of a stream
                 continue
             if self._streams and not streams:
-                attempts.piece(reply.text, reply.reasoning)
+                await attempts.piece(reply.text, reply.reasoning)
             if attempts.may_stop_early:
                 reply = self._learn(reply)
             return dataclasses.replace(reply, usage=spent)
@@ -135,18 +137,18 @@ class LM(Model):
                 message.pop("reasoning_content", None)
         return self._provider.adapt(request, goes_on=attempts.goes_on)
 
-    def _stream(
+    async def _stream(
         self, request: dict[str, Any], call: CancelScope, attempts: Attempts, stops_early: bool
     ) -> Reply:
-        def on_piece(text: str, reasoning: str) -> None:
-            attempts.piece(text, reasoning, is_shown=self._streams)
+        async def on_piece(text: str, reasoning: str) -> None:
+            await attempts.piece(text, reasoning, is_shown=self._streams)
 
-        def read() -> Reply:
-            return responses.streamed(
-                request, self._provider, call, on_piece, stops_early=stops_early
-            )
-
-        return call.call(read)
+        read = functools.partial(
+            responses.streamed, request, self._provider, call, on_piece, stops_early=stops_early
+        )
+        if is_blocking():
+            return await call.in_thread(lambda: block_on(read()))
+        return await call.settle(read())
 
     def _blames_the_stream(self, error: Exception) -> bool:
         """A stream that the user did not ask for must not be why a call fails."""

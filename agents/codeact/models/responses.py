@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from codeact.messages import NativeCall, Reply
@@ -13,55 +13,70 @@ from codeact.models.failures import BrokenReply
 from codeact.models.litellm import litellm
 from codeact.models.providers import Provider
 from codeact.prediction import Usage
-from codeact_harness.common import CancelScope, logged
+from codeact_harness.common import CancelScope, compute, is_blocking, logged
 
 _ECHOED = ("thinking_blocks", "reasoning_content", "reasoning_items", "reasoning_details")
 
 
-def whole(request: dict[str, Any], provider: Provider, scope: CancelScope) -> Reply:
-    complete = litellm().acompletion if scope.loop else litellm().completion
+async def whole(request: dict[str, Any], provider: Provider, scope: CancelScope) -> Reply:
+    complete = litellm().completion if is_blocking() else litellm().acompletion
     with refusals.raw_bodies() as bodies:
-        response = scope.settle(scope.call(functools.partial(complete, **request)))
-    return _read(response, provider, refusals.in_bodies(bodies))
+        response = await scope.call(functools.partial(complete, **request), detach=True)
+    return await compute(lambda: _read(response, provider, refusals.in_bodies(bodies)))
 
 
-def streamed(
+async def streamed(
     request: dict[str, Any],
     provider: Provider,
     scope: CancelScope,
-    on_piece: Callable[[str, str], object],
+    on_piece: Callable[[str, str], Awaitable[None]],
     *,
     stops_early: bool,
 ) -> Reply:
     """Tell `on_piece` each piece of text and reasoning, and return the reply that they make."""
     options = {"stream": True, "stream_options": {"include_usage": True}}
-    pieces = litellm().completion(**{**options, **request})
+    pieces = await _open_stream({**options, **request})
     stream = pieces.completion_stream
     chunks = []
     watch = StreamWatch()
     has_stopped = False
     try:
-        for chunk in pieces:
+        while not has_stopped:
+            chunk = next(pieces, None) if is_blocking() else await anext(pieces, None)
+            if chunk is None:
+                break
             scope.check()
             chunks.append(chunk)
             for delta in _deltas([chunk]):
                 _name_calls(delta)
-                on_piece(delta.content or "", _field(delta, "reasoning_content") or "")
+                await on_piece(delta.content or "", _field(delta, "reasoning_content") or "")
                 has_stopped = stops_early and watch.is_past_its_code(delta.content or "")
-            if has_stopped:
-                break
     finally:
-        with logged("close a model's stream", Exception):
-            getattr(pieces.completion_stream, "close", lambda: None)()
+        await _close_stream(pieces)
 
     if has_stopped:
-        chunks[-1].usage = _estimate(request["messages"], watch.text)
+        chunks[-1].usage = await compute(lambda: _estimate(request["messages"], watch.text))
     elif not (pieces.received_finish_reason or pieces.intermittent_finish_reason):
         # litellm makes up a "stop" for a stream that just ends.
         raise BrokenReply("the stream ended before the reply did")
-    reply = _read(_put_together(chunks, request), provider, refusals.in_stream(stream))
+    refusal = refusals.in_stream(stream)
+    reply = await compute(lambda: _read(_put_together(chunks, request), provider, refusal))
     usage = dataclasses.replace(reply.usage, estimated_calls=int(has_stopped))
     return dataclasses.replace(reply, usage=usage)
+
+
+async def _open_stream(request: dict[str, Any]) -> Any:
+    if is_blocking():
+        return litellm().completion(**request)
+    return await litellm().acompletion(**request)
+
+
+async def _close_stream(pieces: Any) -> None:
+    with logged("close a model's stream", Exception):
+        if is_blocking():
+            getattr(pieces.completion_stream, "close", lambda: None)()
+        else:
+            await pieces.aclose()
 
 
 def _read(response: Any, provider: Provider, refusal: str | None) -> Reply:

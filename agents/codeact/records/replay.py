@@ -16,13 +16,13 @@ from codeact.events import Action, SandboxReady, Start, ToolUse
 from codeact.prompting.previews import media
 from codeact.records.format import MAX_VALUE_SIZE, Unavailable
 from codeact.records.loading import RunRecord
-from codeact_harness.common import CancelScope, Validator
+from codeact_harness.common import CancelScope, Validator, block_on
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.executors import Executor
 from codeact_harness.file import File
 from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, StepResult
-from codeact_harness.sandbox import Inputs, SandboxCore, choose
+from codeact_harness.sandbox import Inputs, SandboxCore, as_sandbox, choose
 from codeact_harness.tools import FINISHED_CALLS, SEARCH_NAMES, Toolbox, as_tools
 from codeact_proto import codec
 from codeact_proto.codec.objects import plain
@@ -72,7 +72,7 @@ def replay(
         core = None
         if record.events_of(Start)[0].conversation:
             core = SandboxCore(source, policy, toolbox, max_idle=math.inf)
-            guests.callback(core.close)
+            guests.callback(as_sandbox(core).close)
             for call in earlier:
                 _run_earlier_call(core, call, tools)
             core.work.inputs.adopt(inputs, policy)
@@ -83,7 +83,7 @@ def replay(
                 guests.close()
                 inputs.roll_back()
                 core = SandboxCore(source, policy, toolbox, inputs=inputs)
-                guests.callback(core.close)
+                guests.callback(as_sandbox(core).close)
             then = results.get(action.step)
             now = _run_as_recorded(core, action.code, then)
             differences = _differences(then, now)
@@ -107,14 +107,14 @@ def _run_earlier_call(core: SandboxCore, call: RunRecord, tools: "_RecordedTools
     for action in _actions(call, tools):
         _run_as_recorded(core, action.code, results.get(action.step))
 
-    def save() -> None:
+    async def save() -> None:
         if inputs.missing:
-            core.steps.set_missing_inputs()
-        core.snapshots.latest(CancelScope())
+            await core.steps.set_missing_inputs()
+        await core.snapshots.latest(CancelScope())
 
     inputs.release(call.inputs)
     with contextlib.suppress(TransferError):
-        core.lock.hold(save, CancelScope(), shield=True)
+        block_on(core.lock.hold(save, CancelScope()))
 
 
 def _run_as_recorded(core: SandboxCore, code: str, then: StepResult | None) -> StepResult:
@@ -122,7 +122,7 @@ def _run_as_recorded(core: SandboxCore, code: str, then: StepResult | None) -> S
     may_be_refused = bool(then and then.error and then.error.type == "NameError")
     toolbox = core.toolbox if may_be_refused else None
     core.work.state_notes.take_for_model()  # The recorded model was told in time.
-    return core.steps.run(code, None, CancelScope(), agents_tools=toolbox)
+    return block_on(core.steps.run(code, None, CancelScope(), agents_tools=toolbox))
 
 
 def _differences(then: StepResult | None, now: StepResult) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ import secrets
 from datetime import UTC, datetime
 from pathlib import Path
 
-from codeact.events import Delta, Event
+from codeact.events import Event
 from codeact.records.format import to_line
 from codeact_harness.audit import append
 from codeact_harness.errors import ConfigError
@@ -31,8 +31,7 @@ class Recorder:
             ) from None
 
     def __call__(self, event: Event) -> None:
-        if not isinstance(event, Delta):
-            append(self.path, to_line(event))
+        append(self.path, to_line(event))
 
     def _check_is_record(self) -> None:
         with self.path.open("rb") as file:

@@ -12,7 +12,7 @@ from codeact.events import Event
 from codeact.prediction import HistoryEntry, Prediction
 from codeact.runtime.run_factory import Call
 from codeact.runtime.run_log import Listener
-from codeact_harness.common import CancelScope, await_thread, in_thread
+from codeact_harness.common import CancelScope, block_on, in_thread
 from codeact_harness.tools import Tool, Toolbox
 
 # How long a cancelled `acall` waits for its run's last event.
@@ -34,7 +34,7 @@ class Caller(ABC):
             ExecutorError: No sandbox can be started.
             NoAnswerError: The steps or the budget ran out, and the model had no valid answer.
         """
-        return self._call(Call(unnamed, inputs))
+        return block_on(self._call(Call(unnamed, inputs)))
 
     async def acall(self, /, *unnamed: Any, **inputs: Any) -> Prediction:
         """The async form of a call. Cancelling it ends the run."""
@@ -53,7 +53,7 @@ class Caller(ABC):
         scope = CancelScope()
         call = Call(unnamed, inputs, scope, [events.put])
         try:
-            done = in_thread(lambda: self._call(call))
+            done = in_thread(lambda: block_on(self._call(call)))
             done.add_done_callback(lambda _: events.put(None))
             yield from iter(events.get, None)
             done.result()
@@ -74,7 +74,7 @@ class Caller(ABC):
                 await asyncio.wait([task])
 
     @abstractmethod
-    def _call(self, call: Call) -> Prediction: ...
+    async def _call(self, call: Call) -> Prediction: ...
 
     async def _acall(
         self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any], *listeners: Listener
@@ -82,7 +82,8 @@ class Caller(ABC):
         scope = CancelScope(loop=asyncio.get_running_loop())
         history: list[HistoryEntry] = []
         call = Call(unnamed, inputs, scope, listeners, history)
-        run = await_thread(lambda: self._call(call))
+        # A task of its own, so that it is stopped by its scope and ends in good order.
+        run = asyncio.create_task(self._call(call))
         try:
             return await asyncio.shield(run)
         except asyncio.CancelledError as error:

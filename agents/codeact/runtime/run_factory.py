@@ -6,21 +6,20 @@ import contextvars
 import functools
 import os
 from collections.abc import Callable, Container, Iterable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 from codeact.budget import Budget
 from codeact.errors import SignatureError
-from codeact.events import Event, Start
+from codeact.events import Delta, Event, Start
 from codeact.models.base import Model, ModelFunction
 from codeact.models.lm import as_model
 from codeact.prediction import HistoryEntry
 from codeact.records.writing import Recorder
-from codeact.runtime.run_log import Listener, RunLog, deliver
+from codeact.runtime.run_log import AsyncListener, Listener, RunLog, deliver
 from codeact.runtime.runner import Run
 from codeact.signatures.validation import Fields
-from codeact_harness.common import CancelScope
+from codeact_harness.common import CancelScope, Latch, compute, off_loop
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox import Inputs
 from codeact_harness.tools import Catalog
@@ -78,31 +77,46 @@ class RunFactory:
             tools=list(self.tools),
             inputs=inputs.values,
         )
-        return Run(model, self.tools, inputs, log, call.scope), start
+        has_files = any(field.has_files for field in self.fields.outputs)
+        return Run(model, self.tools, inputs, log, call.scope, fetches_files=has_files), start
 
-    def _listeners(self, call: Call, guard: Callable[[Listener], Listener]) -> list[Listener]:
+    def _listeners(self, call: Call, guard: Callable[[Listener], Listener]) -> list[AsyncListener]:
         listeners = [guard(self.on_event)] if self.on_event else []
         listeners += call.listeners
+        recorders = [] if self.record is None else [_recording(Recorder(self.record))]
         scope = call.scope
         if scope and scope.loop:
-            listeners = [_on_loop(listener, scope.loop, scope) for listener in listeners]
-        if self.record is not None:
-            listeners.insert(0, Recorder(self.record))
-        return listeners
+            return [*recorders, *(_on_loop(listener, scope.loop, scope) for listener in listeners)]
+        return [*recorders, *map(_on_a_thread, listeners)]
 
 
-def _on_loop(listener: Listener, loop: asyncio.AbstractEventLoop, scope: CancelScope) -> Listener:
+def _recording(recorder: Recorder) -> AsyncListener:
+    async def record(event: Event) -> None:
+        if not isinstance(event, Delta):
+            await compute(lambda: deliver(recorder, event))
+
+    return record
+
+
+def _on_a_thread(listener: Listener) -> AsyncListener:
+    """That is the caller's own, for all events but those of tool calls and of the network."""
+    return lambda event: off_loop(lambda: deliver(listener, event))
+
+
+def _on_loop(
+    listener: Listener, loop: asyncio.AbstractEventLoop, scope: CancelScope
+) -> AsyncListener:
     """The run waits for it, as in a plain call, so that it can act on what an event announces."""
     context = functools.cache(contextvars.copy_context)  # As it is at the first event.
 
-    def call(event: Event, delivered: Future[None]) -> None:
+    def call(event: Event, delivered: Latch) -> None:
         deliver(listener, event)
-        loop.call_soon(delivered.set_result, None)  # After any cancel() of its has taken effect.
+        loop.call_soon(delivered.set)  # After any cancel() of its has taken effect.
 
-    def send(event: Event) -> None:
-        delivered: Future[None] = Future()
+    async def send(event: Event) -> None:
+        delivered = Latch()
         with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody listens.
             loop.call_soon_threadsafe(call, event, delivered, context=context())
-            scope.wait(delivered)
+            await scope.wait(delivered)
 
     return send

@@ -9,7 +9,7 @@ import secrets
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from codeact.budget import Budget
 from codeact.errors import ModelError, NoAnswerError
@@ -20,19 +20,20 @@ from codeact.prompting import prompts
 from codeact.runtime import tracing
 from codeact.runtime.effects import AskModel
 from codeact.runtime.prompt_log import PromptLog, as_plain
-from codeact_harness.common import logger
+from codeact_harness.common import Slots, logger
 from codeact_harness.sandbox import CallWatcher
 from codeact_harness.tools import Call, Question, describe_failure
 from codeact_proto.preview import shorten
 
 Listener = Callable[[Event], object]
+AsyncListener = Callable[[Event], Awaitable[None]]
 
 _CHARACTERS_PER_TOKEN = 4
 # Code may call a failing tool thousands of times, and the model needs only the gist.
 _MAX_FAILURES = 5
 _MAX_RESULTS = 3
 _MAX_TRACEBACK = 20_000
-_OUR_PACKAGES = ("codeact", "codeact_harness", "concurrent", "contextlib")
+_OUR_PACKAGES = ("codeact", "codeact_harness", "asyncio", "concurrent", "contextlib")
 
 # The run whose tool is being called.
 _caller: contextvars.ContextVar["RunLog | None"] = contextvars.ContextVar("caller", default=None)
@@ -45,7 +46,7 @@ class RunLog:
     """
 
     def __init__(
-        self, listeners: Sequence[Listener], budget: Budget, history: list[HistoryEntry]
+        self, listeners: Sequence[AsyncListener], budget: Budget, history: list[HistoryEntry]
     ) -> None:
         self.id = secrets.token_hex(8)
         self.step = 0
@@ -63,19 +64,23 @@ class RunLog:
         self._prompts = PromptLog()
         self._failures: dict[str, None] = {}
         self._results: dict[str, str] = {}
-        self._lock = threading.RLock()  # so that a listener need not be thread-safe
+        self._lock = Slots()  # so that a listener need not be thread-safe
 
-    def emit(self, event: Event, step: int | None = None) -> None:
+    async def emit(self, event: Event, step: int | None = None) -> None:
         if isinstance(event, Observation):
             self.history.append(event.entry)
         if not self.has_listeners:
             return
         event = dataclasses.replace(event, run=self.id, step=step or self.step)
-        with self._lock:
-            for listener in self._listeners:
-                deliver(listener, event)
-            if isinstance(event, End):  # a tool that was given up on may still return
+        await self._lock.acquire()
+        try:
+            listeners = self._listeners
+            if isinstance(event, End):  # A tool that was given up on may still return.
                 self._listeners = ()
+            for listener in listeners:
+                await listener(event)
+        finally:
+            self._lock.release()
 
     def within_budget(self) -> bool:
         budget = self.budget
@@ -98,26 +103,32 @@ class RunLog:
         if not all(caller.within_budget() for caller in self.callers):
             raise NoAnswerError("The budget of the run whose tool called this agent is spent.")
 
-    def count(self, request: AskModel, reply: Reply, duration: float) -> None:
+    async def count(self, request: AskModel, reply: Reply, duration: float) -> None:
         tokens = reply.usage.total_tokens
         if not tokens:  # the model does not say
             characters = sum(len(str(message["content"])) for message in request.messages)
             tokens = (characters + len(reply.text)) // _CHARACTERS_PER_TOKEN
         self._spend(reply.usage, tokens)
-        self._report(request, ModelCall(reply=reply.text, usage=reply.usage, duration=duration))
+        await self._report(
+            request, ModelCall(reply=reply.text, usage=reply.usage, duration=duration)
+        )
 
-    def count_failed(self, request: AskModel, abandoned: int, why: str, duration: float) -> None:
+    async def count_failed(
+        self, request: AskModel, abandoned: int, why: str, duration: float
+    ) -> None:
         """`abandoned` is the number of tries that the provider may have begun to answer."""
         usage = Usage(abandoned, abandoned_calls=abandoned)
         self._spend(usage, 0)
-        self._report(request, ModelCall(reply="", usage=usage, duration=duration, error=why))
+        await self._report(request, ModelCall(reply="", usage=usage, duration=duration, error=why))
 
-    def _report(self, request: AskModel, call: ModelCall) -> None:
+    async def _report(self, request: AskModel, call: ModelCall) -> None:
         if not self.has_listeners:
             return
         repeated, messages = self._prompts.add(request.messages)
         tools = [] if repeated else as_plain(request.tools)
-        self.emit(dataclasses.replace(call, repeated=repeated, messages=messages, tools=tools))
+        await self.emit(
+            dataclasses.replace(call, repeated=repeated, messages=messages, tools=tools)
+        )
 
     def _spend(self, usage: Usage, tokens: int) -> None:
         for log in (self, *self.callers):
@@ -128,8 +139,8 @@ class RunLog:
             self.usage += usage
             self._tokens += tokens
 
-    @contextlib.contextmanager
-    def watch_tool(self, call: Call) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def watch_tool(self, call: Call) -> AsyncIterator[None]:
         args, kwargs = call.args, call.kwargs
         if self.has_listeners:  # the tool may change them
             args, kwargs = copy.deepcopy((args, kwargs))
@@ -165,15 +176,15 @@ class RunLog:
                     traceback=where,
                     duration=time.monotonic() - started,
                 )
-                self.emit(used, step)
+                await self.emit(used, step)
 
-    def report_question(self, question: Question) -> None:
+    async def report_question(self, question: Question) -> None:
         if self.has_listeners:
             try:  # a listener must not be able to change what will run
                 arguments = copy.deepcopy(question.arguments)
             except Exception:
                 arguments = dict(question.arguments)
-            self.emit(Approval(**{**vars(question), "arguments": arguments}))
+            await self.emit(Approval(**{**vars(question), "arguments": arguments}))
 
     def take_tool_notes(self, *, has_failed: bool) -> list[str]:
         """A step that failed may have lost, or misread, what its tools returned."""

@@ -1,16 +1,14 @@
 """What a run needs from its sandbox, whether that is its own or a conversation's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
 from codeact_harness.common import CancelScope
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import Environment, Inputs, SandboxCore
+from codeact_harness.sandbox import Environment, Inputs, OnBytes, SandboxCore
 from codeact_harness.tools import Toolbox
-
-OnOutput = Callable[[str, str], object]
 
 
 class RunSandbox(ABC):
@@ -19,25 +17,25 @@ class RunSandbox(ABC):
     """The start of the guest, which may overlap the first call to the model."""
 
     @abstractmethod
-    def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
+    async def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
         """Return what the guest will offer, and what the model must know of its state."""
 
     @abstractmethod
     def use_inputs(self, inputs: Inputs) -> None:
         """Have the next step set them."""
 
-    def run_step(
-        self, code: str, scope: CancelScope, on_output: OnOutput | None, toolbox: Toolbox
+    async def run_step(
+        self, code: str, scope: CancelScope, on_bytes: OnBytes | None, toolbox: Toolbox
     ) -> StepResult | None:
         """Return None if the scope stops before the step can begin."""
-        self.check_started(scope)
+        await self.check_started(scope)
         if scope.stopped:
             return None
-        return self.core.steps.run(code, None, scope, on_output, agents_tools=toolbox)
+        return await self.core.steps.run(code, None, scope, on_bytes, agents_tools=toolbox)
 
-    def check_started(self, scope: CancelScope) -> None:
+    async def check_started(self, scope: CancelScope) -> None:
         """Raise why the guest did not start."""
-        if self.started and scope.wait(self.started):
+        if self.started and await scope.wait(self.started):
             self.started.result()
 
     def lacks_inputs(self) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 from codeact.errors import ContextWindowError, ModelError, NoAnswerError
@@ -19,6 +19,7 @@ from codeact.runtime.effects import (
     CallTool,
     CanSee,
     CheckOutputs,
+    Ending,
     LacksInputs,
     ListVariables,
     Loop,
@@ -28,16 +29,28 @@ from codeact.runtime.effects import (
 )
 from codeact.runtime.run_log import RunLog
 from codeact.runtime.run_sandbox import RunSandbox
-from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded, printable
+from codeact_harness.common import (
+    Cancelled,
+    CancelScope,
+    DeadlineExceeded,
+    block_on,
+    compute,
+    is_blocking,
+    off_loop,
+    printable,
+)
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import CallWatcher, Inputs
+from codeact_harness.sandbox import CallWatcher, Inputs, decoding
 from codeact_harness.tools import Call, Failure, Tool, Toolbox, describe_failure
 
 _TRIED_AGAIN = "A try got no whole reply, and the model was asked again."
 
 
 class Run:
-    """Drives one loop, on one thread, and waits for nothing except through `scope`.
+    """Drives one loop, and waits for nothing except through `scope`.
+
+    It runs on the caller's thread, or as a task on the caller's event loop. There, whatever may
+    take long goes to a thread.
 
     It borrows its sandbox, and the loop its transcript: it makes and closes neither.
     """
@@ -49,6 +62,8 @@ class Run:
         inputs: Inputs,
         log: RunLog,
         caller: CancelScope | None,
+        *,
+        fetches_files: bool = False,
     ) -> None:
         self.model = model
         self.inputs = inputs
@@ -59,17 +74,18 @@ class Run:
         """A conversation sets this. It is given the transcript and the model's name."""
         self._caller = CancelScope(caller)
         self.scope = CancelScope(self._caller, log.budget.time)
-        # The user's functions stay on the run's thread, unless someone must not wait for them.
-        self._detach_tools = bool(log.budget.time or self.scope.loop)
+        # In a sync call, the user's functions stay on its thread unless it must be able to leave.
+        self._detach_tools = bool(log.budget.time)
         self._detach_model = bool(log.budget.time or caller)
+        self._fetches_files = fetches_files
         self._prediction: Prediction | None = None
 
     @property
     def is_chat(self) -> bool:
         return self.add_earlier_calls is not None
 
-    @contextlib.contextmanager
-    def reporting(self, start: Start) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def reporting(self, start: Start) -> AsyncIterator[None]:
         """Emit the run's first and last events, around all that it does."""
         log = self.log
         failure = None
@@ -80,7 +96,7 @@ class Run:
         }
         with tracing.span("invoke_agent", start.agent, attributes) as span:
             try:
-                log.emit(start)
+                await log.emit(start)
                 self.toolbox.check_not_blocked()
                 yield
             except BaseException as error:
@@ -92,57 +108,60 @@ class Run:
             finally:
                 self._caller.cancel()
                 span.update(tracing.of_usage(log.usage))
-                log.emit(End(prediction=self._prediction, error=failure, usage=log.usage))
+                await log.emit(End(prediction=self._prediction, error=failure, usage=log.usage))
 
     def begin(self, transcript: Transcript) -> Transcript:
         if self.add_earlier_calls:
             self.add_earlier_calls(transcript, self.model.name)
         return transcript
 
-    def calls_tools(self) -> bool:
+    async def calls_tools(self) -> bool:
         """Whether the model does so natively."""
-        return self._model_can(self.model.calls_tools)
+        return await self._model_can(self.model.calls_tools)
 
-    def drive(self, loop: Loop) -> Prediction:
+    async def drive(self, loop: Loop) -> Prediction:
         outcome = None
         while not self.scope.cancelled:
             try:
-                request = loop.send(outcome)
+                request = await compute(functools.partial(_advance, loop, outcome))
             except NoAnswerError:
-                self._check_started()
+                await self._check_started()
                 raise
-            except StopIteration as end:
-                self._check_started()  # So that no answer hides a broken set-up.
-                outputs, why = end.value
+            if isinstance(request, tuple):
+                await self._check_started()  # So that no answer hides a broken set-up.
+                outputs, why = request
                 self._prediction = Prediction(outputs, self.log.history, self.log.usage, why)
                 return self._prediction
-            outcome = self._do(request)
+            outcome = await self._do(request)
         raise Cancelled
 
-    def _do(self, request: Request) -> Any:
+    async def _do(self, request: Request) -> Any:
         match request:
             case NextTurn():
                 return self._next_turn()
             case AskModel():
-                return self._ask(request)
+                return await self._ask(request)
             case CanSee():
-                return self._model_can(self.model.sees)
+                return await self._model_can(self.model.sees)
             case LacksInputs():
                 return self.sandbox is not None and self.sandbox.lacks_inputs()
             case ListVariables():
                 return self.sandbox.saved_variables() if self.sandbox else {}
             case RunCode():
-                return self._run_code(request.code)
+                return await self._run_code(request.code)
             case CheckOutputs():
-                return self._check_outputs(request)
+                return await self._check_outputs(request)
             case CallTool():
-                return self._call_tool(request)
-        return self.log.emit(request)
+                return await self._call_tool(request)
+        await self.log.emit(request)
+        return None
 
-    def _model_can(self, find_out: Callable[[], bool]) -> bool:
+    async def _model_can(self, find_out: Callable[[], bool]) -> bool:
         """Finding out may mean importing litellm, for which the budget may have no time."""
         try:
-            return self.scope.call(find_out)
+            if is_blocking():
+                return await self.scope.in_thread(find_out)
+            return bool(await self.scope.settle(compute(find_out)))
         except DeadlineExceeded:
             return False
 
@@ -154,19 +173,19 @@ class Run:
             self.log.calls = CallWatcher()
         return True
 
-    def _ask(self, request: AskModel) -> Reply | ContextWindowError | None:
+    async def _ask(self, request: AskModel) -> Reply | ContextWindowError | None:
         self.log.check_callers()
         scope = self._overtime if request.is_last else self.scope
 
-        def on_piece(text: str, reasoning: str, attempt: int) -> None:
+        async def on_piece(text: str, reasoning: str, attempt: int) -> None:
             if not scope.stopped:
-                self.log.emit(Delta(text=text, reasoning=reasoning, attempt=attempt))
+                await self.log.emit(Delta(text=text, reasoning=reasoning, attempt=attempt))
 
         # A reply that is stopped early has no exact price.
         may_stop_early = request.ends_with_code and not self.log.needs_price
         attempts = Attempts(request.goes_on, on_piece, may_stop_early)
         try:
-            reply = self._complete_and_count(request, scope, attempts)
+            reply = await self._complete_and_count(request, scope, attempts)
         except ContextWindowError as error:
             return error
         except DeadlineExceeded:
@@ -185,29 +204,34 @@ class Run:
             )
         return reply
 
-    def _complete_and_count(
+    async def _complete_and_count(
         self, request: AskModel, scope: CancelScope, attempts: Attempts
     ) -> Reply:
         started = time.monotonic()
         try:
-            reply = self._complete(request, scope, attempts)
+            reply = await self._complete(request, scope, attempts)
         except BaseException as error:
             why = "The time budget ran out." if scope.expired else _describe(error)
-            self.log.count_failed(request, attempts.unanswered, why, time.monotonic() - started)
+            await self.log.count_failed(
+                request, attempts.unanswered, why, time.monotonic() - started
+            )
             raise
         duration = time.monotonic() - started
         if attempts.unanswered:
-            self.log.count_failed(request, attempts.unanswered, _TRIED_AGAIN, duration)
-        self.log.count(request, reply, duration)
+            await self.log.count_failed(request, attempts.unanswered, _TRIED_AGAIN, duration)
+        await self.log.count(request, reply, duration)
         return reply
 
-    def _complete(self, request: AskModel, scope: CancelScope, attempts: Attempts) -> Reply:
-        def complete() -> Reply:
-            return self.model.complete(request.messages, request.tools, scope, attempts)
-
+    async def _complete(self, request: AskModel, scope: CancelScope, attempts: Attempts) -> Reply:
+        complete = functools.partial(
+            self.model.complete, request.messages, request.tools, scope, attempts
+        )
         attributes = tracing.of_model(self.model.name)
         with tracing.span("chat", attributes["gen_ai.request.model"], attributes) as span:
-            reply = scope.call(complete) if self._detach_model else complete()
+            if self._detach_model and is_blocking():
+                reply = await scope.in_thread(lambda: block_on(complete()))
+            else:
+                reply = await complete()
             span.update(tracing.of_usage(reply.usage))
             span["gen_ai.response.finish_reasons"] = [_finish_reason(reply)]
         return reply
@@ -217,39 +241,48 @@ class Run:
         """The last call, which extracts the answer, gets the time budget once more."""
         return CancelScope(self._caller, self.log.budget.time)
 
-    def _run_code(self, code: str) -> tuple[StepResult, list[str]] | None:
-        def emit_output(stream: str, text: str) -> None:
-            self.log.emit(Output(stream=stream, text=text))
+    async def _run_code(self, code: str) -> tuple[StepResult, list[str]] | None:
+        async def emit_output(stream: str, text: str) -> None:
+            await self.log.emit(Output(stream=stream, text=text))
 
         assert self.sandbox
-        on_output = emit_output if self.log.has_listeners else None
+        on_bytes = decoding(emit_output) if self.log.has_listeners else None
         with tracing.tool_span("python") as span:
-            result = self.sandbox.run_step(code, self.scope, on_output, self.toolbox)
+            result = await self.sandbox.run_step(code, self.scope, on_bytes, self.toolbox)
             if result is None:
                 return None
             if result.status != "ok":
                 span["error.type"] = result.status
         return result, self.log.take_tool_notes(has_failed=result.status == "error")
 
-    def _check_outputs(self, request: CheckOutputs) -> dict[str, Any] | ValueError:
+    async def _check_outputs(self, request: CheckOutputs) -> dict[str, Any] | ValueError:
         with contextlib.ExitStack() as stack:
             if self.sandbox:
                 stack.enter_context(self.sandbox.core.files.fetching_answers(self._caller))
             try:
-                return request.check()
+                # Fetching a file waits for the guest, which must not hold up other runs.
+                return await (off_loop if self._fetches_files else compute)(request.check)
             except ValueError as problem:
                 return problem
 
-    def _check_started(self) -> None:
+    async def _check_started(self) -> None:
         if self.sandbox:
-            self.sandbox.check_started(self.scope)
+            await self.sandbox.check_started(self.scope)
 
-    def _call_tool(self, request: CallTool) -> tuple[Any, Failure | None]:
+    async def _call_tool(self, request: CallTool) -> tuple[Any, Failure | None]:
         call = Call(request.name, (), copy.deepcopy(request.arguments))
         try:
-            return self.toolbox.call(call, self.scope, detach=self._detach_tools), None
+            return await self.toolbox.call(call, self.scope, detach=self._detach_tools), None
         except Exception as error:
             return None, describe_failure(error)
+
+
+def _advance(loop: Loop, outcome: Any) -> Request | Ending:
+    try:
+        return loop.send(outcome)
+    except StopIteration as end:
+        ending: Ending = end.value
+        return ending
 
 
 def _describe(error: BaseException) -> str:

@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator
 
 from codeact.script_tools import scripts
 from codeact.script_tools.vault import GUEST_PATH, Vault
-from codeact_harness.common import parse_duration, path_beside, positive, read_table
+from codeact_harness.common import block_on, parse_duration, path_beside, positive, read_table
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.policy import Policy, policy_fields
 from codeact_harness.results import StepResult
@@ -169,7 +169,8 @@ class ScriptTool(Tool):
             policy = policy.model_copy(update={"timeout": seconds})
         core = SandboxCore(self._executor, policy, Toolbox({}))
         with as_sandbox(core):
-            return core.steps.run_script(self.code, {"_args": {**self._defaults, **arguments}})
+            variables = {"_args": {**self._defaults, **arguments}}
+            return block_on(core.steps.run_script(self.code, variables))
 
     def _output(self, arguments: dict[str, Any]) -> str:
         result = self._execute(arguments)

@@ -21,6 +21,7 @@ from codeact_guest.linux import confinement, seccomp
 from codeact_guest.supervisor import startup
 from codeact_guest.supervisor.steps.processes import Processes
 from codeact_guest.supervisor.transport import framed
+from codeact_proto.descriptors import send_descriptors
 from codeact_proto.parent import CGROUPS, MAX_MESSAGE, READY, Layout
 
 _MAX_DESCRIPTORS = 6
@@ -75,7 +76,7 @@ def _fork(host: socket.socket, name: str, descriptors: list[int]) -> None:
         host.close()
         _become_guest(streams, tasks_files)
     try:
-        socket.send_fds(host, [READY], [pidfd])
+        send_descriptors(host, READY, [pidfd])
     finally:
         os.close(pidfd)
 

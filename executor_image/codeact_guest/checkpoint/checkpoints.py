@@ -29,6 +29,7 @@ from codeact_guest.control import (
 )
 from codeact_guest.files.journal import inode_of
 from codeact_proto import plain_wire
+from codeact_proto.descriptors import send_descriptors
 from codeact_proto.framing import frame
 from codeact_proto.v1.plain import Losses
 
@@ -81,21 +82,29 @@ class Checkpoints:
         return new_link
 
     def _report(self, step: int, made: int, theirs: int, *, is_child: bool) -> None:
-        poll = select.poll()
-        poll.register(theirs, select.POLLIN)
-        if said := poll.poll(_FORK_TIMEOUT_MS) and os.read(theirs, PID.size):
-            (pid,) = PID.unpack(said)
-            # Until the supervisor has ranked it, a copy that could be costly is the first to die.
-            set_oom_score(pid, 1000 if anonymous_memory("self") > NEVER_COSTLY else 0)
-            rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, PID.pack(theirs)
-            self.control.sendmsg([REPORT.pack(step, pid, time.monotonic())], [rights])
-        else:
+        if not self._hand_over(step, theirs):
             for target in (-made, made):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(target, _signal.SIGKILL)
         if is_child:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(made, 0)
+
+    def _hand_over(self, step: int, theirs: int) -> bool:
+        """Give the supervisor the copy's link, once the copy has answered."""
+        poll = select.poll()
+        poll.register(theirs, select.POLLIN)
+        said = poll.poll(_FORK_TIMEOUT_MS) and os.read(theirs, PID.size)
+        if not said:
+            return False
+        (pid,) = PID.unpack(said)
+        # Until the supervisor has ranked it, a copy that could be costly is the first to die.
+        set_oom_score(pid, 1000 if anonymous_memory("self") > NEVER_COSTLY else 0)
+        try:
+            send_descriptors(self.control, REPORT.pack(step, pid, time.monotonic()), [theirs])
+        except OSError:
+            return False
+        return True
 
     def _wait(
         self,

@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from codeact_guest.linux import seccomp
 from codeact_guest.pod import BRIDGE_SOCKET, BRIDGE_TIMEOUT
+from codeact_proto.descriptors import send_descriptors
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 _CALL = struct.Struct("Q24x6Q")  # its id, and its arguments
@@ -27,7 +28,7 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     with _connect() as bridge:
-        socket.send_fds(bridge, [b"%d" % os.getpid()], [0, 1, 2])
+        send_descriptors(bridge, b"%d" % os.getpid(), [0, 1, 2])
         nothing = os.open(os.devnull, os.O_RDWR)
         for descriptor in range(3):
             os.dup2(nothing, descriptor)

@@ -7,6 +7,7 @@ import socket
 from codeact_guest.linux import seccomp
 from codeact_guest.linux.confinement import lower_limits
 from codeact_guest.pod import BRIDGE_SOCKET, BRIDGE_TIMEOUT
+from codeact_proto.descriptors import send_descriptors
 
 _LISTENING = "0A"
 
@@ -39,7 +40,7 @@ class BridgeListener:
                     os.dup2(stream, number)
                     os.close(stream)
                 if self._listener is not None:
-                    socket.send_fds(bridge, [b"!"], [self._listener])
+                    send_descriptors(bridge, b"!", [self._listener])
                     os.close(self._listener)
         except TimeoutError:
             raise SystemExit("No host came.") from None

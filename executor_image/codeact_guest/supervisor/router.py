@@ -24,6 +24,7 @@ from codeact_guest.supervisor.services.proxy_port import ProxyPort
 from codeact_guest.supervisor.steps.output import SMALL_READ, StepOutput
 from codeact_guest.supervisor.steps.processes import Processes
 from codeact_proto import CHUNK_SIZE, MAX_IDLE, plain_wire
+from codeact_proto.descriptors import send_descriptors
 from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.v1.plain import (
     Assignment,
@@ -277,7 +278,7 @@ class Router:
         self._deadline = time.monotonic() + work.timeout_ms / 1000
         if run and run.has_stdin:
             self._stdin = Feed(self._events, 0, self._post)
-            socket.send_fds(self._processes.checkpoint.control, [b"<"], [self._stdin.theirs])
+            send_descriptors(self._processes.checkpoint.control, b"<", [self._stdin.theirs])
             os.close(self._stdin.theirs)
             self._stdin.ask()
         return True

@@ -6,23 +6,15 @@ from codeact_harness.common.cancel import (
     Cancelled,
     CancelScope,
     DeadlineExceeded,
-    Latch,
-    await_in_scope,
+    callers_scope,
+    is_async,
 )
 from codeact_harness.common.html import data_url, media_html
 from codeact_harness.common.logs import log_to_stderr, logged, logger
+from codeact_harness.common.loops import on_loop, running_loop, shared_loop
+from codeact_harness.common.slots import Slots, compute, in_limited_thread
 from codeact_harness.common.text import as_python_reads, is_variable_name, printable
-from codeact_harness.common.threads import (
-    ThreadPool,
-    await_thread,
-    before_exit,
-    fulfil,
-    in_thread,
-    on_loop,
-    running_loop,
-    shared_loop,
-    spawn,
-)
+from codeact_harness.common.threads import in_thread
 from codeact_harness.common.units import (
     at_least_one,
     format_size,
@@ -33,3 +25,13 @@ from codeact_harness.common.units import (
 )
 from codeact_harness.common.user_files import decode_text, path_beside, read_file, read_table
 from codeact_harness.common.validation import Validator, as_json, validate_changed, without_numpy
+from codeact_harness.common.waiting import (
+    Alarm,
+    Latch,
+    block_on,
+    is_blocking,
+    off_loop,
+    on_io_loop,
+    result_of,
+    wait_for,
+)

@@ -1,25 +1,22 @@
 """Cancellation and deadlines, for everything from a batch down to one tool call."""
 
 import asyncio
+import bisect
 import contextlib
+import functools
 import inspect
 import math
-import operator
-import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from codeact_harness.common import clock
-from codeact_harness.common.threads import await_thread, in_thread, on_loop
+from codeact_harness.common.loops import on_loop
+from codeact_harness.common.threads import in_thread
+from codeact_harness.common.waiting import Alarm, Latch, is_blocking
 
 Result = TypeVar("Result")
-
-_LOCK_POLL = 0.02
-_is_cancelled = operator.attrgetter("_cancelled")
-_own_deadline = operator.attrgetter("_deadline")
-_moving = threading.RLock()
 
 
 class Cancelled(BaseException):
@@ -30,33 +27,11 @@ class DeadlineExceeded(Exception):
     """A scope's time ran out, as opposed to a TimeoutError that the user's code raised."""
 
 
-class Latch:
-    """A future with no value, for a step's path: a real one's locks show in a short step."""
-
-    def __init__(self) -> None:
-        self._is_set = False
-        self._callbacks: list[Callable[[Any], object]] = []
-
-    def done(self) -> bool:
-        return self._is_set
-
-    def add_done_callback(self, callback: Callable[[Any], object]) -> None:
-        self._callbacks.append(callback)
-        if self._is_set:
-            callback(None)
-
-    def set(self) -> None:
-        self._is_set = True
-        for callback in self._callbacks:
-            callback(None)
-
-
 class CancelScope:
     """Says whether work should stop, and ends every wait within it when it should.
 
     A scope stops when it or an ancestor is cancelled, or at the earliest of their deadlines, and
-    stays stopped. There is no timer and no callback: each waiter keeps the deadline itself, so
-    nothing else that runs can delay it. Any thread may call any method.
+    stays stopped. Each waiter keeps the deadline itself. Any thread may call any method.
     """
 
     def __init__(
@@ -65,26 +40,36 @@ class CancelScope:
         timeout: float | None = None,
         loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
-        self._deadline = math.inf if timeout is None else clock.now() + timeout
-        self._pauses: tuple[float, ...] = ()
         self.loop: asyncio.AbstractEventLoop | None = loop or (parent.loop if parent else None)
         """The caller's event loop, on which its coroutines are to run."""
-        self._ancestors: tuple[CancelScope, ...] = (parent, *parent._ancestors) if parent else ()
+        self._deadline = math.inf if timeout is None else clock.now() + timeout
         self._cancelled = False
-        self._waiters: set[queue.SimpleQueue[object]] = set()
+        self._ancestors: tuple[CancelScope, ...] = (parent, *parent._ancestors) if parent else ()
+        self._alarms: set[Alarm] = set()
+        """Of those who wait in it, or in a scope within it."""
+        self._pause_ends: list[float] = []
+        """In order."""
+        self._moving: threading.RLock = parent._moving if parent else threading.RLock()
 
     @property
     def deadline(self) -> float:
-        return min((self._deadline, *map(_own_deadline, self._ancestors)))
+        deadline = self._deadline
+        for scope in self._ancestors:
+            deadline = min(deadline, scope._deadline)
+        return deadline
 
     @deadline.setter
     def deadline(self, own: float) -> None:
+        is_earlier = own < self._deadline
         self._deadline = own
-        self._wake()
+        if is_earlier:
+            for alarm in self._alarms.copy():
+                if own < alarm.set_for:
+                    alarm.ring()
 
     @property
     def cancelled(self) -> bool:
-        return self._cancelled or any(map(_is_cancelled, self._ancestors))
+        return self._cancelled or any(scope._cancelled for scope in self._ancestors)
 
     @property
     def remaining(self) -> float:
@@ -104,91 +89,110 @@ class CancelScope:
 
     def cancel(self) -> None:
         self._cancelled = True
-        self._wake()
+        for alarm in self._alarms.copy():
+            alarm.ring()
+
+    def check(self) -> None:
+        if self.stopped:
+            raise DeadlineExceeded if self.expired else Cancelled
+
+    # Moving its deadline.
 
     def extend(self, seconds: float) -> None:
         """Move its own deadline, unless that has passed."""
-        with _moving:
+        with self._moving:
             if clock.now() < self._deadline:
                 self.deadline = self._deadline + seconds
 
     @contextlib.contextmanager
     def paused(self, limit: float) -> Iterator[None]:
         """Stop its clock and its ancestors', for `limit` seconds at most. Pauses may overlap."""
-        scopes, until = () if self.expired else (self, *self._ancestors), clock.now() + limit
+        scopes = () if self.expired else (self, *self._ancestors)
+        end = clock.now() + limit
         for scope in scopes:
-            scope._change_pauses(lambda pauses: pauses.append(until))
+            scope._change_pauses(lambda ends: bisect.insort(ends, end))
         try:
             yield
         finally:
             for scope in scopes:
-                scope._change_pauses(lambda pauses: pauses.remove(until))
+                scope._change_pauses(lambda ends: ends.pop(bisect.bisect_left(ends, end)))
 
     def _change_pauses(self, change: Callable[[list[float]], object]) -> None:
         """The deadline always allows for the rest of the longest."""
-        with _moving:
-            now, before = clock.now(), self._pauses
-            change(pauses := list(before))
-            self._pauses = tuple(pauses)
-            self.extend(max((now, *pauses)) - max((now, *before)))
+        with self._moving:
+            now = clock.now()
+            before = max([now, *self._pause_ends[-1:]])
+            change(self._pause_ends)
+            after = max([now, *self._pause_ends[-1:]])
+            self.extend(after - before)
 
-    def _wake(self) -> None:
-        for waiter in self._waiters.copy():
-            waiter.put(None)
+    # Waiting in it.
 
-    def check(self) -> None:
-        if self.stopped:
-            raise DeadlineExceeded if self.expired else Cancelled
+    async def wait_until(self, condition: Callable[[], bool], alarm: Alarm) -> bool:
+        """Return True once `condition` holds, or False when the scope stops first.
 
-    def wait(self, future: Future[Any] | Latch | None = None) -> bool:
-        """Return True when `future` is done, or False when the scope stops first."""
-        if future and future.done():
-            return True
-        future, wake = future or Latch(), queue.SimpleQueue[object]()
-        future.add_done_callback(wake.put)
+        Whoever may make the condition true rings `alarm`.
+        """
+        scopes = (self, *self._ancestors)
         try:
-            for scope in (self, *self._ancestors):
-                scope._waiters.add(wake)
-            while not (future.done() or self.stopped):
-                try:
-                    clock.wait(lambda timeout: wake.get(timeout=timeout), self.deadline)
-                except queue.Empty:
-                    continue
+            for scope in scopes:
+                scope._alarms.add(alarm)
+            while not condition():
+                if self.stopped:
+                    return False
+                await alarm.sleep(self.deadline)
+            return True
         finally:
-            for scope in (self, *self._ancestors):
-                scope._waiters.discard(wake)
-        return future.done()
+            for scope in scopes:
+                scope._alarms.discard(alarm)
 
-    def result(self, future: Future[Result]) -> Result:
-        if not self.wait(future):
+    async def wait(self, future: Future[Any] | Latch | None = None) -> bool:
+        """Return True when `future` is done, or False when the scope stops first."""
+        future = future or Latch()
+        if future.done():
+            return True
+        alarm = Alarm()
+        future.add_done_callback(alarm.ring)
+        return await self.wait_until(future.done, alarm)
+
+    async def result(self, future: Future[Result]) -> Result:
+        if not await self.wait(future):
             self.check()
         return future.result()
 
-    def acquire(self, lock: "threading.Lock | threading.Semaphore") -> None:
-        while not lock.acquire(timeout=_LOCK_POLL):
-            self.check()
-
-    def call(self, work: Callable[[], Result]) -> Result:
+    async def in_thread(self, work: Callable[[], Result]) -> Result:
         """Do work that knows no scope on a thread, which is left behind if the scope stops."""
         self.check()
-        return self.result(in_thread(work))
+        return await self.result(in_thread(work))
 
-    def settle(self, value: Any) -> Any:
-        """Await `value` if it is awaitable, and cancel it if the scope stops."""
+    async def settle(self, value: Awaitable[Result] | Result) -> Result:
+        """Await the user's `value` if it is awaitable, and cancel it if the scope stops."""
         if not inspect.isawaitable(value):
             return value
         future = on_loop(value, self.loop)
         try:
-            return self.result(future)
+            return await self.result(future)
         finally:
             future.cancel()
 
+    async def call(self, function: Callable[[], Any], *, detach: bool = False) -> Any:
+        """Call the user's function, sync or async.
 
-async def await_in_scope(work: Callable[[CancelScope], Result]) -> Result:
-    """Do blocking work off the event loop, in a scope that is cancelled if this task is."""
-    scope = CancelScope(loop=asyncio.get_running_loop())
-    try:
-        return await await_thread(lambda: work(scope))
-    except asyncio.CancelledError:
-        scope.cancel()
-        raise
+        In a sync call, a sync function stays on the caller's thread, where nothing can cut it
+        short. With `detach`, it gets a thread there too.
+        """
+        if is_async(function) or (is_blocking() and not detach):
+            return await self.settle(function())
+        return await self.settle(await self.in_thread(function))
+
+
+def is_async(function: Callable[..., object]) -> bool:
+    """Whether calling it only makes a coroutine."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def callers_scope() -> CancelScope:
+    """For a public call. The coroutines of an async caller run on its own loop."""
+    return CancelScope(loop=None if is_blocking() else asyncio.get_running_loop())

@@ -1,12 +1,15 @@
 """The time by which every deadline is kept. Tests put their own clock here."""
 
-import threading
+import math
 import time
-from collections.abc import Callable
 
 now = time.monotonic
 
+_LONGEST_SLEEP = 86_400
 
-def wait(block: Callable[[float], object], until: float) -> None:
-    """`block` takes a timeout. This may return early, so call it in a loop."""
-    block(max(0, min(until - now(), threading.TIMEOUT_MAX)))
+
+def sleep_time(until: float) -> float | None:
+    """How long to sleep before looking at the clock again. None is until something happens."""
+    if until == math.inf:
+        return None
+    return max(0, min(until - now(), _LONGEST_SLEEP))

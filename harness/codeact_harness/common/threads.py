@@ -1,126 +1,83 @@
-"""Bridges between threads and event loops."""
+"""Threads for blocking work. Each ends soon after it has run out of work."""
 
-import asyncio
-import contextlib
 import contextvars
-import functools
 import os
 import queue
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
 Result = TypeVar("Result")
+Job = Callable[[], object]
 
-_depth = contextvars.ContextVar("depth", default=0)
-_loop_lock = threading.Lock()
-
-
-def spawn(name: str, work: Callable[[], object]) -> threading.Thread:
-    """Start a thread that sees the caller's context and never keeps the program from ending."""
-    context = contextvars.copy_context()
-    thread = threading.Thread(target=context.run, args=(work,), name=f"codeact-{name}", daemon=True)
-    thread.start()
-    return thread
+# Starting a thread takes longer than a tool call, so one that is done waits this long for more.
+_LINGER = 1
 
 
-def before_exit(work: Callable[[], object]) -> None:
-    """Do `work` in the background. Unlike with `spawn`, the program waits for it at its end."""
-    if threading.main_thread().is_alive():
-        with contextlib.suppress(RuntimeError):  # no thread can be had
-            threading.Thread(target=work, name="codeact-cleanup", daemon=False).start()
+class _Workers:
+    """Runs each job at once. A limit would let stuck tools hold up every other sandbox."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._idle: dict[queue.SimpleQueue[Job], None] = {}
+        """The inbox of each idle thread. The last is used first, so that spare threads end."""
+
+    def run(self, job: Job) -> None:
+        with self._lock:
+            inbox = self._idle.popitem()[0] if self._idle else None
+        if inbox:
+            inbox.put(job)
             return
-    work()
+        inbox = queue.SimpleQueue()
+        inbox.put(job)
+        threading.Thread(target=self._work, args=[inbox], name="codeact-work", daemon=True).start()
 
-
-class ThreadPool:
-    """Runs each job at once, on an idle thread if there is one: starting a thread is slow."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._idle: queue.SimpleQueue[None] = queue.SimpleQueue()
-
-    def run(self, job: Callable[[], object]) -> None:
-        self._jobs.put(job)
-        if self._idle.empty():
-            spawn(self._name, self._work)
-        else:
-            self._idle.get()
-
-    def dismiss(self) -> None:
-        """Let each thread end when its job does."""
-        self._jobs.put(None)
-
-    def _work(self) -> None:
-        while job := self._jobs.get():
+    def _work(self, inbox: queue.SimpleQueue[Job]) -> None:
+        while True:
+            try:
+                job = inbox.get(timeout=_LINGER)
+            except queue.Empty:
+                with self._lock:
+                    if inbox in self._idle:
+                        del self._idle[inbox]
+                        return
+                continue  # A job is on its way.
             job()
-            del job  # it may hold a large value
-            self._idle.put(None)
-        self._jobs.put(None)
+            del job  # It may hold a large value.
+            with self._lock:
+                self._idle[inbox] = None
+
+
+_workers = _Workers()
+
+
+def start_thread(job: Job) -> None:
+    """For a job that raises nothing, and brings its own context."""
+    _workers.run(job)
 
 
 def in_thread(work: Callable[[], Result]) -> Future[Result]:
-    """Run blocking work. The loop's own executor is too small for many sandboxes at once."""
+    """Start `work` on a thread that sees the caller's context, and that no exit waits for."""
     future: Future[Result] = Future()
     future.set_running_or_notify_cancel()
-    spawn("call", lambda: fulfil(future, work))
+    context = contextvars.copy_context()
+
+    def job() -> None:
+        try:
+            result = context.run(work)
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+
+    _workers.run(job)
     return future
 
 
-def fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
-    try:
-        future.set_result(work())
-    except BaseException as error:
-        future.set_exception(error)
+def _forget_workers() -> None:
+    global _workers
+    _workers = _Workers()
 
 
-def await_thread(work: Callable[[], Result]) -> "asyncio.Future[Result]":
-    def run() -> Result:
-        try:
-            return work()
-        except StopIteration as error:  # asyncio cannot carry it, and would wait for good
-            raise RuntimeError("a function raised StopIteration") from error
-
-    return asyncio.wrap_future(in_thread(run))
-
-
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
-
-
-def on_loop(work: Awaitable[Result], loop: asyncio.AbstractEventLoop | None) -> Future[Result]:
-    """Await `work` on `loop`, or on a shared one, so that an async client always meets the same."""
-    # A coroutine that makes a sync call blocks its loop, so what that call awaits needs another.
-    depth = _depth.get()
-
-    async def wait() -> Result:
-        _depth.set(depth if loop else depth + 1)
-        try:
-            return await work
-        except SystemExit as error:  # asyncio would stop the whole loop
-            raise RuntimeError(f"it tried to end the program: {error!r}") from error
-
-    return asyncio.run_coroutine_threadsafe(wait(), loop or shared_loop(f"loop-{depth}"))
-
-
-def shared_loop(name: str) -> asyncio.AbstractEventLoop:
-    with _loop_lock:
-        return _start_loop(name, os.getpid())
-
-
-@functools.cache
-def _start_loop(name: str, process: int) -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-
-    def serve() -> None:
-        while True:
-            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # its task has the exception
-                loop.run_forever()
-
-    spawn(name, serve)
-    return loop
+os.register_at_fork(after_in_child=_forget_workers)

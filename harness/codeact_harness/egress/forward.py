@@ -1,17 +1,19 @@
 """Carries an allowed request to its server, and the reply back."""
 
+import asyncio
 import contextlib
 import socket
 import ssl
 import zlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 import h11
 
-from codeact_harness.common import spawn
+from codeact_harness.common import off_loop
+from codeact_harness.common.stream import Stream
 from codeact_harness.egress.gate import Gate
 from codeact_harness.egress.http import Headers, Peer, header, passed_on
-from codeact_harness.egress.tls import Stream, TlsClient
+from codeact_harness.egress.tls import Connection
 from codeact_harness.egress.upstream import Route, dial
 from codeact_harness.policy.addresses import bracketed
 from codeact_harness.policy.allowlist import PORTS, Refusal
@@ -26,103 +28,105 @@ class Forwarder:
         self._gate = gate
         self._tunnel = tunnel
         self._socket: socket.socket | None = None
+        self._stream: Stream | None = None
         self._leads_to: tuple[Route, str] | None = None
 
-    def open(self, route: Route, kind: str) -> socket.socket:
+    async def open(self, route: Route, kind: str) -> Stream:
         """`kind` is "http", "https" or "tunnel"."""
-        if self._socket and self._leads_to == (route, kind) and _is_idle(self._socket):
-            return self._socket
+        # Between requests, anything to read means that the server has hung up.
+        if self._stream and self._leads_to == (route, kind) and self._stream.is_quiet():
+            return self._stream
         self.close()
         with _blamed_on_server(route):
-            self._socket = dial(route, tunnel=kind != "http")
-            if kind == "https":
-                name = str(route.target.host)
-                self._socket = self._gate.client_context.wrap_socket(
-                    self._socket, server_hostname=name
-                )
-        self._socket.settimeout(None)
-        self._tunnel.when_closed(self._hang_up)
-        stream = (
-            TlsClient(self._socket) if isinstance(self._socket, ssl.SSLSocket) else self._socket
-        )
-        self._leads_to, self._server = (route, kind), Peer(h11.CLIENT, stream)
-        return self._socket
+            self._socket = await off_loop(lambda: self._connect(route, kind))
+        self._stream = Stream(self._socket)
+        self._tunnel.when_closed(self._stream.detach)
+        self._leads_to = (route, kind)
+        self._server = Peer(h11.CLIENT, self._stream)
+        return self._stream
 
     def close(self) -> None:
-        self._tunnel.when_closed(lambda: None)
-        if self._socket:
+        if self._stream and self._socket:
+            self._stream.detach()
             self._socket.close()
+        self._stream = None
         self._socket = None
 
-    def exchange(
+    async def exchange(
         self, client: Peer, request: h11.Request, route: Route, scheme: str, path: str
     ) -> None:
         secret = self._gate.credentials.headers_for(route.target)
         added = secret if scheme == "https" or route.is_loopback else []
         if secret and not added:
             self._gate.withheld_credentials(route.target)
-        self.open(route, scheme)
-        method, logged_path = request.method.decode(), path.partition("?")[0]
-        self._gate.allowed(route.target, method=method, path=logged_path, credentials=bool(added))
+        await self.open(route, scheme)
+        method = request.method.decode()
+        logged_path = path.partition("?")[0]
+        await self._gate.allowed(
+            route.target, method=method, path=logged_path, credentials=bool(added)
+        )
 
         if client.state.they_are_waiting_for_100_continue:
-            client.send(h11.InformationalResponse(status_code=100, headers=[]))
+            await client.send(h11.InformationalResponse(status_code=100, headers=[]))
         masked = bool(secret or (scheme == "http" and route.proxy and route.proxy.headers))
         # A compressed reply could not be searched for the secret.
         added = [*added, (b"Accept-Encoding", b"identity")] if masked else []
         with contextlib.suppress(OSError):  # a server may answer before it has read everything
-            self._server.send(_outgoing(request, route, scheme, path, added))
-            self._server.send_body(client.receive_body())
+            await self._server.send(_outgoing(request, route, scheme, path, added))
+            await self._server.send_body(client.receive_body())
         with _blamed_on_server(route, self._tunnel):
-            response = self._server.receive_response()
+            response = await self._server.receive_response()
             if response.status_code == 407:
                 raise OSError(0, "the company's proxy answered 407")
-            self._send_back(client, response, masked=masked)
+            await self._send_back(client, response, masked=masked)
         if not self._server.next_exchange():
             self.close()
 
-    def splice(self, client: Stream, server: socket.socket, first: bytes) -> None:
+    async def splice(self, client: Connection, server: Connection, first: bytes) -> None:
         """Copy both ways, unread, until either side ends."""
         refusals = []
 
-        def copy(source: Stream, sink: Stream) -> None:
+        async def copy(source: Connection, sink: Connection) -> None:
             try:
-                while data := source.recv(CHUNK_SIZE):
-                    sink.sendall(data)
+                while data := await source.read():
+                    await sink.send(data)
             except Refusal as refusal:
                 refusals.append(refusal)
             except OSError:
                 pass
             self._tunnel.close()
 
-        server.sendall(first)
-        upload = spawn("proxy", lambda: copy(client, server))
-        copy(server, client)
-        upload.join()
+        await server.send(first)
+        await asyncio.gather(copy(client, server), copy(server, client))
         if refusals:
             raise refusals[0]
 
-    def _send_back(self, client: Peer, response: h11.Response, *, masked: bool) -> None:
-        headers, reason, body = passed_on(response), response.reason, self._server.receive_body()
+    async def _send_back(self, client: Peer, response: h11.Response, *, masked: bool) -> None:
+        headers = passed_on(response)
+        reason = response.reason
+        body = self._server.receive_body()
         if masked:
             mask = self._gate.credentials.mask
-            if (encoding := header(response, b"content-encoding").lower()) not in (
-                b"",
-                b"identity",
-            ):
+            encoding = header(response, b"content-encoding").lower()
+            if encoding not in (b"", b"identity"):
                 if encoding not in (b"gzip", b"deflate"):
                     raise OSError(0, "its reply is in an encoding that cannot be checked")
                 headers = passed_on(response, (b"content-encoding", b"content-length"))
                 body = _inflate(body)
             headers = [(mask(name), mask(value)) for name, value in headers]
-            reason, body = mask(reason), self._gate.credentials.mask_stream(body)
-        client.send(h11.Response(status_code=response.status_code, headers=headers, reason=reason))
-        client.send_body(body)
+            reason = mask(reason)
+            body = self._gate.credentials.mask_stream(body)
+        await client.send(
+            h11.Response(status_code=response.status_code, headers=headers, reason=reason)
+        )
+        await client.send_body(body)
 
-    def _hang_up(self) -> None:
-        if self._socket:
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath any TLS
+    def _connect(self, route: Route, kind: str) -> socket.socket:
+        connection = dial(route, tunnel=kind != "http")
+        if kind != "https":
+            return connection
+        name = str(route.target.host)
+        return self._gate.client_context.wrap_socket(connection, server_hostname=name)
 
 
 def _outgoing(
@@ -153,22 +157,9 @@ def _blamed_on_server(route: Route, tunnel: Tunnel | None = None) -> Iterator[No
         raise Refusal("unreachable", f"{route.target} cannot be reached: {cause}", 502) from None
 
 
-def _inflate(pieces: Iterator[bytes]) -> Iterator[bytes]:
+async def _inflate(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib, by its header
-    for piece in pieces:
+    async for piece in pieces:
         while data := inflater.decompress(piece, CHUNK_SIZE):
             yield data
             piece = inflater.unconsumed_tail
-
-
-def _is_idle(connection: socket.socket) -> bool:
-    """Between requests, anything to read means that the server has hung up."""
-    connection.setblocking(False)
-    try:
-        connection.recv(1)
-    except (BlockingIOError, ssl.SSLWantReadError):
-        connection.setblocking(True)
-        return True
-    except OSError:
-        pass
-    return False

@@ -2,11 +2,10 @@
 
 import functools
 import ssl
-import threading
 from typing import Any
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import format_size, trust
+from codeact_harness.common import format_size, off_loop, trust
 from codeact_harness.egress import upstream
 from codeact_harness.notes import Notes
 from codeact_harness.policy import Policy
@@ -28,7 +27,6 @@ class Gate:
         self.credentials = Credentials(policy.credentials, also_masked=logins)
         self._trusted = trust.extra_authorities()
         self._traffic = 0
-        self._lock = threading.Lock()
         # The guest trusts what the host does, or it could not work behind a company's proxy.
         self.guest_authorities = self._trusted
         if policy.credentials:
@@ -41,10 +39,13 @@ class Gate:
     def client_context(self) -> ssl.SSLContext:
         return trust.client_context(self._trusted)
 
-    def route(self, target: Target, scheme: str) -> upstream.Route:
+    async def route(self, target: Target, scheme: str) -> upstream.Route:
         """Match the name, resolve it and classify its addresses, or raise Refusal."""
         self._allowlist.check_target(target)
         self.spend(0)
+        return await off_loop(lambda: self._resolve(target, scheme))
+
+    def _resolve(self, target: Target, scheme: str) -> upstream.Route:
         addresses = self._allowlist.check_addresses(target, upstream.resolve(target))
         proxy = self._proxies.get(scheme)
         if proxy and upstream.bypasses_proxy(target, addresses):
@@ -54,19 +55,20 @@ class Gate:
         return upstream.Route(target, addresses, proxy)
 
     def spend(self, size: int) -> None:
-        with self._lock:
-            self._traffic += size
-            if self._traffic <= self.policy.max_traffic:
-                return
+        self._traffic += size
+        if self._traffic <= self.policy.max_traffic:
+            return
         limit = format_size(self.policy.max_traffic)
         raise Refusal("max_traffic", f"the sandbox has used up its max_traffic of {limit}")
 
-    def allowed(self, target: Target, **details: Any) -> None:
-        self._audit.record("network", allowed=True, reason="listed", target=str(target), **details)
+    async def allowed(self, target: Target, **details: Any) -> None:
+        await self._audit.record(
+            "network", allowed=True, reason="listed", target=str(target), **details
+        )
 
-    def refused(self, refusal: Refusal, target: Target | None) -> None:
+    async def refused(self, refusal: Refusal, target: Target | None) -> None:
         where = str(target) if target else None
-        self._audit.record(
+        await self._audit.record(
             "network",
             allowed=False,
             reason=refusal.reason,

@@ -1,49 +1,55 @@
 """One side of an HTTP/1.1 connection, on any stream. h11 does all the parsing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from typing import Any
 
 import h11
 
-from codeact_harness.egress.tls import Stream
+from codeact_harness.common import io_loop
+from codeact_harness.egress.tls import Connection
 from codeact_harness.policy.credentials import HOP_BY_HOP
-from codeact_proto import CHUNK_SIZE
 
 Headers = list[tuple[bytes, bytes]]
 
 
 class Peer:
-    """Blocking reads and writes of h11 events, for one thread at a time."""
+    """Reads and writes h11 events, for one task at a time."""
 
-    def __init__(self, role: Any, stream: Stream) -> None:
-        self.stream = stream
+    def __init__(self, role: Any, connection: Connection) -> None:
         self.state = h11.Connection(role)
+        self._connection = connection
+        self._turns = io_loop.Turns()
 
-    def receive(self) -> Any:
-        while (event := self.state.next_event()) is h11.NEED_DATA:
-            self.state.receive_data(self.stream.recv(CHUNK_SIZE))
-        return event
+    async def receive(self) -> Any:
+        while True:
+            await self._turns.count_item()
+            event = self.state.next_event()
+            if event is not h11.NEED_DATA:
+                return event
+            self.state.receive_data(await self._connection.read())
 
-    def receive_response(self) -> h11.Response:
-        while isinstance(event := self.receive(), h11.InformationalResponse):
-            pass
+    async def receive_response(self) -> h11.Response:
+        event = await self.receive()
+        while isinstance(event, h11.InformationalResponse):
+            event = await self.receive()
         if not isinstance(event, h11.Response):
             raise ConnectionAbortedError
         return event
 
-    def receive_body(self) -> Iterator[bytes]:
-        while isinstance(event := self.receive(), h11.Data):
+    async def receive_body(self) -> AsyncIterator[bytes]:
+        while isinstance(event := await self.receive(), h11.Data):
             yield bytes(event.data)
 
-    def send(self, event: h11.Event) -> None:
-        if data := self.state.send(event):
-            self.stream.sendall(data)
+    async def send(self, event: h11.Event) -> None:
+        data = self.state.send(event)
+        if data:
+            await self._connection.send(data)
 
-    def send_body(self, pieces: Iterable[bytes]) -> None:
-        for piece in pieces:
+    async def send_body(self, pieces: AsyncIterable[bytes]) -> None:
+        async for piece in pieces:
             if piece:
-                self.send(h11.Data(piece))
-        self.send(h11.EndOfMessage())
+                await self.send(h11.Data(piece))
+        await self.send(h11.EndOfMessage())
 
     def next_exchange(self) -> bool:
         """Get ready for another request, if the connection can take one."""

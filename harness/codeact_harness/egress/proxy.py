@@ -22,19 +22,20 @@ class _Metered:
     counting: bool = True
     unread: bytes = b""
 
-    def recv(self, size: int) -> bytes:
+    async def read(self) -> bytes:
         if self.unread:
-            data, self.unread = self.unread, b""
+            data = self.unread
+            self.unread = b""
             return data
-        data = self.tunnel.recv(size)
+        data = await self.tunnel.read()
         with contextlib.suppress(*() if self.counting else (Refusal,)):
             self.gate.spend(len(data))
         return data
 
-    def sendall(self, data: bytes) -> None:
+    async def send(self, data: bytes) -> None:
         if self.counting:
             self.gate.spend(len(data))
-        self.tunnel.sendall(data)
+        await self.tunnel.send(data)
 
 
 class ProxyConnection:
@@ -46,17 +47,17 @@ class ProxyConnection:
         self._stream = _Metered(tunnel, gate)
         self._forwarder = Forwarder(gate, tunnel)
 
-    def serve(self) -> None:
+    async def serve(self) -> None:
         with contextlib.closing(self._forwarder), contextlib.suppress(OSError):
-            self._serve_requests(Peer(h11.SERVER, self._stream), None)
+            await self._serve_requests(Peer(h11.SERVER, self._stream), None)
 
-    def _serve_requests(self, client: Peer, inside: Target | None) -> None:
+    async def _serve_requests(self, client: Peer, inside: Target | None) -> None:
         """`inside` is the target of the TLS connection that these requests come through."""
         while True:
             target = None
             try:
                 self._stream.counting = False  # a refusal can be asked for and given at any time
-                request = client.receive()
+                request = await client.receive()
                 if not isinstance(request, h11.Request):
                     return
                 self._stream.counting = True
@@ -66,43 +67,43 @@ class ProxyConnection:
                     message = f"{target} must wait: {limit} connections are open (max_connections)"
                     raise Refusal("max_connections", message, 503)
                 if request.method == b"CONNECT":
-                    self._connect(client, target)
+                    await self._connect(client, target)
                     return
-                self._forwarder.exchange(
-                    client, request, self._gate.route(target, scheme), scheme, path
-                )
+                route = await self._gate.route(target, scheme)
+                await self._forwarder.exchange(client, request, route, scheme, path)
             except h11.ProtocolError:
-                self._refuse(
+                await self._refuse(
                     client, Refusal("bad_request", "it is not valid HTTP/1.1", 400), target
                 )
                 return
             except Refusal as refusal:
-                self._refuse(client, refusal, target)
+                await self._refuse(client, refusal, target)
                 return
             if not client.next_exchange():
                 return
 
-    def _connect(self, client: Peer, target: Target) -> None:
-        route = self._gate.route(target, "https")
+    async def _connect(self, client: Peer, target: Target) -> None:
+        route = await self._gate.route(target, "https")
         ends_here = bool(self._gate.credentials.headers_for(target))
         # Dialled first, so that a failure can still be told in HTTP.
-        server = self._forwarder.open(route, "https" if ends_here else "tunnel")
-        if next(client.receive_body(), None):
+        server = await self._forwarder.open(route, "https" if ends_here else "tunnel")
+        if isinstance(await client.receive(), h11.Data):
             raise Refusal("bad_request", "CONNECT takes no body", 400)
-        client.send(h11.Response(status_code=200, headers=[], reason="Connected"))
+        await client.send(h11.Response(status_code=200, headers=[], reason="Connected"))
         self._stream.unread = client.state.trailing_data[0]
-        name, hello = read_client_hello(self._stream)
+        name, hello = await read_client_hello(self._stream)
         if not _names(name, target):
             raise Refusal("wrong_server_name", f"the TLS server name is not that of {target}")
         if not ends_here:
-            self._gate.allowed(target, method="CONNECT", path=None, credentials=False)
-            self._forwarder.splice(self._stream, server, hello)
+            await self._gate.allowed(target, method="CONNECT", path=None, credentials=False)
+            await self._forwarder.splice(self._stream, server, hello)
             return
-        with contextlib.closing(TlsServer(self._stream, self._gate.server_context, hello)) as plain:
-            self._serve_requests(Peer(h11.SERVER, plain), target)
+        plain = TlsServer(self._stream, self._gate.server_context, hello)
+        async with contextlib.aclosing(plain):
+            await self._serve_requests(Peer(h11.SERVER, plain), target)
 
-    def _refuse(self, client: Peer, refusal: Refusal, target: Target | None) -> None:
-        self._gate.refused(refusal, target)
+    async def _refuse(self, client: Peer, refusal: Refusal, target: Target | None) -> None:
+        await self._gate.refused(refusal, target)
         self._stream.counting = False
         if client.state.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             return
@@ -110,14 +111,15 @@ class ProxyConnection:
         text = str(refusal).encode("ascii", "replace")
         headers = [("Content-Type", "text/plain"), ("Content-Length", str(len(text)))]
         with contextlib.suppress(h11.ProtocolError):  # the reply to HEAD has no body
-            client.send(
+            await client.send(
                 h11.Response(
                     status_code=refusal.status,
                     headers=[*headers, ("Connection", "close")],
                     reason=text,
                 )
             )
-            client.send_body([text])
+            await client.send(h11.Data(text))
+            await client.send(h11.EndOfMessage())
 
 
 def _destination(request: h11.Request, inside: Target | None) -> tuple[Target, str, str]:

@@ -5,18 +5,18 @@ import ssl
 from typing import Protocol
 
 from codeact_harness.policy.allowlist import Refusal
+from codeact_proto import CHUNK_SIZE
 
 _MAX_HELLO = 64 * 1024
-_RECORD = 16 * 1024
 
 
-class Stream(Protocol):
-    def recv(self, size: int, /) -> bytes: ...
+class Connection(Protocol):
+    async def read(self) -> bytes: ...
 
-    def sendall(self, data: bytes, /) -> None: ...
+    async def send(self, data: bytes, /) -> None: ...
 
 
-def read_client_hello(client: Stream) -> tuple[str | None, bytes]:
+async def read_client_hello(client: Connection) -> tuple[str | None, bytes]:
     """Return the server name and the bytes read. OpenSSL parses them, and goes no further."""
     names: list[str | None] = []
 
@@ -29,7 +29,8 @@ def read_client_hello(client: Stream) -> tuple[str | None, bytes]:
     parser = context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
     read = b""
     while len(read) < _MAX_HELLO:
-        if not (data := client.recv(_MAX_HELLO)):
+        data = await client.read()
+        if not data:
             raise ConnectionAbortedError
         read += data
         incoming.write(data)
@@ -44,53 +45,36 @@ def read_client_hello(client: Stream) -> tuple[str | None, bytes]:
     return names[0], read
 
 
-class TlsClient:
-    """Reads all the records that have arrived, since passing each on alone is slow."""
-
-    def __init__(self, connection: ssl.SSLSocket) -> None:
-        self._connection = connection
-
-    def sendall(self, data: bytes) -> None:
-        self._connection.sendall(data)
-
-    def recv(self, size: int) -> bytes:
-        data = bytearray(self._connection.recv(size))
-        self._connection.setblocking(False)
-        with contextlib.suppress(OSError):  # nothing more yet, or an end that the next read meets
-            while 0 < len(data) < size and (more := self._connection.recv(_RECORD)):
-                data += more
-        self._connection.setblocking(True)
-        return bytes(data)
-
-
 class TlsServer:
     """The plain text of a client's TLS connection, whose first bytes were already read."""
 
-    def __init__(self, client: Stream, context: ssl.SSLContext, hello: bytes) -> None:
+    def __init__(self, client: Connection, context: ssl.SSLContext, hello: bytes) -> None:
         self._client = client
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._incoming.write(hello)
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
 
-    def recv(self, size: int) -> bytes:
+    async def read(self) -> bytes:
         while True:
             try:
-                return self._tls.read(size)
+                return self._tls.read(CHUNK_SIZE)
             except ssl.SSLWantReadError:
-                self._flush()
-            if not (data := self._client.recv(size)):
+                await self._flush()
+            data = await self._client.read()
+            if not data:
                 return b""
             self._incoming.write(data)
 
-    def sendall(self, data: bytes) -> None:
+    async def send(self, data: bytes) -> None:
         self._tls.write(data)
-        self._flush()
+        await self._flush()
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         with contextlib.suppress(OSError):
             self._tls.unwrap()
-        self._flush()
+        await self._flush()
 
-    def _flush(self) -> None:
-        if data := self._outgoing.read():
-            self._client.sendall(data)
+    async def _flush(self) -> None:
+        data = self._outgoing.read()
+        if data:
+            await self._client.send(data)

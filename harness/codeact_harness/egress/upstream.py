@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import h11
 
 from codeact_harness.common import logged
-from codeact_harness.egress.http import Headers, Peer
+from codeact_harness.egress.http import Headers
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy.addresses import Address, Target, parse_host
 
@@ -75,7 +75,10 @@ def resolve(target: Target) -> list[Address]:
 
 
 def dial(route: Route, *, tunnel: bool) -> socket.socket:
-    """With `tunnel`, a proxy is asked to step aside, so that the socket leads to the server."""
+    """With `tunnel`, a proxy is asked to step aside, so that the socket leads to the server.
+
+    It blocks, as `resolve` does.
+    """
     if route.proxy is None:
         for address in route.addresses[:-1]:
             with logged(f"connect to {address}", OSError):
@@ -85,14 +88,25 @@ def dial(route: Route, *, tunnel: bool) -> socket.socket:
     with contextlib.ExitStack() as on_failure:
         connection = on_failure.enter_context(_connect(route.proxy.host, route.proxy.port))
         if tunnel:
-            peer, name = Peer(h11.CLIENT, connection), str(route.target).encode()
-            headers = [(b"Host", name), *route.proxy.headers]
-            peer.send(h11.Request(method="CONNECT", target=name, headers=headers))
-            peer.send_body(())
-            if (status := peer.receive_response().status_code) // 100 != 2:
-                raise OSError(0, f"the company's proxy answered {status}")
+            _ask_for_tunnel(connection, route.target, route.proxy)
         on_failure.pop_all()
     return connection
+
+
+def _ask_for_tunnel(connection: socket.socket, target: Target, proxy: CompanyProxy) -> None:
+    http = h11.Connection(h11.CLIENT)
+    name = str(target).encode()
+    request = h11.Request(method="CONNECT", target=name, headers=[(b"Host", name), *proxy.headers])
+    connection.sendall(http.send(request) + http.send(h11.EndOfMessage()))
+    event = http.next_event()
+    while event is h11.NEED_DATA or isinstance(event, h11.InformationalResponse):
+        if event is h11.NEED_DATA:
+            http.receive_data(connection.recv(4096))
+        event = http.next_event()
+    if not isinstance(event, h11.Response):
+        raise ConnectionAbortedError
+    if event.status_code // 100 != 2:
+        raise OSError(0, f"the company's proxy answered {event.status_code}")
 
 
 def _connect(host: str, port: int) -> socket.socket:

@@ -37,6 +37,8 @@ class Auto(Executor):
         return Pyodide(deno=program)
 
     def resolve(self) -> Executor:
+        if self._choice:  # The I/O loop asks too, and must not wait for another's choice.
+            return self._choice
         with _choosing:
             if self._choice is None:
                 if obstacle := Container().obstacle():

@@ -5,11 +5,14 @@ Deadlines, caps and tool dispatch are not its business; they are written once, a
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
+
+from google.protobuf.message import DecodeError
 
 from codeact_harness.common import printable
-from codeact_harness.errors import ConfigError, PolicyError
+from codeact_harness.errors import ConfigError, PolicyError, ProtocolError
 from codeact_harness.identity import Identity
 from codeact_harness.policy import PathGrant, Policy, as_copies
 from codeact_harness.results import Stats
@@ -32,6 +35,13 @@ def check_modules(preload: Sequence[str]) -> tuple[str, ...]:
     return names
 
 
+def parse_message(data: bytes) -> GuestMessage:
+    try:
+        return GuestMessage.FromString(data)
+    except DecodeError:
+        raise ProtocolError("a malformed message") from None
+
+
 class MountFailed(Exception):
     """The engine cannot see a read path as the host does. Start again, with copies."""
 
@@ -45,7 +55,10 @@ class Capabilities:
 
 
 class Guest(ABC):
-    """One running guest. It serves one sandbox and is then destroyed."""
+    """One running guest. It serves one sandbox and is then destroyed.
+
+    `check`, `start_remedy` and `close` may block, and get a thread. The I/O loop calls the rest.
+    """
 
     name: str
     grants: Sequence[PathGrant]
@@ -55,18 +68,27 @@ class Guest(ABC):
     """The whole guest was ended for lack of memory."""
 
     hung_up = False
-    """Its channel has ended, though `exchange` may still be finding out why."""
+    """Its channel has ended, though `receive` may still be finding out why."""
 
     exit_reason = "stopped"
-    """Completes "The guest ...", once `exchange` has ended."""
+    """Completes "The guest ...", once `receive` has returned None."""
 
     @abstractmethod
-    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
-        """Send `outgoing` as the guest takes it, and yield its messages until it is gone."""
+    async def receive(self) -> GuestMessage | None:
+        """Return its next message, or None once it is gone."""
 
-    def offer(self, message: HostMessage) -> bool:
-        """While `exchange` has nothing to send: send this whole and without waiting, or decline."""
-        return False
+    @abstractmethod
+    def send(self, message: HostMessage) -> None:
+        """Send what the guest takes now, and keep the rest."""
+
+    @property
+    @abstractmethod
+    def is_behind(self) -> bool:
+        """Whether it has yet to take something that was sent."""
+
+    @abstractmethod
+    async def drain(self) -> None:
+        """Wait until it has taken all. Raise OSError if it never will."""
 
     @abstractmethod
     def check(self, ready: Ready) -> None:
@@ -85,6 +107,10 @@ class Guest(ABC):
         return None
 
     @abstractmethod
+    def disconnect(self) -> None:
+        """End all waits for it, and leave the loop. `close` follows."""
+
+    @abstractmethod
     def close(self) -> None:
         """Destroy the guest, and return when it is gone. Called once."""
 
@@ -99,6 +125,9 @@ class Guest(ABC):
 
 class Executor(ABC):
     """Configuration only, so threads and agents may share one."""
+
+    starts_at_once: ClassVar[int] = 8
+    """Each start takes a thread. More of them wait in line."""
 
     @property
     def name(self) -> str:

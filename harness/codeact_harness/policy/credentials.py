@@ -5,7 +5,7 @@ import contextlib
 import json
 import re
 import urllib.parse
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 
 from pydantic import SecretStr
 
@@ -76,10 +76,10 @@ class Credentials:
             data = data.replace(secret, b"*" * len(secret))
         return data
 
-    def mask_stream(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    async def mask_stream(self, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         """Holds back only what could be the start of a secret, so that events still stream."""
         held = b""
-        for piece in pieces:
+        async for piece in pieces:
             data = self.mask(held + piece)
             cut = min((_partial_start(data, secret) for secret in self._secrets), default=len(data))
             held = data[cut:]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import threading
+import functools
+import math
+import os
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -12,17 +14,21 @@ from typing import Self
 from codeact_harness.common import (
     CancelScope,
     at_least_one,
-    await_thread,
-    before_exit,
+    block_on,
+    compute,
+    io_loop,
+    on_io_loop,
     parse_duration,
     positive,
+    result_of,
 )
-from codeact_harness.errors import ConfigError
+from codeact_harness.errors import ConfigError, SandboxClosedError
 from codeact_harness.executors import as_executor
 from codeact_harness.executors.base import Executor, check_modules
 from codeact_harness.identity import Identity
-from codeact_harness.policy import PathGrant, Policy, as_policy
+from codeact_harness.policy import PathGrant, Policy, as_policy, survey
 from codeact_harness.pool.scheduler import PoolScheduler
+from codeact_harness.pool.spare import GuestSpec
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.session import Session
 from codeact_harness.session.source import GuestSource
@@ -37,6 +43,7 @@ class Pool(GuestSource):
             agent = CodeAct(executor=pool)
 
     Each guest is handed out once, and is then destroyed. Threads and event loops may share a pool.
+    A process that is forked from this one gets guests of its own, from its first use on.
 
     Args:
         executor: Where the guests run.
@@ -69,17 +76,29 @@ class Pool(GuestSource):
         )
         if alive < size:
             raise ConfigError(f"max_alive ({alive}) must be at least size ({size}).")
-        wait = positive("max_wait", max_wait, parse_duration) or threading.TIMEOUT_MAX
-        self._scheduler = PoolScheduler(
-            GuestSource(self.executor), self.policy, preload, size, alive, wait
+        wait = positive("max_wait", max_wait, parse_duration) or math.inf
+        first = GuestSpec.of(self.policy, survey(self.policy))
+        self._new_scheduler = functools.partial(
+            PoolScheduler, GuestSource(self.executor), first, preload, size, alive, wait
         )
-        # In the background: garbage collection may run on a thread that closing waits for.
-        weakref.finalize(self, before_exit, self._scheduler.close)
+        self._schedulers = {os.getpid(): self._new_scheduler()}
+        self._is_closed = False
+        weakref.finalize(self, _close_in_background, self._schedulers)
+
+    @property
+    def _scheduler(self) -> PoolScheduler:
+        process = os.getpid()
+        if process not in self._schedulers:
+            if self._is_closed:
+                raise SandboxClosedError("The pool is closed. Make a new one.")
+            self._schedulers[process] = self._new_scheduler()
+        return self._schedulers[process]
 
     @property
     def ready(self) -> int:
         """How many guests are waiting to be handed out."""
-        return self._scheduler.ready
+        scheduler = self._schedulers.get(os.getpid())
+        return scheduler.ready if scheduler else 0
 
     def wait(self) -> Self:
         """Return when the pool is full. `with` calls this.
@@ -87,52 +106,71 @@ class Pool(GuestSource):
         Raises:
             ExecutorError: No guest can be started.
         """
-        self._scheduler.wait_until_full()
+        block_on(on_io_loop(self._fill()))
         return self
 
     def close(self) -> None:
         """Destroy the spare guests. Those that were handed out live on with their sandboxes."""
-        self._scheduler.close()
+        block_on(self._close())
 
     def __enter__(self) -> Self:
-        try:
-            return self.wait()
-        except BaseException:
-            self.close()
-            raise
+        return block_on(self.__aenter__())
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
-        return await await_thread(self.__enter__)
+        try:
+            await on_io_loop(self._fill())
+        except BaseException:
+            await self._close()
+            raise
+        return self
 
     async def __aexit__(self, *_: object) -> None:
-        await await_thread(self.close)
+        await self._close()
 
     def __deepcopy__(self, _: object) -> Self:
         return self  # a copy of an agent shares its pool
 
-    def open_session(
+    async def open_session(
         self,
         policy: Policy,
         grants: Sequence[PathGrant],
         scope: CancelScope,
         identity: Identity | None = None,
     ) -> Session:
-        ticket = self._scheduler.request(policy, grants)
-        if not scope.wait(ticket) and ticket.cancel():
-            scope.check()
-        return ticket.result()
+        return await self._scheduler.take(await _spec_of(policy, grants), scope)
 
     def offering(
         self, session: Session, on_wanted: Callable[[], None]
     ) -> contextlib.AbstractContextManager[None]:
         return self._scheduler.offering(session, on_wanted)
 
-    def expect(
+    async def expect(
         self, policy: Policy, grants: Sequence[PathGrant], start: Callable[[], Future[Session]]
     ) -> tuple[Environment, Future[Session]]:
-        if spare := self._scheduler.peek(policy, grants):
-            return spare.environment, start()
-        return super().expect(policy, grants, start)
+        environment = self._scheduler.environment_for(await _spec_of(policy, grants))
+        if environment:
+            return environment, start()
+        return await super().expect(policy, grants, start)
+
+    async def _fill(self) -> None:
+        await self._scheduler.wait_until_full()
+
+    async def _close(self) -> None:
+        self._is_closed = True
+        closing = _close_in_background(self._schedulers)
+        if closing:
+            await result_of(closing)
+
+
+async def _spec_of(policy: Policy, grants: Sequence[PathGrant]) -> GuestSpec:
+    if grants:
+        return await compute(lambda: GuestSpec.of(policy, grants))
+    return GuestSpec.of(policy, grants)
+
+
+def _close_in_background(schedulers: dict[int, PoolScheduler]) -> Future[None] | None:
+    scheduler = schedulers.get(os.getpid())
+    return io_loop.clean_up(scheduler.close()) if scheduler else None

@@ -3,7 +3,7 @@
 from codeact_harness.sandbox.core import SandboxCore
 from codeact_harness.sandbox.files.undo import Summary, summaries, summary_of, undo_ended
 from codeact_harness.sandbox.losses import LOST_GUEST
-from codeact_harness.sandbox.output import decoding
+from codeact_harness.sandbox.output import OnBytes, calling, decoding
 from codeact_harness.sandbox.sandbox import Sandbox, as_sandbox, check_runs_programs
 from codeact_harness.sandbox.snapshot_taker import GaveWay
 from codeact_harness.sandbox.snapshots import stored

@@ -9,10 +9,19 @@ import functools
 import math
 import weakref
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from codeact_harness.audit import Audit, AuditTarget, as_sink
-from codeact_harness.common import CancelScope, before_exit
+from codeact_harness.common import (
+    CancelScope,
+    io_loop,
+    off_loop,
+    on_io_loop,
+    result_of,
+    wait_for,
+)
+from codeact_harness.common.loops import check_real_threads
 from codeact_harness.identity import Identity
 from codeact_harness.policy import Policy
 from codeact_harness.results import SandboxStatus, Stats
@@ -29,6 +38,8 @@ from codeact_harness.sandbox.snapshots.data import SnapshotData
 from codeact_harness.sandbox.step_runner import StepRunner
 from codeact_harness.sandbox.steps.inputs import Inputs
 from codeact_harness.sandbox.work import Work
+from codeact_harness.session.environment import Environment
+from codeact_harness.session.session import Session
 from codeact_harness.session.source import GuestSource
 from codeact_harness.tools.catalog import Catalog
 from codeact_harness.tools.toolbox import Toolbox
@@ -44,6 +55,7 @@ class SandboxCore:
     """Makes the parts, and has the few operations that span several of them.
 
     When the last reference to it goes, its guest is destroyed. So no part may refer back to it.
+    Any thread or loop may call its methods, which take their work to the I/O loop.
 
     Args:
         max_idle: With one, which may be infinite, the sandbox can park.
@@ -64,6 +76,7 @@ class SandboxCore:
         hints: Sequence[Any] = (),
         is_fork: bool = False,
     ) -> None:
+        check_real_threads()
         toolbox.tools.check_lifetime(policy.lifetime)
         self.source = source
         self.policy = policy
@@ -98,8 +111,8 @@ class SandboxCore:
             self.lock.around_use = self.parking.around_use
             self.lifecycle.on_new_life = self.parking.watch
 
-        self._close = functools.partial(_close, policy, self.under_way, *shared)
-        weakref.finalize(self, self._close)
+        self.close_in_background = functools.partial(_start_closing, self.under_way, *shared)
+        self._finalizer = weakref.finalize(self, self.close_in_background)
         if snapshot:
             self.snapshots.start_from(snapshot)
 
@@ -112,24 +125,36 @@ class SandboxCore:
             return "lost" if session.ended else "running"
         return _STATUSES.get(self.lifecycle.state, "running")
 
-    def start(self) -> None:
-        self.lock.hold(lambda: self.lifecycle.start().result(), CancelScope())
+    async def start(self, scope: CancelScope) -> None:
+        await self.lock.hold(lambda: scope.result(self.lifecycle.start()), scope)
 
-    def stats(self) -> Stats:
+    def start_in_background(self) -> Future[Session]:
+        async def start() -> Session:
+            return await result_of(lifecycle.start())
+
+        lifecycle = self.lifecycle
+        return io_loop.start(start())
+
+    async def start_and_describe(self, scope: CancelScope) -> tuple[Environment, Future[Session]]:
+        """Say what the guest will offer, if possible without waiting for it."""
+        scope.check()
+        return await scope.result(io_loop.start(self.lifecycle.start_and_describe()))
+
+    async def stats(self) -> Stats:
         session = None if self.lifecycle.is_closed else self.lifecycle.current
-        return session.stats() if session else Stats()
+        return await on_io_loop(session.stats()) if session else Stats()
 
     def interrupt(self) -> None:
         for operation in self.under_way.copy():
             operation.scope.cancel()
 
-    def set_tools(self, tools: Catalog) -> None:
-        def replace() -> None:
+    async def set_tools(self, tools: Catalog) -> None:
+        async def replace() -> None:
             self.toolbox.tools = tools
-            self.lifecycle.send_tools()
+            await self.lifecycle.send_tools()
 
         tools.check_lifetime(self.policy.lifetime)
-        self.lock.hold(replace, CancelScope())
+        await self.lock.hold(replace, CancelScope())
 
     def attach(self, loop: asyncio.AbstractEventLoop | None) -> None:
         """An agent's call begins. Until `detach`, the pauses between its steps are not idling."""
@@ -142,29 +167,31 @@ class SandboxCore:
         self.parking.note_use()
         self.parking.is_attached = False
 
-    def undo(self) -> dict[str, str]:
-        def undo() -> dict[str, str]:
-            self.lifecycle.await_start()
-            left = self.write_paths.undo_log.undo()
+    async def undo(self) -> dict[str, str]:
+        async def undo() -> dict[str, str]:
+            await self.lifecycle.await_start()
+            left = await off_loop(self.write_paths.undo_log.undo)
             if not self.lifecycle.is_closed:
-                self.write_paths.copy_in_after_undo(self.lifecycle.current, self.lifecycle.life)
+                await self.write_paths.copy_in_after_undo(
+                    self.lifecycle.current, self.lifecycle.life
+                )
             return left
 
-        return self.lock.hold(undo, CancelScope(), shield=True)
+        return await self.lock.hold(undo, CancelScope())
 
-    def snapshot(self, scope: CancelScope, *, for_fork: bool = False) -> SnapshotData:
-        def take() -> SnapshotData:
+    async def snapshot(self, scope: CancelScope, *, for_fork: bool = False) -> SnapshotData:
+        async def take() -> SnapshotData:
             self.lifecycle.check_open()
             self.work.state_notes.raise_loss_once()
-            return self.snapshots.take(scope, for_fork=for_fork)
+            return await self.snapshots.take(scope, for_fork=for_fork)
 
-        return self.lock.hold(take, scope, shield=True)
+        return await self.lock.hold(take, scope)
 
-    def start_over(self, snapshot: SnapshotData | None, scope: CancelScope) -> dict[str, str]:
-        return self.lock.hold(lambda: self.snapshots.start_over(snapshot, scope), scope)
+    async def start_over(self, snapshot: SnapshotData | None, scope: CancelScope) -> dict[str, str]:
+        return await self.lock.hold(lambda: self.snapshots.start_over(snapshot, scope), scope)
 
-    def fork(self, scope: CancelScope) -> "SandboxCore":
-        snapshot = self.snapshot(scope, for_fork=True)
+    async def fork(self, scope: CancelScope) -> "SandboxCore":
+        snapshot = await self.snapshot(scope, for_fork=True)
         toolbox = Toolbox(self.toolbox.tools)
         toolbox.answer_names = self.toolbox.answer_names
         fork = SandboxCore(
@@ -181,40 +208,50 @@ class SandboxCore:
         assert restoration
         restoration.reseeds = True
         try:
-            scope.result(fork.lifecycle.start())
+            await scope.result(fork.start_in_background())
         except BaseException:
-            before_exit(fork.close)
+            fork.close_in_background()
             raise
         return fork
 
-    def close(self) -> None:
-        self._close()
+    async def close(self) -> None:
+        closing = self.close_in_background()
+        self._finalizer.detach()
+        if closing:
+            await result_of(closing)
 
 
-def _close(
-    policy: Policy,
+def _start_closing(
     under_way: set[Operation[Any]],
     lock: SandboxLock,
     lifecycle: Lifecycle,
     work: Work,
     write_paths: WritePaths,
-) -> None:
+) -> Future[None] | None:
     """It also runs when a sandbox is collected, and when the program exits."""
-    try:
-        if policy.write_paths and not (lock.is_inside or lifecycle.is_closed):
-            _await_files_of_cancelled(under_way.copy())
-    finally:
-        try:
-            lifecycle.close()
-        finally:
-            write_paths.undo_log.close()
-            # So that the snapshot's files go now, and not with the last reference to the sandbox.
-            work.snapshot = None
-            lifecycle.restoration = None
+    if not lifecycle.is_ours:
+        return None
+    # A tool or a callback would be waiting for its own step.
+    may_wait = not (lock.is_inside or lifecycle.is_closed)
+
+    async def close() -> None:
+        if write_paths.has_any and may_wait:
+            await _await_files_of_cancelled(under_way.copy())
+        await lifecycle.close()
+        if write_paths.has_any or work.snapshot or lifecycle.restoration:
+            await off_loop(let_go_of_files)
+
+    def let_go_of_files() -> None:
+        write_paths.undo_log.close()
+        # So that the snapshot's files go now, and not with the last reference to the sandbox.
+        work.snapshot = None
+        lifecycle.restoration = None
+
+    return io_loop.clean_up(close())
 
 
-def _await_files_of_cancelled(operations: set[Operation[Any]]) -> None:
+async def _await_files_of_cancelled(operations: set[Operation[Any]]) -> None:
     """Their callers have left, so nobody else waits for their changes to be saved."""
     for operation in operations:
         if operation.caller_scope.cancelled and operation.facts.sent:
-            CancelScope().wait(operation.concluded)
+            await wait_for(operation.concluded)

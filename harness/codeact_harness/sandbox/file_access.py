@@ -1,13 +1,22 @@
 """Takes each transfer of a file through a sandbox."""
 
 import contextlib
+import functools
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import Cancelled, CancelScope, format_size, parse_size, positive
+from codeact_harness.common import (
+    Cancelled,
+    CancelScope,
+    block_on,
+    format_size,
+    off_loop,
+    parse_size,
+    positive,
+)
 from codeact_harness.errors import ConfigError, GuestFileTooLargeError, TransferError
 from codeact_harness.file import fetching
 from codeact_harness.policy import Policy, guest_path, is_within
@@ -23,7 +32,7 @@ from codeact_harness.session.session import Session
 
 GuestPath = str | os.PathLike[str]
 # Takes the guest and the file's absolute path, and returns how many bytes it has moved.
-_Move = Callable[[Session, str], int]
+_Move = Callable[[Session, str], Awaitable[int]]
 
 
 @dataclass
@@ -37,17 +46,17 @@ class FileAccess:
     work: Work
     write_paths: WritePaths
 
-    def put(self, path: GuestPath, source: Source, scope: CancelScope) -> None:
-        def move(session: Session, absolute: str) -> int:
-            size = transfers.put(session, absolute, source, scope)
+    async def put(self, path: GuestPath, source: Source, scope: CancelScope) -> None:
+        async def move(session: Session, absolute: str) -> int:
+            size = await off_loop(lambda: transfers.put(session, absolute, source, scope))
             self.work.note_change()
             if any(is_within(absolute, folder) for folder in self.policy.write_paths):
-                self.write_paths.save_changes(session)
+                await self.write_paths.save_changes(session)
             return size
 
-        self._transfer("put", path, scope, move)
+        await self._transfer("put", path, scope, move)
 
-    def get(
+    async def get(
         self,
         path: GuestPath,
         to: Destination | None,
@@ -57,32 +66,32 @@ class FileAccess:
         limit = self.policy.max_transfer
         limit = min(limit, positive("max_size", max_size, parse_size) or limit)
         buffer = io.BytesIO()
+        sink = buffer if to is None else to
 
-        def move(session: Session, absolute: str) -> int:
+        async def move(session: Session, absolute: str) -> int:
             self.work.state_notes.raise_loss_once()
             try:
-                return transfers.get(session, absolute, buffer if to is None else to, limit, scope)
+                return await off_loop(lambda: transfers.get(session, absolute, sink, limit, scope))
             except GuestFileTooLargeError:
                 if limit == self.policy.max_transfer:
                     raise
                 problem = f"{absolute} is larger than max_size ({format_size(limit)})."
                 raise GuestFileTooLargeError(problem) from None
 
-        self._transfer("get", path, scope, move)
+        await self._transfer("get", path, scope, move)
         return buffer.getvalue() if to is None else None
 
-    def list_scratch_files(self, scope: CancelScope) -> dict[str, FileInfo]:
-        def find() -> dict[str, FileInfo]:
+    async def list_scratch_files(self, scope: CancelScope) -> dict[str, FileInfo]:
+        async def find() -> dict[str, FileInfo]:
             self.work.state_notes.raise_loss_once()
             if self.lifecycle.state in (State.PARKED, State.STARTING):
-                scope.result(self.lifecycle.start())
+                await scope.result(self.lifecycle.start())
             session = self.lifecycle.current
             if not (session and self.lifecycle.is_used):
                 return {}
-            entries = transfers.scratch_files(session).items()
-            return {path: FileInfo(entry.size, entry.modified / 1e9) for path, entry in entries}
+            return await off_loop(lambda: _scratch_files(session))
 
-        return self.lock.hold(find, scope, shield=True)
+        return await self.lock.hold(find, scope)
 
     def fetching_answers(self, scope: CancelScope) -> contextlib.AbstractContextManager[None]:
         """Meanwhile, a path that is validated as a File is fetched from the guest."""
@@ -90,34 +99,36 @@ class FileAccess:
 
         def get(path: str) -> bytes:
             data = io.BytesIO()
-            own = CancelScope(scope)  # A failure cancels it.
+            own = CancelScope(scope)
 
-            def move(session: Session, _: str) -> int:
+            async def move(session: Session, _: str) -> int:
                 loss = self.work.state_notes.loss_for_model
                 if loss:  # The file may be an older version of what the model means.
                     raise TransferError(f"The guest {loss.reason}. {loss.note}")
-                deadline = ProgressDeadline()
-                return transfers.download(session, path, data, limit, deadline, own, is_answer=True)
+                download = functools.partial(transfers.download, session, path, data, limit)
+                return await off_loop(lambda: download(ProgressDeadline(), own, is_answer=True))
 
             try:
-                self._transfer("get", path, own, move)
+                block_on(self._transfer("get", path, own, move))
             except TransferError as error:
                 raise ValueError(str(error).rstrip(".")) from None
             return data.getvalue()
 
         return fetching(get, limit)
 
-    def _transfer(self, action: str, path: GuestPath, scope: CancelScope, move: _Move) -> None:
+    async def _transfer(
+        self, action: str, path: GuestPath, scope: CancelScope, move: _Move
+    ) -> None:
         try:
             absolute = guest_path(os.fspath(path))
         except (ValueError, TypeError):
             raise ConfigError(f'{path!r:.60} is not a path. Write one like "data.csv".') from None
 
-        def transfer() -> None:
+        async def transfer() -> None:
             size = 0
             problem = None
             try:
-                size = move(self.lifecycle.live_guest(scope), absolute)
+                size = await move(await self.lifecycle.live_guest(scope), absolute)
             except (TransferError, Cancelled) as error:
                 problem = str(error) or "It was cancelled."
                 raise
@@ -125,6 +136,13 @@ class FileAccess:
                 problem = f"Cannot {action} {absolute}: on the host, {error}."
                 raise TransferError(problem) from error
             finally:
-                self.audit.record("file", action=action, path=absolute, size=size, error=problem)
+                await self.audit.record(
+                    "file", action=action, path=absolute, size=size, error=problem
+                )
 
-        self.lock.hold(transfer, scope, shield=True)
+        await self.lock.hold(transfer, scope)
+
+
+def _scratch_files(session: Session) -> dict[str, FileInfo]:
+    entries = transfers.scratch_files(session).items()
+    return {path: FileInfo(entry.size, entry.modified / 1e9) for path, entry in entries}

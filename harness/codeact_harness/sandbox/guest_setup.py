@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import CancelScope, clock
+from codeact_harness.common import CancelScope, clock, compute
 from codeact_harness.identity import Identity
 from codeact_harness.notes import Notes
 from codeact_harness.policy import PathGrant, Policy
@@ -42,49 +42,53 @@ class GuestSetup:
     write_paths: WritePaths
     _gate: "Gate | None" = None
 
-    def expect(
+    async def expect(
         self, start: Callable[[Grants], Future[Session]]
     ) -> tuple[Environment, Future[Session]]:
-        grants = self.write_paths.survey()
-        return self.source.expect(self.policy, grants, lambda: start(grants))
+        grants = await self.write_paths.survey()
+        return await self.source.expect(self.policy, grants, lambda: start(grants))
 
-    def open(self, grants: Grants | None, life: CancelScope) -> Session:
+    async def open(self, grants: Grants | None, life: CancelScope) -> Session:
         """Start a guest, and copy the granted paths in. The first one starts `life`'s clock."""
         if grants is None:
-            grants = self.write_paths.survey()
-        tunnels = self._tunnels()
-        session = self.source.open_session(self.policy, grants, life, self.identity)
+            grants = await self.write_paths.survey()
+        tunnels = await self._tunnels()
+        session = await self.source.open_session(self.policy, grants, life, self.identity)
         try:
             self.audit.guest = session.guest.name
             session.tunnels = tunnels
             life.deadline = min(life.deadline, clock.now() + self.policy.lifetime)
-            self.assign(session, life)
-            self.write_paths.copy_in(session, life)
+            await self.assign(session, life)
+            await self.write_paths.copy_in(session, life)
         except BaseException:
-            session.close()
+            await session.close()
             raise
         for note in left_out_of(grants):
             self.notes.add(note, has_priority=True)
         return session
 
-    def assign(self, session: Session, life: CancelScope) -> None:
+    async def assign(self, session: Session, life: CancelScope) -> None:
         """Tell the guest its tools and its lifetime."""
+        tools = self.toolbox.tools
+        stubs = await compute(lambda: tools.for_guest) if tools else []
         seconds = max(0, life.remaining) + _LIFETIME_MARGIN
         answers = [ToolStub(name=name, answers=True) for name in self.toolbox.answer_names]
         assignment = Assignment(
             lifetime_ms=round(seconds * 1000),
-            tools=[*self.toolbox.tools.for_guest, *answers],
+            tools=[*stubs, *answers],
             authorities=self._gate.guest_authorities if self._gate else b"",
         )
-        session.send_now([HostMessage(assignment=assignment)])
+        session.outbox.send_now([HostMessage(assignment=assignment)])
 
-    def restore(self, session: Session, restoration: Restoration, life: CancelScope) -> bool:
+    async def restore(self, session: Session, restoration: Restoration, life: CancelScope) -> bool:
         """Return whether it worked. If not, another guest may be tried."""
-        if not restoration.try_in(session, life, has_copies=self.write_paths.is_fork):
+        if not await restoration.try_in(session, life, has_copies=self.write_paths.is_fork):
             return False
-        restoration.notes += self.write_paths.after_restore(life)
+        restoration.notes += await self.write_paths.after_restore(life)
         size = restoration.snapshot.spool.size
-        self.audit.record("snapshot", action="restore", size=size, skipped=len(restoration.skipped))
+        await self.audit.record(
+            "snapshot", action="restore", size=size, skipped=len(restoration.skipped)
+        )
         return True
 
     def describe(self, session: Session) -> Environment:
@@ -98,9 +102,12 @@ class GuestSetup:
     def renew_network_budget(self) -> None:
         self._gate = None
 
-    def _tunnels(self) -> Tunnels | None:
+    async def _tunnels(self) -> Tunnels | None:
         if not self.policy.allow_hosts:
             return None
+        return await compute(self._make_tunnels)
+
+    def _make_tunnels(self) -> Tunnels:
         from codeact_harness.egress.gate import Gate
         from codeact_harness.egress.proxy import ProxyConnection
 

@@ -3,11 +3,10 @@
 import enum
 import math
 import os
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from codeact_harness.common import CancelScope, fulfil, logger, printable, spawn
+from codeact_harness.common import CancelScope, io_loop, logger, printable, result_of, wait_for
 from codeact_harness.errors import SandboxClosedError
 from codeact_harness.sandbox.guest_setup import Grants, GuestSetup
 from codeact_harness.sandbox.losses import LOST_GUEST, Loss, outlived
@@ -55,9 +54,9 @@ _NEXT = {
 class Lifecycle:
     """Gives a sandbox one guest at a time, and moves only as `_NEXT` allows.
 
-    A guest starts on a thread of its own, so a caller who stops waiting leaves nothing half done.
-    The last guest is gone before the next starts. Hold the sandbox's lock for all that changes the
-    state, but for `close`.
+    A guest starts in a task of its own, so a caller who stops waiting leaves nothing half done.
+    The last guest is gone before the next starts. The state changes only on the I/O loop. Hold the
+    sandbox's lock for all that changes it, but for `close`.
     """
 
     def __init__(self, setup: GuestSetup, work: Work, *, can_park: bool) -> None:
@@ -80,7 +79,6 @@ class Lifecycle:
         self._session: Session | None = None
         self._reuses_guest = False
         self._process = os.getpid()
-        self._moving = threading.RLock()
 
     @property
     def current(self) -> Session | None:
@@ -90,7 +88,12 @@ class Lifecycle:
     @property
     def is_closed(self) -> bool:
         has_expired = self.life.expired and not self.can_park
-        return has_expired or self.state in _ENDS or os.getpid() != self._process
+        return has_expired or self.state in _ENDS or not self.is_ours
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a fork of the process that made it, which must leave its guest alone."""
+        return os.getpid() == self._process
 
     @property
     def is_saving(self) -> bool:
@@ -102,61 +105,54 @@ class Lifecycle:
     def start(self, grants: Grants | None = None) -> Future[Session]:
         """Start a guest, unless there is one or one is on its way."""
         self.check_open()
-        with self._moving:
-            last = self._last_start
-            if last and self.state not in _WITHOUT_GUEST:
-                return last
-            start: Future[Session] = Future()
-            self._last_start = start
-            self._move(State.STARTING)
-            try:
-                spawn("guest", lambda: self._start_and_end_in_time(start, grants))
-            except RuntimeError:  # No thread can be had.
-                self._last_start = last
-                self._move_to_no_guest()
-                raise
-            return start
+        last = self._last_start
+        if last and self.state not in _WITHOUT_GUEST:
+            return last
+        start: Future[Session] = Future()
+        self._last_start = start
+        self._move(State.STARTING)
+        io_loop.spawn(self._start_and_end_in_time(start, grants))
+        return start
 
-    def start_and_describe(self) -> tuple[Environment, Future[Session]]:
+    async def start_and_describe(self) -> tuple[Environment, Future[Session]]:
         """Like `start`, but say what the guest will offer, if possible without waiting for it."""
-        return self._setup.expect(self.start)
+        return await self._setup.expect(self.start)
 
-    def await_start(self) -> None:
+    async def await_start(self) -> None:
         start = self._last_start
         if start:
-            CancelScope().wait(start)
+            await wait_for(start)
 
-    def guest_for_step(self, scope: CancelScope) -> Session:
+    async def guest_for_step(self, scope: CancelScope) -> Session:
         """For a step or a snapshot. A guest that has ended is returned too, to report its loss."""
         self.check_open()
-        session = self.current or scope.result(self.start())
+        session = self.current or await scope.result(self.start())
         self.is_used = True
         if self.state is State.RECOVERING:
-            session.await_recovery(scope)
+            await session.await_recovery(scope)
             self._move(State.READY)
         return session
 
-    def live_guest(self, scope: CancelScope) -> Session:
+    async def live_guest(self, scope: CancelScope) -> Session:
         """For a file or a program. A guest that has ended is replaced, and a note says so."""
-        session = scope.result(self.start())
+        session = await scope.result(self.start())
         if session.ended:
-            self.lose_guest(session)
+            await self.lose_guest(session)
             if not self.can_park:
                 self._work.notes.add(LOST_GUEST)
-            session = scope.result(self.start())
+            session = await scope.result(self.start())
         self.is_used = True
         return session
 
     def begin_recovery(self) -> None:
         self._move(State.RECOVERING)
 
-    def send_tools(self) -> None:
+    async def send_tools(self) -> None:
         if self.state not in (*_WITHOUT_GUEST, *_ENDS):
-            self._setup.assign(self.start().result(), self.life)
+            await self._setup.assign(await result_of(self.start()), self.life)
 
     def start_from(self, restoration: Restoration | None) -> None:
-        """Have the next start give that state, or a clean one."""
-        self.await_start()
+        """Have the next start give that state, or a clean one. No start may be under way."""
         self._reuses_guest = bool(restoration and self.current and not self.is_used)
         self.restoration = restoration
         self._move_to_no_guest()
@@ -175,17 +171,16 @@ class Lifecycle:
         if self.is_saving:
             self._move(State.READY)
 
-    def give_up_guest(self) -> None:
+    async def give_up_guest(self) -> None:
         """The next guest will have the last snapshot, if any, and a lifetime of its own."""
-        self.await_start()
+        await self.await_start()
         session = self.current
-        with self._moving:
-            if self.state in _ENDS:
-                return
-            self.restoration = self._work.roll_back()
-            self._move_to_no_guest()
-            last_life = self.life
-            self.life = CancelScope()
+        if self.state in _ENDS:
+            return
+        self.restoration = self._work.roll_back()
+        self._move_to_no_guest()
+        last_life = self.life
+        self.life = CancelScope()
         last_life.cancel()
         self._setup.renew_network_budget()
         if session:
@@ -201,7 +196,7 @@ class Lifecycle:
             saved_step=saved.about.step if saved else None,
         )
 
-    def lose_guest(self, session: Session | None) -> Loss:
+    async def lose_guest(self, session: Session | None) -> Loss:
         """Go on without the guest's state: from the last snapshot, if this sandbox can park."""
         loss = self.loss_of(session)
         if not self.can_park:
@@ -213,55 +208,51 @@ class Lifecycle:
             self._work.state_notes.add_loss(loss, loss.note)
             if session and session.is_loss_told:
                 self._work.state_notes.loss_for_caller = None
-        self.give_up_guest()
+        await self.give_up_guest()
         if self.restoration and has_lost_changes:
             self.restoration.is_continuation = False
         return loss
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Return when the guest is gone."""
-        if os.getpid() != self._process:
-            return  # A forked child must leave its parent's guest alone.
-        with self._moving:
-            has_expired = self.life.expired and not self.can_park
-            self._move(State.EXPIRED if has_expired else State.CLOSED)
-            self.life.cancel()
+        has_expired = self.life.expired and not self.can_park
+        self._move(State.EXPIRED if has_expired else State.CLOSED)
+        self.life.cancel()
         start = self._last_start
-        if start and CancelScope(timeout=_START_GRACE).wait(start) and not start.exception():
-            start.result().close()
+        if start and await CancelScope(timeout=_START_GRACE).wait(start) and not start.exception():
+            await start.result().close()
 
-    # On the thread that starts a guest.
+    # In the task that starts a guest.
 
-    def _start_and_end_in_time(self, start: Future[Session], grants: Grants | None) -> None:
-        """One life may have several guests, as after a crash. The first one's thread stays."""
+    async def _start_and_end_in_time(self, start: Future[Session], grants: Grants | None) -> None:
+        """One life may have several guests, as after a crash. The first one's task stays."""
         life = self.life
         had_begun = life.deadline < math.inf
-        fulfil(start, lambda: self._open(self._session, grants))
+        await io_loop.fulfil(start, self._open(self._session, grants))
         has_begun = life.deadline < math.inf
         if has_begun and not had_begun:
             self.on_new_life(life)
-            self._end_with(life)
+            await self._end_with(life)
 
-    def _end_with(self, life: CancelScope) -> None:
-        life.wait()
+    async def _end_with(self, life: CancelScope) -> None:
+        await life.wait()
         if life.cancelled:
             return
         if not self.can_park:
-            self.close()
+            await self.close()
             return
-        with self._moving:
-            session = self.current if self.life is life else None
+        session = self.current if self.life is life else None
         if session:
             session.end("reached its lifetime")
 
-    def _open(self, last: Session | None, grants: Grants | None) -> Session:
+    async def _open(self, last: Session | None, grants: Grants | None) -> Session:
         session = None
         try:
-            session = self._reuse(last) or self._replace(last, grants)
+            session = await self._reuse(last) or await self._replace(last, grants)
             if self.restoration:
                 self.restoration.begin()
-                while not self._setup.restore(session, self.restoration, self.life):
-                    session = self._replace(session, grants)
+                while not await self._setup.restore(session, self.restoration, self.life):
+                    session = await self._replace(session, grants)
                 self._finish_restoring(self.restoration)
             self.environment = self._setup.describe(session)
             self._session = session
@@ -271,28 +262,27 @@ class Lifecycle:
         except BaseException as error:
             logger.debug("sandbox %s got no guest: %s", self._id, printable(repr(error)))
             if session:
-                session.close()
-            with self._moving:
-                self._last_start = None
-                self._session = None
-                self._move_to_no_guest()
+                await session.close()
+            self._last_start = None
+            self._session = None
+            self._move_to_no_guest()
             self._check_start_is_wanted()
             raise
 
-    def _reuse(self, last: Session | None) -> Session | None:
+    async def _reuse(self, last: Session | None) -> Session | None:
         """A guest that has run nothing can be given a snapshot."""
         may_reuse = self._reuses_guest
         self._reuses_guest = False
         if not (last and may_reuse) or last.ended:
             return None
-        self._setup.assign(last, self.life)
+        await self._setup.assign(last, self.life)
         return last
 
-    def _replace(self, last: Session | None, grants: Grants | None) -> Session:
+    async def _replace(self, last: Session | None, grants: Grants | None) -> Session:
         if last:
-            last.close()
+            await last.close()
         self.is_used = False
-        return self._setup.open(grants, self.life)
+        return await self._setup.open(grants, self.life)
 
     def _finish_restoring(self, restoration: Restoration) -> None:
         self.is_used = True
@@ -312,20 +302,17 @@ class Lifecycle:
         self._move(State.PARKED if self.restoration else State.EMPTY)
 
     def _move(self, to: State) -> None:
-        with self._moving:
-            if self.state in _ENDS:
-                return
-            assert to in _ENDS or to in _NEXT[self.state], (self.state, to)
-            self.state = to
-            logger.debug("sandbox %s %s", self._id, to.value)
+        if self.state in _ENDS:
+            return
+        assert to in _ENDS or to in _NEXT[self.state], (self.state, to)
+        self.state = to
+        logger.debug("sandbox %s %s", self._id, to.value)
 
     def check_open(self) -> None:
         if self.state is State.CLOSED:
             raise SandboxClosedError("The sandbox is closed. Make a new one.")
         if not self.can_park:
             self._check_lifetime()
-        if os.getpid() != self._process:
-            raise SandboxClosedError("The sandbox belongs to another process. Make a new one here.")
 
     def _check_start_is_wanted(self) -> None:
         self.check_open()

@@ -1,17 +1,26 @@
-"""Lets threads share a sandbox."""
+"""Lets threads and tasks share a sandbox."""
 
 import asyncio
 import contextlib
 import contextvars
-import threading
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from codeact_harness.common import Cancelled, CancelScope, in_thread, running_loop
-from codeact_harness.errors import ConfigError
+from codeact_harness.common import (
+    Cancelled,
+    CancelScope,
+    Slots,
+    io_loop,
+    is_blocking,
+    result_of,
+    running_loop,
+)
+from codeact_harness.errors import ConfigError, SandboxClosedError
 
 Result = TypeVar("Result")
+Work = Callable[[], Awaitable[Result]]
 
 # The locks whose holders wait for the current tool or callback. Each is in a list, which is emptied
 # once its holder no longer waits: a task that a tool made has a copy of this, and may outlive it.
@@ -21,17 +30,21 @@ _waiting: contextvars.ContextVar[tuple[list["SandboxLock"], ...]] = contextvars.
 
 
 class SandboxLock:
-    """Runs one piece of work at a time. A tool or a callback of that work is refused the lock."""
+    """Runs one piece of work at a time, on the I/O loop.
+
+    A tool or a callback of that work is refused the lock.
+    """
 
     def __init__(self) -> None:
-        self.around_use: Callable[[], contextlib.AbstractContextManager[object]] = (
+        self.around_use: Callable[[], contextlib.AbstractAsyncContextManager[object]] = (
             contextlib.nullcontext
         )
         """Entered with the lock held, for all work but our own housekeeping."""
         self.agent_loop: asyncio.AbstractEventLoop | None = None
         """That of an async run that is using the sandbox. A wait for the lock must not block it."""
-        self._lock = threading.Lock()
-        self._impatient: set[CancelScope] = set()
+        self._lock = Slots()
+        self._impatient = 0
+        self._process = os.getpid()
         self._give_way: Callable[[], None] | None = None
 
     @property
@@ -39,67 +52,52 @@ class SandboxLock:
         """Whether this is a tool or a callback that the lock's holder waits for."""
         return any(self in locks for locks in _waiting.get())
 
-    def check_loop(self) -> None:
-        if self.agent_loop and self.agent_loop is running_loop():
+    def check_caller(self) -> None:
+        """Refuse one whose wait would never end."""
+        if os.getpid() != self._process:
+            raise SandboxClosedError("The sandbox belongs to another process. Make a new one here.")
+        if self.agent_loop and self.agent_loop is running_loop() and is_blocking():
             raise ConfigError(
                 "An async call is using this sandbox, and waiting for it would block its event "
                 "loop. Use arun, aexec, aput or aget."
             )
 
-    def hold(
+    async def hold(
         self,
-        work: Callable[[], Result],
+        work: Work[Result],
         scope: CancelScope,
         *,
-        shield: bool = False,
         is_patient: bool = False,
         is_use: bool = True,
-        meanwhile: Callable[[Future[Any]], object] | None = None,
     ) -> Result:
-        """Wait for the lock, and do `work`.
+        """Wait for the lock, and do `work`. Any thread or loop may call this.
 
-        `work` runs inside `around_use`. So in a sandbox that can park, a guest that has died or
-        grown old has been given up by the time `work` begins: see `Parking.around_use`.
+        If the caller leaves, as with Ctrl-C, `scope` is cancelled and the work winds down in the
+        background. `work` runs inside `around_use`. So in a sandbox that can park, a guest that has
+        died or grown old has been given up by the time `work` begins: see `Parking.around_use`.
 
         Args:
-            shield: Ctrl-C cancels `scope`, and the work winds down in the background.
             is_patient: Let a snapshot in the background finish, where others make it give way.
             is_use: False leaves out `around_use`, for work that needs the present guest or none.
-            meanwhile: Runs on the caller's thread while the work has another, to pass on output.
         """
-        if self.is_inside:
-            raise ConfigError(
-                "A tool or a callback cannot use the sandbox that called it. Use another."
-            )
-        self.check_loop()
-
-        def locked() -> Result:
-            self._acquire(scope, is_patient)
-            try:
-                if scope.cancelled:
-                    raise Cancelled
-                around = self.around_use() if is_use else contextlib.nullcontext()
-                with self.inside(), around:
-                    return work()
-            finally:
-                self._lock.release()
-
-        can_get_ctrl_c = threading.current_thread() is threading.main_thread()
-        if not (meanwhile or (shield and can_get_ctrl_c)):
-            return locked()
+        self._check_may_wait()
+        locked = self._locked(work, scope, is_patient, is_use)
+        if io_loop.is_current():
+            return await locked
+        job = io_loop.start(locked)
         try:
-            job = in_thread(locked)
-            if meanwhile:
-                with self.inside():
-                    meanwhile(job)
-            return job.result()
-        except BaseException:
-            scope.cancel()
-            raise
+            return await result_of(job)
+        finally:
+            if not job.done():
+                scope.cancel()
 
-    def hold_for_housekeeping(self, work: Callable[[], Result]) -> Result:
-        with self._lock, self.inside():
-            return work()
+    def start(self, work: Work[Result], scope: CancelScope) -> Future[Result]:
+        """Like `hold`, for a caller that has something to do meanwhile."""
+        self._check_may_wait()
+        return io_loop.start(self._locked(work, scope, is_patient=False, is_use=True))
+
+    async def hold_for_housekeeping(self, work: Work[Result]) -> Result:
+        return await self._locked(work, CancelScope(), is_patient=True, is_use=False)
 
     @contextlib.contextmanager
     def giving_way(self, give_way: Callable[[], None]) -> Iterator[None]:
@@ -114,7 +112,7 @@ class SandboxLock:
 
     @contextlib.contextmanager
     def inside(self) -> Iterator[None]:
-        """Meanwhile, this thread and what it starts are refused the lock."""
+        """Meanwhile, this thread or task and what it starts are refused the lock."""
         own = [self]
         others = [locks for locks in _waiting.get() if locks]
         token = _waiting.set((*others, own))
@@ -124,17 +122,35 @@ class SandboxLock:
             own.clear()
             _waiting.reset(token)
 
-    def _acquire(self, scope: CancelScope, is_patient: bool) -> None:
-        if self._lock.acquire(blocking=False):
-            return
-        if is_patient:
-            scope.acquire(self._lock)
-            return
-        self._impatient.add(scope)
+    def _check_may_wait(self) -> None:
+        if self.is_inside:
+            raise ConfigError(
+                "A tool or a callback cannot use the sandbox that called it. Use another."
+            )
+        self.check_caller()
+
+    async def _locked(
+        self, work: Work[Result], scope: CancelScope, is_patient: bool, is_use: bool
+    ) -> Result:
+        if not self._lock.try_acquire():
+            await self._wait_in_line(scope, is_patient)
         try:
-            give_way = self._give_way
-            if give_way:
-                give_way()
-            scope.acquire(self._lock)
+            if scope.cancelled:
+                raise Cancelled
+            with self.inside():
+                async with self.around_use() if is_use else contextlib.nullcontext():
+                    return await work()
         finally:
-            self._impatient.discard(scope)
+            self._lock.release()
+
+    async def _wait_in_line(self, scope: CancelScope, is_patient: bool) -> None:
+        if is_patient:
+            await self._lock.acquire(scope)
+            return
+        self._impatient += 1
+        try:
+            if self._give_way:
+                self._give_way()
+            await self._lock.acquire(scope)
+        finally:
+            self._impatient -= 1

@@ -35,8 +35,8 @@ FactsT = TypeVar("FactsT", bound=Facts)
 class Operation(Exchange, ABC, Generic[FactsT]):
     """Something that a guest does, under a deadline that the host keeps.
 
-    The thread in `run` calls none of the user's code. It leaves only when the operation is over, or
-    when its guest has been given up.
+    `run` waits for none of the user's code. It returns only when the operation is over, or when its
+    guest has been given up.
     """
 
     kills = 1
@@ -55,15 +55,15 @@ class Operation(Exchange, ABC, Generic[FactsT]):
         self.concluded = Latch()
         """Set once its changes to the write paths have been saved."""
 
-    def run(self, session: Session) -> None:
+    async def run(self, session: Session) -> None:
         self.session = session
         try:
             self._send()
-            self._wait()
+            await self._wait()
         finally:
             if not self.over.done():
                 self.facts.stopped_by = self._stop_cause()
-                self._stop()
+                await self._stop()
 
     @abstractmethod
     def _send(self) -> None:
@@ -71,14 +71,14 @@ class Operation(Exchange, ABC, Generic[FactsT]):
 
     @abstractmethod
     def _ask_to_stop(self, *, kill: bool) -> None:
-        """It must not block."""
+        """It is repeated, and its answer is not waited for."""
 
-    def _wait(self) -> None:
-        if self.deadline_scope.wait(self.over):
+    async def _wait(self) -> None:
+        if await self.deadline_scope.wait(self.over):
             return
         # A host that was frozen wakes late, and the result may then be waiting to be read.
         lateness = -self.deadline_scope.remaining
-        self._ends_within(min(lateness, INTERRUPT_GRACE))
+        await self._ends_within(min(lateness, INTERRUPT_GRACE))
 
     def _stop_cause(self) -> StopCause | None:
         if self.scope.expired:
@@ -87,27 +87,27 @@ class Operation(Exchange, ABC, Generic[FactsT]):
             return None
         return "timeout" if self.deadline_scope.expired else "interrupt"
 
-    def _stop(self) -> None:
+    async def _stop(self) -> None:
         """Interrupt it, then have the guest kill it, and then give up the guest."""
         name = self.session.guest.name
         logger.debug("guest %s: stopping %s (%s)", name, self, self.facts.stopped_by)
         try:
             for _ in range(_INTERRUPTS):
                 self._ask_to_stop(kill=False)
-                if self._ends_within(INTERRUPT_GRACE / _INTERRUPTS):
+                if await self._ends_within(INTERRUPT_GRACE / _INTERRUPTS):
                     return
             for _ in range(self.kills):
                 self._ask_to_stop(kill=True)
-                if self._ends_within(KILL_GRACE / self.kills):
+                if await self._ends_within(KILL_GRACE / self.kills):
                     return
             # A program's result may be queued behind a file, which has a deadline of its own.
             transfer = self.session.transfer
             if transfer:
-                CancelScope().wait(transfer.over)
-                self._ends_within(INTERRUPT_GRACE)
+                await CancelScope().wait(transfer.over)
+                await self._ends_within(INTERRUPT_GRACE)
         finally:
             if not self.over.done():
                 self.session.end("stopped answering")
 
-    def _ends_within(self, seconds: float) -> bool:
-        return CancelScope(timeout=seconds).wait(self.over)
+    async def _ends_within(self, seconds: float) -> bool:
+        return await CancelScope(timeout=seconds).wait(self.over)

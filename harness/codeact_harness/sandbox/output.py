@@ -1,63 +1,74 @@
 """What one step or program prints."""
 
-import asyncio
 import codecs
-import contextvars
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from codeact_harness.common import Alarm
 from codeact_harness.errors import ProtocolError
 from codeact_proto.v1 import executor_pb2 as wire
 
 # Takes "stdout" or "stderr", and the text.
 OnOutput = Callable[[str, str], object]
 # The same with bytes, and whether they are the last.
-OnBytes = Callable[[str, bytes, bool], object]
+OnBytes = Callable[[str, bytes, bool], Awaitable[None]]
 
 
-def decoding(on_output: OnOutput) -> OnBytes:
+def decoding(on_text: Callable[[str, str], Awaitable[None]]) -> OnBytes:
     decoders = defaultdict[str, Any](lambda: codecs.getincrementaldecoder("utf-8")("replace"))
 
-    def on_bytes(name: str, data: bytes, final: bool) -> None:
-        if text := decoders[name].decode(data, final):
-            on_output(name, text)
+    async def on_bytes(name: str, data: bytes, final: bool) -> None:
+        text = decoders[name].decode(data, final)
+        if text:
+            await on_text(name, text)
 
     return on_bytes
 
 
-def called_on(loop: asyncio.AbstractEventLoop, on_output: OnOutput | None) -> OnOutput | None:
-    context = contextvars.copy_context()
-    return on_output and (
-        lambda name, text: loop.call_soon_threadsafe(on_output, name, text, context=context)
-    )
+def calling(on_output: OnOutput) -> OnBytes:
+    """For a user's function, which is called on the caller's own thread or loop."""
+
+    async def on_text(name: str, text: str) -> None:
+        on_output(name, text)
+
+    return decoding(on_text)
 
 
 class Output:
-    """The reading thread adds and never waits. A slow callback just gets larger pieces."""
+    """The I/O loop adds and never waits. A slow callback just gets larger pieces."""
 
     def __init__(self, limit: int) -> None:
         self.streams = Stream(limit), Stream(limit)
-        self._on_change: Callable[[], None] = lambda: None
+        self._reader: Alarm | None = None
+        self._has_changed = False
+
+    @property
+    def size(self) -> int:
+        stdout, stderr = self.streams
+        return stdout.size + stderr.size
 
     def add(self, pieces: Iterable[wire.Output]) -> None:
         for piece in pieces:
             self.streams[piece.is_stderr].add(piece.data, piece.skipped)
-            self._on_change()
+            if not self._has_changed:
+                self._has_changed = True
+                if self._reader:
+                    self._reader.ring()
 
-    def forward(self, on_bytes: OnBytes, until: Future[Any]) -> None:
-        changed, final = threading.Event(), False
-        self._on_change = changed.set
-        until.add_done_callback(lambda _: changed.set())
+    async def forward(self, on_bytes: OnBytes, until: Future[Any]) -> None:
+        alarm = Alarm()
+        self._reader = alarm
+        until.add_done_callback(alarm.ring)
+        final = False
         while not final:
-            changed.clear()
+            while not (self._has_changed or until.done()):
+                await alarm.sleep()
+            self._has_changed = False
             final = until.done()
             for name, stream in zip(("stdout", "stderr"), self.streams, strict=True):
-                on_bytes(name, stream.unread(final=final), final)
-            if not final:
-                changed.wait()
+                await on_bytes(name, stream.unread(final=final), final)
 
 
 class Stream:
@@ -77,6 +88,11 @@ class Stream:
             raise ProtocolError("an empty piece of output")
         self._data += data
         self._skipped += skipped
+
+    @property
+    def size(self) -> int:
+        """Of what is kept."""
+        return len(self._data)
 
     @property
     def truncated(self) -> bool:

@@ -6,10 +6,10 @@ The next use starts a guest and restores that snapshot, which is `Lifecycle.star
 import contextlib
 import enum
 import math
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
 
-from codeact_harness.common import CancelScope, Latch, clock, logger, printable, spawn
+from codeact_harness.common import CancelScope, Latch, clock, io_loop, logger, off_loop, printable
 from codeact_harness.errors import CodeActError
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox.files.write_paths import WritePaths
@@ -34,7 +34,7 @@ class _Next(enum.Enum):
 
 @dataclass
 class Parking:
-    """Each guest has a thread that watches it. Without a guest there is no thread."""
+    """Each guest has a task that watches it. Without a guest there is no task."""
 
     max_idle: float
     policy: Policy
@@ -66,11 +66,11 @@ class Parking:
         self._next_use = Latch()
         next_use.set()
 
-    @contextlib.contextmanager
-    def around_use(self) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def around_use(self) -> AsyncIterator[None]:
         """The sandbox's lock enters this around each step, transfer and snapshot."""
         self.note_use()
-        self._before_use()
+        await self._before_use()
         try:
             yield
         finally:
@@ -78,38 +78,38 @@ class Parking:
 
     def watch(self, life: CancelScope) -> None:
         self.note_use()  # However long the start took, the guest is not idle yet.
-        spawn("idle", lambda: self._watch(life))
+        io_loop.spawn(self._watch(life))
 
-    def _before_use(self) -> None:
+    async def _before_use(self) -> None:
         """Give up a guest that has died or grown old, and notice a snapshot that was deleted."""
         lifecycle = self.lifecycle
         if lifecycle.is_closed:
             return
         session = lifecycle.current
         if lifecycle.life.expired or (session and session.ended):
-            lifecycle.lose_guest(session)
+            await lifecycle.lose_guest(session)
         elif self.is_old:  # In a busy sandbox, the watcher may never get the lock.
-            self._renew()
+            await self._renew()
 
         saved = self.work.snapshot
-        if lifecycle.state is State.PARKED and saved and not saved.spool.is_intact:
+        if lifecycle.state is State.PARKED and saved and not await off_loop(saved.spool.is_intact):
             self.work.set_snapshot(None, self.work.version)
-            loss = replace(lifecycle.lose_guest(None), reason=_SNAPSHOT_DELETED)
+            loss = replace(await lifecycle.lose_guest(None), reason=_SNAPSHOT_DELETED)
             self.work.state_notes.add_loss(loss, loss.note)
             self.work.start_overs += 1
 
-    def _watch(self, life: CancelScope) -> None:
+    async def _watch(self, life: CancelScope) -> None:
         while not life.stopped:
             wait = self._due_at() - clock.now()
             if wait > 0:
-                CancelScope(life, wait).wait()
+                await CancelScope(life, wait).wait()
                 continue
             next_use = self._next_use
-            what_next = self.lock.hold_for_housekeeping(lambda: self._park_if_due(life))
+            what_next = await self.lock.hold_for_housekeeping(lambda: self._park_if_due(life))
             if what_next is _Next.CHECK_AGAIN:
-                CancelScope(life, min(_RETRY, self.max_idle)).wait()
+                await CancelScope(life, min(_RETRY, self.max_idle)).wait()
             else:
-                self._keep_until_needed(life, next_use)
+                await self._keep_until_needed(life, next_use)
 
     def _due_at(self) -> float:
         is_busy = self.is_attached or self.lifecycle.programs
@@ -121,33 +121,33 @@ class Parking:
         margin = min(self.policy.lifetime / 2, longest_call + _TIME_TO_SAVE)
         return self.lifecycle.life.deadline - margin
 
-    def _park_if_due(self, life: CancelScope) -> _Next:
+    async def _park_if_due(self, life: CancelScope) -> _Next:
         if life.stopped or clock.now() < self._due_at():
             return _Next.CHECK_AGAIN
         if self.is_old:
-            self._renew()
+            await self._renew()
             return _Next.CHECK_AGAIN
         try:
-            if self._save(State.PARKING, gives_way=True) and self._is_saved_whole():
-                self.lifecycle.give_up_guest()
+            if await self._save(State.PARKING, gives_way=True) and await self._is_saved_whole():
+                await self.lifecycle.give_up_guest()
         except GaveWay:
             return _Next.CHECK_AGAIN
         finally:
             self.lifecycle.end_saving()
         return _Next.CHECK_AGAIN if life.stopped else _Next.KEEP_UNTIL_NEEDED
 
-    def _renew(self) -> None:
+    async def _renew(self) -> None:
         """Give up an old guest. The next use starts a new one, with a whole lifetime.
 
         What cannot be saved is lost now. But if nothing can be, the guest lives out its time.
         """
         try:
-            if self._save(State.RENEWING, gives_way=False):
-                self._give_up_anyway()
+            if await self._save(State.RENEWING, gives_way=False):
+                await self._give_up_anyway()
         finally:
             self.lifecycle.end_saving()
 
-    def _keep_until_needed(self, life: CancelScope, next_use: Latch) -> None:
+    async def _keep_until_needed(self, life: CancelScope, next_use: Latch) -> None:
         """Keep an idle guest until it is used, it is old, or a pool's caller wants its place."""
         session = self.lifecycle.current
         if session is None:
@@ -155,61 +155,61 @@ class Parking:
         woken = Latch()
         next_use.add_done_callback(lambda _: woken.set())
 
-        def give_up() -> None:
+        async def give_up() -> None:
             if not (next_use.done() or life.stopped):
-                self._give_up_to_pool()
+                await self._give_up_to_pool()
 
         with self.source.offering(session, on_wanted=woken.set):
-            is_woken = CancelScope(life, self._old_at() - clock.now()).wait(woken)
+            is_woken = await CancelScope(life, self._old_at() - clock.now()).wait(woken)
             if is_woken and not next_use.done():
-                self.lock.hold_for_housekeeping(give_up)
+                await self.lock.hold_for_housekeeping(give_up)
 
-    def _give_up_to_pool(self) -> None:
+    async def _give_up_to_pool(self) -> None:
         lifecycle = self.lifecycle
         try:
-            if self._save(State.PARKING, gives_way=False):
-                self._give_up_anyway()
+            if await self._save(State.PARKING, gives_way=False):
+                await self._give_up_anyway()
             elif lifecycle.is_saving:
-                lifecycle.lose_guest(lifecycle.current)
+                await lifecycle.lose_guest(lifecycle.current)
         finally:
             lifecycle.end_saving()
 
-    def _give_up_anyway(self) -> None:
+    async def _give_up_anyway(self) -> None:
         """The next guest's notes will name what was left behind."""
         if self.lifecycle.current and self.lifecycle.is_used:
             with contextlib.suppress(CodeActError):
-                self.write_paths.check_before_parking()
-        self.lifecycle.give_up_guest()
+                await self.write_paths.check_before_parking()
+        await self.lifecycle.give_up_guest()
 
-    def _save(self, state: State, *, gives_way: bool) -> bool:
+    async def _save(self, state: State, *, gives_way: bool) -> bool:
         """Return whether the last snapshot is now of the guest's present state.
 
         It saves even if no step has run since the last time: a thread may have gone on.
         """
         lifecycle = self.lifecycle
-        lifecycle.await_start()
+        await lifecycle.await_start()
         if lifecycle.current is None:
             return True
         try:
             if not lifecycle.is_used:
                 return lifecycle.begin_saving(state)
-            lifecycle.guest_for_step(CancelScope())
+            await lifecycle.guest_for_step(CancelScope())
             if not lifecycle.begin_saving(state):
                 return False
-            self.snapshots.take(CancelScope(), gives_way=gives_way)
+            await self.snapshots.take(CancelScope(), gives_way=gives_way)
         except CodeActError as error:
             if not lifecycle.is_closed:
                 logger.warning("a sandbox's state was not saved: %s", printable(str(error)))
             return False
         return True
 
-    def _is_saved_whole(self) -> bool:
+    async def _is_saved_whole(self) -> bool:
         session = self.lifecycle.current
         if not (session and self.lifecycle.is_used):
             return True
         if self.work.snapshot and self.work.snapshot.about.skipped:
             return False
         try:
-            return not self.write_paths.check_before_parking()
+            return not await self.write_paths.check_before_parking()
         except CodeActError:
             return bool(session.ended)  # Then there is nothing left to keep.

@@ -2,19 +2,27 @@
 
 import contextlib
 import functools
-import threading
 from dataclasses import dataclass
 from typing import Any
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import Cancelled, CancelScope, in_thread
+from codeact_harness.common import (
+    Cancelled,
+    CancelScope,
+    Slots,
+    compute,
+    io_loop,
+    is_blocking,
+    result_of,
+    wait_for,
+)
 from codeact_harness.policy import Policy
 from codeact_harness.results import ExecResult
 from codeact_harness.sandbox.files.write_paths import WritePaths
 from codeact_harness.sandbox.lifecycle import Lifecycle
 from codeact_harness.sandbox.lock import SandboxLock
 from codeact_harness.sandbox.operation import Operation
-from codeact_harness.sandbox.output import OnOutput, decoding
+from codeact_harness.sandbox.output import OnBytes
 from codeact_harness.sandbox.parking import Parking
 from codeact_harness.sandbox.programs.outcome import outcome
 from codeact_harness.sandbox.programs.program import Program
@@ -23,12 +31,16 @@ from codeact_harness.sandbox.programs.stdin import Stdin, StdinSource
 from codeact_harness.sandbox.step_runner import StepRunner
 from codeact_harness.sandbox.work import Work
 from codeact_harness.session.session import Session
+from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.executor_pb2 import StartProgram
 
 
 @dataclass
 class ProgramRunner:
-    """A program needs the sandbox's lock only to start a guest and to save its files."""
+    """A program needs the sandbox's lock only to start a guest and to save its files.
+
+    `run` is on the caller's side. The rest is on the I/O loop.
+    """
 
     policy: Policy
     audit: Audit
@@ -42,31 +54,32 @@ class ProgramRunner:
     """It has the programs that run, and those that wait for a slot."""
 
     def __post_init__(self) -> None:
-        self._slots = threading.Semaphore(self.policy.max_programs)
+        self._slots = Slots(self.policy.max_programs)
 
-    def run(
+    async def run(
         self,
         request: StartProgram,
         source: StdinSource | None,
         scope: CancelScope,
-        on_output: OnOutput | None,
+        on_bytes: OnBytes | None,
     ) -> ExecResult:
-        self.lock.check_loop()
+        self.lock.check_caller()
         self.parking.allow_for(request.timeout_ms / 1000)
-        stdin = Stdin(b"" if source is None else source, self.policy.max_transfer)
+        limit = self.policy.max_transfer
+        stdin = await compute(lambda: Stdin(source, limit)) if source is not None else Stdin(b"", 0)
         program = Program(request, stdin, scope)
-        if on_output is None:
-            return self._carry_out(program)
-        job = in_thread(lambda: self._carry_out(program))
+        job = io_loop.start(self._carry_out(program))
         try:
-            program.facts.output.forward(decoding(on_output), job)
-            return job.result()
+            if on_bytes:
+                await program.facts.output.forward(on_bytes, job)
+            return await result_of(job)
         except BaseException:
             scope.cancel()
-            CancelScope().wait(job)  # So that the caller finds the program stopped.
+            if is_blocking():
+                await wait_for(job)  # So that the caller finds the program stopped.
             raise
 
-    def _carry_out(self, program: Program) -> ExecResult:
+    async def _carry_out(self, program: Program) -> ExecResult:
         with contextlib.ExitStack() as stack:
             stack.callback(program.concluded.set)
             stack.callback(program.stdin.close)
@@ -74,40 +87,35 @@ class ProgramRunner:
             stack.callback(self.under_way.discard, program)
             slot = stack.enter_context(contextlib.ExitStack())
             try:
-                program.scope.acquire(self._slots)
+                await self._slots.acquire(program.scope)
                 slot.callback(self._slots.release)
                 program.scope.check()
-                session = self._admit(program)
+                session = await self._admit(program)
             except Cancelled:
                 program.caller_scope.check()
                 program.facts.stopped_by = "interrupt"
                 return outcome(program.facts, self.policy, ())
             if session is None:
-                return self._make_result(program)
+                return await self._make_result(program)
 
             stack.callback(self._dismiss, program)
-            try:
-                # The slot is freed before the wait for the lock, whose step's tool may need one.
-                with slot:
-                    program.run(session)
-            except BaseException:
-                program.caller_scope.cancel()
-                raise
-            finally:
-                self._clean_up_after(program, session)
-                result = self._make_result(program)
+            # The slot is freed before the wait for the lock, whose step's tool may need one.
+            with slot:
+                await program.run(session)
+            await self._clean_up_after(program, session)
+            result = await self._make_result(program)
             if program.stdin.failure and program.facts.stopped_by:
                 raise program.stdin.failure
             return result
 
-    def _admit(self, program: Program) -> Session | None:
+    async def _admit(self, program: Program) -> Session | None:
         """Return its guest, or None if its caller must first hear of a loss."""
         lifecycle = self.lifecycle
         self.parking.note_use()
         if self.parking.is_old and not self.lock.is_inside:
             # An old guest is renewed once its programs have ended, so no more may join them.
             for other in lifecycle.programs.copy():
-                program.scope.wait(other.concluded)
+                await program.scope.wait(other.concluded)
 
         # Noted first, so that a guest that is about to be parked either stays or is seen to go.
         lifecycle.programs.add(program)
@@ -116,7 +124,7 @@ class ProgramRunner:
             lifecycle.is_used = True
             return session
         lifecycle.programs.discard(program)
-        return self.lock.hold(lambda: self._admit_with_lock(program), program.scope)
+        return await self.lock.hold(lambda: self._admit_with_lock(program), program.scope)
 
     def _needs_lock(self, session: Session) -> bool:
         """Whether the guest has to be replaced, or is being, which takes the lock."""
@@ -128,13 +136,13 @@ class ProgramRunner:
         # In this order, since parking goes from saving a guest to having none.
         return self.parking.is_old or lifecycle.is_saving or session is not lifecycle.current
 
-    def _admit_with_lock(self, program: Program) -> Session | None:
+    async def _admit_with_lock(self, program: Program) -> Session | None:
         state_notes = self.work.state_notes
         if state_notes.loss_for_caller and not self.lifecycle.is_closed:
             program.facts.loss = state_notes.loss_for_caller
             state_notes.loss_for_caller = None
             return None
-        session = self.lifecycle.live_guest(program.scope)
+        session = await self.lifecycle.live_guest(program.scope)
         self.lifecycle.programs.add(program)
         return session
 
@@ -142,7 +150,7 @@ class ProgramRunner:
         self.parking.note_use()
         self.lifecycle.programs.discard(program)
 
-    def _clean_up_after(self, program: Program, session: Session) -> None:
+    async def _clean_up_after(self, program: Program, session: Session) -> None:
         facts = program.facts
         if facts.sent and session is self.lifecycle.current:
             self.work.note_change()
@@ -153,18 +161,18 @@ class ProgramRunner:
             session.is_loss_told |= not program.caller_scope.cancelled
         # A step whose tool has called us saves the files itself.
         if self.policy.write_paths and facts.sent and not self.lock.is_inside:
-            has_failed = outcome(facts, self.policy, ()).status != "ok"
+            has_failed = (await self._outcome(program, ())).status != "ok"
             save = functools.partial(self.write_paths.save_changes, session, has_failed=has_failed)
-            self.lock.hold(save, CancelScope(), shield=True)
+            await self.lock.hold(save, CancelScope())
 
-    def _make_result(self, program: Program) -> ExecResult:
+    async def _make_result(self, program: Program) -> ExecResult:
         facts = program.facts
         notes: tuple[str, ...] = ()
         if not program.caller_scope.cancelled:
             notes = self.work.notes.take_for_program(in_step=self.steps.running is not None)
-        result = outcome(facts, self.policy, notes)
+        result = await self._outcome(program, notes)
         if self.audit.wanted:
-            self.audit.record(
+            await self.audit.record(
                 "program",
                 command=as_text(facts.request),
                 cwd=facts.request.cwd.decode(errors="replace"),
@@ -175,3 +183,7 @@ class ProgramRunner:
                 peak_memory=result.peak_memory,
             )
         return result
+
+    async def _outcome(self, program: Program, notes: tuple[str, ...]) -> ExecResult:
+        make = functools.partial(outcome, program.facts, self.policy, notes)
+        return await compute(make) if program.facts.output.size > CHUNK_SIZE else make()

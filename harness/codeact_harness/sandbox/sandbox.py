@@ -11,9 +11,10 @@ from typing import Any, Self, overload
 from codeact_harness.audit import AuditTarget
 from codeact_harness.common import (
     CancelScope,
-    await_in_scope,
-    await_thread,
-    before_exit,
+    block_on,
+    callers_scope,
+    compute,
+    io_loop,
     parse_duration,
     positive,
 )
@@ -23,7 +24,7 @@ from codeact_harness.results import ExecResult, FileInfo, SandboxStatus, Stats, 
 from codeact_harness.sandbox.core import SandboxCore
 from codeact_harness.sandbox.file_access import GuestPath
 from codeact_harness.sandbox.files.transfers import Destination, Source
-from codeact_harness.sandbox.output import OnOutput, called_on
+from codeact_harness.sandbox.output import OnBytes, OnOutput, calling
 from codeact_harness.sandbox.programs.request import Command, request
 from codeact_harness.sandbox.programs.stdin import StdinSource
 from codeact_harness.sandbox.snapshots.snapshot import Snapshot, restorable
@@ -135,11 +136,11 @@ class Sandbox:
 
     def stats(self) -> Stats:
         """Return what the guest uses, even in mid-step. This starts no guest, and is not a use."""
-        return self._core.stats()
+        return block_on(self._core.stats())
 
     async def astats(self) -> Stats:
         """The async form of `stats`."""
-        return await await_thread(self.stats)
+        return await self._core.stats()
 
     def __repr__(self) -> str:
         return f"Sandbox({self.id!r}, {self.status})"
@@ -165,8 +166,7 @@ class Sandbox:
         Raises:
             TransferError: A variable is too large, or of a type that cannot enter the guest.
         """
-        self._core.toolbox.check_not_blocked()
-        return self._core.steps.run(code, variables, CancelScope(), on_output, timeout)
+        return block_on(self._run(code, variables, on_output, timeout))
 
     async def arun(
         self,
@@ -177,10 +177,19 @@ class Sandbox:
         timeout: float | str | None = None,
     ) -> StepResult:
         """The async form of `run`. Async tools run on your loop, and cancelling stops the step."""
-        on_loop = called_on(asyncio.get_running_loop(), on_output)
+        return await self._run(code, variables, on_output, timeout)
+
+    async def _run(
+        self,
+        code: str,
+        variables: Mapping[str, Any] | None,
+        on_output: OnOutput | None,
+        timeout: float | str | None,
+    ) -> StepResult:
+        self._core.toolbox.check_not_blocked()
         given = dict(variables) if isinstance(variables, Mapping) else variables
-        return await await_in_scope(
-            lambda scope: self._core.steps.run(code, given, scope, on_loop, timeout)
+        return await self._core.steps.run(
+            code, given, callers_scope(), _on_bytes(on_output), timeout
         )
 
     def set_inputs(self, variables: Mapping[str, Any]) -> None:
@@ -199,7 +208,7 @@ class Sandbox:
         """
         if self._has_agents_tools:
             raise ConfigError("A conversation has its agent's tools. Resume it with another agent.")
-        self._core.set_tools(as_tools(tools))
+        block_on(self._core.set_tools(as_tools(tools)))
 
     def interrupt(self) -> None:
         """Stop the running step and all calls of `exec`, as deadlines would, from any thread."""
@@ -240,7 +249,7 @@ class Sandbox:
         """
         asked = request(self.policy, command, cwd, env, timeout, cpu_time, memory, max_output)
         check_runs_programs(self)
-        return self._core.programs.run(asked, stdin, CancelScope(), on_output)
+        return block_on(self._core.programs.run(asked, stdin, CancelScope(), _on_bytes(on_output)))
 
     async def aexec(
         self,
@@ -257,13 +266,11 @@ class Sandbox:
     ) -> ExecResult:
         """The async form of `exec`. Cancelling kills the program."""
         asked = request(self.policy, command, cwd, env, timeout, cpu_time, memory, max_output)
-        on_loop = called_on(asyncio.get_running_loop(), on_output)
-
-        def run(scope: CancelScope) -> ExecResult:
+        if self._core.lifecycle.environment:
             check_runs_programs(self)
-            return self._core.programs.run(asked, stdin, scope, on_loop)
-
-        return await await_in_scope(run)
+        else:  # "auto" may have yet to choose.
+            await compute(lambda: check_runs_programs(self))
+        return await self._core.programs.run(asked, stdin, CancelScope(), _on_bytes(on_output))
 
     # Files.
 
@@ -277,11 +284,11 @@ class Sandbox:
         Raises:
             TransferError: It is too large, or cannot be written.
         """
-        self._core.files.put(path, source, CancelScope())
+        block_on(self._core.files.put(path, source, CancelScope()))
 
     async def aput(self, path: GuestPath, source: Source) -> None:
         """The async form of `put`."""
-        await await_in_scope(lambda scope: self._core.files.put(path, source, scope))
+        await self._core.files.put(path, source, CancelScope())
 
     @overload
     def get(self, path: GuestPath, *, max_size: int | str | None = None) -> bytes: ...
@@ -306,21 +313,21 @@ class Sandbox:
             TransferError: It is too large, or cannot be read. This is also the builtin error that
                 `open` would raise, such as `FileNotFoundError`.
         """
-        return self._core.files.get(path, to, max_size, CancelScope())
+        return block_on(self._core.files.get(path, to, max_size, CancelScope()))
 
     async def aget(
         self, path: GuestPath, to: Destination | None = None, *, max_size: int | str | None = None
     ) -> bytes | None:
         """The async form of `get`."""
-        return await await_in_scope(lambda scope: self._core.files.get(path, to, max_size, scope))
+        return await self._core.files.get(path, to, max_size, CancelScope())
 
     def list_files(self) -> dict[str, FileInfo]:
         """Return the files in the guest's working folder, apart from those of granted paths."""
-        return self._core.files.list_scratch_files(CancelScope())
+        return block_on(self._core.files.list_scratch_files(CancelScope()))
 
     async def alist_files(self) -> dict[str, FileInfo]:
         """The async form of `list_files`."""
-        return await await_in_scope(self._core.files.list_scratch_files)
+        return await self._core.files.list_scratch_files(CancelScope())
 
     def undo(self) -> dict[str, str]:
         """Take back all that this sandbox changed in `write_paths`. It works after `close` too.
@@ -329,11 +336,11 @@ class Sandbox:
             The files that stay as they are, and why. That is so for one that you have changed
             since.
         """
-        return self._core.undo()
+        return block_on(self._core.undo())
 
     async def aundo(self) -> dict[str, str]:
         """The async form of `undo`."""
-        return await await_thread(self.undo)
+        return await self._core.undo()
 
     # State.
 
@@ -344,11 +351,11 @@ class Sandbox:
             TransferError: Nothing could be saved. A single value that cannot be saved is only
                 named, in the snapshot's `skipped`.
         """
-        return Snapshot(self._core.snapshot(CancelScope()))
+        return Snapshot(block_on(self._core.snapshot(CancelScope())))
 
     async def asnapshot(self) -> Snapshot:
         """The async form of `snapshot`."""
-        return Snapshot(await await_in_scope(self._core.snapshot))
+        return Snapshot(await self._core.snapshot(CancelScope()))
 
     def restore(self, snapshot: Snapshot) -> dict[str, str]:
         """Replace the whole state with a snapshot's, in a new guest.
@@ -362,33 +369,33 @@ class Sandbox:
         Raises:
             TransferError: The snapshot cannot be restored here.
         """
-        return self._core.start_over(restorable(snapshot, self.policy), CancelScope())
+        return block_on(self._core.start_over(restorable(snapshot, self.policy), CancelScope()))
 
     async def arestore(self, snapshot: Snapshot) -> dict[str, str]:
         """The async form of `restore`."""
         data = restorable(snapshot, self.policy)
-        return await await_in_scope(lambda scope: self._core.start_over(data, scope))
+        return await self._core.start_over(data, CancelScope())
 
     def fork(self) -> Sandbox:
         """Start another sandbox with this one's state, tools and policy. Close it as any other.
 
         Its changes to `write_paths` stay in it.
         """
-        return as_sandbox(self._core.fork(CancelScope()))
+        return as_sandbox(block_on(self._core.fork(CancelScope())))
 
     async def afork(self) -> Sandbox:
         """The async form of `fork`."""
-        return as_sandbox(await await_in_scope(self._core.fork))
+        return as_sandbox(await self._core.fork(CancelScope()))
 
     def reset(self) -> None:
         """Start clean, in a new guest. The lifetime and the network's budget run on."""
-        self._core.start_over(None, CancelScope())
+        block_on(self._core.start_over(None, CancelScope()))
 
     # Its start and its end.
 
     def start(self) -> Self:
         """Start the guest now, and not on first use. `with` and `async with` call this."""
-        self._core.start()
+        block_on(self._core.start(CancelScope()))
         return self
 
     def close(self) -> None:
@@ -396,7 +403,10 @@ class Sandbox:
 
         A step or a program that was cancelled first gets to save its changes to `write_paths`.
         """
-        self._core.close()
+        if io_loop.is_current():  # Garbage collection may run the caller's `__del__` there.
+            self._core.close_in_background()
+        else:
+            block_on(self._core.close())
 
     def __enter__(self) -> Self:
         return self.start()
@@ -406,13 +416,14 @@ class Sandbox:
 
     async def __aenter__(self) -> Self:
         try:
-            return await await_thread(self.start)
+            await self._core.start(CancelScope())
         except asyncio.CancelledError:
-            before_exit(self.close)
+            self._core.close_in_background()
             raise
+        return self
 
     async def __aexit__(self, *_: object) -> None:
-        await await_thread(self.close)
+        await self._core.close()
 
 
 def as_sandbox(core: SandboxCore, *, has_agents_tools: bool = False) -> Sandbox:
@@ -428,3 +439,7 @@ def check_runs_programs(sandbox: Sandbox) -> None:
         raise ConfigError(
             'Pyodide has no programs and no shell. Use executor="container", after `codeact build`.'
         )
+
+
+def _on_bytes(on_output: OnOutput | None) -> OnBytes | None:
+    return calling(on_output) if on_output else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import CancelScope, clock
+from codeact_harness.common import CancelScope, clock, off_loop
 from codeact_harness.errors import TransferError
 from codeact_harness.sandbox.files.write_paths import WritePaths
 from codeact_harness.sandbox.lifecycle import Lifecycle, State
@@ -44,7 +44,7 @@ class SnapshotTaker:
 
     _saved_at: float = -math.inf
 
-    def take(
+    async def take(
         self, scope: CancelScope, *, for_fork: bool = False, gives_way: bool = False
     ) -> SnapshotData:
         """One for a fork has the write paths too, as the guest has them.
@@ -56,17 +56,21 @@ class SnapshotTaker:
             return lifecycle.restoration.snapshot
 
         version = self.work.version
-        snapshot = self._save_with_retries(scope, for_fork, gives_way)
+        snapshot = await self._save_with_retries(scope, for_fork, gives_way)
         snapshot = dataclasses.replace(snapshot, kept=self.work.inputs.kept)
         skipped = len(snapshot.about.skipped)
         if lifecycle.can_park and not for_fork and not lifecycle.is_closed:
+            replaced = [self.work.snapshot]
             self.work.set_snapshot(snapshot, version)
             self.work.inputs.drop_saved()
             self._saved_at = clock.now()
-        self.audit.record("snapshot", action="save", size=snapshot.spool.size, skipped=skipped)
+            await off_loop(replaced.clear)  # Its files go with it, which takes time.
+        await self.audit.record(
+            "snapshot", action="save", size=snapshot.spool.size, skipped=skipped
+        )
         return snapshot
 
-    def latest(self, scope: CancelScope) -> SnapshotData | None:
+    async def latest(self, scope: CancelScope) -> SnapshotData | None:
         """The present state of a sandbox that can park. It starts no guest to find none."""
         saved = self.work.snapshot
         if not (self.lifecycle.current and self.lifecycle.is_used):
@@ -74,20 +78,21 @@ class SnapshotTaker:
             return saved
         is_unchanged = not (self.work.has_unsaved_changes or self.lifecycle.programs)
         is_fresh = clock.now() < self._saved_at + _FRESH
-        if saved and is_unchanged and is_fresh and saved.spool.is_intact:
+        if saved and is_unchanged and is_fresh and await off_loop(saved.spool.is_intact):
             return saved
-        return self.take(scope)
+        return await self.take(scope)
 
     def start_from(self, snapshot: SnapshotData | None) -> Restoration | None:
-        """Have the next guest begin with that state, or with none."""
+        """Have the next guest begin with that state, or with none. No start may be under way."""
         restoration = self.work.restoration_of(snapshot) if snapshot else None
         self.lifecycle.start_from(restoration)
         self.work.set_snapshot(snapshot if self.lifecycle.can_park else None, self.work.version)
         return restoration
 
-    def start_over(self, snapshot: SnapshotData | None, scope: CancelScope) -> dict[str, str]:
+    async def start_over(self, snapshot: SnapshotData | None, scope: CancelScope) -> dict[str, str]:
         """Have that state and no other, in a new guest. Return what is missing from it, and why."""
         work = self.work
+        await self.lifecycle.await_start()
         restoration = self.start_from(snapshot)
         work.inputs.start_over()
         work.finished_calls.clear()
@@ -96,22 +101,20 @@ class SnapshotTaker:
         work.start_overs += 1
         if restoration:
             restoration.is_continuation = False
-        scope.result(self.lifecycle.start())
+        await scope.result(self.lifecycle.start())
         return dict(restoration.skipped) if restoration else {}
 
-    def _save_with_retries(
+    async def _save_with_retries(
         self, scope: CancelScope, for_fork: bool, gives_way: bool
     ) -> SnapshotData:
         """Each try after the first does without the part on which the last one crashed or hung."""
         has_copies = for_fork or self.write_paths.is_fork
         avoided: list[str] = []
         for _ in range(TRIES):
-            session = self.lifecycle.guest_for_step(scope)
+            session = await self.lifecycle.guest_for_step(scope)
             saving = Saving(session, scope, has_copies, avoided, self._new_spool())
-            try:
-                self._run(saving, session, gives_way)
-            finally:
-                is_lost = self._note_damage(saving, session)
+            await self._run(saving, session, gives_way)
+            is_lost = await self._note_damage(saving, session)
             scope.check()
             if is_lost:
                 why = saving.why_it_failed()
@@ -119,7 +122,7 @@ class SnapshotTaker:
             if saving.gave_way:
                 raise GaveWay
             if saving.has_succeeded:
-                return saving.snapshot(self.work.last_step)
+                return await saving.snapshot(self.work.last_step)
             if not (saving.facts.died or saving.facts.stopped_by == "timeout"):
                 break
             if saving.label:
@@ -134,35 +137,35 @@ class SnapshotTaker:
         saved = self.work.snapshot
         return Spool(blocks=saved.spool.blocks if saved else ())
 
-    def _run(self, saving: Saving, session: Session, gives_way: bool) -> None:
+    async def _run(self, saving: Saving, session: Session, gives_way: bool) -> None:
         with contextlib.ExitStack() as stack:
             if gives_way:
                 stack.enter_context(self.lock.giving_way(saving.give_way))
             self.under_way.add(saving)
             try:
-                saving.run(session)
+                await saving.run(session)
             finally:
                 self.under_way.discard(saving)
                 saving.concluded.set()
 
-    def _note_damage(self, saving: Saving, session: Session) -> bool:
+    async def _note_damage(self, saving: Saving, session: Session) -> bool:
         """Deal with what saving did to the guest. Return whether its state is lost."""
         work = self.work
         died = saving.facts.died
         is_disturbed = bool(died or saving.facts.stopped_by)
         # A thread may have written to the write paths since the last step.
-        self.write_paths.save_changes(
+        await self.write_paths.save_changes(
             session, after_stop=is_disturbed, is_unchanged=saving.facts.files_unchanged
         )
         if is_disturbed and not session.ended:
-            session.await_recovery(saving.scope)
+            await session.await_recovery(saving.scope)
 
         is_lost = bool(session.ended or (died and not died.restored_step))
         can_go_back = self.lifecycle.can_park and bool(session.ended or work.snapshot)
         if is_lost and can_go_back:
-            self.lifecycle.lose_guest(session)
+            await self.lifecycle.lose_guest(session)
         elif session.ended:
-            self.lifecycle.lose_guest(session)
+            await self.lifecycle.lose_guest(session)
             work.notes.add(f"While a snapshot was taken, {saving.why_it_failed()}. {LOST_GUEST}")
         elif died:
             work.inputs.roll_back(died.restored_step)

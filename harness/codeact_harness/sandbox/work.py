@@ -63,5 +63,6 @@ class Work:
         self.last_step = max(self.last_step, snapshot.about.step, 1)
         if snapshot.kept is not self.inputs.kept:
             self.inputs.kept.append(snapshot.kept)
-        hints = [*self.hints, *self._toolbox.tools.hints]
-        return Restoration(snapshot, self.last_step, hints)
+        hints = self.hints
+        tools = self._toolbox.tools
+        return Restoration(snapshot, self.last_step, lambda: [*hints, *tools.hints])

@@ -1,4 +1,4 @@
-"""What the host may be waiting for. `handle` runs on the session's reading thread."""
+"""What the host may be waiting for. `handle` runs in the task that reads the guest."""
 
 import contextlib
 from collections.abc import Iterator
@@ -35,16 +35,19 @@ class ProgressDeadline:
     def allow_for_reading(self, size: int) -> None:
         self._allowed += size / self._SLOWEST_READ
 
-    def wait(self, reply: Latch) -> None:
+    async def wait(self, reply: Latch) -> None:
         self._allowed += self._ROUND_TRIP
         while not reply.done() and self._spent_after_stop < self._AFTER_STOP:
             work = self.size + self.files * self._SMALLEST_FILE
             if self._spent >= self._allowed + work / self._SLOWEST_LINK:
                 return
-            started, is_stopped = clock.now(), bool(self._scope and self._scope.stopped)
-            CancelScope(timeout=0.5).wait(reply)
-            self._spent += (waited := min(clock.now() - started, 1))
-            self._spent_after_stop += waited * is_stopped
+            started = clock.now()
+            is_stopped = self._scope is not None and self._scope.stopped
+            await CancelScope(timeout=0.5).wait(reply)
+            waited = min(clock.now() - started, 1)
+            self._spent += waited
+            if is_stopped:
+                self._spent_after_stop += waited
 
 
 @contextlib.contextmanager
@@ -62,7 +65,7 @@ class Exchange:
         self.over = Latch()
         self._assembler = Assembler(max_value_size)
 
-    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+    async def handle(self, kind: str | None, message: GuestMessage) -> bool:
         """Take a message, and say whether it was the last."""
         if kind != "chunk" or message.output:
             raise ProtocolError(f"an unexpected message ({kind or 'empty'})")
@@ -88,7 +91,7 @@ class Query(Exchange):
         self.data: bytes | bytearray = b""
         self._received = 0
 
-    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+    async def handle(self, kind: str | None, message: GuestMessage) -> bool:
         if kind == "done":
             self.data = self.take(message.done.value)
             self.done = message.done
@@ -96,6 +99,7 @@ class Query(Exchange):
         if kind == "chunk":
             if message.chunk.offset != self._received:
                 raise ProtocolError("a chunk out of order")
-            self._received += (size := len(message.chunk.data))
+            size = len(message.chunk.data)
+            self._received += size
             self.deadline.moved(size)
-        return super().handle(kind, message)
+        return await super().handle(kind, message)

@@ -1,13 +1,20 @@
 """The protocol with one guest."""
 
 import dataclasses
-import queue
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 from itertools import chain, count
 
-from codeact_harness.common import CancelScope, logger, printable, spawn
+from codeact_harness.common import (
+    CancelScope,
+    Latch,
+    compute,
+    in_limited_thread,
+    io_loop,
+    logger,
+    off_loop,
+    printable,
+    wait_for,
+)
 from codeact_harness.errors import (
     ConfigError,
     ExecutorError,
@@ -21,6 +28,7 @@ from codeact_harness.policy import Policy
 from codeact_harness.results import Stats
 from codeact_harness.session.environment import describe, limits_of, variables
 from codeact_harness.session.exchanges import Exchange, ProgressDeadline, Query
+from codeact_harness.session.outbox import Messages, Outbox
 from codeact_harness.session.tunnels import Tunnels, capacity
 from codeact_proto import PROTOCOL_VERSION
 from codeact_proto.v1.executor_pb2 import GetStats, GuestMessage, Hello, HostMessage, Preload, Ready
@@ -29,13 +37,14 @@ from codeact_proto.v1.executor_pb2 import GetStats, GuestMessage, Hello, HostMes
 _START_TIMEOUT = 120
 _RECOVERY_TIMEOUT = 30
 _STATS_TIMEOUT = 15
+_CLOSES_AT_ONCE = 8
 _STALLED = "did not finish a transfer"
 
 
 class _Handshake(Exchange):
     ready: Ready | None = None
 
-    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+    async def handle(self, kind: str | None, message: GuestMessage) -> bool:
         if kind != "ready":
             raise ProtocolError("something other than a handshake")
         self.ready = message.ready
@@ -45,7 +54,7 @@ class _Handshake(Exchange):
 class _StatsRequest(Exchange):
     stats: Stats | None = None
 
-    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+    async def handle(self, kind: str | None, message: GuestMessage) -> bool:
         said = message.stats
         self.stats = Stats(said.memory, said.peak_memory, said.cpu_time_us / 1e6, said.processes)
         return True
@@ -54,8 +63,10 @@ class _StatsRequest(Exchange):
 class Session:
     """Carries one exchange at a time, and any number of programs and tunnels.
 
-    One thread reads the guest's messages and hands each to its tunnel, its program or the exchange
+    One task reads the guest's messages and hands each to its tunnel, its program or the exchange
     in flight. Whatever those do not expect ends the guest. `ended` is set once, and for good.
+
+    Use it on the I/O loop. Only `end` and the outbox work from any thread.
     """
 
     def __init__(self, guest: Guest, policy: Policy) -> None:
@@ -70,16 +81,14 @@ class Session:
         self._numbers = count(1)
         self._stats_request: _StatsRequest | None = None
         self.peak_memory = 0
-        self._outbox: queue.SimpleQueue[Iterable[HostMessage] | None] = queue.SimpleQueue()
-        self._queued = self._written = 0
-        self._sending = threading.RLock()
+        self.outbox = Outbox(guest)
         self._exchange: Exchange | None = None
-        self._lock = threading.Lock()
-        self.gone: Future[None] = Future()
+        self.gone = Latch()
 
-    def handshake(self, executor: Executor, scope: CancelScope) -> None:
+    async def handshake(self, executor: Executor, scope: CancelScope) -> None:
         """Check the guest before it runs anything."""
-        policy, guest = self.policy, self.guest
+        policy = self.policy
+        guest = self.guest
         scope.check()
         hello = Hello(
             protocol=PROTOCOL_VERSION,
@@ -93,34 +102,42 @@ class Session:
             max_tool_concurrency=policy.max_tool_concurrency,
             max_processes=policy.processes,
         )
-        self.begin(handshake := _Handshake(0), [HostMessage(hello=hello)])
-        spawn("session", self._read)
-        if not CancelScope(scope, _START_TIMEOUT).wait(handshake.over):
+        handshake = _Handshake(0)
+        self.begin(handshake, [HostMessage(hello=hello)])
+        io_loop.spawn(self._read())
+        if not await CancelScope(scope, _START_TIMEOUT).wait(handshake.over):
             scope.check()
             self.end(f"did not answer in {_START_TIMEOUT} s")
-        if (ready := handshake.ready) is None:
-            remedy = guest.start_remedy() or (
-                "Check that the image can run Python under the policy's memory and processes, or "
-                "rebuild it with `codeact build`."
-            )
-            self.close()
-            said = printable(guest.stderr_tail().strip())
-            raise ExecutorError(
-                f"The guest {self.ended} while starting. {remedy}"
-                + (f" It said:\n{said}" if said else "")
-            )
+        ready = handshake.ready
+        if ready is None:
+            raise await self._failure_to_start()
+        await compute(lambda: self._accept(ready, executor))
+
+    async def _failure_to_start(self) -> ExecutorError:
+        remedy = await off_loop(self.guest.start_remedy) or (
+            "Check that the image can run Python under the policy's memory and processes, or "
+            "rebuild it with `codeact build`."
+        )
+        await self.close()
+        said = printable(self.guest.stderr_tail().strip())
+        last_words = f" It said:\n{said}" if said else ""
+        return ExecutorError(f"The guest {self.ended} while starting. {remedy}{last_words}")
+
+    def _accept(self, ready: Ready, executor: Executor) -> None:
+        guest = self.guest
         _check_match(ready)
         guest.check(ready)
-        python, limits = ready.python_version, limits_of(executor, policy, guest.grants)
+        python = ready.python_version
+        limits = limits_of(executor, self.policy, guest.grants)
         self.environment = describe(
-            policy, limits, python, ready.packages, ready.confinement.gvisor, ready.programs
+            self.policy, limits, python, ready.packages, ready.confinement.gvisor, ready.programs
         )
         logger.debug("guest %s: handshake passed, Python %s", guest.name, printable(python[:40]))
 
-    def preload(self, modules: Sequence[str]) -> None:
+    async def preload(self, modules: Sequence[str]) -> None:
         query = Query(0, ProgressDeadline(_START_TIMEOUT))
         try:
-            self.ask(query, [HostMessage(preload=Preload(modules=modules))])
+            await self.ask(query, [HostMessage(preload=Preload(modules=modules))])
         except TransferError:
             why = query.done.error.message[:300] if query.done else f"the guest {self.ended}"
             raise ConfigError(
@@ -128,25 +145,26 @@ class Session:
                 "Check the names, that the executor has those packages, and the policy's memory."
             ) from None
 
-    def await_recovery(self, scope: CancelScope) -> None:
+    async def await_recovery(self, scope: CancelScope) -> None:
         """Keep the last step's clean-up, or a new interpreter's start, off the next one's clock."""
-        deadline, stalled = (
-            ProgressDeadline(_RECOVERY_TIMEOUT, scope),
-            "did not recover from the last step",
-        )
-        # Try twice: the last step may have caused the first failure.
-        if not any(self.ping(deadline, (), stalled) for _ in range(2)):
-            self.end(stalled)
+        deadline = ProgressDeadline(_RECOVERY_TIMEOUT, scope)
+        stalled = "did not recover from the last step"
+        for _ in range(2):  # The last step may have caused the first failure.
+            if await self.ping(deadline, (), stalled):
+                return
+        self.end(stalled)
 
-    def ping(
-        self, deadline: ProgressDeadline, after: Iterable[HostMessage], stalled: str = _STALLED
+    async def ping(
+        self, deadline: ProgressDeadline, after: Messages, stalled: str = _STALLED
     ) -> bool:
         """Send `after`, and return whether the interpreter then answers in time.
 
         The question is a request to preload nothing, which the interpreter answers at once.
         """
         try:
-            self.ask(Query(0, deadline), chain(after, [HostMessage(preload=Preload())]), stalled)
+            await self.ask(
+                Query(0, deadline), chain(after, [HostMessage(preload=Preload())]), stalled
+            )
         except TransferError:
             return False
         return True
@@ -155,62 +173,57 @@ class Session:
     def transfer(self) -> Query | None:
         return exchange if isinstance(exchange := self._exchange, Query) else None
 
-    def begin(self, exchange: Exchange, messages: Iterable[HostMessage]) -> None:
-        with self._lock:
-            if self.ended:
-                exchange.end()
-                return
-            self._exchange = exchange
-        (self.send_now if isinstance(messages, list) else self.send)(messages)
+    def begin(self, exchange: Exchange, messages: Messages) -> None:
+        if self.ended:
+            exchange.end()
+            return
+        self._exchange = exchange
+        if isinstance(messages, list):
+            self.outbox.send_now(messages)
+        else:
+            self.outbox.send(messages)
 
-    def begin_program(
-        self, program: Exchange, messages: Callable[[int], Iterable[HostMessage]]
-    ) -> None:
+    def begin_program(self, program: Exchange, messages: Callable[[int], Messages]) -> None:
         """`messages` is given the program's number."""
-        with self._lock:
-            if self.ended:
-                program.end()
-                return
-            self._programs[number := next(self._numbers)] = program
-        self.send(messages(number))
+        if self.ended:
+            program.end()
+            return
+        number = next(self._numbers)
+        self._programs[number] = program
+        self.outbox.send_now(messages(number))
 
-    def forget_program(self, program: Exchange) -> bool:
-        """Return whether it was still known."""
-        with self._lock:
-            before = self._programs
-            self._programs = {number: one for number, one in before.items() if one is not program}
-            return len(before) > len(self._programs)
+    def forget_program(self, program: Exchange) -> None:
+        self._programs = {n: other for n, other in self._programs.items() if other is not program}
 
-    def stats(self) -> Stats:
+    async def stats(self) -> Stats:
         """It needs no exchange of its own, so it works beside any."""
-        stats = self.guest.stats() or self._ask_for_stats()
+        stats = self.guest.stats() or await self._ask_for_stats()
         if self.ended or stats is None:
             return Stats()
         self.peak_memory = max(self.peak_memory, stats.peak_memory, stats.memory)
         return dataclasses.replace(stats, peak_memory=self.peak_memory)
 
-    def _ask_for_stats(self) -> Stats | None:
+    async def _ask_for_stats(self) -> Stats | None:
         """Callers that come together share one request."""
-        with self._lock:
-            if self.ended:
-                return None
-            is_first = self._stats_request is None
-            request = self._stats_request or _StatsRequest(0)
+        if self.ended:
+            return None
+        request = self._stats_request
+        if request is None:
+            request = _StatsRequest(0)
             self._stats_request = request
-        if is_first:
-            self.send([HostMessage(get_stats=GetStats())])
-        if not CancelScope(timeout=_STATS_TIMEOUT).wait(request.over):
+            self.outbox.send_now([HostMessage(get_stats=GetStats())])
+        if not await CancelScope(timeout=_STATS_TIMEOUT).wait(request.over):
             raise TransferError(
                 f"The guest did not send its stats in {_STATS_TIMEOUT} s. They may be waiting "
                 "behind a large file, so try again."
             )
         return request.stats
 
-    def ask(self, query: Query, messages: Iterable[HostMessage], stalled: str = _STALLED) -> None:
+    async def ask(self, query: Query, messages: Messages, stalled: str = _STALLED) -> None:
         """Wait for `query` to succeed, or raise TransferError."""
         try:
             self.begin(query, messages)
-            query.deadline.wait(query.over)
+            await query.deadline.wait(query.over)
         finally:
             if not query.over.done():
                 self.end(stalled)
@@ -220,105 +233,91 @@ class Session:
             why = printable(query.done.error.message[:1000])
             raise transfer_error(f"The transfer failed: {why}.", query.done.error.errno)
 
-    def send(self, messages: Iterable[HostMessage]) -> None:
-        """Queue messages. They are produced as the guest takes them, with nothing in between."""
-        with self._sending:
-            self._queued += 1
-            self._outbox.put(messages)
-
-    def send_now(self, messages: Iterable[HostMessage]) -> None:
-        """For those that cost nothing to produce. It saves waking a thread, and never blocks."""
-        rest = iter(messages)
-        with self._sending:
-            if self._queued != self._written:
-                return self.send(rest)
-            for message in rest:
-                if not self.guest.offer(message):
-                    return self.send(chain([message], rest))
-        return None
-
     def end(self, reason: str) -> None:
         """Give up on the guest, and destroy it without waiting."""
-        if self._give_up(reason):
-            spawn("close", self._destroy)
-
-    def close(self) -> None:
-        """Return when the guest is gone."""
-        if self._give_up("was closed"):
-            self._destroy()
-        self.gone.result()
-
-    def _give_up(self, reason: str) -> bool:
-        with self._lock:
-            if self.ended:
-                return False
-            self.ended = reason
-            waiting = [self._exchange, self._stats_request, *self._programs.values()]
-            self._stats_request = None
-            self._exchange, self._programs = None, {}
+        if not io_loop.is_current():
+            io_loop.call(self.end, reason)
+            return
+        if self.ended:
+            return
+        self.ended = reason
         logger.debug("guest %s %s", self.guest.name, printable(reason))
+        waiting = [self._exchange, self._stats_request, *self._programs.values()]
+        self._exchange = None
+        self._stats_request = None
+        self._programs = {}
         for exchange in filter(None, waiting):
             exchange.end()
-        return True
+        self.outbox.close()
+        self.guest.disconnect()
+        if self.tunnels:
+            self.tunnels.close()
+        io_loop.spawn(self._destroy())
 
-    def _destroy(self) -> None:
+    async def close(self) -> None:
+        """Return when the guest is gone."""
+        self.end("was closed")
+        await wait_for(self.gone)
+
+    async def _destroy(self) -> None:
         try:
-            self._outbox.put(None)
-            self.guest.close()
+            await in_limited_thread("close", _CLOSES_AT_ONCE, self.guest.close)
         finally:
-            self.gone.set_result(None)
+            self.gone.set()
 
-    def _outgoing(self) -> Iterator[HostMessage]:
-        while (messages := self._outbox.get()) is not None:
-            yield from messages
-            self._written += 1
-            del messages  # or a large value would stay in memory until the next one
-
-    def _read(self) -> None:
-        reason = "stopped"
+    async def _read(self) -> None:
+        turns = io_loop.Turns()
         try:
-            for message in self.guest.exchange(self._outgoing()):
-                self._dispatch(message)
-            reason = self.guest.exit_reason
+            while True:
+                message = await self.guest.receive()
+                if message is None or self.ended:
+                    break
+                await self._dispatch(message)
+                del message  # It may be large, and the next long in coming.
+                await turns.count_item()
+            self.end(self.guest.exit_reason)
         except ProtocolError as error:
-            reason = f"broke the protocol by sending {error}"
+            self.end(f"broke the protocol by sending {error}")
         except Exception:
             logger.exception("could not handle a guest's message")
-            reason = "sent a message that could not be handled"
-        finally:
-            self.end(reason)
-            if self.tunnels:
-                self.tunnels.close()
+            self.end("sent a message that could not be handled")
 
-    def _dispatch(self, message: GuestMessage) -> None:
-        kind, exchange = message.WhichOneof("body"), self._exchange
+    async def _dispatch(self, message: GuestMessage) -> None:
+        kind = message.WhichOneof("body")
         if kind == "tunnel":
             if self.tunnels is None:
                 raise ProtocolError("network traffic, when none is allowed")
-            self.tunnels.deliver(message.tunnel, self.send)
-            return
-        if kind == "stats":
-            with self._lock:
-                request = self._stats_request
-                self._stats_request = None
-            if request is None:
-                raise ProtocolError("stats that were not asked for")
-            request.handle(kind, message)
-            request.end()
-            return
-        if kind == "program" and (number := message.program.program):
-            if (program := self._programs.get(number)) is None:
-                raise ProtocolError("a message about a program that is not running")
-            if program.handle(kind, message) and self.forget_program(program):
-                program.end()
-            return
+            self.tunnels.deliver(message.tunnel, self.outbox.send)
+        elif kind == "stats":
+            await self._take_stats(message)
+        elif kind == "program" and message.program.program:
+            await self._pass_to_program(message)
+        else:
+            await self._pass_to_exchange(kind, message)
+
+    async def _take_stats(self, message: GuestMessage) -> None:
+        request = self._stats_request
+        if request is None:
+            raise ProtocolError("stats that were not asked for")
+        self._stats_request = None
+        await request.handle("stats", message)
+        request.end()
+
+    async def _pass_to_program(self, message: GuestMessage) -> None:
+        number = message.program.program
+        program = self._programs.get(number)
+        if program is None:
+            raise ProtocolError("a message about a program that is not running")
+        if await program.handle("program", message):
+            del self._programs[number]
+            program.end()
+
+    async def _pass_to_exchange(self, kind: str | None, message: GuestMessage) -> None:
+        exchange = self._exchange
         if exchange is None:
             raise ProtocolError(f"a message outside a step ({kind or 'output'})")
-        if exchange.handle(kind, message):
-            with self._lock:
-                if self.ended:  # that has ended the exchange too
-                    return
-                self._exchange = None
+        if await exchange.handle(kind, message):
+            self._exchange = None
             exchange.end()
 
 

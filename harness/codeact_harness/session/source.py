@@ -4,28 +4,38 @@ import contextlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 from codeact_harness.common import (
     CancelScope,
     cache_folder,
     folder_below,
+    in_limited_thread,
+    in_thread,
     logged,
     logger,
+    off_loop,
     replacing,
+    result_of,
 )
-from codeact_harness.common.descriptors import check_descriptors
+from codeact_harness.common.descriptors import check_descriptors, naming_the_limit
 from codeact_harness.executors import as_executor
-from codeact_harness.executors.base import Executor, MountFailed
+from codeact_harness.executors.base import Executor, Guest, MountFailed
 from codeact_harness.executors.build.source import digest
 from codeact_harness.identity import Identity
 from codeact_harness.policy import PathGrant, Policy, as_copies, as_policy
 from codeact_harness.session.environment import Environment, describe, limits_of
 from codeact_harness.session.session import Session
 
+_LOOKUPS_AT_ONCE = 4
+
 
 class GuestSource:
-    """Starts a guest for each caller. A pool is a source that has started them ahead."""
+    """Starts a guest for each caller. A pool is a source that has started them ahead.
+
+    Its methods run on the I/O loop.
+    """
 
     policy = Policy()
     """For a sandbox that names none."""
@@ -33,7 +43,7 @@ class GuestSource:
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
 
-    def open_session(
+    async def open_session(
         self,
         policy: Policy,
         grants: Sequence[PathGrant],
@@ -41,23 +51,13 @@ class GuestSource:
         identity: Identity | None = None,
     ) -> Session:
         """Return a guest that has run nothing and is confined as `policy` asks, or leave none."""
-        scope.check()
-        check_descriptors()
-        executor = self.executor.resolve()
-        grants = executor.accept(policy, grants)
-        logger.debug("starting a guest on the %s executor", executor.name)
         try:
-            session = Session(executor.start(policy, grants, identity), policy)
-            try:
-                session.handshake(executor, scope)
-            except BaseException:
-                session.close()
-                raise
+            with naming_the_limit():
+                return await self._open(policy, grants, scope, identity)
         except MountFailed:
             logger.debug("the engine cannot mount the read paths, so they will be copied")
             copies = as_copies(grants, "the engine cannot mount it")
-            return self.open_session(policy, copies, scope, identity)
-        return session
+            return await self.open_session(policy, copies, scope, identity)
 
     def offering(
         self, session: Session, on_wanted: Callable[[], None]
@@ -65,7 +65,7 @@ class GuestSource:
         """Meanwhile this idle guest can be given up. Only a pool ever wants its place."""
         return contextlib.nullcontext()
 
-    def expect(
+    async def expect(
         self, policy: Policy, grants: Sequence[PathGrant], start: Callable[[], Future[Session]]
     ) -> tuple[Environment, Future[Session]]:
         """Start a guest, and say what it will offer, going by the last one of its image.
@@ -73,33 +73,76 @@ class GuestSource:
         This lets the first call to the model overlap the start. Only an image's first guest is
         waited for. A broken set-up or policy still raises here, before a token is spent.
         """
-        check_descriptors()
-        executor = self.executor.resolve()
-        limits = limits_of(executor, policy, executor.accept(policy, grants))
-        image = digest({repr(executor): executor.build().encode()})
-        path = cache_folder() / f"contents-{image}.json"
-        try:
-            known = describe(policy, limits, **json.loads(path.read_bytes()))
-        except (OSError, ValueError, TypeError):
-            known = None
+        known, path = await in_limited_thread(
+            f"describe {self.executor.name}", _LOOKUPS_AT_ONCE, lambda: self._recall(policy, grants)
+        )
 
         def remember(started: Future[Session]) -> None:
-            if not started.exception() and (real := started.result().environment) != known:
-                found = {
-                    "python": real.python,
-                    "packages": real.packages,
-                    "gvisor": real.gvisor,
-                    "programs": real.programs,
-                }
-                with (
-                    logged("cache a guest's contents", OSError),
-                    folder_below(str(path.parent), ()) as folder,
-                    replacing(folder, path.name) as file,
-                ):
-                    file.write(json.dumps(found).encode())
+            if not started.exception() and started.result().environment != known:
+                in_thread(lambda: _write_contents(path, started.result().environment))
 
-        (started := start()).add_done_callback(remember)
-        return known or started.result().environment, started
+        started = start()
+        if known:
+            started.add_done_callback(remember)
+            return known, started
+        environment = (await result_of(started)).environment
+        await off_loop(lambda: _write_contents(path, environment))
+        return environment, started
+
+    async def _open(
+        self,
+        policy: Policy,
+        grants: Sequence[PathGrant],
+        scope: CancelScope,
+        identity: Identity | None,
+    ) -> Session:
+        def start() -> Guest:
+            scope.check()
+            check_descriptors()
+            executor = self.executor.resolve()
+            accepted = executor.accept(policy, grants)
+            logger.debug("starting a guest on the %s executor", executor.name)
+            return executor.start(policy, accepted, identity)
+
+        kind = f"start {self.executor.name}"
+        guest = await in_limited_thread(kind, self.executor.starts_at_once, start, scope)
+        session = Session(guest, policy)
+        try:
+            await session.handshake(self.executor.resolve(), scope)
+        except BaseException:
+            await session.close()
+            raise
+        return session
+
+    def _recall(
+        self, policy: Policy, grants: Sequence[PathGrant]
+    ) -> tuple[Environment | None, Path]:
+        """What the image's last guest offered, and the file that says so."""
+        with naming_the_limit():
+            check_descriptors()
+            executor = self.executor.resolve()
+            limits = limits_of(executor, policy, executor.accept(policy, grants))
+            image = digest({repr(executor): executor.build().encode()})
+        path = cache_folder() / f"contents-{image}.json"
+        try:
+            return describe(policy, limits, **json.loads(path.read_bytes())), path
+        except (OSError, ValueError, TypeError):
+            return None, path
+
+
+def _write_contents(path: Path, environment: Environment) -> None:
+    contents = {
+        "python": environment.python,
+        "packages": environment.packages,
+        "gvisor": environment.gvisor,
+        "programs": environment.programs,
+    }
+    with (
+        logged("cache a guest's contents", OSError),
+        folder_below(str(path.parent), ()) as folder,
+        replacing(folder, path.name) as file,
+    ):
+        file.write(json.dumps(contents).encode())
 
 
 ExecutorLike = str | Executor | GuestSource

@@ -4,10 +4,10 @@ Each direction has a window, so neither side can make the other hold more than T
 the host owes the guest counts until the guest has really taken it.
 """
 
-import threading
-from collections.abc import Callable, Iterable, Iterator
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 
-from codeact_harness.common import spawn
+from codeact_harness.common import io_loop
 from codeact_harness.errors import ProtocolError
 from codeact_proto import CHUNK_SIZE, TUNNEL_WINDOW
 from codeact_proto.v1 import executor_pb2 as wire
@@ -19,72 +19,75 @@ _OVERFLOW = 16
 
 
 class Tunnel:
-    """Reads and writes like a blocking socket."""
+    """One task may read while another sends."""
 
     def __init__(self, number: int, send: Send, *, over_limit: bool) -> None:
         self.over_limit = over_limit
         self.closed = False
         self._number = number
         self._send = send
-        self._changed = threading.Condition()
+        self._changed = asyncio.Event()
         self._on_close: Callable[[], object] | None = None
+        # From the guest.
         self._inbox = bytearray()
-        self._consumed = self._uncredited = 0  # from the guest
-        self._unacknowledged = self._delivered = 0  # to the guest
+        self._consumed = 0
+        self._uncredited = 0
+        # To the guest.
+        self._unacknowledged = 0
+        self._delivered = 0
 
-    def recv(self, size: int) -> bytes:
-        with self._changed:
-            self._changed.wait_for(lambda: self._inbox or self.closed)
-            data = bytes(memoryview(self._inbox)[:size])
-            del self._inbox[:size]
-            self._consumed += len(data)
-            if self._consumed >= TUNNEL_WINDOW // 4 and not self.closed:
-                self._send(self._message(credit=self._consumed))
-                self._consumed = 0
-            return data
+    async def read(self) -> bytes:
+        while not (self._inbox or self.closed):
+            await self._await_change()
+        data = bytes(memoryview(self._inbox)[:CHUNK_SIZE])
+        del self._inbox[:CHUNK_SIZE]
+        self._consumed += len(data)
+        if self._consumed >= TUNNEL_WINDOW // 4 and not self.closed:
+            self._send(self._message(credit=self._consumed))
+            self._consumed = 0
+        return data
 
-    def sendall(self, data: bytes) -> None:
+    async def send(self, data: bytes) -> None:
         for offset in range(0, len(data), CHUNK_SIZE):
             piece = data[offset : offset + CHUNK_SIZE]
-            with self._changed:
-                while self._unacknowledged + len(piece) > TUNNEL_WINDOW and not self.closed:
-                    self._changed.wait()
-                if self.closed:
-                    raise ConnectionAbortedError
-                self._unacknowledged += len(piece)
-                self._send(self._message(data=piece))
+            while self._unacknowledged + len(piece) > TUNNEL_WINDOW and not self.closed:
+                await self._await_change()
+            if self.closed:
+                raise ConnectionAbortedError
+            self._unacknowledged += len(piece)
+            self._send(self._message(data=piece))
 
     def when_closed(self, callback: Callable[[], object]) -> None:
-        """Set what wakes the serving thread, should it be waiting on a server."""
-        with self._changed:
-            self._on_close = callback
-            if self.closed:
-                callback()
+        """Set what wakes the serving task, should it be waiting on a server."""
+        self._on_close = callback
+        if self.closed:
+            callback()
 
     def close(self) -> None:
-        with self._changed:
-            self.closed = True
-            self._changed.notify_all()
-            if self._on_close:
-                self._on_close()
+        self.closed = True
+        self._changed.set()
+        if self._on_close:
+            self._on_close()
 
     def deliver(self, message: wire.Tunnel) -> None:
         data = message.data
-        with self._changed:
-            self._uncredited += len(data)
-            if self._uncredited > TUNNEL_WINDOW or message.credit > self._delivered:
-                raise ProtocolError("more than a tunnel's window allows")
-            self._delivered -= message.credit
-            self._unacknowledged -= message.credit
-            self._inbox += data
-            self._changed.notify_all()
+        self._uncredited += len(data)
+        if self._uncredited > TUNNEL_WINDOW or message.credit > self._delivered:
+            raise ProtocolError("more than a tunnel's window allows")
+        self._delivered -= message.credit
+        self._unacknowledged -= message.credit
+        self._inbox += data
+        self._changed.set()
         if message.close:
             self.close()
 
+    async def _await_change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
     def _message(self, data: bytes = b"", credit: int = 0) -> Iterator[wire.HostMessage]:
-        with self._changed:
-            self._delivered += len(data)
-            self._uncredited -= credit
+        self._delivered += len(data)
+        self._uncredited -= credit
         yield wire.HostMessage(tunnel=wire.Tunnel(id=self._number, data=data, credit=credit))
 
 
@@ -95,7 +98,7 @@ def capacity(max_connections: int) -> int:
 class Tunnels:
     """One guest's tunnels. Their ids only rise, and their number is bounded."""
 
-    def __init__(self, max_connections: int, serve: Callable[[Tunnel], None]) -> None:
+    def __init__(self, max_connections: int, serve: Callable[[Tunnel], Awaitable[None]]) -> None:
         self._max_connections = max_connections
         self._serve = serve
         self._open: dict[int, Tunnel] = {}
@@ -111,26 +114,25 @@ class Tunnels:
             tunnel.deliver(message)
 
     def close(self) -> None:
-        for tunnel in self._open.copy().values():
+        for tunnel in self._open.values():
             tunnel.close()
 
     def _accept(self, number: int, send: Send) -> None:
         if len(self._open) >= capacity(self._max_connections):
             raise ProtocolError("too many connections")
-        active = sum(not (other.closed or other.over_limit) for other in self._open.copy().values())
-        tunnel = self._open[number] = Tunnel(
-            number, send, over_limit=active >= self._max_connections
-        )
+        active = sum(not (other.closed or other.over_limit) for other in self._open.values())
+        tunnel = Tunnel(number, send, over_limit=active >= self._max_connections)
+        self._open[number] = tunnel
 
         def goodbye() -> Iterator[wire.HostMessage]:
             del self._open[number]
             yield wire.HostMessage(tunnel=wire.Tunnel(id=number, close=True))
 
-        def serve() -> None:
+        async def serve() -> None:
             try:
-                self._serve(tunnel)
+                await self._serve(tunnel)
             finally:
                 tunnel.close()
                 send(goodbye())
 
-        spawn("proxy", serve)
+        io_loop.spawn(serve())

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -30,21 +29,21 @@ class Question:
     reason: str = ""
     id: str = field(default_factory=lambda: secrets.token_hex(8))
 
-    def ask(self, approve: Approve, caller: CancelScope, *, detach: bool) -> None:
+    async def ask(self, approve: Approve, caller: CancelScope, *, detach: bool) -> None:
         """Only True approves, so a hook that fails or forgets to answer refuses."""
         scope = CancelScope(caller, self.timeout)
         ask = functools.partial(approve, self.name, self.arguments)
         self.status = "withdrawn"
         try:
             scope.check()
-            verdict = scope.call(ask) if detach else ask()
-            if inspect.isawaitable(verdict):
-                verdict = scope.settle(verdict)
+            verdict = await scope.call(ask, detach=detach)
         except (Cancelled, DeadlineExceeded):
             self.status = "withdrawn" if caller.stopped else "expired"
-            self.reason = f"nobody answered in {self.timeout:g} s" * (self.status == "expired")
+            if self.status == "expired":
+                self.reason = f"nobody answered in {self.timeout:g} s"
         except Exception as error:
-            self.status, self.reason = "refused", str(error)
+            self.status = "refused"
+            self.reason = str(error)
         else:
             self.status = "approved" if verdict is True else "refused"
             self.reason = verdict if isinstance(verdict, str) else ""

@@ -1,15 +1,19 @@
 """The terms on which a tool runs, and how they are kept."""
 
 import copy
-import threading
 from collections.abc import Callable
 from typing import Any, TypedDict
 
 from codeact_harness.common import (
     CancelScope,
     DeadlineExceeded,
+    Slots,
+    block_on,
     clock,
+    compute,
     format_size,
+    in_thread,
+    is_blocking,
     parse_duration,
     parse_size,
     positive,
@@ -60,10 +64,10 @@ class ToolLimits:
         self.timeout = positive("timeout", timeout, parse_duration)
         self.max_result = positive("max_result", max_result, parse_size)
         self.max_calls = positive("max_calls", max_calls, whole_number)
-        at_once = self.max_concurrency = positive("max_concurrency", max_concurrency, whole_number)
+        self.max_concurrency = positive("max_concurrency", max_concurrency, whole_number)
         self.approve = approve
         self.approve_timeout = positive("approve_timeout", approve_timeout, parse_duration)
-        self._slots = threading.Semaphore(at_once) if at_once else None
+        self._slots = Slots(self.max_concurrency) if self.max_concurrency else None
 
     def replace(self, terms: Terms) -> "ToolLimits":
         """The slots stay shared, unless their number is given anew."""
@@ -73,45 +77,50 @@ class ToolLimits:
             other._slots = given._slots
         return other
 
-    def run(
+    async def run(
         self,
         name: str,
         work: Callable[[], Any],
         caller: CancelScope,
-        detach: bool,
+        *,
+        is_async: bool,
+        detach: bool = False,
         on_end: Callable[[bool], object] = lambda returned: None,
     ) -> Any:
         """`on_end` hears whether the function itself returned or raised, if it ever does."""
-        started, scope = clock.now(), CancelScope(caller, self.timeout) if self.timeout else caller
+        started = clock.now()
+        scope = CancelScope(caller, self.timeout) if self.timeout else caller
 
-        def hold_a_slot() -> Any:
-            if self._slots:
-                scope.acquire(self._slots)
+        async def run_in_slot() -> Any:
             try:
                 scope.check()
-                try:
-                    result = scope.settle(work())
-                except DeadlineExceeded:
-                    raise
-                except Exception:
-                    on_end(False)
-                    raise
-                on_end(True)
-                return result
-            finally:  # only now: a function that has outlived its timeout is still running
+                result = await scope.settle(work())
+            except DeadlineExceeded:
+                raise
+            except Exception:
+                on_end(False)
+                raise
+            finally:  # Only now: a function that has outlived its timeout is still running.
                 if self._slots:
                     self._slots.release()
+            on_end(True)
+            return result
 
         try:
-            result = scope.call(hold_a_slot) if detach or self.timeout else hold_a_slot()
+            if self._slots:
+                await self._slots.acquire(scope)
+            if is_async or (is_blocking() and not (detach or self.timeout)):
+                result = await run_in_slot()
+            else:
+                result = await scope.result(in_thread(lambda: block_on(run_in_slot())))
         except DeadlineExceeded:
             seconds = max(0, scope.deadline - started)
             raise TimeoutError(f"{name}(): no result came in {seconds:.3g} s") from None
         # Never cut: code would go on to compute with part of the data.
-        if self.max_result and _is_larger(result, self.max_result):
+        limit = self.max_result
+        if limit and await compute(lambda: _is_larger(result, limit)):
             raise ValueError(
-                f"{name}(): it ran, but its result is over {format_size(self.max_result)}; "
-                "ask for less"
+                f"{name}(): it ran, but its result is over {format_size(limit)}; ask for less"
             )
         return result
 

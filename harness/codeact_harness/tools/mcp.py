@@ -3,15 +3,16 @@
 import asyncio
 import atexit
 import concurrent.futures
+import functools
 import json
 import os
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
 from codeact_harness.common import on_loop, running_loop, shared_loop
+from codeact_harness.common.forks import never_finalize
 from codeact_harness.errors import ConfigError, require
 from codeact_harness.tools import mcp_listing
 from codeact_harness.tools.foreign import Parts
@@ -61,9 +62,15 @@ def listing_of(function: object) -> Listing:
 def from_mcp_tool(session: Any, tool: Any) -> Parts:
     if not hasattr(session, "call_tool") or not hasattr(tool, "input_schema"):
         raise ConfigError("from_mcp_tool takes an open MCP session and a tool that it has listed.")
-    home = running_loop()
+    home = None if isinstance(session, _OwnSession) else running_loop()
+    process = os.getpid()
 
     async def call(arguments: dict[str, Any]) -> Any:
+        if home and os.getpid() != process:
+            raise ConnectionError(
+                "the MCP session belongs to another process. Open one here, or use "
+                "Tool.from_mcp_server"
+            )
         if home and home.is_closed():
             raise ConnectionError("the MCP session has ended")
         json.dumps(arguments, allow_nan=False)  # the client would send null in place of a NaN
@@ -89,6 +96,47 @@ def _listing(session: Any, tool: Any, args: Mapping[str, Any]) -> Listing:
     return Listing(server, tool.name, title, hints, *schemas, arguments)
 
 
+class _OwnSession:
+    """It is on a loop of its own, so that sync and async agents and tools alike can wait for it.
+
+    A process that has forked opens another on first use.
+    """
+
+    server_info: Any = None
+    instructions: str | None = None
+
+    def __init__(self, connect: Callable[[], Connection]) -> None:
+        self._connect = connect
+        self._connection = connect()
+        self._is_closed = False
+        self._process = os.getpid()
+
+    @property
+    def connection(self) -> Connection:
+        """Use it on that loop."""
+        if self._process != os.getpid():
+            never_finalize(self._connection)
+            self._process = os.getpid()
+            self._connection = self._connect()
+        return self._connection
+
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
+        async def call() -> Any:
+            if self._is_closed:
+                raise ConnectionError("the MCP session has ended")
+            return await self.connection.call_tool(name, arguments)
+
+        return await asyncio.wrap_future(on_loop(call(), shared_loop("mcp")))
+
+    def close(self) -> None:
+        async def close() -> None:
+            await self.connection.close()
+
+        self._is_closed = True
+        if self._process == os.getpid():
+            concurrent.futures.wait([on_loop(close(), shared_loop("mcp"))], _STOP_TIMEOUT)
+
+
 class McpTools(list[Tool]):
     """A server's tools. The connection lasts until `close()`, or the end of the program."""
 
@@ -102,11 +150,9 @@ class McpTools(list[Tool]):
     ) -> None:
         mcp = require("mcp", extra="mcp")
         address, shown = _address(mcp, server, env, headers, cwd)
-        self._connection = Connection(mcp, address, headers)
-        # On a loop of its own, so that sync and async agents and tools alike can wait for it.
-        self._loop = shared_loop("mcp")
+        self._session = _OwnSession(functools.partial(Connection, mcp, address, headers))
         atexit.register(self.close)
-        listing = on_loop(self._list(mcp, make), self._loop)
+        listing = on_loop(self._list(mcp, make), shared_loop("mcp"))
         try:
             super().__init__(listing.result(START_TIMEOUT))
         except Exception as error:
@@ -121,7 +167,7 @@ class McpTools(list[Tool]):
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        concurrent.futures.wait([on_loop(self._connection.close(), self._loop)], _STOP_TIMEOUT)
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -130,14 +176,12 @@ class McpTools(list[Tool]):
         self.close()
 
     async def _list(self, mcp: Any, make: Callable[[Any, Any, str], Tool]) -> list[Tool]:
-        client = await self._connection.client()
+        session = self._session
+        client = await session.connection.client()
         found = await mcp_listing.list_tools(mcp, client)
         names = mcp_listing.python_names([tool.name for tool in found])
-        session = SimpleNamespace(
-            call_tool=self._connection.call_tool,
-            server_info=client.server_info,
-            instructions=client.instructions,
-        )
+        session.server_info = client.server_info
+        session.instructions = client.instructions
         return [make(session, tool, name) for tool, name in zip(found, names, strict=True)]
 
 

@@ -163,5 +163,9 @@ def schema_function(
         others = given.pop("_others", {})
         return invoke(as_json({**others, **{real_names[name]: given[name] for name in given}}))
 
-    function.__signature__ = signature  # type: ignore[attr-defined]
-    return function, args
+    async def async_function(*positional: Any, **named: Any) -> Any:
+        return await function(*positional, **named)
+
+    chosen: Any = async_function if inspect.iscoroutinefunction(invoke) else function
+    chosen.__signature__ = signature
+    return chosen, args

@@ -19,7 +19,10 @@ from codeact_harness.common import (
     CancelScope,
     Validator,
     as_json,
-    await_in_scope,
+    block_on,
+    callers_scope,
+    compute,
+    is_async,
     is_variable_name,
     running_loop,
 )
@@ -209,11 +212,16 @@ class Tool:
             kwargs: The function's own.
         """
         self._check_not_blocked()
-        return self._run(self._bind(args, kwargs), CancelScope())
+        return block_on(self._run(self._bind(args, kwargs), CancelScope()))
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
         """The async form of a call."""
-        return await await_in_scope(lambda scope: self._run(self._bind(args, kwargs), scope))
+        bound = await compute(lambda: self._bind(args, kwargs))
+        scope = callers_scope()
+        try:
+            return await self._run(bound, scope)
+        finally:
+            scope.cancel()
 
     def __repr__(self) -> str:
         return f"Tool({self.name})"
@@ -273,6 +281,13 @@ class Tool:
     def _hints(self) -> list[Any]:
         return [*self.arg_types.values(), self._signature.return_annotation]
 
+    @property
+    def _waits_on_a_loop(self) -> bool:
+        """Whether a call may spend time waiting, for which it should hold no thread."""
+        approve = self._limits.approve
+        has_async_approval = approve is not None and is_async(approve)
+        return is_async(self.func) or has_async_approval or bool(self._limits.max_concurrency)
+
     def _check_not_blocked(self) -> None:
         if self._home and self._home is running_loop():
             raise ConfigError(
@@ -305,11 +320,11 @@ class Tool:
             )
         return bound
 
-    def _run(self, bound: inspect.BoundArguments, scope: CancelScope) -> Any:
+    async def _run(self, bound: inspect.BoundArguments, scope: CancelScope) -> Any:
         if question := self._question(bound):
-            self._ask(question, scope, False)
+            await self._ask(question, scope, False)
         work = functools.partial(self.func, *bound.args, **bound.kwargs)
-        return self._limits.run(self.name, work, scope, False)
+        return await self._limits.run(self.name, work, scope, is_async=is_async(self.func))
 
     def _question(self, bound: inspect.BoundArguments) -> Question | None:
         if not self._limits.approve:
@@ -319,11 +334,11 @@ class Tool:
         arguments = {key: item for key, item in whole.arguments.items() if item is not OMITTED}
         return Question(self.name, arguments, self._limits.approve_timeout or DEFAULT_TIMEOUT)
 
-    def _ask(self, question: Question, scope: CancelScope, detach: bool) -> None:
+    async def _ask(self, question: Question, scope: CancelScope, detach: bool) -> None:
         """A hook may be bound to the caller's thread, so it leaves that only for a reason."""
         assert self._limits.approve
         detach = detach or bool(self._limits.approve_timeout)
-        question.ask(self._limits.approve, scope, detach=detach)
+        await question.ask(self._limits.approve, scope, detach=detach)
 
     @functools.cached_property
     def annotations(self) -> dict[str, Any]:

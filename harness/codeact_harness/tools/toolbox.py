@@ -5,11 +5,11 @@ import contextlib
 import functools
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from codeact_harness.common import CancelScope, as_python_reads, running_loop
+from codeact_harness.common import CancelScope, as_python_reads, is_async, is_blocking, running_loop
 from codeact_harness.errors import ConfigError
 from codeact_harness.tools.approval import Question, Waiting, stop_clock
 from codeact_harness.tools.catalog import Catalog
@@ -62,6 +62,14 @@ class Failure:
         return f"{self.type}: {self.rebuild()}"
 
 
+Watch = Callable[[Call], contextlib.AbstractAsyncContextManager[object]]
+OnQuestion = Callable[[Question], Awaitable[None]]
+
+
+async def _ignore(question: Question) -> None:
+    pass
+
+
 class Toolbox:
     """Counts calls for as long as it lives, which may be over several sandboxes."""
 
@@ -71,20 +79,25 @@ class Toolbox:
     def __init__(
         self,
         tools: Mapping[str, Tool],
-        watch: Callable[[Call], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
-        on_question: Callable[[Question], object] = lambda question: None,
+        watch: Watch = contextlib.nullcontext,
+        on_question: OnQuestion = _ignore,
     ) -> None:
         self.tools = tools if isinstance(tools, Catalog) else Catalog(tools)
-        self._watch, self._on_question = watch, on_question
+        self._watch = watch
+        self._on_question = on_question
         self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def check_not_blocked(self) -> None:
         """Refuse a blocking call on an event loop that one of the tools needs in order to run."""
-        for tool in self.tools.values() if running_loop() else ():
-            tool._check_not_blocked()
+        if running_loop() and is_blocking():
+            for tool in self.tools.values():
+                tool._check_not_blocked()
 
-    def call(
+    def waits_on_a_loop(self, name: str) -> bool:
+        return self.tools.callable[name]._waits_on_a_loop
+
+    async def call(
         self,
         call: Call,
         scope: CancelScope,
@@ -92,36 +105,46 @@ class Toolbox:
         detach: bool = False,
         starts: CancelScope | None = None,
         waiting: Waiting = stop_clock,
+        on_question: OnQuestion = _ignore,
     ) -> Any:
         """With `detach`, the user's code gets a thread, so that a stopped scope ends the wait.
 
         `starts` is a child of `scope`. Once it has stopped, a call may go on but not begin.
         """
-        with self._watch(call):
-            tool, gate = self.tools.callable[call.name], starts or scope
+        gate = starts or scope
+        async with self._watch(call):
+            tool = self.tools.callable[call.name]
             bound = tool._bind(call.args, call.kwargs, decoded=True)
-            self._count(tool, 0)  # so that nobody is asked to approve what cannot run
-            if question := tool._question(bound):
+            self._count(tool, 0)  # So that nobody is asked to approve what cannot run.
+            question = tool._question(bound)
+            if question:
                 call.question = question
                 with waiting(question, gate):
-                    self._on_question(question)
+                    await on_question(question)
+                    await self._on_question(question)
                     try:
-                        tool._ask(question, gate, detach or bool(starts))
+                        await tool._ask(question, gate, detach or bool(starts))
                     finally:
-                        self._on_question(question)
+                        await self._on_question(question)
+                        await on_question(question)
             self._count(tool, 1)
 
             def work() -> Any:
-                call.began = (
-                    True  # first, so that whoever stops `gate` and then looks is not misled
-                )
+                # First, so that whoever stops `gate` and then looks is not misled.
+                call.began = True
                 if gate.stopped:
                     call.began = False
                     raise RuntimeError(f"{tool.name}(): it was stopped before it began")
                 return tool.func(*bound.args, **bound.kwargs)
 
-            on_end = functools.partial(setattr, call, "returned")
-            call.result = tool._limits.run(tool.name, work, scope, detach, on_end)
+            call.result = await tool._limits.run(
+                tool.name,
+                work,
+                scope,
+                is_async=is_async(tool.func),
+                detach=detach,
+                on_end=functools.partial(setattr, call, "returned"),
+            )
             return call.result
 
     def _count(self, tool: Tool, calls: int) -> None:

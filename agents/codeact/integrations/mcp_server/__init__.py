@@ -21,7 +21,7 @@ from codeact.prompting.code_prompt import sandbox_summary
 from codeact.prompting.images import real_images
 from codeact.prompting.observations import MAX_OBSERVATION, Observer
 from codeact.prompting.tool_prompts import MAX_STUBS
-from codeact_harness.common import await_thread, format_size, printable
+from codeact_harness.common import format_size, off_loop, printable
 from codeact_harness.errors import CodeActError
 from codeact_harness.policy import guest_path
 from codeact_harness.results import MAGIC
@@ -117,7 +117,7 @@ def make_server(
         """Start clean: all variables and scratch files are dropped."""
         with _as_tool_error():
             steps.drop_unanswered()
-            await await_thread(sandbox.reset)
+            await off_loop(sandbox.reset)
         return "The sandbox is new."
 
     return server

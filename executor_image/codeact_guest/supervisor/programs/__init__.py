@@ -90,12 +90,15 @@ class Programs:
             one.killed_at + _REPORT_TIMEOUT if one.killed_at else min(one.next_look, one.deadline)
             for one in self.running.values()
         ]
-        return min([*times, *filter(None, [self._flush_at])], default=None)
+        retry_at = self._launcher.retry_at if self._launcher else None
+        return min([*times, *filter(None, [self._flush_at, retry_at])], default=None)
 
     def tick(self) -> None:
         if (now := time.monotonic()) < (self.due or now + 1):
             return
         self._take_reports()
+        if self._launcher and self._launcher.retry_at:
+            self._launcher.retry()
         if self._flush_at and now >= self._flush_at:
             self._flush_at = None
             for program in self.running.values():
@@ -212,6 +215,7 @@ class Programs:
             program.note_files(self._processes.journal, was_cut_short=True)
         program.kill()
         if self._launcher:
+            self._launcher.withdraw(program.number)
             send_signal(self._launcher.pid, signal.SIGCONT)  # the program may have stopped it
 
     def _finish(self, program: Program) -> None:

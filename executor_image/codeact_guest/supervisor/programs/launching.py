@@ -8,12 +8,14 @@ import select
 import signal
 import socket
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from codeact_guest import launcher
 from codeact_guest.control import PROGRAM_MARK
 from codeact_guest.linux import memfd
+from codeact_proto.descriptors import RETRY_INTERVAL, try_to_send
 
 
 class Report(NamedTuple):
@@ -46,6 +48,9 @@ class Launcher:
             resource.prlimit(self.pid, kind, (mark, mark))
         self.link.setblocking(False)
         self.has_ended = False
+        self.retry_at: float | None = None
+        self._waiting: dict[int, list[int]] = {}
+        """The descriptors of each program that Linux has had no room to pass on."""
         events.register(self.link, select.EPOLLIN)
 
     def launch(
@@ -60,7 +65,27 @@ class Launcher:
             marshal.dump((list(arguments), dict(env), cwd), request)
             request.flush()
             descriptors = [*streams, request.fileno()]
-            socket.send_fds(self.link, [launcher.REQUEST.pack(number)], descriptors)
+            if not self._waiting and self._send(number, descriptors):
+                return
+            self._waiting[number] = [os.dup(descriptor) for descriptor in descriptors]
+        self.retry_at = self.retry_at or time.monotonic() + RETRY_INTERVAL
+
+    def retry(self) -> None:
+        self.retry_at = None
+        for number, descriptors in list(self._waiting.items()):
+            with contextlib.suppress(OSError):  # The launcher has ended, or is stopped.
+                if self._send(number, descriptors):
+                    self.withdraw(number)
+                    continue
+            self.retry_at = time.monotonic() + RETRY_INTERVAL
+            return
+
+    def withdraw(self, number: int) -> None:
+        for descriptor in self._waiting.pop(number, ()):
+            os.close(descriptor)
+
+    def _send(self, number: int, descriptors: Sequence[int]) -> bool:
+        return try_to_send(self.link, launcher.REQUEST.pack(number), descriptors)
 
     def reports(self) -> Iterator[Report]:
         for _ in range(256):  # a fork bomb's have no end
@@ -76,6 +101,8 @@ class Launcher:
             yield Report._make(launcher.REPORT.unpack(data))
 
     def close(self) -> None:
+        for number in list(self._waiting):
+            self.withdraw(number)
         self._events.unregister(self.link)
         self.link.close()
         with contextlib.suppress(ProcessLookupError):

@@ -8,43 +8,40 @@ import secrets
 import select
 import signal
 import socket
-import threading
 from collections.abc import Iterator, Sequence
 
-from codeact_harness.common import spawn
+from codeact_harness.common.forks import keep_from_forks
+from codeact_harness.common.stream import Stream
 from codeact_harness.errors import ExecutorError, PolicyError
-from codeact_harness.executors.base import Guest
 from codeact_harness.executors.bubblewrap import keeper, parents, setups
 from codeact_harness.executors.bubblewrap.cgroups import Cgroup
 from codeact_harness.executors.bubblewrap.parent import ParentGone
 from codeact_harness.executors.bubblewrap.plan import Plan
-from codeact_harness.executors.framed import read_messages
+from codeact_harness.executors.framed import FramedGuest
 from codeact_harness.executors.linux import rules
 from codeact_harness.executors.linux.layout import scratch_sizes
 from codeact_harness.executors.linux.mounts import check_mounts
 from codeact_harness.policy import PathGrant, Policy
 from codeact_proto import CHUNK_SIZE
-from codeact_proto.framing import frame
 from codeact_proto.parent import MAX_MESSAGE, Layout
-from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready, StopRequest
+from codeact_proto.v1.executor_pb2 import Ready, StopRequest
 
-# Linux puts so little into one buffer, which a socket takes whole or not at all.
-_UNSPLIT = 16_000
 _PIDFD_SEND_SIGNAL = 424  # conda's Python has no function for it
 _syscall = ctypes.CDLL(None).syscall
 _DYING_TIME_MS = 30_000
 _KEPT_STDERR, _MAX_LINES = 4096, 200
 
 
-class ForkedGuest(Guest):
+class ForkedGuest(FramedGuest):
     """If it cannot be started, nothing of it is left when the error is raised."""
 
     def __init__(self, plan: Plan, policy: Policy, grants: Sequence[PathGrant]) -> None:
         self.name = f"codeact-{secrets.token_hex(8)}"
-        self._policy, self.grants = policy, grants
-        self._stderr, self._has_answered = b"", False
-        # A socket must not be closed under a sender, or its number could be another guest's.
-        self._writing, self._sending = threading.RLock(), threading.RLock()
+        self.grants = grants
+        self._policy = policy
+        self._stderr = b""
+        self._has_answered = False
+        self._is_disconnected = False
         with contextlib.ExitStack() as cleanup:
             self._shared = parents.join(plan, self.name)
             cleanup.callback(self._shared.leave, self.name)
@@ -64,15 +61,21 @@ class ForkedGuest(Guest):
                     "within those of this process's own cgroup."
                 ) from None
             cleanup.callback(self._kill)
+            super().__init__(Stream(self._stdout, self._stdin))
             self._cleanup = cleanup.pop_all()
 
     def _fork(self, cleanup: contextlib.ExitStack) -> int:
         self._cgroup.make(self._policy)
         with contextlib.ExitStack() as theirs:
             # One for each way, since a reader wakes whoever waits at the other end of its socket.
-            kinds = socket.SOCK_STREAM, socket.SOCK_STREAM, socket.SOCK_SEQPACKET
-            ours, given = zip(*(socket.socketpair(type=kind) for kind in kinds), strict=True)
-            for end in (*map(cleanup.enter_context, ours), *map(theirs.enter_context, given)):
+            ours = []
+            given = []
+            for kind in (socket.SOCK_STREAM, socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
+                our_end, their_end = socket.socketpair(type=kind)
+                ours.append(cleanup.enter_context(our_end))
+                given.append(theirs.enter_context(their_end))
+            for end in (*ours, *given):
+                keep_from_forks(end)
                 end.setblocking(True)  # whatever socket.setdefaulttimeout says
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CHUNK_SIZE)
             self._stdin, self._stdout, self._stops = ours
@@ -94,21 +97,6 @@ class ForkedGuest(Guest):
     def pid(self) -> int:
         """The supervisor's, as the host sees it."""
         return int(_fields(f"/proc/self/fdinfo/{self._pidfd}")["Pid"])
-
-    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
-        spawn("writer", lambda: self._write_all(outgoing))
-        with contextlib.suppress(OSError, ValueError), self._stdout.makefile("rb") as stream:
-            yield from read_messages(stream)
-
-    def offer(self, message: HostMessage) -> bool:
-        if message.ByteSize() > _UNSPLIT:
-            return False
-        try:
-            with self._sending:
-                self._stdin.send(frame(message.SerializeToString()), socket.MSG_DONTWAIT)
-        except OSError:
-            return False
-        return True
 
     def check(self, ready: Ready) -> None:
         self._has_answered = True
@@ -139,6 +127,10 @@ class ForkedGuest(Guest):
     def stop_program(self, program: int) -> None:
         self._stop(StopRequest(program=program))
 
+    def disconnect(self) -> None:
+        self._is_disconnected = True
+        super().disconnect()
+
     def close(self) -> None:
         self._cleanup.close()
 
@@ -149,16 +141,10 @@ class ForkedGuest(Guest):
         return setups.start_remedy() or "Check the policy's memory and processes."
 
     def _stop(self, request: StopRequest) -> None:
-        with contextlib.suppress(OSError), self._sending:
+        if self._is_disconnected:  # A thread is closing the socket.
+            return
+        with contextlib.suppress(OSError):
             self._stops.send(request.SerializeToString())
-
-    def _write_all(self, outgoing: Iterator[HostMessage]) -> None:
-        for message in outgoing:
-            try:
-                with self._writing:
-                    self._stdin.sendall(frame(message.SerializeToString()))
-            except OSError:
-                return
 
     def _kill(self) -> None:
         """Linux ends all in a namespace with its PID 1, and reports that one last."""
@@ -167,15 +153,10 @@ class ForkedGuest(Guest):
         ended.register(self._pidfd, select.POLLIN)
         ended.poll(_DYING_TIME_MS)
         os.close(self._pidfd)
-        for end in (self._stdin, self._stdout):
-            end.shutdown(socket.SHUT_RDWR)
         # Neither a reset nor an empty message is the end of what it said.
         for _ in range(0 if self._has_answered else _MAX_LINES):
             with contextlib.suppress(OSError):
                 self._stderr = (self._stderr + self._stops.recv(MAX_MESSAGE))[-_KEPT_STDERR:]
-        with self._writing, self._sending:
-            self._stdin.close()
-            self._stops.close()
 
 
 def _fields(path: str) -> dict[str, str]:

@@ -24,6 +24,7 @@ _LEAF = "codeact-host"
 _GROUP = re.compile(r"codeact-(\d+)-[0-9a-f]+")
 _ENDINGS = (signal.SIGTERM, signal.SIGCHLD)
 _SETTLED = 60
+_SYSTEMD_TIMEOUT = 10
 _DYING_TIME = 30
 
 
@@ -88,8 +89,32 @@ def _sweep(place: str) -> None:
 
 
 def _is_delegated(folder: str) -> bool:
-    marks = {"user.delegate", "trusted.delegate"}
-    return os.access(folder, os.W_OK) and (folder == TOP or bool(marks & {*os.listxattr(folder)}))
+    if not os.access(folder, os.W_OK):
+        return False
+    is_marked = bool({"user.delegate", "trusted.delegate"} & {*os.listxattr(folder)})
+    return folder == TOP or is_marked or systemd_says_delegated(folder)
+
+
+def systemd_says_delegated(folder: str) -> bool:
+    """A user's own systemd leaves no mark on the cgroup. Before 251, only root can see one."""
+    import subprocess  # Few machines need it, and every parent's start would pay for it.
+
+    place, unit = os.path.split(folder)
+    manager = "--user" if re.search(r"/user@\d+\.service(/|$)", place) else "--system"
+    # systemd puts an underscore before a name that Linux could mistake for one of its own.
+    command = ["systemctl", manager, "show", "--property=Delegate,ControlGroup", "--"]
+    try:
+        shown = subprocess.run(
+            [*command, unit.removeprefix("_")],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_SYSTEMD_TIMEOUT,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    wanted = {"Delegate=yes", f"ControlGroup={folder.removeprefix(TOP)}"}
+    return wanted <= set(shown.stdout.splitlines())
 
 
 def _enter_scope(own: str) -> None:

@@ -1,6 +1,7 @@
 """One warm parent, with the keeper and the bubblewrap around it."""
 
 import contextlib
+import errno
 import json
 import os
 import select
@@ -15,6 +16,7 @@ from codeact_harness.common import logger, printable
 from codeact_harness.errors import ConfigError, ExecutorError
 from codeact_harness.executors.bubblewrap import cgroups, keeper, setups, syscalls
 from codeact_harness.executors.bubblewrap.plan import Plan, command
+from codeact_proto.descriptors import send_descriptors
 from codeact_proto.parent import MAX_MESSAGE, READY
 
 _START_TIMEOUT = 300
@@ -109,13 +111,15 @@ class Parent:
                 raise ParentGone
             self.is_usable = False  # if this is cut short, the next reply would be for us
             try:
-                socket.send_fds(self._control, [cgroup.encode()], descriptors)
-                said, pidfds, _, _ = socket.recv_fds(self._control, MAX_MESSAGE, 1)
+                send_descriptors(self._control, cgroup.encode(), descriptors)
+                said, pidfds, flags, _ = socket.recv_fds(self._control, MAX_MESSAGE, 1)
             except (ConnectionError, TimeoutError):
                 raise ParentGone from None
             if not said:
                 raise ParentGone
             self.is_usable = True
+        if flags & socket.MSG_CTRUNC:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         if not pidfds:
             remedy = setups.start_remedy() or "Keep fewer sandboxes open, or raise that limit."
             why = printable(said.decode(errors="replace"))

@@ -1,14 +1,12 @@
 """The parents of this process: one for each plan, renewed as it ages and ended when unused."""
 
 import atexit
-import contextlib
 import os
-import queue
 import threading
 import time
 from concurrent.futures import Future
 
-from codeact_harness.common import spawn
+from codeact_harness.common import Alarm, clock, io_loop, off_loop
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.bubblewrap.parent import Parent
 from codeact_harness.executors.bubblewrap.plan import Plan
@@ -21,7 +19,7 @@ MAX_KEPT = 4
 
 
 class SharedParent:
-    """A parent and those who use it. One thread starts it, waits until none does, and ends it."""
+    """A parent and those who use it. One task starts it, waits until none does, and ends it."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -31,22 +29,21 @@ class SharedParent:
         self.users: set[object] = set()
         self.served = 0
         self.since = self.last_used = time.monotonic()
-        # Garbage collection may close a guest anywhere, and this queue alone is safe for that.
-        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._alarm: Alarm | None = None
         self._is_retired = False
         _alive.add(self)
-        self.thread = spawn("parent", self._serve)
+        self.ended = io_loop.start(self._serve())
 
     def leave(self, user: object) -> None:
         self.last_used = time.monotonic()
         self.users.discard(user)
         if self._is_retired or len(_current) > MAX_KEPT:
-            self._news.put(None)
+            self._wake()
 
     def retire(self) -> None:
         """It takes no more guests, and ends after the last."""
         self._is_retired = True
-        self._news.put(None)
+        self._wake()
 
     @property
     def can_serve(self) -> bool:
@@ -56,20 +53,31 @@ class SharedParent:
     def is_due(self) -> bool:
         return self.served >= MAX_GUESTS or time.monotonic() - self.since > MAX_AGE
 
-    def _serve(self) -> None:
+    def _wake(self) -> None:
+        if self._alarm:
+            self._alarm.ring()
+
+    async def _serve(self) -> None:
+        self._alarm = Alarm()
+        if await off_loop(self._start):
+            while not self._is_over():
+                await self._alarm.sleep(clock.now() + MAX_IDLE / 4)
+            await off_loop(self.parent.close)
+        _alive.discard(self)
+
+    def _start(self) -> bool:
         try:
             self.parent.start()
         except OSError as error:
-            self._fail(ExecutorError(f"Cannot start bubblewrap: {error}. Run `codeact doctor`."))
+            failure = ExecutorError(f"Cannot start bubblewrap: {error}. Run `codeact doctor`.")
+            failure.__context__ = error
+            self._fail(failure)
+            return False
         except Exception as error:
             self._fail(error)
-        else:
-            self.started.set_result(None)
-            while not self._is_over():
-                with contextlib.suppress(queue.Empty):
-                    self._news.get(timeout=MAX_IDLE / 4)
-            self.parent.close()
-        _alive.discard(self)
+            return False
+        self.started.set_result(None)
+        return True
 
     def _fail(self, error: Exception) -> None:
         self._is_retired = True
@@ -126,12 +134,13 @@ def _choose(plan: Plan, shared: SharedParent | None) -> SharedParent:
 @atexit.register
 def end_unused() -> None:
     """The others end a moment after this process."""
+    io_loop.wait_for_cleanups()
     with _lock:
         unused = [one for one in _alive.copy() if one.started.done() and not one.users]
         for shared in unused:
             shared.retire()
     for shared in unused:
-        shared.thread.join()
+        shared.ended.result()
 
 
 def _forget() -> None:

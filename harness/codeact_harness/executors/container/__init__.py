@@ -1,4 +1,4 @@
-"""The container executor. docker and grpc are imported only when it is first used."""
+"""The container executor. docker and h2 are imported only when it is first used."""
 
 from __future__ import annotations
 

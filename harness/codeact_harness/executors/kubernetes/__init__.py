@@ -48,6 +48,8 @@ class Kubernetes(spec.PodOptions, Executor):
         start_timeout: Seconds for scheduling, pulling and connecting.
     """
 
+    starts_at_once = 64  # A pod's start is mostly a wait for the cluster.
+
     def __post_init__(self) -> None:
         check_name(self.namespace)
         if isinstance(self.image_pull_secrets, str):

@@ -1,82 +1,91 @@
 """An exec session's streams. Each WebSocket message begins with the number of its stream."""
 
 import contextlib
-import select
 import socket
-import ssl
-import threading
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import websocket
 
 from codeact_harness.common import logged
+from codeact_harness.common.stream import Stream
 
-Result = TypeVar("Result")
-
-_STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
+_STDIN = b"\0"
+_STDOUT = b"\1"
+_STDERR = b"\2"
 _PIECE = 64 * 1024
 _KEPT_STDERR = 4096
-# TLS may want to read in order to write, and a closed descriptor's number may be reused.
-_LOOK_AGAIN_MS = 1000
 
 
 class ExecChannel:
     """The client's own wrapper polls, and keeps a copy of all that it reads."""
 
     def __init__(self, connection: Any) -> None:
-        self._connection = connection
-        self._socket = connection.sock = _SharedSocket(connection.sock)
         self.stderr = b""
+        self._socket: socket.socket = connection.sock
+        self._stream = Stream(self._socket)
+        self._buffers = _Buffers(self._stream)
+        self._connection = connection
+        connection.sock = self._buffers
 
-    def read(self) -> bytes:
+    @property
+    def unsent(self) -> int:
+        return self._stream.unsent
+
+    async def read(self) -> bytes:
         with logged("read an exec session", websocket.WebSocketException):
-            while (message := self._connection.recv_data())[0] != websocket.ABNF.OPCODE_CLOSE:
-                stream, data = message[1][:1], message[1][1:]
-                if stream == _STDOUT and data:
-                    return bytes(data)
-                if stream == _STDERR:
-                    self.stderr = (self.stderr + data)[-_KEPT_STDERR:]
+            while True:
+                try:
+                    opcode, message = self._connection.recv_data()
+                except _NeedsMore:
+                    data = await self._stream.read()
+                    if not data:
+                        break
+                    self._buffers.received += data
+                    continue
+                if opcode == websocket.ABNF.OPCODE_CLOSE:
+                    break
+                if message[:1] == _STDOUT and len(message) > 1:
+                    return bytes(message[1:])
+                if message[:1] == _STDERR:
+                    self.stderr = (self.stderr + message[1:])[-_KEPT_STDERR:]
         return b""
 
-    def write(self, data: memoryview) -> None:
-        try:
-            for start in range(0, len(data), _PIECE):
-                self._connection.send_binary(_STDIN + data[start : start + _PIECE])
-        except websocket.WebSocketException as error:
-            raise ConnectionError(error) from None
+    def write(self, data: bytes) -> None:
+        for start in range(0, len(data), _PIECE):
+            self._connection.send_binary(_STDIN + data[start : start + _PIECE])
+
+    async def drain(self) -> None:
+        await self._stream.drain()
+
+    def detach(self) -> None:
+        self._stream.detach()
 
     def close(self) -> None:
-        self._socket.close()
+        with self._socket, contextlib.suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # Beneath any TLS.
 
 
-class _SharedSocket:
-    """One thread reads while another writes, and OpenSSL must see only one at a time."""
+class _NeedsMore(Exception):
+    """The library keeps what it has read of a frame, and goes on when it is called again."""
 
-    def __init__(self, plain_or_tls: socket.socket) -> None:
-        self._socket = plain_or_tls
-        self._socket.setblocking(False)
-        self._lock = threading.Lock()
+
+class _Buffers:
+    """Stands in for the socket, so that the library does the framing and never waits."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.received = bytearray()
+        self._stream = stream
 
     def gettimeout(self) -> None:
         return None
 
     def recv(self, size: int) -> bytes:
-        return self._when_ready(lambda: self._socket.recv(size), select.POLLIN)
+        if not self.received:
+            raise _NeedsMore
+        data = bytes(self.received[:size])
+        del self.received[:size]
+        return data
 
     def send(self, data: bytes) -> int:
-        return self._when_ready(lambda: self._socket.send(data), select.POLLOUT)
-
-    def close(self) -> None:
-        with self._lock, self._socket, contextlib.suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
-
-    def _when_ready(self, attempt: Callable[[], Result], event: int) -> Result:
-        while True:
-            poll = select.poll()
-            with self._lock:
-                try:
-                    return attempt()
-                except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                    poll.register(self._socket, event)
-            poll.poll(_LOOK_AGAIN_MS)
+        self._stream.write(data)
+        return len(data)

@@ -12,7 +12,7 @@ from typing import Any
 import kubernetes
 import urllib3
 
-from codeact_harness.common import in_thread, logged, printable, spawn
+from codeact_harness.common import in_thread, logged, printable
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.kubernetes.spec import CONTAINER, EXEC_BRIDGE, Pod
 from codeact_harness.executors.linux.rules import LABEL
@@ -97,7 +97,7 @@ class Cluster:
     def sweep_if_due(self) -> None:
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + _SWEEP_INTERVAL
-            spawn("sweep", self.sweep)
+            in_thread(self.sweep)
 
     def sweep(self) -> None:
         """Remove the pods that have ended, whose clients are no longer there to do it."""

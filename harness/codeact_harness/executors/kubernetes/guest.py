@@ -1,10 +1,11 @@
 """One running pod."""
 
+import asyncio
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from codeact_harness.common import printable
+from codeact_harness.common import in_limited_thread, io_loop, printable
 from codeact_harness.errors import ExecutorError, PolicyError
 from codeact_harness.executors.kubernetes import spec
 from codeact_harness.executors.kubernetes.channel import ExecChannel
@@ -12,12 +13,13 @@ from codeact_harness.executors.kubernetes.cluster import Cluster, Refused
 from codeact_harness.executors.linux import rules
 from codeact_harness.executors.linux.grpc_guest import GrpcGuest
 from codeact_harness.policy import PathGrant, Policy
-from codeact_proto import HEARTBEAT
-from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
+from codeact_proto import HEARTBEAT_INTERVAL, HEARTBEAT_TIMEOUT
+from codeact_proto.v1.executor_pb2 import GuestMessage, Ready
 
 _REMOVAL_TIMEOUT = 10
 # The kubelet looks at its containers once a second.
 _EXIT_REASON_TIMEOUT = 3
+_LOOKUPS_AT_ONCE = 8
 
 
 class PodGuest(GrpcGuest):
@@ -34,7 +36,7 @@ class PodGuest(GrpcGuest):
         self.name: str = pod["metadata"]["name"]
         self._cluster, self._policy = cluster, policy
         self._runtime: str | None = pod["spec"].get("runtimeClassName")
-        self._closed = False
+        self._is_disconnected = asyncio.Event()
         self.grants = grants
         deadline = time.monotonic() + start_timeout
         with contextlib.ExitStack() as cleanup:
@@ -53,14 +55,15 @@ class PodGuest(GrpcGuest):
             self._await_running(deadline)
             channel = ExecChannel(cluster.exec_bridge(self.name, deadline))
             cleanup.callback(channel.close)
-            super().__init__(channel, cleanup, HEARTBEAT)
+            super().__init__(channel, cleanup)
+        io_loop.spawn(self._keep_heartbeat())
 
-    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
-        yield from super().exchange(outgoing)
-        self.hung_up = True
-        give_up = time.monotonic() + _EXIT_REASON_TIMEOUT
-        while not self._closed and not self._read_exit_reason() and time.monotonic() < give_up:
-            time.sleep(0.25)
+    async def receive(self) -> GuestMessage | None:
+        message = await super().receive()
+        if message is None:
+            self.hung_up = True
+            await self._await_exit_reason()
+        return message
 
     def check(self, ready: Ready) -> None:
         found = ready.confinement
@@ -84,9 +87,32 @@ class PodGuest(GrpcGuest):
     def start_remedy(self) -> str | None:
         return spec.OTHER_ARCHITECTURE if "exec format error" in self.exit_reason else None
 
-    def close(self) -> None:
-        self._closed = True
-        super().close()
+    def disconnect(self) -> None:
+        self._is_disconnected.set()
+        super().disconnect()
+
+    async def _keep_heartbeat(self) -> None:
+        """An exec session can die without a sign, as when its node does."""
+        silent_for = 0
+        while silent_for <= HEARTBEAT_TIMEOUT:
+            frames = self.call.frames_received
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._is_disconnected.wait(), HEARTBEAT_INTERVAL)
+                return
+            if self.call.frames_received == frames:
+                silent_for += HEARTBEAT_INTERVAL
+                self.call.ping()
+            else:
+                silent_for = 0
+        self.call.end("UNAVAILABLE: it did not answer a ping")
+
+    async def _await_exit_reason(self) -> None:
+        give_up = time.monotonic() + _EXIT_REASON_TIMEOUT
+        while not self._is_disconnected.is_set():
+            is_known = await in_limited_thread("pods", _LOOKUPS_AT_ONCE, self._read_exit_reason)
+            if is_known or time.monotonic() >= give_up:
+                return
+            await asyncio.sleep(0.25)
 
     def _await_running(self, deadline: float) -> None:
         problem = "It was not seen in time. Raise start_timeout."

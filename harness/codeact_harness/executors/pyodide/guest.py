@@ -1,20 +1,21 @@
 """One Deno process, with framed messages on its stdin and stdout."""
 
+import asyncio
 import contextlib
 import os
 import secrets
 import signal
 import subprocess
 import tempfile
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import psutil
 
-from codeact_harness.common import logged, logger, spawn
+from codeact_harness.common import io_loop, logged, logger, off_loop
+from codeact_harness.common.forks import keep_from_forks
+from codeact_harness.common.stream import Stream
 from codeact_harness.errors import ExecutorError, PolicyError
-from codeact_harness.executors.base import Guest
-from codeact_harness.executors.framed import read_messages
+from codeact_harness.executors.framed import FramedGuest
 from codeact_harness.executors.pyodide import command
 from codeact_harness.policy import PathGrant, Policy
 from codeact_harness.results import Stats
@@ -31,7 +32,7 @@ _BUSY_POLL, _IDLE_POLL = 0.01, 0.25
 _KEPT_STDERR = 4096
 
 
-class DenoGuest(Guest):
+class DenoGuest(FramedGuest):
     """Its process group dies with the host, and a watchdog keeps its memory and thread limits."""
 
     def __init__(
@@ -42,10 +43,11 @@ class DenoGuest(Guest):
         packages: Sequence[str],
     ) -> None:
         """`arguments` makes the command line from the path of the stop flag."""
-        self._policy, self.grants = policy, grants
+        self.grants = grants
+        self._policy = policy
         self._packages = packages
-        self._writing, self._frames = threading.Lock(), 0
-        self._closed = threading.Event()
+        self._frames_sent = 0
+        self._is_disconnected = False
         self._stderr = b""
         self._peak_memory = 0
         path = os.path.join(tempfile.gettempdir(), f"codeact-{secrets.token_hex(16)}")
@@ -68,20 +70,21 @@ class DenoGuest(Guest):
             self._cleanup = cleanup.pop_all()
         self.name = str(self.process.pid)
         assert self.process.stdin and self.process.stdout and self.process.stderr
-        self._stdin, self._stdout = self.process.stdin, self.process.stdout
+        assert self._host_watcher.stdin
+        keep_from_forks(self._host_watcher.stdin)
+        super().__init__(Stream(self.process.stdout, self.process.stdin))
         self._stderr_pipe = self.process.stderr.fileno()
         os.set_blocking(self._stderr_pipe, False)
-        self._watchdog = spawn("watchdog", self._watch)
+        io_loop.spawn(self._watch())
 
-    def exchange(self, outgoing: Iterator[HostMessage]) -> Iterator[GuestMessage]:
-        spawn("writer", lambda: self._write_all(outgoing))
-        try:
-            yield from read_messages(self._stdout)
-        except (OSError, ValueError):  # closed meanwhile
-            return
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.out_of_memory |= self.process.wait(1) == command.OUT_OF_MEMORY_STATUS
-            logger.debug("guest %s: Deno exited with %d", self.name, self.process.returncode)
+    async def receive(self) -> GuestMessage | None:
+        message = await super().receive()
+        if message is None and not self._is_disconnected:
+            await off_loop(self._read_exit_status)
+        return message
+
+    def send(self, message: HostMessage) -> None:
+        self._write(message.SerializeToString())
 
     def check(self, ready: Ready) -> None:
         self._unlink_flag()
@@ -100,12 +103,13 @@ class DenoGuest(Guest):
         )
 
     def stop_step(self, step: int, *, kill: bool) -> None:
+        if self._is_disconnected:
+            return
         if kill:
             self._kill()
             return
-        with contextlib.suppress(OSError, ValueError):
-            os.pwrite(self._flag.fileno(), step.to_bytes(8, "big"), 0)
-        spawn("writer", lambda: self._write(b""))  # wakes a step that is waiting for the host
+        self._set_flag(step, offset=0)
+        self._write(b"")  # It wakes a step that is waiting for the host.
 
     def stats(self) -> Stats:
         try:
@@ -116,11 +120,12 @@ class DenoGuest(Guest):
             return Stats()
         return Stats(memory, max(memory, self._peak_memory), cpu_time, processes=1)
 
+    def disconnect(self) -> None:
+        self._is_disconnected = True
+        super().disconnect()
+
     def close(self) -> None:
         self._kill()
-        self._closed.set()
-        if self._watchdog is not threading.current_thread():
-            self._watchdog.join()
         self._read_stderr()
         with logged(f"clean up after guest {self.name}", OSError):
             self._cleanup.close()
@@ -128,37 +133,44 @@ class DenoGuest(Guest):
     def stderr_tail(self) -> str:
         return self._stderr.decode(errors="replace")
 
-    def _write_all(self, outgoing: Iterator[HostMessage]) -> None:
-        for message in outgoing:
-            if not self._write(message.SerializeToString()):
-                return
+    def _write(self, message: bytes) -> None:
+        if self._is_disconnected:
+            return
+        self._frames_sent += 1
+        self._set_flag(self._frames_sent, offset=8)  # The guest's event loop cannot poll its stdin.
+        self._stream.write(frame(message))
 
-    def _write(self, message: bytes) -> bool:
-        with self._writing, contextlib.suppress(OSError, ValueError):
-            self._frames += 1  # the guest's event loop cannot poll its stdin
-            os.pwrite(self._flag.fileno(), self._frames.to_bytes(8, "big"), 8)
-            self._stdin.write(frame(message))
-            self._stdin.flush()
-            return True
-        return False
+    def _set_flag(self, number: int, offset: int) -> None:
+        with contextlib.suppress(OSError):
+            os.pwrite(self._flag.fileno(), number.to_bytes(8, "big"), offset)
 
-    def _watch(self) -> None:
+    async def _watch(self) -> None:
         """The wasm limit does not see in-memory files, or what JavaScript allocates."""
-        pause, used = _BUSY_POLL, 0.0
+        pause = _BUSY_POLL
+        cpu_time = 0.0
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(self.process.pid)
-            while not self._closed.wait(pause):
+            while not self._is_disconnected:
+                before = cpu_time
                 with process.oneshot():
-                    memory, threads = process.memory_info().rss, process.num_threads()
-                    used, before = sum(process.cpu_times()[:2]), used
-                self._peak_memory = max(self._peak_memory, memory)
-                if memory > self._policy.memory + RUNTIME_MEMORY:
-                    self.out_of_memory = True
-                if self.out_of_memory or threads > self._policy.processes:
-                    logger.debug("guest %s has %d bytes, %d threads", self.name, memory, threads)
-                    self._kill()
-                pause = _BUSY_POLL if used != before else min(pause * 2, _IDLE_POLL)
+                    self._keep_limits(process.memory_info().rss, process.num_threads())
+                    cpu_time = sum(process.cpu_times()[:2])
                 self._read_stderr()
+                pause = _BUSY_POLL if cpu_time != before else min(pause * 2, _IDLE_POLL)
+                await asyncio.sleep(pause)
+
+    def _keep_limits(self, memory: int, threads: int) -> None:
+        self._peak_memory = max(self._peak_memory, memory)
+        if memory > self._policy.memory + RUNTIME_MEMORY:
+            self.out_of_memory = True
+        if self.out_of_memory or threads > self._policy.processes:
+            logger.debug("guest %s has %d bytes, %d threads", self.name, memory, threads)
+            self._kill()
+
+    def _read_exit_status(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.out_of_memory |= self.process.wait(1) == command.OUT_OF_MEMORY_STATUS
+            logger.debug("guest %s: Deno exited with %d", self.name, self.process.returncode)
 
     def _read_stderr(self) -> None:
         with contextlib.suppress(OSError):

@@ -1,4 +1,7 @@
-"""Streams files over the channel, a chunk at a time."""
+"""Streams files over the channel, a chunk at a time.
+
+These functions use the host's disk and the user's file objects, so they block and need a thread.
+"""
 
 import contextlib
 import io
@@ -8,9 +11,19 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
-from codeact_harness.common import Cancelled, CancelScope, atomic, format_size, printable
+from codeact_harness.common import (
+    Cancelled,
+    CancelScope,
+    atomic,
+    block_on,
+    format_size,
+    off_loop,
+    on_io_loop,
+    printable,
+)
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_harness.session.exchanges import ProgressDeadline, Query
+from codeact_harness.session.outbox import FromFiles, Messages
 from codeact_harness.session.session import Session
 from codeact_proto import CHUNK_SIZE, MAX_LISTING_SIZE, WORKDIR, codec
 from codeact_proto.listing import LAYOUT, Entry, size_of
@@ -87,7 +100,8 @@ def file_pieces(
 
 def upload(session: Session, pieces: Iterable[FilePiece], scope: CancelScope) -> int:
     """Return how many bytes were sent."""
-    query, failures = Query(0, ProgressDeadline(scope=scope)), []
+    query = Query(0, ProgressDeadline(scope=scope))
+    failures = []
 
     def messages() -> Iterator[HostMessage]:
         try:
@@ -96,11 +110,11 @@ def upload(session: Session, pieces: Iterable[FilePiece], scope: CancelScope) ->
                 query.deadline.files += len(batch)
                 query.deadline.moved(sum(len(piece.data) for piece in batch))
                 yield HostMessage(file_pieces=FilePieces(pieces=batch))
-        except (Exception, Cancelled) as error:  # the channel's thread must not die of it
+        except (Exception, Cancelled) as error:  # the upload must still be ended
             failures.append(error)
         yield HostMessage(end_upload=EndUpload())
 
-    session.ask(query, messages())
+    _ask(session, query, FromFiles(messages()))
     if failures:
         raise failures[0]
     return query.deadline.size
@@ -130,9 +144,9 @@ class _Download(Query):
         self._sink = sink
         self._limit = limit
 
-    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+    async def handle(self, kind: str | None, message: GuestMessage) -> bool:
         if kind != "chunk":
-            return super().handle(kind, message)
+            return await super().handle(kind, message)
         data = message.chunk.data
         if not data or message.chunk.offset != self.size or self.size + len(data) > self._limit:
             raise ProtocolError("a file that is out of order or too large")
@@ -140,7 +154,7 @@ class _Download(Query):
         self.deadline.moved(len(data))
         try:
             if self.failure is None and not self._scope.stopped:
-                self._sink.write(data)
+                await off_loop(lambda: self._sink.write(data))
         except Exception as error:  # the host's own trouble is no reason to end the guest
             self.failure = error
         return False
@@ -159,7 +173,7 @@ def download(
     """Return how many bytes came."""
     query = _Download(sink, limit, deadline, scope)
     request = GetFile(path=os.fsencode(path), limit=limit, is_answer=is_answer)
-    session.ask(query, [HostMessage(get_file=request)])
+    _ask(session, query, [HostMessage(get_file=request)])
     scope.check()  # so that the file does not take its name
     if query.failure:
         raise query.failure
@@ -170,7 +184,7 @@ def remove(session: Session, paths: Iterable[str], scope: CancelScope) -> None:
     names = [os.fsencode(path[:4096]) for path in paths]
     for start in range(0, len(names), _MAX_BATCH):
         request = RemoveFiles(paths=names[start : start + _MAX_BATCH])
-        session.ask(Query(0, ProgressDeadline(scope=scope)), [HostMessage(remove_files=request)])
+        _ask(session, Query(0, ProgressDeadline(scope=scope)), [HostMessage(remove_files=request)])
 
 
 def list_files(
@@ -253,12 +267,18 @@ class SmallFiles:
 
 
 def _fetch(session: Session, request: HostMessage, limit: int, deadline: ProgressDeadline) -> Any:
-    session.ask(query := Query(limit, deadline), [request])
+    query = Query(limit, deadline)
+    _ask(session, query, [request])
     with contextlib.suppress(codec.CodecError):
         return codec.decode(query.data, limit)
     raise _malformed(session)
 
 
 def _malformed(session: Session) -> TransferError:
-    session.end("broke the protocol by sending a malformed list of files")
-    return TransferError(f"The guest {session.ended}.")
+    reason = "broke the protocol by sending a malformed list of files"
+    session.end(reason)
+    return TransferError(f"The guest {reason}.")
+
+
+def _ask(session: Session, query: Query, messages: Messages) -> None:
+    block_on(on_io_loop(session.ask(query, messages)))

@@ -1,7 +1,7 @@
 """One sandbox's write paths, over all of its guests."""
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import CancelScope
+from codeact_harness.common import CancelScope, compute, off_loop
 from codeact_harness.notes import Notes
 from codeact_harness.policy import PathGrant, Policy, survey
 from codeact_harness.sandbox.files.undo import UndoLog
@@ -19,13 +19,17 @@ _TAKEN_BACK = "The user has undone all changes to the write paths."
 
 
 class WritePaths:
-    """It keeps the undo log, and a `WriteBack` for the latest guest."""
+    """It keeps the undo log, and a `WriteBack` for the latest guest.
+
+    It is used on the I/O loop, and hands all work on files to a thread.
+    """
 
     def __init__(
         self, policy: Policy, audit: Audit, notes: Notes, *, is_fork: bool, can_park: bool
     ) -> None:
         self.is_fork = is_fork
         """A fork's changes stay in it."""
+        self.has_any = bool(policy.write_paths)
         self.undo_log = UndoLog(audit.sandbox)
         self._policy = policy
         self._audit = audit
@@ -35,16 +39,24 @@ class WritePaths:
         # Whether the last guest had work that the next one lacks. None if that is not known.
         self._was_work_left: bool | None = None
 
-    def survey(self) -> list[PathGrant]:
+    async def survey(self) -> list[PathGrant]:
         """All granted paths, as the host has them now."""
-        return survey(self._policy, self.undo_log.has_written)
+        if not (self._policy.read_paths or self._policy.write_paths):
+            return []
+        return await compute(self._survey)
 
-    def copy_in(self, session: Session, scope: CancelScope) -> None:
-        self._write_back = WriteBack(session, self._audit, self._notes, self.undo_log, self.is_fork)
-        self._write_back.copy_in(scope)
-        self._note_guest_only_files(session)
+    async def copy_in(self, session: Session, scope: CancelScope) -> None:
+        def copy() -> None:
+            self._write_back = self._new_write_back(session)
+            self._write_back.copy_in(scope)
+            self._note_guest_only_files(session)
 
-    def save_changes(
+        if session.guest.grants:
+            await off_loop(copy)
+        else:
+            self._write_back = self._new_write_back(session)
+
+    async def save_changes(
         self,
         session: Session,
         *,
@@ -56,22 +68,23 @@ class WritePaths:
         if session is not self._write_back.session:
             self._notes.add(_NOT_SAVED, is_event=True)
             return
-        self._write_back.save_changes(
-            after_stop=after_stop, has_failed=has_failed, is_unchanged=is_unchanged
-        )
+        if self._write_back.may_have_changes(is_unchanged=is_unchanged and not after_stop):
+            save = self._write_back.save_changes
+            await off_loop(lambda: save(after_stop=after_stop, has_failed=has_failed))
 
-    def check_before_parking(self) -> bool:
+    async def check_before_parking(self) -> bool:
         """Return whether the guest has files or commits there that the next guest would lack."""
         if self._guest_only is None:
             return False
         self._was_work_left = True  # If the check fails, the note errs on that side.
-        self._was_work_left = not self._write_back.is_level or self._guest_only.have_changed()
+        if self._write_back.is_level:
+            self._was_work_left = await off_loop(self._guest_only.have_changed)
         return self._was_work_left
 
-    def after_restore(self, scope: CancelScope) -> list[str]:
+    async def after_restore(self, scope: CancelScope) -> list[str]:
         """Undo what the restored values did to the write paths. Return notes on those paths."""
         notes = []
-        if self._write_back.discard_changes(scope):
+        if await off_loop(lambda: self._write_back.discard_changes(scope)):
             notes.append(_UNDONE)
         was_work_left = self._was_work_left
         self._was_work_left = None
@@ -79,13 +92,20 @@ class WritePaths:
             notes.append(_MADE_ANEW)
         return notes
 
-    def copy_in_after_undo(self, session: Session | None, scope: CancelScope) -> None:
+    async def copy_in_after_undo(self, session: Session | None, scope: CancelScope) -> None:
         if not self._policy.write_paths:
             return
         self._notes.add(_TAKEN_BACK)
         if session and not session.ended:
-            self._write_back.copy_again(self.survey(), scope)
-            self._note_guest_only_files(session)
+            grants = await self.survey()
+            await off_loop(lambda: self._write_back.copy_again(grants, scope))
+            await off_loop(lambda: self._note_guest_only_files(session))
+
+    def _survey(self) -> list[PathGrant]:
+        return survey(self._policy, self.undo_log.has_written)
+
+    def _new_write_back(self, session: Session) -> WriteBack:
+        return WriteBack(session, self._audit, self._notes, self.undo_log, self.is_fork)
 
     def _note_guest_only_files(self, session: Session) -> None:
         if self._can_park and self._policy.write_paths and not self.is_fork:

@@ -3,7 +3,6 @@
 The guest keeps the call's limits, since it alone can measure them. The host has a deadline too.
 """
 
-import threading
 from collections.abc import Iterator
 
 from codeact_harness.common import CancelScope, clock
@@ -25,15 +24,14 @@ class Program(Operation[ProgramFacts]):
         super().__init__(ProgramFacts(request=request, output=Output(request.max_output)), caller)
         self.stdin = stdin
         self._is_withdrawn = False
-        self._sending = threading.Lock()
 
     def __str__(self) -> str:
         return f"program {self.facts.request.program}"
 
-    def run(self, session: Session) -> None:
+    async def run(self, session: Session) -> None:
         started = clock.now()
         try:
-            super().run(session)
+            await super().run(session)
         finally:
             self.facts.duration = clock.now() - started
 
@@ -43,10 +41,9 @@ class Program(Operation[ProgramFacts]):
     def _request(self, number: int) -> Iterator[HostMessage]:
         request = self.facts.request
         request.program = number
-        with self._sending:
-            if self._is_withdrawn:
-                return
-            self.facts.sent = True
+        if self._is_withdrawn:
+            return
+        self.facts.sent = True
         first_input = self.stdin.first()
         if first_input is not None:
             request.input.CopyFrom(first_input)
@@ -54,26 +51,25 @@ class Program(Operation[ProgramFacts]):
         self.deadline_scope.deadline = clock.now() + request.timeout_ms / 1000 + INTERRUPT_GRACE / 2
         yield HostMessage(start_program=request)
 
-    def _stop(self) -> None:
-        with self._sending:
-            self._is_withdrawn = not self.facts.sent
+    async def _stop(self) -> None:
+        self._is_withdrawn = not self.facts.sent
         if self._is_withdrawn:
             self.facts.stopped_by = "interrupt"
             self.session.forget_program(self)
         else:
-            super()._stop()
+            await super()._stop()
 
     def _ask_to_stop(self, *, kill: bool) -> None:
         """A program is always killed."""
         self.session.guest.stop_program(self.facts.request.program)
 
-    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+    async def handle(self, kind: str | None, message: GuestMessage) -> bool:
         event = message.program
         if message.output or not (event.output or event.wants_input or event.HasField("exit")):
             raise ProtocolError("a malformed message about a program")
         self.facts.output.add(event.output)
         if event.wants_input:
-            self.stdin.answer(event.program, self.session.send, self.scope)
+            self.stdin.answer(event.program, self.session.outbox.send, self.scope)
         if event.HasField("exit"):
             self.facts.exit = event.exit
         return self.facts.exit is not None

@@ -6,7 +6,7 @@ import select
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
-from codeact_harness.common import CancelScope, format_size, spawn
+from codeact_harness.common import CancelScope, format_size, in_thread
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.executor_pb2 import HostMessage, Input
@@ -73,7 +73,7 @@ class Stdin:
                 reader.cancel()
 
         if self._data is None:
-            spawn("stdin", read)
+            in_thread(read)
         else:
             read()
 

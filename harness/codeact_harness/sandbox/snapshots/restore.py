@@ -2,14 +2,15 @@
 
 import dataclasses
 import typing
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from codeact_harness.common import CancelScope
+from codeact_harness.common import CancelScope, compute
 from codeact_harness.errors import TransferError
 from codeact_harness.sandbox.snapshots.data import About, SnapshotData, texts
 from codeact_harness.sandbox.snapshots.task import TRIES, SnapshotTask
 from codeact_harness.session.environment import Environment
+from codeact_harness.session.outbox import FromFiles
 from codeact_harness.session.session import Session
 from codeact_proto.codec import classes
 from codeact_proto.v1.executor_pb2 import Chunk, HostMessage
@@ -22,7 +23,7 @@ class Restoration:
     snapshot: SnapshotData
     step: int
     """The state counts as that at the end of this step."""
-    hints: Sequence[Any] = ()
+    hints: Callable[[], Sequence[Any]] = tuple
     """Where the classes of its stand-ins may be found. The snapshot itself can name none."""
     reseeds: bool = False
     """It is for a new fork, whose random numbers must differ unless they were seeded."""
@@ -37,10 +38,10 @@ class Restoration:
         """Before the first of a series of tries."""
         self.avoided = []
 
-    def try_in(self, session: Session, scope: CancelScope, *, has_copies: bool) -> bool:
+    async def try_in(self, session: Session, scope: CancelScope, *, has_copies: bool) -> bool:
         """Return whether it worked. If not, another guest may be tried."""
-        task = _Restoring(session, scope, has_copies, self)
-        task.run(session)
+        task = await compute(lambda: _Restoring(session, scope, has_copies, self))
+        await task.run(session)
         scope.check()
         if task.host_failure:
             raise TransferError(f"Cannot restore: {task.host_failure.strerror}. Load a saved one.")
@@ -71,9 +72,12 @@ class _Restoring(SnapshotTask):
         self._request.restores = True
         self._request.step = restoration.step
         self._request.reseeds = restoration.reseeds
-        self._request.classes.extend(_class_keys(restoration.hints))
+        self._request.classes.extend(_class_keys(restoration.hints()))
 
     def _messages(self) -> Iterator[HostMessage]:
+        return FromFiles(self._request_and_chunks())
+
+    def _request_and_chunks(self) -> Iterator[HostMessage]:
         yield from super()._messages()
         try:
             for data in self._spool:
@@ -81,7 +85,7 @@ class _Restoring(SnapshotTask):
                     break
                 self._allow_time_for(len(data))
                 yield HostMessage(snapshot_chunk=Chunk(data=data))
-        except OSError as error:  # The channel's thread must not die of it.
+        except OSError as error:  # The guest must still be told of the end.
             self.host_failure = error
         yield HostMessage(snapshot_chunk=Chunk())
 

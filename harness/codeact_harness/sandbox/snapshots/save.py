@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from codeact_harness.common import CancelScope
+from codeact_harness.common import CancelScope, off_loop
 from codeact_harness.errors import ExecutorError, ProtocolError, TransferError
 from codeact_harness.sandbox.snapshots.data import About, SnapshotData, texts
 from codeact_harness.sandbox.snapshots.spool import Spool
@@ -43,18 +43,18 @@ class Saving(SnapshotTask):
         return self.facts.done is not None and self.facts.done.gave_way
 
     def give_way(self) -> None:
-        """Ask the guest to end early, from any thread. Unlike a stop, this cannot harm it."""
+        """Ask the guest to end early. Unlike a stop, this cannot harm it."""
         self._is_in_the_way = True
         if self._is_requested:
-            self.session.send([self._give_way_message()])
+            self.session.outbox.send([self._give_way_message()])
 
-    def snapshot(self, last_step: int) -> SnapshotData:
+    async def snapshot(self, last_step: int) -> SnapshotData:
         """Once it has succeeded."""
         assert self.facts.done
         try:
             if self._host_failure:
                 raise self._host_failure
-            self._spool.finish()
+            await off_loop(self._spool.finish)
         except OSError as error:
             raise TransferError(
                 f"The snapshot cannot be kept: {error.strerror}. Make room in codeact's cache, or "
@@ -78,13 +78,13 @@ class Saving(SnapshotTask):
     def _give_way_message(self) -> HostMessage:
         return HostMessage(give_way=GiveWay(number=self._request.number))
 
-    def handle(self, kind: str | None, message: GuestMessage) -> bool:
+    async def handle(self, kind: str | None, message: GuestMessage) -> bool:
         if kind != "chunk":
-            return super().handle(kind, message)
-        self._take_chunk(message.chunk)
+            return await super().handle(kind, message)
+        await self._take_chunk(message.chunk)
         return False
 
-    def _take_chunk(self, chunk: Chunk) -> None:
+    async def _take_chunk(self, chunk: Chunk) -> None:
         data = chunk.data
         if not data or chunk.offset != self._size or self._size + len(data) > self._limit.size:
             raise ProtocolError("a snapshot that is out of order or too large")
@@ -92,6 +92,6 @@ class Saving(SnapshotTask):
         self._allow_time_for(len(data))
         try:
             if self._host_failure is None:
-                self._spool.write(data)
+                await off_loop(lambda: self._spool.write(data))
         except (OSError, ExecutorError) as error:  # That is no reason to end the guest.
             self._host_failure = error

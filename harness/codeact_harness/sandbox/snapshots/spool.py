@@ -70,7 +70,6 @@ class Spool:
         self._flush()
         self._known = None  # Or the earlier spool's other blocks would stay too.
 
-    @property
     def is_intact(self) -> bool:
         return all(block.exists for block in self.blocks)
 

@@ -90,7 +90,7 @@ class SnapshotTask(Operation[TaskFacts]):
     def _allow_time_for(self, size: int) -> None:
         self.deadline_scope.extend(size / _SLOWEST_LINK)
 
-    def handle(self, kind: str | None, message: wire.GuestMessage) -> bool:
+    async def handle(self, kind: str | None, message: wire.GuestMessage) -> bool:
         facts = self.facts
         facts.output.add(message.output)  # Nobody reads it, but this bounds it.
         if kind == "progress":

@@ -65,8 +65,8 @@ class StepFacts(Facts):
     files_unchanged: bool = False
     loss: Loss | None = None
     artifacts: list[Artifact] = field(default_factory=list)
-    answer: bytes = b""
-    value: bytes = b""
+    answer: bytes | bytearray = b""
+    value: bytes | bytearray = b""
     timeout: float | None = None
     """In place of the policy's."""
     notes: tuple[str, ...] = ()

@@ -49,7 +49,7 @@ class Step(Operation[StepFacts]):
     def __str__(self) -> str:
         return f"step {self.facts.number}"
 
-    def upload(self, session: Session, variables: bytearray) -> None:
+    async def upload(self, session: Session, variables: bytearray) -> None:
         """Large variables go ahead, off the step's clock, so that a stop finds no code sent."""
         self._variables = payloads.payload(variables)
         if not self._variables.chunked_size:
@@ -57,23 +57,23 @@ class Step(Operation[StepFacts]):
         deadline = ProgressDeadline(scope=self.scope)
         deadline.moved(len(variables))
         chunks = payloads.chunks(variables)
-        session.ping(deadline, itertools.takewhile(lambda _: not self.scope.stopped, chunks))
+        await session.ping(deadline, itertools.takewhile(lambda _: not self.scope.stopped, chunks))
 
     def skip(self) -> None:
         """In place of `run`."""
         if self.scope.stopped:
             self.facts.stopped_by = "interrupt" if self.scope.cancelled else "budget"
 
-    def run(self, session: Session) -> None:
+    async def run(self, session: Session) -> None:
         self._clock = StepClock(self.deadline_scope, self.timeout, self._send_deadline)
         if self.make_dispatcher:
             self._calls = self.make_dispatcher(self.deadline_scope, self._clock.stopped_for)
         try:
-            super().run(session)
+            await super().run(session)
         finally:
             self.facts.clock_stopped = self._clock.has_stopped
             if self._calls:
-                self._finish_calls(self._calls)
+                await self._finish_calls(self._calls)
 
     def _send(self) -> None:
         run = wire.Run(
@@ -97,33 +97,35 @@ class Step(Operation[StepFacts]):
                 deadline = wire.Deadline(step=self.facts.number, remaining_ms=left)
                 yield wire.HostMessage(deadline=deadline)
 
-        self.session.send(message())
+        self.session.outbox.send(message())
 
-    def _stop(self) -> None:
+    async def _stop(self) -> None:
         if self._calls:
             self._calls.abandon()
-        super()._stop()
+        await super()._stop()
 
     def _ask_to_stop(self, *, kill: bool) -> None:
         self.session.guest.stop_step(self.facts.number, kill=kill)
 
-    def _finish_calls(self, calls: ToolDispatcher) -> None:
+    async def _finish_calls(self, calls: ToolDispatcher) -> None:
         facts = self.facts
         was_stopped = facts.stopped_by is not None or facts.finished is None
         has_raised = facts.finished is not None and facts.finished.HasField("error")
-        facts.calls = calls.finish(has_failed=was_stopped or has_raised, was_stopped=was_stopped)
+        facts.calls = await calls.finish(
+            has_failed=was_stopped or has_raised, was_stopped=was_stopped
+        )
         facts.tool_has_raised = calls.has_raised
         if facts.stopped_by == "timeout" and self._clock.counted > self.timeout / 2:
             facts.calls.append(_MANY_WAITS)
 
-    # The rest runs on the session's reading thread.
+    # The session calls the rest.
 
     def end(self) -> None:
         if self._calls:
             self._calls.close()
         super().end()
 
-    def handle(self, kind: str | None, message: wire.GuestMessage) -> bool:
+    async def handle(self, kind: str | None, message: wire.GuestMessage) -> bool:
         self.facts.output.add(message.output)
         if kind in ("tool_call", "answer") and self.facts.answer:
             raise ProtocolError("a call after final_answer")
@@ -137,23 +139,24 @@ class Step(Operation[StepFacts]):
         elif kind == "withdrawal" and self._calls:
             self._calls.withdraw(message.withdrawal.call)
         elif kind == "program" and self.stdin:
-            self.stdin.answer(0, self.session.send, self.scope)
+            self.stdin.answer(0, self.session.outbox.send, self.scope)
         elif kind == "answer":
             self._take_answer(message.answer)
         elif kind == "artifact":
             self._take_artifact(message.artifact)
         elif kind or not message.output:
-            super().handle(kind, message)
+            await super().handle(kind, message)
         return kind in ("finished", "died")
 
     def _start_calls(self, calls: ToolDispatcher, message: wire.GuestMessage) -> None:
         # Replies that wait together share a message, so only a lone one is hurried.
-        send = self.session.send if message.more_calls else self.session.send_now
+        outbox = self.session.outbox
+        send = outbox.send if message.more_calls else outbox.send_now
         for call in (message.tool_call, *message.more_calls):
             calls.start(self.facts.number, call, self.take(call.arguments), send)
 
     def _take_answer(self, answer: wire.Answer) -> None:
-        self.facts.answer = bytes(self.take(answer.arguments))
+        self.facts.answer = self.take(answer.arguments)
         if not self.facts.answer:
             raise ProtocolError("an empty answer")
 
@@ -167,7 +170,7 @@ class Step(Operation[StepFacts]):
     def _take_finished(self, message: wire.GuestMessage) -> None:
         if message.finished.step != self.facts.number:
             raise ProtocolError("the result of another step")
-        self.facts.value = bytes(self.take(message.finished.value))
+        self.facts.value = self.take(message.finished.value)
         self.facts.finished = message.finished
         self.facts.files_unchanged = message.files_unchanged
 

@@ -1,12 +1,13 @@
-"""Runs one step's tool calls, each on a thread, so that a stuck tool cannot hold the deadline."""
+"""Runs one step's tool calls, away from the I/O loop, so that no tool can hold a deadline."""
 
 import contextlib
 import contextvars
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine
 from dataclasses import astuple
+from typing import Any
 
 from codeact_harness.audit import Audit
 from codeact_harness.common import (
@@ -14,9 +15,13 @@ from codeact_harness.common import (
     CancelScope,
     DeadlineExceeded,
     Latch,
-    ThreadPool,
+    Slots,
+    block_on,
+    compute,
     logger,
+    loops,
 )
+from codeact_harness.common.threads import start_thread
 from codeact_harness.errors import ProtocolError
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox.steps import call_log
@@ -35,10 +40,15 @@ _AUDITED_ARGUMENTS = 2000
 # After a failure, calls that are under way get this long, so that their fate is known.
 _FINISH_GRACE = 2
 _WITHDRAW_GRACE = 0.5
+# In bytes. A value of this size is encoded or checked too quickly to disturb a loop.
+_SMALL = 16 << 10
 
 
 class ToolDispatcher:
-    """Answers each call at most once, and none after its scope has stopped."""
+    """Answers each call at most once, and none after its scope has stopped.
+
+    A call that may have to wait is a task on the user's loop. Any other gets a thread.
+    """
 
     def __init__(
         self,
@@ -50,13 +60,17 @@ class ToolDispatcher:
         scope: CancelScope,
         waiting: Waiting = stop_clock,
     ) -> None:
-        self._kept, self._toolbox, self._policy, self._audit = kept, toolbox, policy, audit
+        self._toolbox = toolbox
+        self._policy = policy
+        self._audit = audit
+        self._kept = kept
         self._waiting = waiting
         self._finished_calls = finished_calls
         self._scope = CancelScope(scope)
         self._starts = CancelScope(self._scope)
         self._context = contextvars.copy_context()
-        self._count = self._last_call = 0
+        self._count = 0
+        self._last_call = 0
         self._open: dict[int, tuple[Call, str, Latch]] = {}
         self._unanswered: dict[int, CancelScope] = {}
         self._has_given_up = False
@@ -64,54 +78,66 @@ class ToolDispatcher:
 
     def _prepare(self) -> None:
         """Most steps call no tool, and need none of this."""
-        policy, own_limits = self._policy, self._toolbox.tools.concurrency
+        policy = self._policy
+        own_limits = self._toolbox.tools.concurrency
         self._slots = CallSlots(policy.max_tool_concurrency, own_limits, policy.max_transfer)
-        self._turns_to_reply = threading.Semaphore(MAX_LARGE_CALLS)
-        self._replies, self._threads, self._log = Replies(), ThreadPool("tool"), call_log.CallLog()
+        self._turns_to_reply = Slots(MAX_LARGE_CALLS)
+        self._replies = Replies()
+        self._log = call_log.CallLog()
         self._returned = ReturnedCalls(policy.max_transfer)
         self._context.run(of_this_sandbox.set, self._finished_calls)
 
     def start(self, step: int, call: ToolCall, arguments: bytes | bytearray, send: Send) -> None:
-        name, number, size = call.name, call.call, len(arguments)
+        name = call.name
+        number = call.call
+        size = len(arguments)
         if name not in self._toolbox.tools.callable:
             raise ProtocolError("a call to a tool that was not granted")
         if number <= self._last_call:
             raise ProtocolError("a tool call twice")
         if not self._count:
             self._prepare()
-        with self._lock:
-            if not self._slots.take(name, size):
-                raise ProtocolError("too many tool calls at once")
+        if not self._slots.take(name, size):
+            raise ProtocolError("too many tool calls at once")
         self._last_call = number
-        self._count = count = self._count + 1
-        gate = self._unanswered[number] = CancelScope(self._starts)
+        self._count += 1
+        count = self._count
+        gate = CancelScope(self._starts)
+        self._unanswered[number] = gate
 
         def on_taken() -> None:
             # Only now: a guest that does not read its replies must not pile them up here.
-            with self._lock:
-                self._slots.release(name, size)
+            self._slots.release(name, size)
             del self._unanswered[number]
             self._turns_to_reply.release()
 
-        def answer() -> None:
-            raised, value = self._outcome(step, name, arguments, count, gate)
+        async def answer() -> None:
+            raised, value = await self._outcome(step, name, arguments, count, gate)
             if not self._starts.stopped:
                 reply = ToolReply(step=step, call=number, raised=raised)
                 self._replies.add(reply, value, on_taken, send)
 
-        if not self._starts.stopped:
-            self._threads.run(lambda: self._context.copy().run(answer))
+        if self._starts.stopped:
+            return
+        context = self._context.copy()
+        if size <= _SMALL and self._toolbox.waits_on_a_loop(name):
+            context.run(self._start_task, answer())
+        else:
+            start_thread(lambda: context.run(block_on, answer()))
+
+    def _start_task(self, answer: Coroutine[Any, Any, None]) -> None:
+        with contextlib.suppress(RuntimeError):  # The caller's loop has closed, so nobody waits.
+            loops.start_task(loops.users_loop(self._scope.loop), answer)
 
     def withdraw(self, number: int) -> None:
-        if gate := self._unanswered.get(number):
+        gate = self._unanswered.get(number)
+        if gate:
             self._has_given_up = True
             gate.cancel()
 
     def close(self) -> None:
         """Start no more tools."""
         self._starts.cancel()
-        if self._count:
-            self._threads.dismiss()
 
     def abandon(self) -> None:
         """Cancel the coroutines too. A thread cannot be stopped."""
@@ -122,7 +148,7 @@ class ToolDispatcher:
     def has_raised(self) -> bool:
         return self._count > 0 and self._log.has_raised
 
-    def finish(self, *, has_failed: bool, was_stopped: bool) -> list[str]:
+    async def finish(self, *, has_failed: bool, was_stopped: bool) -> list[str]:
         """Return what the code's author must know of its calls."""
         self.close()
         if not self._count:
@@ -130,11 +156,11 @@ class ToolDispatcher:
         is_cut_short = has_failed or self._has_given_up or bool(self._open)
         try:
             if has_failed:
-                self._wait(CancelScope(self._scope, _FINISH_GRACE), lambda call: call.began)
+                await self._wait(CancelScope(self._scope, _FINISH_GRACE), lambda call: call.began)
         finally:
             self.abandon()
         # So that whoever shows a question hears of its end before the step's.
-        self._wait(
+        await self._wait(
             CancelScope(timeout=_WITHDRAW_GRACE), lambda call: bool(call.question) > call.began
         )
         with self._lock:
@@ -146,25 +172,29 @@ class ToolDispatcher:
                 notes += self._returned.hand_over(self._finished_calls, was_stopped=was_stopped)
             return notes
 
-    def _wait(self, scope: CancelScope, is_wanted: Callable[[Call], bool]) -> None:
+    async def _wait(self, scope: CancelScope, is_wanted: Callable[[Call], bool]) -> None:
         for call, _, over in self._open.copy().values():
             if is_wanted(call):
-                scope.wait(over)
+                await scope.wait(over)
 
-    def _outcome(
+    async def _outcome(
         self, step: int, name: str, arguments: bytes | bytearray, count: int, gate: CancelScope
     ) -> tuple[bool, bytearray]:
-        limit, started = self._policy.max_transfer, time.monotonic()
-        shown, failure, may_reply = "", None, False
+        limit = self._policy.max_transfer
+        most = self._policy.max_tool_calls
+        started = time.monotonic()
+        shown = ""
+        failure = None
+        may_reply = False
         try:
-            if count > (most := self._policy.max_tool_calls):
+            if count > most:
                 raise RuntimeError(f"a step may call tools {most} times (max_tool_calls)")
             args, kwargs = payloads.decode_arguments(arguments, self._policy)
             if self._audit.wanted:
                 shown = preview((args, kwargs), _AUDITED_ARGUMENTS)
-            result = self._call(step, count, Call(name, args, kwargs), gate)
-            may_reply = self._await_turn_to_reply()
-            data = codec.encode(result, limit, self._kept) if may_reply else bytearray()
+            result = await self._call(step, count, Call(name, args, kwargs), gate)
+            may_reply = await self._await_turn_to_reply()
+            data = await self._encode(result) if may_reply else bytearray()
             with self._lock:
                 self._returned.charge(count, len(arguments) + len(data))
         except BaseException as error:
@@ -174,31 +204,44 @@ class ToolDispatcher:
             with self._lock:
                 self._returned.discard(count)
             if not may_reply:
-                self._await_turn_to_reply()
+                await self._await_turn_to_reply()
             data = codec.encode(astuple(describe_failure(told, min(10_000, limit // 16))), 2**63)
         duration = time.monotonic() - started
-        self._audit.record(
+        await self._audit.record(
             "tool_call", step, tool=name, arguments=shown, error=failure, duration=duration
         )
         return failure is not None, data
 
-    def _await_turn_to_reply(self) -> bool:
+    async def _encode(self, result: object) -> bytearray:
+        encode = functools.partial(codec.encode, result, self._policy.max_transfer, self._kept)
+        is_short_text = isinstance(result, str | bytes) and len(result) <= _SMALL
+        if is_short_text or result is None or type(result) in (bool, int, float):
+            return encode()
+        return await compute(encode)
+
+    async def _await_turn_to_reply(self) -> bool:
         """However many calls run at once, few results are held in encoded form."""
         try:
-            self._starts.acquire(self._turns_to_reply)
+            await self._turns_to_reply.acquire(self._starts)
         except (Cancelled, DeadlineExceeded):
             return False
         return True
 
-    def _call(self, step: int, number: int, call: Call, gate: CancelScope) -> object:
+    async def _call(self, step: int, number: int, call: Call, gate: CancelScope) -> object:
         text = call.name  # of a tool that changes nothing, the count says enough
         if not self._toolbox.tools.callable[call.name].annotations.get("readOnlyHint"):
             text = call_log.describe(call.name, call.args, call.kwargs)
+        over = Latch()
         with self._lock:
-            self._open[number] = call, text, (over := Latch())
+            self._open[number] = (call, text, over)
         try:
-            waiting = functools.partial(self._audited_wait, step)
-            result = self._toolbox.call(call, self._scope, starts=gate, waiting=waiting)
+            result = await self._toolbox.call(
+                call,
+                self._scope,
+                starts=gate,
+                waiting=self._waiting,
+                on_question=functools.partial(self._record, step),
+            )
             if call.name in self._toolbox.tools:
                 with self._lock:
                     self._returned.add(number, call)
@@ -209,17 +252,10 @@ class ToolDispatcher:
                     self._log.add(number, call.name, text, call_log.fate_of(call))
             over.set()
 
-    @contextlib.contextmanager
-    def _audited_wait(self, step: int, question: Question, scope: CancelScope) -> Iterator[None]:
-        with self._waiting(question, scope):
-            self._record(step, question)
-            try:
-                yield
-            finally:
-                self._record(step, question)
-
-    def _record(self, step: int, question: Question) -> None:
+    async def _record(self, step: int, question: Question) -> None:
         if self._audit.wanted:
             shown = preview(question.arguments, _AUDITED_ARGUMENTS)
             details = {"id": question.id, "status": question.status, "reason": question.reason}
-            self._audit.record("approval", step, tool=question.name, arguments=shown, **details)
+            await self._audit.record(
+                "approval", step, tool=question.name, arguments=shown, **details
+            )

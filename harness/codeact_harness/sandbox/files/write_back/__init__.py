@@ -32,7 +32,7 @@ class WriteBack:
     """Keeps one guest's writable copies and the host's files in step.
 
     After each step the two are equal, or a note names each difference. Saving is not cancelled: a
-    stopped step's files are the user's too.
+    stopped step's files are the user's too. Its methods block, but for `may_have_changes`.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class WriteBack:
             for grant in grants:
                 messages = pieces(grant, self.session.guest.grants, policy, self._host)
                 size = transfers.upload(self.session, messages, scope)
-                self._audit.record(
+                self._audit.record_here(
                     "file", action="copy_in", path=grant.guest, size=size, error=None
                 )
             if self._writable:
@@ -103,13 +103,13 @@ class WriteBack:
                 "Copies count against `disk` and `memory`; raise those, or grant less."
             ) from None
 
-    def save_changes(
-        self, *, after_stop: bool = False, has_failed: bool = False, is_unchanged: bool = False
-    ) -> None:
+    def may_have_changes(self, *, is_unchanged: bool) -> bool:
         """`is_unchanged` is the guest's word that its last listing still holds."""
-        if not self._writable or (is_unchanged and self.is_level and not after_stop):
-            return
-        deadline, self.is_level = ProgressDeadline(), False
+        return bool(self._writable) and not (is_unchanged and self.is_level)
+
+    def save_changes(self, *, after_stop: bool = False, has_failed: bool = False) -> None:
+        deadline = ProgressDeadline()
+        self.is_level = False
         try:
             listing = self._list(deadline, after_stop=after_stop)
             has_stash = self._hold_stashed(listing)

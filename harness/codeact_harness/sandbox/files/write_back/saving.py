@@ -323,7 +323,7 @@ class Saving:
         self._record(action, path, error=why)
 
     def _record(self, action: str, path: str, size: int = 0, error: str | None = None) -> None:
-        self._audit.record("file", action=action, path=path[:4000], size=size, error=error)
+        self._audit.record_here("file", action=action, path=path[:4000], size=size, error=error)
 
 
 def _reason(error: Exception) -> str:

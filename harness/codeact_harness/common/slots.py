@@ -1,0 +1,103 @@
+"""Limits on how many may do something at once."""
+
+import asyncio
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import TypeVar
+
+from codeact_harness.common.cancel import CancelScope
+from codeact_harness.common.waiting import Alarm, is_blocking, off_loop
+
+Result = TypeVar("Result")
+_Line = OrderedDict[Alarm, None]
+
+# More would only wait for Python's lock, and make the loop wait for it too.
+_COMPUTING_AT_ONCE = 4
+
+
+class Slots:
+    """A semaphore that threads and the tasks of any loop can share. One slot makes it a lock.
+
+    Each loop's tasks wait in a line of their own, and so do threads. A free slot goes to whichever
+    first in line comes for it, so a loop that is blocked holds up nobody else.
+    """
+
+    def __init__(self, count: int = 1) -> None:
+        self._free = count
+        self._lines: dict[asyncio.AbstractEventLoop | None, _Line] = {}
+        self._lock = threading.Lock()
+
+    def try_acquire(self) -> bool:
+        with self._lock:
+            if self._lines or not self._free:
+                return False
+            self._free -= 1
+            return True
+
+    async def acquire(self, scope: CancelScope | None = None) -> None:
+        """Raise if the scope stops first."""
+        if self.try_acquire():
+            return
+        scope = scope or CancelScope()
+        alarm = Alarm()
+        with self._lock:
+            line = self._lines.setdefault(alarm.loop, OrderedDict())
+            line[alarm] = None
+        try:
+            if not await scope.wait_until(lambda: self._take_if_first(alarm, line), alarm):
+                scope.check()
+        finally:
+            with self._lock:
+                del line[alarm]
+                if not line:
+                    del self._lines[alarm.loop]
+                self._wake_the_first()
+
+    def release(self) -> None:
+        with self._lock:
+            self._free += 1
+            self._wake_the_first()
+
+    def _take_if_first(self, alarm: Alarm, line: _Line) -> bool:
+        with self._lock:
+            if not self._free or next(iter(line)) is not alarm:
+                return False
+            self._free -= 1
+            return True
+
+    def _wake_the_first(self) -> None:
+        if self._free:
+            for line in self._lines.values():
+                next(iter(line)).ring()
+
+
+_limits: weakref.WeakValueDictionary[tuple[int, str], Slots] = weakref.WeakValueDictionary()
+
+
+async def in_limited_thread(
+    kind: str, at_once: int, work: Callable[[], Result], scope: CancelScope | None = None
+) -> Result:
+    """Like `off_loop`, but the tasks of one loop do only so much work of one kind at once.
+
+    A slot is held until its task has gone on. So thousands of tasks that arrive together reach
+    their loop a few at a time. `scope` ends only the wait for a slot.
+    """
+    if is_blocking():
+        return work()
+    key = (id(asyncio.get_running_loop()), kind)
+    slots = _limits.get(key)
+    if slots is None:
+        slots = Slots(at_once)
+        _limits[key] = slots
+    await slots.acquire(scope)
+    try:
+        return await off_loop(work)
+    finally:
+        slots.release()
+
+
+async def compute(work: Callable[[], Result], scope: CancelScope | None = None) -> Result:
+    """For work that may take long but waits for nobody, such as encoding a value."""
+    return await in_limited_thread("compute", _COMPUTING_AT_ONCE, work, scope)
