@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from codeact_harness.common import clock
-from codeact_harness.common.loops import on_loop
+from codeact_harness.common.loops import as_users_code, on_loop
 from codeact_harness.common.threads import in_thread
 from codeact_harness.common.waiting import Alarm, Latch, is_blocking
 
@@ -25,6 +25,20 @@ class Cancelled(BaseException):
 
 class DeadlineExceeded(Exception):
     """A scope's time ran out, as opposed to a TimeoutError that the user's code raised."""
+
+
+class _Canceller(Alarm):
+    """Cancels the task that made it, where another alarm would wake it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.set_for = -math.inf
+        self.task = asyncio.current_task()
+
+    def wake_task(self) -> None:
+        if self.task:
+            self.task.cancel()
+            self.task = None
 
 
 class CancelScope:
@@ -174,6 +188,27 @@ class CancelScope:
             return await self.result(future)
         finally:
             future.cancel()
+
+    async def await_here(self, work: Awaitable[Result]) -> Result:
+        """Like `settle`, and far cheaper, for a task on the user's loop that nobody waits for.
+
+        Only `cancel` ends it, and it takes as long to end as `work` does.
+        """
+        scopes = (self, *self._ancestors)
+        canceller = _Canceller()
+        for scope in scopes:
+            scope._alarms.add(canceller)
+        if self.cancelled:
+            canceller.ring()
+        try:
+            return await as_users_code(work, self.loop)
+        except asyncio.CancelledError:
+            self.check()
+            raise
+        finally:
+            canceller.task = None
+            for scope in scopes:
+                scope._alarms.discard(canceller)
 
     async def call(self, function: Callable[[], Any], *, detach: bool = False) -> Any:
         """Call the user's function, sync or async.

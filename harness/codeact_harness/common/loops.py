@@ -69,23 +69,17 @@ def users_loop(callers: asyncio.AbstractEventLoop | None) -> asyncio.AbstractEve
     return shared_loop(f"user-{depth}")
 
 
-def note_users_loop(callers: asyncio.AbstractEventLoop | None) -> None:
-    """Call this in a task on `users_loop`, before the user's code."""
-    if callers is None:
-        _depth.set(_depth.get() + 1)
-
-
 def on_loop(work: Awaitable[Result], loop: asyncio.AbstractEventLoop | None) -> Future[Result]:
     """Await `work` on `users_loop(loop)`. Cancelling the future cancels it."""
-
-    async def wait() -> Result:
-        note_users_loop(loop)
-        return await without_exit(work)
-
-    return asyncio.run_coroutine_threadsafe(wait(), users_loop(loop))
+    return asyncio.run_coroutine_threadsafe(as_users_code(work, loop), users_loop(loop))
 
 
-async def without_exit(work: Awaitable[Result]) -> Result:
+async def as_users_code(
+    work: Awaitable[Result], callers: asyncio.AbstractEventLoop | None
+) -> Result:
+    """Await this in a task on `users_loop(callers)`."""
+    if callers is None:
+        _depth.set(_depth.get() + 1)
     try:
         return await work
     except SystemExit as error:  # asyncio would stop the whole loop.

@@ -71,10 +71,10 @@ class Alarm:
         if self.loop is None:
             self._rings.put(None)
         elif self.loop is running_loop():
-            self._wake_task()
+            self.wake_task()
         else:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
-                self.loop.call_soon_threadsafe(self._wake_task)
+                self.loop.call_soon_threadsafe(self.wake_task)
 
     async def sleep(self, until: float = math.inf) -> None:
         """It may return early, so call it in a loop."""
@@ -85,7 +85,7 @@ class Alarm:
                 self._rings.get(timeout=seconds)
         else:
             self._sleep = self.loop.create_future()
-            timer = None if seconds is None else self.loop.call_later(seconds, self._wake_task)
+            timer = None if seconds is None else self.loop.call_later(seconds, self.wake_task)
             try:
                 await self._sleep
             finally:
@@ -93,7 +93,7 @@ class Alarm:
                     timer.cancel()
         self.set_for = math.inf
 
-    def _wake_task(self) -> None:
+    def wake_task(self) -> None:
         if self._sleep and not self._sleep.done():
             self._sleep.set_result(None)
 

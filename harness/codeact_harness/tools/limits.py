@@ -85,16 +85,21 @@ class ToolLimits:
         *,
         is_async: bool,
         detach: bool = False,
+        has_own_task: bool = False,
         on_end: Callable[[bool], object] = lambda returned: None,
     ) -> Any:
         """`on_end` hears whether the function itself returned or raised, if it ever does."""
         started = clock.now()
         scope = CancelScope(caller, self.timeout) if self.timeout else caller
+        may_await_here = has_own_task and not (self.timeout or is_blocking())
 
         async def run_in_slot() -> Any:
             try:
                 scope.check()
-                result = await scope.settle(work())
+                if is_async and may_await_here:
+                    result = await scope.await_here(work())
+                else:
+                    result = await scope.settle(work())
             except DeadlineExceeded:
                 raise
             except Exception:

@@ -281,12 +281,16 @@ class Tool:
     def _hints(self) -> list[Any]:
         return [*self.arg_types.values(), self._signature.return_annotation]
 
+    @functools.cached_property
+    def _is_async(self) -> bool:
+        return is_async(self.func)
+
     @property
     def _waits_on_a_loop(self) -> bool:
         """Whether a call may spend time waiting, for which it should hold no thread."""
         approve = self._limits.approve
         has_async_approval = approve is not None and is_async(approve)
-        return is_async(self.func) or has_async_approval or bool(self._limits.max_concurrency)
+        return self._is_async or has_async_approval or bool(self._limits.max_concurrency)
 
     def _check_not_blocked(self) -> None:
         if self._home and self._home is running_loop():
@@ -324,7 +328,7 @@ class Tool:
         if question := self._question(bound):
             await self._ask(question, scope, False)
         work = functools.partial(self.func, *bound.args, **bound.kwargs)
-        return await self._limits.run(self.name, work, scope, is_async=is_async(self.func))
+        return await self._limits.run(self.name, work, scope, is_async=self._is_async)
 
     def _question(self, bound: inspect.BoundArguments) -> Question | None:
         if not self._limits.approve:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from codeact_harness.common import CancelScope, as_python_reads, is_async, is_blocking, running_loop
+from codeact_harness.common import CancelScope, as_python_reads, is_blocking, running_loop
 from codeact_harness.errors import ConfigError
 from codeact_harness.tools.approval import Question, Waiting, stop_clock
 from codeact_harness.tools.catalog import Catalog
@@ -109,7 +109,8 @@ class Toolbox:
     ) -> Any:
         """With `detach`, the user's code gets a thread, so that a stopped scope ends the wait.
 
-        `starts` is a child of `scope`. Once it has stopped, a call may go on but not begin.
+        `starts` is a child of `scope`. Once it has stopped, a call may go on but not begin. A step
+        gives it, and then nobody waits for the call's own task or thread.
         """
         gate = starts or scope
         async with self._watch(call):
@@ -141,8 +142,9 @@ class Toolbox:
                 tool.name,
                 work,
                 scope,
-                is_async=is_async(tool.func),
+                is_async=tool._is_async,
                 detach=detach,
+                has_own_task=bool(starts),
                 on_end=functools.partial(setattr, call, "returned"),
             )
             return call.result

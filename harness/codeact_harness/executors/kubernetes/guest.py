@@ -95,15 +95,15 @@ class PodGuest(GrpcGuest):
         """An exec session can die without a sign, as when its node does."""
         silent_for = 0
         while silent_for <= HEARTBEAT_TIMEOUT:
-            frames = self.call.frames_received
+            self.call.has_heard = False
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._is_disconnected.wait(), HEARTBEAT_INTERVAL)
                 return
-            if self.call.frames_received == frames:
+            if self.call.has_heard:
+                silent_for = 0
+            else:
                 silent_for += HEARTBEAT_INTERVAL
                 self.call.ping()
-            else:
-                silent_for = 0
         self.call.end("UNAVAILABLE: it did not answer a ping")
 
     async def _await_exit_reason(self) -> None:

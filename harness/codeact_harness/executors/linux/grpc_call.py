@@ -22,6 +22,7 @@ from codeact_proto import CHUNK_SIZE, MAX_MESSAGE_SIZE
 # Before each message: whether it is compressed, and its size.
 _PREFIX = struct.Struct(">BI")
 _FRAME_HEADER_SIZE = 9
+_FRAMES_AT_ONCE = 4
 # We hold back a guest by not reading, so its window need never close.
 _WINDOW = 2**30
 # Beyond this, the guest is asking for acknowledgements that it does not read.
@@ -36,7 +37,8 @@ class GrpcCall:
     """One streaming call in both directions, on a connection of its own. Use it on the I/O loop."""
 
     def __init__(self, stream: ByteStream, method: str) -> None:
-        self.frames_received = 0
+        self.has_heard = False
+        """Set whenever the guest sends anything."""
         self._stream = stream
         self._http = h2.connection.H2Connection(h2.config.H2Configuration(client_side=True))
         self._http.initiate_connection()
@@ -47,6 +49,7 @@ class GrpcCall:
                 SettingCodes.MAX_FRAME_SIZE: CHUNK_SIZE,
             }
         )
+        self._http.max_inbound_frame_size = CHUNK_SIZE
         self._http.increment_flow_control_window(_WINDOW)
         self._id = self._begin(method)
 
@@ -96,9 +99,9 @@ class GrpcCall:
                 return message
             if self._ending:
                 raise CallEnded(self._ending)
-            frame = self._take_frame()
-            if frame is not None:
-                self._handle(frame)
+            frames = self._take_frames()
+            if frames:
+                self._handle(frames)
                 await self._turns.count_item()
             elif not self._ending:
                 await self._read_more()
@@ -164,15 +167,20 @@ class GrpcCall:
         if not data:
             self.end("UNAVAILABLE: the stream has ended")
 
-    def _take_frame(self) -> bytes | None:
-        """h2 gets one at a time, so that a flood of small frames cannot hold the loop."""
-        if len(self._unparsed) < _FRAME_HEADER_SIZE:
-            return None
-        size = int.from_bytes(self._unparsed[:3], "big")
-        if size > CHUNK_SIZE:
-            self.end(f"INTERNAL: a frame of {size} bytes")
-            return None
-        return _take(self._unparsed, 0, _FRAME_HEADER_SIZE + size)
+    def _take_frames(self) -> bytes:
+        """h2 gets a few at a time, so that a flood of small frames cannot hold the loop."""
+        end = 0
+        for _ in range(_FRAMES_AT_ONCE):
+            header = self._unparsed[end : end + _FRAME_HEADER_SIZE]
+            if len(header) < _FRAME_HEADER_SIZE:
+                break
+            size = int.from_bytes(header[:3], "big")
+            if size > CHUNK_SIZE:
+                self.end(f"INTERNAL: a frame of {size} bytes")
+            if end + _FRAME_HEADER_SIZE + size > len(self._unparsed):
+                break
+            end += _FRAME_HEADER_SIZE + size
+        return _take(self._unparsed, 0, end)
 
     def _take_message(self) -> bytes | None:
         if len(self._body) < _PREFIX.size:
@@ -184,12 +192,14 @@ class GrpcCall:
         if size > MAX_MESSAGE_SIZE:
             self.end(f"RESOURCE_EXHAUSTED: a message of {size} bytes")
             return None
+        if len(self._body) < _PREFIX.size + size:
+            return None
         return _take(self._body, _PREFIX.size, _PREFIX.size + size)
 
-    def _handle(self, frame: bytes) -> None:
-        self.frames_received += 1
+    def _handle(self, frames: bytes) -> None:
+        self.has_heard = True
         try:
-            for event in self._http.receive_data(frame):
+            for event in self._http.receive_data(frames):
                 self._handle_event(event)
         except h2.exceptions.ProtocolError as error:
             self.end(f"INTERNAL: {error}")
@@ -214,10 +224,8 @@ def _prefixed(message: bytes) -> bytes:
     return _PREFIX.pack(False, len(message)) + message
 
 
-def _take(buffer: bytearray, start: int, end: int) -> bytes | None:
-    """Remove all up to `end`, if it has come, and return it from `start` on."""
-    if len(buffer) < end:
-        return None
+def _take(buffer: bytearray, start: int, end: int) -> bytes:
+    """Remove all up to `end`, and return it from `start` on."""
     data = bytes(memoryview(buffer)[start:end])
     del buffer[:end]
     return data

@@ -49,10 +49,13 @@ def put(session: Session, path: str, source: Source, scope: CancelScope) -> int:
     limit = session.policy.max_transfer
     with contextlib.ExitStack() as stack:
         size = 0  # of a file object, unknown until it ends
+        is_in_memory = isinstance(source, bytes | bytearray | memoryview)
         if isinstance(source, bytes | bytearray | memoryview):
-            size, source = memoryview(source).nbytes, io.BytesIO(source)
+            size = memoryview(source).nbytes
+            source = io.BytesIO(source)
         elif isinstance(source, os.PathLike):
-            size, source = os.path.getsize(source), stack.enter_context(open(source, "rb"))
+            size = os.path.getsize(source)
+            source = stack.enter_context(open(source, "rb"))
         elif isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
             raise ConfigError(
                 f"put takes bytes, a Path or a binary file, not a {type(source).__name__}. "
@@ -60,7 +63,7 @@ def put(session: Session, path: str, source: Source, scope: CancelScope) -> int:
             )
         if size > limit:
             raise _too_large(path, limit)
-        return upload(session, file_pieces(path, source, limit), scope)
+        return upload(session, file_pieces(path, source, limit), scope, is_in_memory=is_in_memory)
 
 
 def get(session: Session, path: str, to: Destination, limit: int, scope: CancelScope) -> int:
@@ -98,7 +101,9 @@ def file_pieces(
         offset, data = offset + len(data), following
 
 
-def upload(session: Session, pieces: Iterable[FilePiece], scope: CancelScope) -> int:
+def upload(
+    session: Session, pieces: Iterable[FilePiece], scope: CancelScope, *, is_in_memory: bool = False
+) -> int:
     """Return how many bytes were sent."""
     query = Query(0, ProgressDeadline(scope=scope))
     failures = []
@@ -114,7 +119,7 @@ def upload(session: Session, pieces: Iterable[FilePiece], scope: CancelScope) ->
             failures.append(error)
         yield HostMessage(end_upload=EndUpload())
 
-    _ask(session, query, FromFiles(messages()))
+    _ask(session, query, messages() if is_in_memory else FromFiles(messages()))
     if failures:
         raise failures[0]
     return query.deadline.size

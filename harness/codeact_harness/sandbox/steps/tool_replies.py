@@ -15,15 +15,25 @@ class Replies:
 
     def __init__(self) -> None:
         self._waiting: deque[tuple[ToolReply, bytearray, Callable[[], None]]] = deque()
+        self._is_queued = False
 
     def add(
         self, reply: ToolReply, value: bytearray, on_taken: Callable[[], None], send: Send
     ) -> None:
+        """From any thread."""
         self._waiting.append((reply, value, on_taken))
-        send(self._messages())
+        if not self._is_queued:
+            self._is_queued = True
+            send(self._messages())
 
     def _messages(self) -> Iterator[HostMessage]:
-        replies, room = list[ToolReply](), CHUNK_SIZE
+        self._is_queued = False
+        while self._waiting:
+            yield from self._next_message()
+
+    def _next_message(self) -> Iterator[HostMessage]:
+        replies: list[ToolReply] = []
+        room = CHUNK_SIZE
         while self._waiting and (not replies or len(self._waiting[0][1]) <= room):
             reply, value, on_taken = self._waiting.popleft()
             room -= len(value)
@@ -31,5 +41,4 @@ class Replies:
             on_taken()
             reply.value.CopyFrom(payloads.payload(value))
             replies.append(reply)
-        if replies:
-            yield HostMessage(tool_reply=replies[0], more_replies=replies[1:])
+        yield HostMessage(tool_reply=replies[0], more_replies=replies[1:])
