@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import multiprocessing
 import resource
 import tempfile
@@ -76,6 +77,23 @@ def many_alive(executor: str) -> None:
     print(f"  Threads: {at_rest} at rest, and {most[0]} while all started, in {seconds:.1f} s")
 
 
+class CollectorWatch:
+    """How long Python's garbage collector has run, on any thread."""
+
+    def __init__(self) -> None:
+        self._ended = 0.0
+        self._started: float | None = None
+        gc.callbacks.append(self._note)
+
+    @property
+    def seconds(self) -> float:
+        return self._ended + (time.perf_counter() - self._started if self._started else 0)
+
+    def _note(self, phase: str, _: object) -> None:
+        self._ended = self.seconds
+        self._started = time.perf_counter() if phase == "start" else None
+
+
 async def wait_in_crowd(name: str, wait: Callable[[], Awaitable[object]], are_waiting, in_a_turn):
     """Print the longest gap in a 1 ms ticker, from the first task until all wait."""
 
@@ -84,26 +102,32 @@ async def wait_in_crowd(name: str, wait: Callable[[], Awaitable[object]], are_wa
             tasks.extend(asyncio.create_task(wait()) for _ in range(in_a_turn))
             await asyncio.sleep(0.001)
 
-    async def longest_gap(is_over: Callable[[], bool]) -> float:
-        longest = 0.0
+    async def longest_gap(is_over: Callable[[], bool]) -> tuple[float, float]:
+        """With Python's garbage collections, and without."""
+        whole = 0.0
+        own = 0.0
         while not is_over():
             before = time.perf_counter()
+            collected = collector.seconds
             await asyncio.sleep(0.001)
-            longest = max(longest, time.perf_counter() - before)
-        return longest
+            gap = time.perf_counter() - before
+            whole = max(whole, gap)
+            own = max(own, gap - (collector.seconds - collected))
+        return whole, own
 
+    collector = CollectorWatch()
     tasks: list[asyncio.Task] = []
     started = time.perf_counter()
     with most_threads() as most:
         arriving = asyncio.create_task(arrive())
-        on_arrival = await longest_gap(lambda: arriving.done() and are_waiting() >= WAITING)
+        on_arrival, own = await longest_gap(lambda: arriving.done() and are_waiting() >= WAITING)
     seconds = time.perf_counter() - started
     settled = time.perf_counter() + 3
-    while_waiting = await longest_gap(lambda: time.perf_counter() > settled)
+    while_waiting, _ = await longest_gap(lambda: time.perf_counter() > settled)
     threads = psutil.Process().num_threads()
     print(
-        f"  {name:<26}{in_a_turn:>10}{on_arrival * 1e3:>9.0f} ms{while_waiting * 1e3:>9.0f} ms"
-        f"{most[0]:>9}{threads:>9}{seconds:>8.1f} s",
+        f"  {name:<26}{in_a_turn:>10}{on_arrival * 1e3:>9.0f} ms{own * 1e3:>9.0f} ms"
+        f"{while_waiting * 1e3:>9.0f} ms{most[0]:>9}{threads:>9}{seconds:>8.1f} s",
         flush=True,
     )
     for task in tasks:
@@ -208,7 +232,8 @@ def main() -> None:
         in_new_process(many_alive, executor)
 
     title = f"{WAITING} tasks wait for"
-    print(f"\n{title:<28}{'in a turn':>10}{'stall':>12}{'later':>12}{'threads':>9}{'later':>9}")
+    stalls = f"{'stall':>12}{'without gc':>12}{'later':>12}"
+    print(f"\n{title:<28}{'in a turn':>10}{stalls}{'threads':>9}{'later':>9}")
     for in_a_turn in (IN_A_TURN, WAITING):
         for what in ("nothing of ours", "a pool", "a model and a pool"):
             in_new_process(many_waiting, what, in_a_turn)

@@ -18,14 +18,8 @@ def assert_state_is_true(box, result):
     assert (found.status, found.value) == ("ok", result.state != "lost")
 
 
-# It catches twice, since a second interrupt may come while it handles the first.
-STUBBORN = """
-while 1:
-    try:
-        while 1:
-            try: all(1 for _ in iter(int, 1))
-            except KeyboardInterrupt: pass
-    except KeyboardInterrupt: pass"""
+# A loop that caught KeyboardInterrupt would now and then get one outside its `try`.
+STUBBORN = "import signal\nsignal.signal(signal.SIGINT, lambda *_: None)\nwhile 1: pass"
 
 
 @pytest.mark.parametrize(

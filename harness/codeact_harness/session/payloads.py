@@ -1,5 +1,6 @@
 """Values as messages."""
 
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -23,6 +24,11 @@ def chunks(data: bytes | bytearray) -> Iterator[HostMessage]:
     if len(data) > CHUNK_SIZE:
         for offset, piece in split(data):
             yield HostMessage(chunk=Chunk(offset=offset, data=piece))
+
+
+def encode(value: object, policy: Policy, kept: codec.Kept) -> bytearray:
+    """A large value takes long, so the I/O loop gets Python's lock in between."""
+    return codec.encode(value, policy.max_transfer, kept, pause=lambda: time.sleep(0))
 
 
 def decode(data: bytes | bytearray, policy: Policy) -> Any:
@@ -52,7 +58,7 @@ def encode_variables(
         if (other := read.setdefault(as_python_reads(name), name)) != name:
             raise ConfigError(f"To Python, {other!a} and {name!a} are one name. Rename one.")
     try:
-        return codec.encode(dict(variables), policy.max_transfer, kept)
+        return encode(dict(variables), policy, kept)
     except codec.CodecError as error:
         culprit = "The variables"
         for name, value in variables.items():

@@ -24,12 +24,23 @@ if TYPE_CHECKING:
 
 Substitute = Callable[[Any], object]
 
+_PIECE = 1 << 20
+
 
 def encode(
-    value: object, limit: int, kept: Kept | None = None, substitute: Substitute | None = None
+    value: object,
+    limit: int,
+    kept: Kept | None = None,
+    substitute: Substitute | None = None,
+    *,
+    pause: Callable[[], None] | None = None,
 ) -> bytearray:
-    """`substitute` is given a value that cannot cross, and returns one that can, or None."""
+    """`substitute` is given a value that cannot cross, and returns one that can, or None.
+
+    `pause` is called between the pieces of a large copy, during which no other thread can run.
+    """
     encoder = _Encoder(limit, kept, substitute)
+    encoder.pause = pause
     try:
         encoder.write(value)
     except RecursionError:
@@ -46,6 +57,7 @@ class _Encoder:
 
     def __init__(self, limit: int, kept: Kept | None, substitute: Substitute | None) -> None:
         self.output = bytearray()
+        self.pause: Callable[[], None] | None = None
         self._limit = limit
         self._room = limit
         self._in_record = 0  # whose fields may hold a view, to spare a copy
@@ -154,7 +166,13 @@ class _Encoder:
     def _write_sized(self, tag: bytes, data: bytes | bytearray) -> None:
         self._spend(len(data))
         self.output += SIZE.pack(tag, len(data))
-        self.output += data
+        if len(data) <= _PIECE or self.pause is None:
+            self.output += data
+            return
+        view = memoryview(data)
+        for start in range(0, len(view), _PIECE):
+            self.output += view[start : start + _PIECE]
+            self.pause()
 
     def _write_count(self, tag: bytes, count: int, width: int) -> None:
         self._spend(CONTAINER_COST + count * width * ITEM_COST)

@@ -213,7 +213,7 @@ class ToolDispatcher:
         return failure is not None, data
 
     async def _encode(self, result: object) -> bytearray:
-        encode = functools.partial(codec.encode, result, self._policy.max_transfer, self._kept)
+        encode = functools.partial(payloads.encode, result, self._policy, self._kept)
         is_short_text = isinstance(result, str | bytes) and len(result) <= _SMALL
         if is_short_text or result is None or type(result) in (bool, int, float):
             return encode()

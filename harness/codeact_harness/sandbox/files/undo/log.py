@@ -1,11 +1,13 @@
 """One sandbox's changes to the host, each recorded before it is made."""
 
 import contextlib
+import functools
 import io
 import itertools
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import filelock
 
@@ -28,7 +30,6 @@ class UndoLog:
 
     def __init__(self, sandbox: str) -> None:
         self.id = sandbox
-        self._folder = store.folder_of(sandbox)
         self._changes: dict[str, Change] = {}
         self._numbers = itertools.count(1)
         self._lock: filelock.BaseFileLock | None = None
@@ -36,6 +37,11 @@ class UndoLog:
         self._lines = self._kept_size = 0
         self._process = os.getpid()
         self._is_closed = False
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        """Finding it asks the disk, which a sandbox without write paths need not do."""
+        return store.folder_of(self.id)
 
     def has_written(self, path: str) -> bool:
         """Whether the host's file is one that this sandbox saved, and is still as it left it."""
