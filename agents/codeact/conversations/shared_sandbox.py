@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from codeact.runtime.run_sandbox import RunSandbox
-from codeact_harness.common import CancelScope, Latch, io_loop, logger, printable
+from codeact_harness.common import CancelScope, Latch, logger, printable, spawn
 from codeact_harness.errors import CodeActError, TransferError
 from codeact_harness.sandbox import Environment, GaveWay, Inputs, SandboxCore, SnapshotData
 
@@ -69,7 +69,7 @@ class SharedSandbox(RunSandbox):
 
         inputs_are_set = Latch()
         self.inputs_are_set = inputs_are_set
-        io_loop.spawn(self._save_in_background(inputs_are_set, self._calls))
+        spawn(self._save_in_background(inputs_are_set, self._calls))
 
     async def latest_state(self, scope: CancelScope) -> tuple[SnapshotData | None, dict[str, str]]:
         """Return a snapshot of the state as it is now, and all that is missing from it."""

@@ -10,6 +10,7 @@ from codeact_harness.common.cancel import (
     is_async,
 )
 from codeact_harness.common.html import data_url, media_html
+from codeact_harness.common.io_loop import spawn
 from codeact_harness.common.logs import log_to_stderr, logged, logger
 from codeact_harness.common.loops import on_loop, running_loop, shared_loop
 from codeact_harness.common.slots import Slots, compute, in_limited_thread
