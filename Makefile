@@ -44,9 +44,10 @@ warm: $(INSTALLED)
 test-fast: $(INSTALLED)
 	$(BIN)/pytest -n 2 tests/unit tests/logic
 
-test-long: executor bubblewrap
+test-long: executor bubblewrap pyodide
 	CI=true $(BIN)/pytest -n 2 -m long
 	CI=true TEST_BUBBLEWRAP=host $(BIN)/pytest -m long tests/security
+	CI=true TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 -m "any_executor and not long" -k pyodide tests/contract
 
 test-files: executor pyodide
 	CI=true TEST_EVERY_EXECUTOR=1 FILE_OPERATIONS=10000 $(BIN)/pytest -n 2 --timeout 0 tests/contract/test_write_back.py -k sequence

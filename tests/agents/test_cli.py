@@ -283,7 +283,7 @@ def test_a_piped_question_and_json():
     assert result["answer"] == {"q": "Why?", "n": None} and result["usage"]["calls"] == 1
 
 
-@pytest.mark.parametrize("colour", [True, False])
+@pytest.mark.parametrize("colour", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_in_a_terminal(colour, tmp_path, monkeypatch, capsys):
     script = [
         "I will \x1b]0;print it.\n" + python(f"{ESCAPE}; kept = 42; final_answer(kept)"),

@@ -28,6 +28,7 @@ from codeact import (
 from codeact.cli import main
 from codeact.replies.parsing import prose_answer
 from codeact.testing import ScriptedLM
+from codeact_harness.common import block_on, wait_for
 from tests.support.executors import exists, identify, kill
 from tests.support.model_server import python
 from tests.support.providers import PROVIDERS, Say
@@ -355,7 +356,7 @@ def test_its_sandbox_during_a_call(executor, caplog):
         chat(question="?")
         assert "cannot use the sandbox" in caplog.text
         assert asyncio.run(converse()) == b"1"
-    chat._shared.inputs_are_set.result()
+    block_on(wait_for(chat._shared.inputs_are_set))
     assert "could not be set" not in caplog.text
 
 
@@ -393,7 +394,7 @@ def test_the_time_budget_holds_while_it_waits_for_its_state(executor, tmp_path):
     with made.conversation(resume=path) as chat:
         with pytest.raises(NoAnswerError, match="before the sandbox was ready"):
             chat(question="?")
-        chat._shared.inputs_are_set.result()
+        block_on(wait_for(chat._shared.inputs_are_set))
         chat._shared.inputs_are_set = Future()
         with pytest.raises(NoAnswerError, match="last call"):
             chat(question="?")

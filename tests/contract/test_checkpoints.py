@@ -213,6 +213,7 @@ ends, file = multiprocessing.Pipe(), open("file", "w")
     assert named == ["server", "client", "pool", "children", "ends", "thread"]
 
 
+@pytest.mark.long
 def test_polars_cannot_trap_the_sandbox(sandbox):
     if is_missing := ON_CLUSTER or bubblewrap.PACKAGES == "host":  # this stands in for its thread
         box, use = sandbox(timeout=3, memory="256m"), NATIVE_THREAD
@@ -228,6 +229,7 @@ def test_polars_cannot_trap_the_sandbox(sandbox):
     assert box.run(use).value == 2
 
 
+@pytest.mark.long
 @pytest.mark.skipif(ON_CLUSTER, reason="in a pod the supervisor makes that choice")
 def test_the_choice_between_job_and_checkpoint_needs_no_watching(sandbox):
     box = sandbox(running(BLIND_SUPERVISOR))

@@ -65,6 +65,7 @@ def check_parks(executor, filling, megabytes, memory):
         assert (result.value, result.notes) == (count, ())
 
 
+@pytest.mark.long
 def test_small_objects_that_fill_it_are_saved(executor):
     check_parks(executor, FILLINGS["dicts"], megabytes=110, memory=192)
 

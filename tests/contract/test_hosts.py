@@ -115,6 +115,7 @@ def test_gevent_is_named(is_patched, said):
 AT_THE_LIMIT = """
 import resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (96, 96))
+executor.build()
 
 async def main():
     boxes = [Sandbox(executor) for _ in range(30)]
@@ -180,7 +181,15 @@ SERVERS = {
 
 @pytest.mark.container
 @pytest.mark.docker
-@pytest.mark.parametrize("server", SERVERS)
+@pytest.mark.parametrize(
+    "server",
+    [
+        pytest.param("sync", marks=pytest.mark.long),
+        pytest.param("threaded", marks=pytest.mark.long),
+        "preloading",
+        "uvicorn",
+    ],
+)
 def test_an_agent_behind_a_web_server(dns, server):
     def ask(number):
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/?{number}", timeout=120) as reply:

@@ -64,6 +64,7 @@ def as_step(box, cell):
     return result.status, comparable(text), images
 
 
+@pytest.mark.long
 def test_cells_end_as_in_a_notebook(sandbox):
     cells = SAME + DIFFERENT
     # ZeroMQ lists the network interfaces, which our own filter forbids.

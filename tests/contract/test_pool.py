@@ -24,7 +24,7 @@ from tests.support.executors import exists, identify, kill, name_of
 from tests.support.model_server import python
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.any_linux
+pytestmark = [pytest.mark.any_executor, pytest.mark.any_linux]
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from codeact.testing import ScriptedLM
 from tests.support.executors import CONTAINER, ON_GVISOR, identify, kill, running
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.any_linux
 container = pytest.mark.container
 
 

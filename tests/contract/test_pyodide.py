@@ -85,6 +85,7 @@ def test_the_snapshot_is_used_and_randomness_is_not_in_it(sandbox):
     assert guest.stderr_tail() == ""
 
 
+@pytest.mark.long
 def test_it_starts_without_a_snapshot_that_will_not_load(sandbox, cache):
     (guest_folder,) = cache.glob("guest-*")
     (guest_folder / "checksums.json").write_text("{}")  # or it would simply be made again
@@ -96,6 +97,7 @@ def test_it_starts_without_a_snapshot_that_will_not_load(sandbox, cache):
     assert "without the snapshot" in guest.stderr_tail()
 
 
+@pytest.mark.long
 def test_two_processes_repair_a_damaged_cache_at_once_and_offline(cache, serve):
     (guest_folder,) = cache.glob("guest-*")
     os.truncate(guest_folder / "library.zip", 100)

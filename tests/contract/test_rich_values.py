@@ -56,6 +56,7 @@ echo(Novel("Emma")) == Novel("Emma"), echo(Mood.GLAD) is Mood.GLAD, title(Novel(
     assert (checks, repr(novel)) == ([True, True, "Emma"], "Novel(title='X')")
 
 
+@pytest.mark.long
 @pytest.mark.container
 @shared_box
 @given(value=array_values)
@@ -63,6 +64,7 @@ def test_any_nesting_of_arrays(box, value):
     assert fingerprint(box.run("v", {"v": value}).value) == fingerprint(value)
 
 
+@pytest.mark.long
 @pytest.mark.container
 @shared_box
 @given(

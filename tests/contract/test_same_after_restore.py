@@ -31,6 +31,7 @@ def compare(sandbox, cells):
     return expected
 
 
+@pytest.mark.any_executor
 @pytest.mark.parametrize("name", [name for name in NOTEBOOKS if name not in (WITH_PACKAGES, LARGE)])
 def test_a_notebook_is_the_same_with_a_restore_between_its_cells(sandbox, executor, name):
     cells = NOTEBOOKS[name]
@@ -44,6 +45,7 @@ def test_so_is_one_whose_containers_are_saved_in_pieces(sandbox):
     compare(sandbox, NOTEBOOKS[LARGE])
 
 
+@pytest.mark.long
 @pytest.mark.container
 @pytest.mark.image_packages
 def test_so_is_one_that_plots(sandbox):

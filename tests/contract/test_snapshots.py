@@ -240,6 +240,7 @@ rate = 0; open("large.bin", "wb").write(large); del inner"""
     assert all(name in result.notes[0] for name in missing)
 
 
+@pytest.mark.any_executor
 @pytest.mark.parametrize("trouble", ["import os; os._exit(3)", "while True: pass"])
 def test_a_value_that_crashes_or_hangs_as_it_loads(sandbox, monkeypatch, trouble):
     run(box := sandbox(timeout=2), f"{BAD}bad = Bad(load={trouble!r}); after = shared")
@@ -416,6 +417,7 @@ np.random.seed(1)"""
     assert set(box.snapshot().skipped) == {"mapped", "db"}
 
 
+@pytest.mark.long
 @pytest.mark.host_kernel
 def test_a_state_that_fills_most_of_the_memory(sandbox):
     box = sandbox(max_transfer="400m")

@@ -20,6 +20,7 @@ def test_variables_are_values_and_not_source(box):
     assert result.value == (True, True, 4)
 
 
+@pytest.mark.any_executor
 @settings(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors]
 )

@@ -233,6 +233,7 @@ def test_fifty_thousand_files(start, tmp_path):
     assert [(tmp_path / name).read_text() for name in ("999", "1000")] == ["y", "x"]
 
 
+@pytest.mark.any_executor
 def test_any_sequence_of_operations(sandbox, executor, tmp_path):
     """Contents are unique, so each can be followed from step to step."""
     chance, done, in_step = random.Random(OPERATIONS), 0, 0

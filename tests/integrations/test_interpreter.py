@@ -16,6 +16,7 @@ from codeact import (
     PythonInterpreter,
 )
 from codeact.testing import ScriptedLM
+from codeact_harness.common import block_on, on_io_loop
 from codeact_harness.executors.pyodide import install
 from tests.support.executors import session_of
 from tests.support.model_server import python
@@ -59,12 +60,12 @@ def test_tools_and_fields_are_live(make):
 def test_it_goes_on_after_a_hard_failure(make):
     interp = make(policy=Policy(timeout=1, memory="128m"))
     interp.start()
-    session_of(interp.sandbox).close()
+    block_on(on_io_loop(session_of(interp.sandbox).close()))
     assert interp("SUBMIT(0)").output == {"output": 0}
     for code, told in [("while 1: pass", "TimeoutError"), ("b'x' * 2**30", "MemoryError")]:
         with pytest.raises(CodeExecutionError, match=told):
             interp(code)
-    session_of(interp.sandbox).close()
+    block_on(on_io_loop(session_of(interp.sandbox).close()))
     with pytest.raises(CodeExecutionError, match="replaced"):
         interp("1")
     assert interp("SUBMIT(1)").output == {"output": 1}

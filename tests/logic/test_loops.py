@@ -46,9 +46,9 @@ def spy(monkeypatch, owner, name):
     """Note the thread and the first argument of each call."""
     real, calls = getattr(owner, name), []
 
-    def noted(first, *more):
+    def noted(first, *more, **options):
         calls.append((threading.current_thread(), first))
-        return real(first, *more)
+        return real(first, *more, **options)
 
     monkeypatch.setattr(owner, name, noted)
     return calls

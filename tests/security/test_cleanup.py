@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from codeact import Sandbox, SandboxClosedError
+from codeact_harness.common import off_loop
 from codeact_harness.session.session import Session
 from tests.support.executors import exists, identify, name_of
 from tests.support.waiting import eventually
@@ -33,19 +34,26 @@ def test_after_close(sandbox):
     assert not exists(guest)
 
 
-@pytest.mark.parametrize("moment", ["__init__", "handshake"])
+@pytest.mark.parametrize("moment", ["start", "handshake"])
 def test_after_a_close_from_another_thread_in_mid_start(executor, monkeypatch, moment):
-    real, guests = getattr(Session, moment), queue.SimpleQueue()
-
-    def slowly(session, *arguments):
-        guest = name_of(arguments[0] if moment == "__init__" else session.guest)
+    def hold_up(guest):
         # A bubblewrap guest is known by its cgroup, which it enters a moment after its fork.
-        eventually(lambda: exists(guest))
-        guests.put(guest)
+        eventually(lambda: exists(name_of(guest)))
+        guests.put(name_of(guest))
         time.sleep(0.5)
-        real(session, *arguments)
+        return guest
 
-    monkeypatch.setattr(Session, moment, slowly)
+    async def slow_handshake(session, *arguments):
+        await off_loop(lambda: hold_up(session.guest))
+        await handshake(session, *arguments)
+
+    guests = queue.SimpleQueue()
+    start_guest = type(executor).start
+    handshake = Session.handshake
+    if moment == "start":
+        monkeypatch.setattr(type(executor), "start", lambda *given: hold_up(start_guest(*given)))
+    else:
+        monkeypatch.setattr(Session, "handshake", slow_handshake)
     box = Sandbox(executor)
     with ThreadPoolExecutor(1) as pool:
         start = pool.submit(box.start)

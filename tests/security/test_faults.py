@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from codeact import ExecutorError, Sandbox, TransferError
+from codeact_harness.common import CancelScope, in_thread
 from codeact_harness.executors.container import spec, sweep
 from codeact_harness.sandbox.files.transfers import _Download
 from tests.support import bubblewrap
@@ -143,10 +144,11 @@ def test_a_kill(doomed, victim, moment, tmp_path, monkeypatch):
 def kill_in_mid_download(monkeypatch, kill):
     real = _Download.handle
 
-    def handle(self, kind, message):
+    async def handle(self, kind, message):
         if self.size == 1 << 20:
-            kill()
-        return real(self, kind, message)
+            # The engine answers a kill only once the container's output has been read.
+            await CancelScope(timeout=2).wait(in_thread(kill))
+        return await real(self, kind, message)
 
     monkeypatch.setattr(_Download, "handle", handle)
 

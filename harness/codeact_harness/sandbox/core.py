@@ -5,10 +5,11 @@ scopes of their own to pass.
 """
 
 import asyncio
+import concurrent.futures
 import functools
 import math
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -19,6 +20,7 @@ from codeact_harness.common import (
     off_loop,
     on_io_loop,
     result_of,
+    running_loop,
     wait_for,
 )
 from codeact_harness.common.loops import check_real_threads
@@ -43,6 +45,8 @@ from codeact_harness.session.session import Session
 from codeact_harness.session.source import GuestSource
 from codeact_harness.tools.catalog import Catalog
 from codeact_harness.tools.toolbox import Toolbox
+
+_WAIT_WHEN_COLLECTED = 3
 
 _STATUSES: dict[State, SandboxStatus] = {
     State.EMPTY: "empty",
@@ -112,7 +116,7 @@ class SandboxCore:
             self.lifecycle.on_new_life = self.parking.watch
 
         self.close_in_background = functools.partial(_start_closing, self.under_way, *shared)
-        self._finalizer = weakref.finalize(self, self.close_in_background)
+        self._finalizer = weakref.finalize(self, _close_forgotten, self.close_in_background)
         if snapshot:
             self.snapshots.start_from(snapshot)
 
@@ -219,6 +223,13 @@ class SandboxCore:
         self._finalizer.detach()
         if closing:
             await result_of(closing)
+
+
+def _close_forgotten(start_closing: Callable[[], Future[None] | None]) -> None:
+    """The collector may run anywhere, even under a lock that closing needs. So it waits little."""
+    closing = start_closing()
+    if closing and not running_loop():
+        concurrent.futures.wait([closing], _WAIT_WHEN_COLLECTED)
 
 
 def _start_closing(
