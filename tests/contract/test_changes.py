@@ -7,7 +7,7 @@ import pytest
 from codeact import TransferError
 from codeact_harness.sandbox.files import transfers
 
-pytestmark = [pytest.mark.any_linux, pytest.mark.container]
+pytestmark = pytest.mark.container
 
 # The first part prepares, and the second, in a later step, makes /out/deep/f hold "new".
 WAYS = {

@@ -39,7 +39,7 @@ def test_every_wait_ends(clock, run, wait, error):
     waits = {
         "result": lambda: scope.result(Future()),
         "in_thread": lambda: scope.in_thread(release.wait),
-        "acquire": lambda: Slots(0).acquire(scope),
+        "acquire": lambda: Slots(0).acquire("holder", scope),
         "settle": lambda: scope.settle(asyncio.sleep(60)),
     }
     waiting = in_thread(lambda: run(waits[wait]()))

@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 import contextvars
 import io
+import random
+import signal
 import threading
 from concurrent.futures import Future
 
 import pydantic
 import pytest
 
-from codeact import CodeAct, Pool, ReAct, Sandbox, Tool
+from codeact import CodeAct, Pool, Predict, ReAct, Sandbox, Tool
 from codeact_harness.common import Alarm, CancelScope, Slots, block_on, in_thread
 from codeact_proto.v1.executor_pb2 import ToolCall
 from tests.support.scripted import payload
@@ -180,15 +182,15 @@ def test_a_sync_tool_may_run_an_event_loop_of_its_own(scripted):
 
 def test_slots_are_given_in_order_and_a_blocked_loop_holds_up_nobody():
     async def take(number):
-        await slots.acquire()
+        await slots.acquire(number)
         order.append(number)
-        slots.release()
+        slots.release(number)
 
     async def main():
-        await slots.acquire()
+        await slots.acquire("first")
         tasks = [asyncio.create_task(take(number)) for number in range(3)]
         await asyncio.sleep(0)
-        slots.release()
+        slots.release("first")
         in_thread(lambda: block_on(take("thread"))).result(5)
         await asyncio.gather(*tasks)
 
@@ -217,3 +219,62 @@ def test_an_approval_wakes_none_of_the_others_that_wait(monkeypatch):
     step = CancelScope(timeout=30)
     asyncio.run(main())
     assert len(rings) < 2 * MANY
+
+
+@pytest.mark.parametrize("what", ["a step", "a run with a listener"])
+def test_ctrl_c_at_any_moment_leaves_everything_usable(scripted, what):
+    def interrupt(*_):
+        if is_armed:
+            raise KeyboardInterrupt
+
+    agent = Predict("-> a", lm=lambda _: '{"a": "x"}', on_event=lambda event: None)
+    box = Sandbox(scripted).start()
+    call = agent if what.endswith("listener") else lambda: box.run("ok")
+    call()
+    moments = random.Random(0)
+    is_armed = False
+    before = signal.signal(signal.SIGPROF, interrupt)
+    try:
+        for _ in range(300):
+            with contextlib.suppress(BaseException):
+                is_armed = True
+                signal.setitimer(signal.ITIMER_PROF, moments.uniform(0.0005, 0.004))
+                for _ in range(100):
+                    call()
+            is_armed = False
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, before)
+    assert in_thread(call).result(20)
+    box.close()
+
+
+def test_ctrl_c_in_an_async_tool_reaches_the_caller(scripted):
+    async def act():
+        raise KeyboardInterrupt
+
+    async def main():
+        step = asyncio.create_task(box.arun("hang"))
+        await until(lambda: scripted.guests[0].steps)
+        call_tool(scripted.guests[0], "act")
+        await asyncio.wait([step], timeout=5)
+
+    with Sandbox(scripted, tools=[act]) as box, pytest.raises(KeyboardInterrupt):
+        asyncio.run(main())
+
+
+def test_a_sync_tool_does_not_wait_for_a_loop_that_the_user_blocks(scripted):
+    async def block():
+        is_blocked.set()
+        has_run.wait(20)
+
+    is_blocked = threading.Event()
+    has_run = threading.Event()
+    blocking = in_thread(Tool(block))
+    assert is_blocked.wait(5)
+    with Sandbox(scripted, tools=[Tool(has_run.set, "act", max_concurrency=1)]) as box:
+        in_thread(lambda: box.run("hang"))
+        assert eventually(lambda: scripted.guests[0].steps)
+        call_tool(scripted.guests[0], "act")
+        assert has_run.wait(5)
+    blocking.result(5)

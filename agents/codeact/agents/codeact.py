@@ -179,7 +179,10 @@ class CodeAct(Agent):
         return Conversation(Setup("CodeAct", self._runs, self._prepare, resume, make_core))
 
     def _before_close(self, sandbox: Sandbox) -> None:
-        """For a subclass. It sees each sandbox of a run that was not cut short."""
+        """For a subclass. It sees each sandbox of a run that was not cut short.
+
+        It is called on the caller's thread, so it must not block under `acall`.
+        """
 
     def _report(self, find_run: Callable[[], Run | None], event: AuditEvent) -> None:
         run = find_run()

@@ -120,6 +120,7 @@ class Conversation(Caller):
         scope = callers_scope()
         # Shielded, since a file that is being written is finished, and needs the lock until then.
         saving = asyncio.create_task(self._save(path, scope))
+        saving.add_done_callback(lambda _: saving.cancelled() or saving.exception())
         try:
             return await asyncio.shield(saving)
         finally:
@@ -199,8 +200,9 @@ class Conversation(Caller):
     ) -> None:
         """Take the lock, which `stack` will release."""
         self._check_can_wait()
-        await self._lock.acquire(scope)
-        stack.callback(self._unlock, _waiting.set((*_waiting.get(), scope)))
+        stack.callback(self._unlock, scope)
+        await self._lock.acquire(scope, scope)
+        stack.callback(_waiting.reset, _waiting.set((*_waiting.get(), scope)))
         self._holder = scope
         if self._shared:
             await self._await_last_inputs(self._shared, scope, budget)
@@ -208,10 +210,10 @@ class Conversation(Caller):
         if self._is_closed:
             raise SandboxClosedError("The conversation is closed. Start or resume another.")
 
-    def _unlock(self, token: contextvars.Token[tuple[CancelScope, ...]]) -> None:
-        self._holder = None
-        self._lock.release()
-        _waiting.reset(token)
+    def _unlock(self, holder: CancelScope) -> None:
+        if self._holder is holder:
+            self._holder = None
+        self._lock.release(holder)
 
     def _check_can_wait(self) -> None:
         if os.getpid() != self._process and (self._shared or self._holder):

@@ -6,10 +6,9 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import Future
 from typing import Any
 
-from codeact_harness.common import in_thread, logged
+from codeact_harness.common import Promise, in_thread, logged
 
 # Without these, it loads .env into the environment, and downloads two files from its makers.
 _QUIET = {
@@ -25,13 +24,13 @@ def litellm() -> Any:
     return begin_import().result()
 
 
-def begin_import() -> Future[Any]:
+def begin_import() -> Promise[Any]:
     with _lock:
         return _importing()
 
 
 @functools.cache
-def _importing() -> Future[Any]:
+def _importing() -> Promise[Any]:
     return in_thread(_import)
 
 

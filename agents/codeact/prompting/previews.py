@@ -1,6 +1,7 @@
 """What a model is told of its inputs, which its code has whole."""
 
 import json
+import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -72,8 +73,8 @@ def _beginning(file: File, room: int) -> str:
     """A text file's first lines, so that the model need not guess its columns or its format."""
     head = file.data[: 4 * _GLIMPSE]
     text = head.decode(json.detect_encoding(head), "replace")
-    visible = "".join(text.split())
-    if not (visible and visible.isprintable()):
+    is_binary = any(unicodedata.category(one) == "Cc" for one in "".join(text.split()))
+    if is_binary or not text.strip():
         return ""
     lines = text[:room].splitlines()[:_ROWS]
     if len(text) > room and len(lines) == len(text[:room].splitlines()):

@@ -16,7 +16,7 @@ from codeact.models.base import Model, ModelFunction
 from codeact.models.lm import as_model
 from codeact.prediction import HistoryEntry
 from codeact.records.writing import Recorder
-from codeact.runtime.run_log import AsyncListener, Listener, RunLog, deliver
+from codeact.runtime.run_log import AsyncListener, Listener, OneAtATime, RunLog
 from codeact.runtime.runner import Run
 from codeact.signatures.validation import Fields
 from codeact_harness.common import CancelScope, Latch, compute, off_loop
@@ -77,30 +77,33 @@ class RunFactory:
             tools=list(self.tools),
             inputs=inputs.values,
         )
-        has_files = any(field.has_files for field in self.fields.outputs)
-        return Run(model, self.tools, inputs, log, call.scope, fetches_files=has_files), start
+        return Run(model, self.tools, inputs, log, call.scope), start
 
     def _listeners(self, call: Call, guard: Callable[[Listener], Listener]) -> list[AsyncListener]:
         listeners = [guard(self.on_event)] if self.on_event else []
-        listeners += call.listeners
-        recorders = [] if self.record is None else [_recording(Recorder(self.record))]
+        listeners = [OneAtATime(listener) for listener in (*listeners, *call.listeners)]
+        recorders = [] if self.record is None else [_recording(OneAtATime(Recorder(self.record)))]
         scope = call.scope
         if scope and scope.loop:
             return [*recorders, *(_on_loop(listener, scope.loop, scope) for listener in listeners)]
         return [*recorders, *map(_on_a_thread, listeners)]
 
 
-def _recording(recorder: Recorder) -> AsyncListener:
+def _recording(recorder: Listener) -> AsyncListener:
     async def record(event: Event) -> None:
         if not isinstance(event, Delta):
-            await compute(lambda: deliver(recorder, event))
+            await compute(lambda: recorder(event))
 
     return record
 
 
 def _on_a_thread(listener: Listener) -> AsyncListener:
     """That is the caller's own, for all events but those of tool calls and of the network."""
-    return lambda event: off_loop(lambda: deliver(listener, event))
+
+    async def send(event: Event) -> None:
+        await off_loop(lambda: listener(event))
+
+    return send
 
 
 def _on_loop(
@@ -110,7 +113,7 @@ def _on_loop(
     context = functools.cache(contextvars.copy_context)  # As it is at the first event.
 
     def call(event: Event, delivered: Latch) -> None:
-        deliver(listener, event)
+        listener(event)
         loop.call_soon(delivered.set)  # After any cancel() of its has taken effect.
 
     async def send(event: Event) -> None:

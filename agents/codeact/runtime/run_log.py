@@ -20,7 +20,7 @@ from codeact.prompting import prompts
 from codeact.runtime import tracing
 from codeact.runtime.effects import AskModel
 from codeact.runtime.prompt_log import PromptLog, as_plain
-from codeact_harness.common import Slots, logger
+from codeact_harness.common import logger
 from codeact_harness.sandbox import CallWatcher
 from codeact_harness.tools import Call, Question, describe_failure
 from codeact_proto.preview import shorten
@@ -40,10 +40,7 @@ _caller: contextvars.ContextVar["RunLog | None"] = contextvars.ContextVar("calle
 
 
 class RunLog:
-    """Listeners get one event at a time and none after `End`. What they raise is logged.
-
-    What a run spends counts for the run whose tool started it too.
-    """
+    """What a run spends counts for the run whose tool started it too."""
 
     def __init__(
         self, listeners: Sequence[AsyncListener], budget: Budget, history: list[HistoryEntry]
@@ -64,7 +61,6 @@ class RunLog:
         self._prompts = PromptLog()
         self._failures: dict[str, None] = {}
         self._results: dict[str, str] = {}
-        self._lock = Slots()  # so that a listener need not be thread-safe
 
     async def emit(self, event: Event, step: int | None = None) -> None:
         if isinstance(event, Observation):
@@ -72,15 +68,8 @@ class RunLog:
         if not self.has_listeners:
             return
         event = dataclasses.replace(event, run=self.id, step=step or self.step)
-        await self._lock.acquire()
-        try:
-            listeners = self._listeners
-            if isinstance(event, End):  # A tool that was given up on may still return.
-                self._listeners = ()
-            for listener in listeners:
-                await listener(event)
-        finally:
-            self._lock.release()
+        for listener in self._listeners:
+            await listener(event)
 
     def within_budget(self) -> bool:
         budget = self.budget
@@ -205,8 +194,20 @@ def _traceback_of(error: BaseException) -> str:
     return shorten("".join(traceback.format_exception(type(error), error, frames)), _MAX_TRACEBACK)
 
 
-def deliver(listener: Listener, event: Event) -> None:
-    try:
-        listener(event)
-    except Exception:
-        logger.exception("a run's event could not be delivered")
+class OneAtATime:
+    """Its listener need not be thread-safe, and gets nothing after `End`. Failures are logged."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._has_ended = False
+        self._lock = threading.RLock()
+
+    def __call__(self, event: Event) -> None:
+        with self._lock:
+            if self._has_ended:  # A tool that was given up on may still return.
+                return
+            self._has_ended = isinstance(event, End)
+            try:
+                self._listener(event)
+            except Exception:
+                logger.exception("a run's event could not be delivered")

@@ -2,10 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from concurrent.futures import Future
 from typing import Any
 
-from codeact_harness.common import CancelScope
+from codeact_harness.common import CancelScope, Promise
 from codeact_harness.results import StepResult
 from codeact_harness.sandbox import Environment, Inputs, OnBytes, SandboxCore
 from codeact_harness.tools import Toolbox
@@ -13,7 +12,7 @@ from codeact_harness.tools import Toolbox
 
 class RunSandbox(ABC):
     core: SandboxCore
-    started: Future[Any] | None = None
+    started: Promise[Any] | None = None
     """The start of the guest, which may overlap the first call to the model."""
 
     @abstractmethod

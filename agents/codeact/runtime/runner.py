@@ -62,8 +62,6 @@ class Run:
         inputs: Inputs,
         log: RunLog,
         caller: CancelScope | None,
-        *,
-        fetches_files: bool = False,
     ) -> None:
         self.model = model
         self.inputs = inputs
@@ -77,7 +75,6 @@ class Run:
         # In a sync call, the user's functions stay on its thread unless it must be able to leave.
         self._detach_tools = bool(log.budget.time)
         self._detach_model = bool(log.budget.time or caller)
-        self._fetches_files = fetches_files
         self._prediction: Prediction | None = None
 
     @property
@@ -260,8 +257,8 @@ class Run:
             if self.sandbox:
                 stack.enter_context(self.sandbox.core.files.fetching_answers(self._caller))
             try:
-                # Fetching a file waits for the guest, which must not hold up other runs.
-                return await (off_loop if self._fetches_files else compute)(request.check)
+                # It may wait for the guest or a validator, which must not hold up other runs.
+                return await off_loop(request.check)
             except ValueError as problem:
                 return problem
 

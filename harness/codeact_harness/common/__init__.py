@@ -11,6 +11,7 @@ from codeact_harness.common.cancel import (
 )
 from codeact_harness.common.html import data_url, media_html
 from codeact_harness.common.io_loop import spawn
+from codeact_harness.common.latch import Latch, Promise
 from codeact_harness.common.logs import log_to_stderr, logged, logger
 from codeact_harness.common.loops import on_loop, running_loop, shared_loop
 from codeact_harness.common.slots import Slots, compute, in_limited_thread
@@ -28,7 +29,6 @@ from codeact_harness.common.user_files import decode_text, path_beside, read_fil
 from codeact_harness.common.validation import Validator, as_json, validate_changed, without_numpy
 from codeact_harness.common.waiting import (
     Alarm,
-    Latch,
     block_on,
     is_blocking,
     off_loop,

@@ -12,9 +12,10 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from codeact_harness.common import clock
+from codeact_harness.common.latch import Latch, Promise
 from codeact_harness.common.loops import as_users_code, on_loop
 from codeact_harness.common.threads import in_thread
-from codeact_harness.common.waiting import Alarm, Latch, is_blocking
+from codeact_harness.common.waiting import Alarm, is_blocking
 
 Result = TypeVar("Result")
 
@@ -169,7 +170,7 @@ class CancelScope:
         future.add_done_callback(alarm.ring)
         return await self.wait_until(future.done, alarm)
 
-    async def result(self, future: Future[Result]) -> Result:
+    async def result(self, future: Future[Result] | Promise[Result]) -> Result:
         if not await self.wait(future):
             self.check()
         return future.result()

@@ -6,14 +6,14 @@ never encodes or decodes a large value: it hands such work to a thread.
 
 import asyncio
 import atexit
-import concurrent.futures
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from codeact_harness.common import loops
+from codeact_harness.common.latch import Promise
 from codeact_harness.common.logs import logger
 
 Result = TypeVar("Result")
@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 _NAME = "io"
 _ITEMS_IN_A_TURN = 16
 
-_cleanups: set[Future[None]] = set()
+_cleanups: set[Promise[None]] = set()
 
 
 def is_current() -> bool:
@@ -33,10 +33,9 @@ def call(function: Callable[..., object], *arguments: object) -> None:
     loops.shared_loop(_NAME).call_soon_threadsafe(function, *arguments)
 
 
-def start(work: Coroutine[Any, Any, Result]) -> Future[Result]:
+def start(work: Coroutine[Any, Any, Result]) -> Promise[Result]:
     """Start a task there, from any thread. Nothing cancels it: it obeys its own scope."""
-    future: Future[Result] = Future()
-    future.set_running_or_notify_cancel()
+    future: Promise[Result] = Promise()
     try:
         loop = loops.shared_loop(_NAME)
     except BaseException:
@@ -51,7 +50,7 @@ def spawn(work: Coroutine[Any, Any, object]) -> None:
     start(work).add_done_callback(_log_failure)
 
 
-def clean_up(work: Coroutine[Any, Any, None]) -> Future[None]:
+def clean_up(work: Coroutine[Any, Any, None]) -> Promise[None]:
     """Like `start`, for a task that the program waits for at its end."""
     future = start(work)
     _cleanups.add(future)
@@ -59,16 +58,17 @@ def clean_up(work: Coroutine[Any, Any, None]) -> Future[None]:
     future.add_done_callback(_log_failure)
     main = threading.main_thread()
     if threading.current_thread() is main and not main.is_alive():  # The exit has begun.
-        concurrent.futures.wait([future])
+        future.block()
     return future
 
 
 @atexit.register
 def wait_for_cleanups() -> None:
-    concurrent.futures.wait(_cleanups.copy())
+    for cleanup in _cleanups.copy():
+        cleanup.block()
 
 
-async def fulfil(future: Future[Result], work: Coroutine[Any, Any, Result]) -> None:
+async def fulfil(future: Promise[Result], work: Coroutine[Any, Any, Result]) -> None:
     try:
         result = await work
     except GeneratorExit:
@@ -91,10 +91,13 @@ class Turns:
             await asyncio.sleep(0)
 
 
-def _log_failure(future: Future[Any]) -> None:
+def _log_failure(future: Promise[Any]) -> None:
     error = future.exception()
     if error:
         logger.error("a background task failed", exc_info=error)
 
 
 os.register_at_fork(after_in_child=_cleanups.clear)
+# A worker of multiprocessing runs these hooks, and not those of atexit.
+with contextlib.suppress(AttributeError, RuntimeError):
+    threading._register_atexit(wait_for_cleanups)  # type: ignore[attr-defined]  # noqa: SLF001

@@ -22,23 +22,27 @@ class Slots:
 
     Each loop's tasks wait in a line of their own, and so do threads. A free slot goes to whichever
     first in line comes for it, so a loop that is blocked holds up nobody else.
+
+    A holder is any object. To release one that has no slot does nothing, so a caller can arrange
+    for that before it acquires, and Ctrl-C then cannot leak a slot.
     """
 
     def __init__(self, count: int = 1) -> None:
-        self._free = count
+        self._count = count
+        self._holders: set[object] = set()
         self._lines: dict[asyncio.AbstractEventLoop | None, _Line] = {}
         self._lock = threading.Lock()
 
-    def try_acquire(self) -> bool:
+    def try_acquire(self, holder: object) -> bool:
         with self._lock:
-            if self._lines or not self._free:
+            if self._lines or not self._has_room:
                 return False
-            self._free -= 1
+            self._holders.add(holder)
             return True
 
-    async def acquire(self, scope: CancelScope | None = None) -> None:
+    async def acquire(self, holder: object, scope: CancelScope | None = None) -> None:
         """Raise if the scope stops first."""
-        if self.try_acquire():
+        if self.try_acquire(holder):
             return
         scope = scope or CancelScope()
         alarm = Alarm()
@@ -46,7 +50,7 @@ class Slots:
             line = self._lines.setdefault(alarm.loop, OrderedDict())
             line[alarm] = None
         try:
-            if not await scope.wait_until(lambda: self._take_if_first(alarm, line), alarm):
+            if not await scope.wait_until(lambda: self._take_if_first(holder, alarm, line), alarm):
                 scope.check()
         finally:
             with self._lock:
@@ -55,20 +59,24 @@ class Slots:
                     del self._lines[alarm.loop]
                 self._wake_the_first()
 
-    def release(self) -> None:
+    def release(self, holder: object) -> None:
         with self._lock:
-            self._free += 1
+            self._holders.discard(holder)
             self._wake_the_first()
 
-    def _take_if_first(self, alarm: Alarm, line: _Line) -> bool:
+    @property
+    def _has_room(self) -> bool:
+        return len(self._holders) < self._count
+
+    def _take_if_first(self, holder: object, alarm: Alarm, line: _Line) -> bool:
         with self._lock:
-            if not self._free or next(iter(line)) is not alarm:
+            if not self._has_room or next(iter(line)) is not alarm:
                 return False
-            self._free -= 1
+            self._holders.add(holder)
             return True
 
     def _wake_the_first(self) -> None:
-        if self._free:
+        if self._has_room:
             for line in self._lines.values():
                 next(iter(line)).ring()
 
@@ -91,13 +99,14 @@ async def in_limited_thread(
     if slots is None:
         slots = Slots(at_once)
         _limits[key] = slots
-    await slots.acquire(scope)
+    holder = object()
+    await slots.acquire(holder, scope)
     try:
         return await off_loop(work)
     finally:
-        slots.release()
+        slots.release(holder)
 
 
 async def compute(work: Callable[[], Result], scope: CancelScope | None = None) -> Result:
-    """For work that may take long but waits for nobody, such as encoding a value."""
+    """Like `off_loop`, for work that keeps a processor busy. Other such work waits for it."""
     return await in_limited_thread("compute", _COMPUTING_AT_ONCE, work, scope)

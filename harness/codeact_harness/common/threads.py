@@ -5,8 +5,9 @@ import os
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
+
+from codeact_harness.common.latch import Promise
 
 Result = TypeVar("Result")
 Job = Callable[[], object]
@@ -57,10 +58,9 @@ def start_thread(job: Job) -> None:
     _workers.run(job)
 
 
-def in_thread(work: Callable[[], Result]) -> Future[Result]:
+def in_thread(work: Callable[[], Result]) -> Promise[Result]:
     """Start `work` on a thread that sees the caller's context, and that no exit waits for."""
-    future: Future[Result] = Future()
-    future.set_running_or_notify_cancel()
+    future: Promise[Result] = Promise()
     context = contextvars.copy_context()
 
     def job() -> None:

@@ -2,7 +2,8 @@
 
 Our coroutines wait only through an `Alarm`. In a task, an alarm suspends the task. Under
 `block_on`, it blocks the thread. So a sync call runs the very code of an async one on the caller's
-own thread, with no event loop, and Ctrl-C is raised in the wait.
+own thread, with no event loop, and Ctrl-C is raised in the wait. Code that both kinds of caller
+reach must therefore not await asyncio's own sleeps, locks or futures.
 """
 
 import asyncio
@@ -11,10 +12,10 @@ import math
 import queue
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from codeact_harness.common import clock, io_loop
+from codeact_harness.common.latch import Latch, Promise
 from codeact_harness.common.loops import running_loop
 from codeact_harness.common.threads import in_thread
 
@@ -58,7 +59,10 @@ def _current_task() -> asyncio.Task[Any] | None:
 
 
 class Alarm:
-    """Wakes the task or the thread that made it. Any thread may ring it."""
+    """Wakes the task or the thread that made it. Any thread may ring it.
+
+    A task must look at what it waits for, and then sleep, with no `await` in between.
+    """
 
     def __init__(self) -> None:
         self.loop = None if is_blocking() else running_loop()
@@ -98,28 +102,7 @@ class Alarm:
             self._sleep.set_result(None)
 
 
-class Latch:
-    """Something that happens once. It is a future with no value, and far cheaper than one."""
-
-    def __init__(self) -> None:
-        self._is_set = False
-        self._callbacks: list[Callable[[Any], object]] = []
-
-    def done(self) -> bool:
-        return self._is_set
-
-    def add_done_callback(self, callback: Callable[[Any], object]) -> None:
-        self._callbacks.append(callback)
-        if self._is_set:
-            callback(None)
-
-    def set(self) -> None:
-        self._is_set = True
-        for callback in self._callbacks:
-            callback(None)
-
-
-async def wait_for(future: Future[Any] | Latch) -> None:
+async def wait_for(future: Latch) -> None:
     """For work that ends by itself. Other waits go through a `CancelScope`."""
     if future.done():
         return
@@ -129,7 +112,7 @@ async def wait_for(future: Future[Any] | Latch) -> None:
         await alarm.sleep()
 
 
-async def result_of(future: Future[Result]) -> Result:
+async def result_of(future: Promise[Result]) -> Result:
     await wait_for(future)
     return future.result()
 

@@ -108,7 +108,10 @@ class Guest(ABC):
 
     @abstractmethod
     def disconnect(self) -> None:
-        """End all waits for it, and leave the loop. `close` follows."""
+        """End all waits for it, and leave the loop. `close` follows, but may have to wait its turn.
+
+        So this also does what it can to stop the guest without blocking.
+        """
 
     @abstractmethod
     def close(self) -> None:

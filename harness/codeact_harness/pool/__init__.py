@@ -8,11 +8,11 @@ import math
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Self
 
 from codeact_harness.common import (
     CancelScope,
+    Promise,
     at_least_one,
     block_on,
     compute,
@@ -111,7 +111,10 @@ class Pool(GuestSource):
 
     def close(self) -> None:
         """Destroy the spare guests. Those that were handed out live on with their sandboxes."""
-        block_on(self._close())
+        if io_loop.is_current():  # Garbage collection may run the caller's `__del__` there.
+            _close_in_background(self._schedulers)
+        else:
+            block_on(self._close())
 
     def __enter__(self) -> Self:
         return block_on(self.__aenter__())
@@ -148,8 +151,8 @@ class Pool(GuestSource):
         return self._scheduler.offering(session, on_wanted)
 
     async def expect(
-        self, policy: Policy, grants: Sequence[PathGrant], start: Callable[[], Future[Session]]
-    ) -> tuple[Environment, Future[Session]]:
+        self, policy: Policy, grants: Sequence[PathGrant], start: Callable[[], Promise[Session]]
+    ) -> tuple[Environment, Promise[Session]]:
         environment = self._scheduler.environment_for(await _spec_of(policy, grants))
         if environment:
             return environment, start()
@@ -171,6 +174,6 @@ async def _spec_of(policy: Policy, grants: Sequence[PathGrant]) -> GuestSpec:
     return GuestSpec.of(policy, grants)
 
 
-def _close_in_background(schedulers: dict[int, PoolScheduler]) -> Future[None] | None:
+def _close_in_background(schedulers: dict[int, PoolScheduler]) -> Promise[None] | None:
     scheduler = schedulers.get(os.getpid())
     return io_loop.clean_up(scheduler.close()) if scheduler else None

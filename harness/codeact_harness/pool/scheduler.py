@@ -6,10 +6,9 @@ import math
 import os
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from codeact_harness.common import Alarm, CancelScope, clock, io_loop, logger
+from codeact_harness.common import Alarm, CancelScope, Promise, clock, io_loop, logger
 from codeact_harness.errors import ExecutorError, SandboxClosedError
 from codeact_harness.pool.spare import GuestSpec, Spare
 from codeact_harness.session.environment import Environment
@@ -28,7 +27,7 @@ _MAX_AGE = MAX_IDLE * 2 / 3
 class _Ticket:
     spec: GuestSpec
     expires: float
-    future: Future[Session] = field(default_factory=Future)
+    future: Promise[Session] = field(default_factory=Promise)
 
 
 class PoolScheduler:

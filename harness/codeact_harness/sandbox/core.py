@@ -5,17 +5,16 @@ scopes of their own to pass.
 """
 
 import asyncio
-import concurrent.futures
 import functools
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from codeact_harness.audit import Audit, AuditTarget, as_sink
 from codeact_harness.common import (
     CancelScope,
+    Promise,
     io_loop,
     off_loop,
     on_io_loop,
@@ -132,14 +131,14 @@ class SandboxCore:
     async def start(self, scope: CancelScope) -> None:
         await self.lock.hold(lambda: scope.result(self.lifecycle.start()), scope)
 
-    def start_in_background(self) -> Future[Session]:
+    def start_in_background(self) -> Promise[Session]:
         async def start() -> Session:
             return await result_of(lifecycle.start())
 
         lifecycle = self.lifecycle
         return io_loop.start(start())
 
-    async def start_and_describe(self, scope: CancelScope) -> tuple[Environment, Future[Session]]:
+    async def start_and_describe(self, scope: CancelScope) -> tuple[Environment, Promise[Session]]:
         """Say what the guest will offer, if possible without waiting for it."""
         scope.check()
         return await scope.result(io_loop.start(self.lifecycle.start_and_describe()))
@@ -225,11 +224,11 @@ class SandboxCore:
             await result_of(closing)
 
 
-def _close_forgotten(start_closing: Callable[[], Future[None] | None]) -> None:
+def _close_forgotten(start_closing: Callable[[], Promise[None] | None]) -> None:
     """The collector may run anywhere, even under a lock that closing needs. So it waits little."""
     closing = start_closing()
     if closing and not running_loop():
-        concurrent.futures.wait([closing], _WAIT_WHEN_COLLECTED)
+        closing.block(_WAIT_WHEN_COLLECTED)
 
 
 def _start_closing(
@@ -238,7 +237,7 @@ def _start_closing(
     lifecycle: Lifecycle,
     work: Work,
     write_paths: WritePaths,
-) -> Future[None] | None:
+) -> Promise[None] | None:
     """It also runs when a sandbox is collected, and when the program exits."""
     if not lifecycle.is_ours:
         return None

@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import CancelScope, clock, compute
+from codeact_harness.common import CancelScope, Promise, clock, compute
 from codeact_harness.identity import Identity
 from codeact_harness.notes import Notes
 from codeact_harness.policy import PathGrant, Policy
@@ -43,8 +42,8 @@ class GuestSetup:
     _gate: "Gate | None" = None
 
     async def expect(
-        self, start: Callable[[Grants], Future[Session]]
-    ) -> tuple[Environment, Future[Session]]:
+        self, start: Callable[[Grants], Promise[Session]]
+    ) -> tuple[Environment, Promise[Session]]:
         grants = await self.write_paths.survey()
         return await self.source.expect(self.policy, grants, lambda: start(grants))
 

@@ -4,9 +4,16 @@ import enum
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import Future
 
-from codeact_harness.common import CancelScope, io_loop, logger, printable, result_of, wait_for
+from codeact_harness.common import (
+    CancelScope,
+    Promise,
+    io_loop,
+    logger,
+    printable,
+    result_of,
+    wait_for,
+)
 from codeact_harness.errors import SandboxClosedError
 from codeact_harness.sandbox.guest_setup import Grants, GuestSetup
 from codeact_harness.sandbox.losses import LOST_GUEST, Loss, outlived
@@ -75,7 +82,7 @@ class Lifecycle:
         """Those that run in the guest. They need no lock, so they are noted here."""
         self._setup = setup
         self._work = work
-        self._last_start: Future[Session] | None = None
+        self._last_start: Promise[Session] | None = None
         self._session: Session | None = None
         self._reuses_guest = False
         self._process = os.getpid()
@@ -102,19 +109,19 @@ class Lifecycle:
 
     # Getting a guest.
 
-    def start(self, grants: Grants | None = None) -> Future[Session]:
+    def start(self, grants: Grants | None = None) -> Promise[Session]:
         """Start a guest, unless there is one or one is on its way."""
         self.check_open()
         last = self._last_start
         if last and self.state not in _WITHOUT_GUEST:
             return last
-        start: Future[Session] = Future()
+        start: Promise[Session] = Promise()
         self._last_start = start
         self._move(State.STARTING)
         io_loop.spawn(self._start_and_end_in_time(start, grants))
         return start
 
-    async def start_and_describe(self) -> tuple[Environment, Future[Session]]:
+    async def start_and_describe(self) -> tuple[Environment, Promise[Session]]:
         """Like `start`, but say what the guest will offer, if possible without waiting for it."""
         return await self._setup.expect(self.start)
 
@@ -224,7 +231,7 @@ class Lifecycle:
 
     # In the task that starts a guest.
 
-    async def _start_and_end_in_time(self, start: Future[Session], grants: Grants | None) -> None:
+    async def _start_and_end_in_time(self, start: Promise[Session], grants: Grants | None) -> None:
         """One life may have several guests, as after a crash. The first one's task stays."""
         life = self.life
         had_begun = life.deadline < math.inf

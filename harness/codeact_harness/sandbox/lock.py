@@ -5,12 +5,12 @@ import contextlib
 import contextvars
 import os
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
 from typing import TypeVar
 
 from codeact_harness.common import (
     Cancelled,
     CancelScope,
+    Promise,
     Slots,
     io_loop,
     is_blocking,
@@ -80,20 +80,20 @@ class SandboxLock:
             is_patient: Let a snapshot in the background finish, where others make it give way.
             is_use: False leaves out `around_use`, for work that needs the present guest or none.
         """
-        self._check_may_wait()
+        self.check_may_wait()
         locked = self._locked(work, scope, is_patient, is_use)
         if io_loop.is_current():
             return await locked
-        job = io_loop.start(locked)
+        job = None
         try:
+            job = io_loop.start(locked)
             return await result_of(job)
         finally:
-            if not job.done():
+            if not (job and job.done()):
                 scope.cancel()
 
-    def start(self, work: Work[Result], scope: CancelScope) -> Future[Result]:
-        """Like `hold`, for a caller that has something to do meanwhile."""
-        self._check_may_wait()
+    def start(self, work: Work[Result], scope: CancelScope) -> Promise[Result]:
+        """Like `hold`, for a caller that has something to do meanwhile, after `check_may_wait`."""
         return io_loop.start(self._locked(work, scope, is_patient=False, is_use=True))
 
     async def hold_for_housekeeping(self, work: Work[Result]) -> Result:
@@ -122,7 +122,7 @@ class SandboxLock:
             own.clear()
             _waiting.reset(token)
 
-    def _check_may_wait(self) -> None:
+    def check_may_wait(self) -> None:
         if self.is_inside:
             raise ConfigError(
                 "A tool or a callback cannot use the sandbox that called it. Use another."
@@ -132,8 +132,9 @@ class SandboxLock:
     async def _locked(
         self, work: Work[Result], scope: CancelScope, is_patient: bool, is_use: bool
     ) -> Result:
-        if not self._lock.try_acquire():
-            await self._wait_in_line(scope, is_patient)
+        holder = object()
+        if not self._lock.try_acquire(holder):
+            await self._wait_in_line(holder, scope, is_patient)
         try:
             if scope.cancelled:
                 raise Cancelled
@@ -141,16 +142,16 @@ class SandboxLock:
                 async with self.around_use() if is_use else contextlib.nullcontext():
                     return await work()
         finally:
-            self._lock.release()
+            self._lock.release(holder)
 
-    async def _wait_in_line(self, scope: CancelScope, is_patient: bool) -> None:
+    async def _wait_in_line(self, holder: object, scope: CancelScope, is_patient: bool) -> None:
         if is_patient:
-            await self._lock.acquire(scope)
+            await self._lock.acquire(holder, scope)
             return
         self._impatient += 1
         try:
             if self._give_way:
                 self._give_way()
-            await self._lock.acquire(scope)
+            await self._lock.acquire(holder, scope)
         finally:
             self._impatient -= 1

@@ -3,10 +3,9 @@
 import codecs
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from concurrent.futures import Future
 from typing import Any
 
-from codeact_harness.common import Alarm
+from codeact_harness.common import Alarm, Promise
 from codeact_harness.errors import ProtocolError
 from codeact_proto.v1 import executor_pb2 as wire
 
@@ -57,7 +56,7 @@ class Output:
                 if self._reader:
                     self._reader.ring()
 
-    async def forward(self, on_bytes: OnBytes, until: Future[Any]) -> None:
+    async def forward(self, on_bytes: OnBytes, until: Promise[Any]) -> None:
         alarm = Alarm()
         self._reader = alarm
         until.add_done_callback(alarm.ring)

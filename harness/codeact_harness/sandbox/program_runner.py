@@ -68,14 +68,15 @@ class ProgramRunner:
         limit = self.policy.max_transfer
         stdin = await compute(lambda: Stdin(source, limit)) if source is not None else Stdin(b"", 0)
         program = Program(request, stdin, scope)
-        job = io_loop.start(self._carry_out(program))
+        job = None
         try:
+            job = io_loop.start(self._carry_out(program))
             if on_bytes:
                 await program.facts.output.forward(on_bytes, job)
             return await result_of(job)
         except BaseException:
             scope.cancel()
-            if is_blocking():
+            if job and is_blocking():
                 await wait_for(job)  # So that the caller finds the program stopped.
             raise
 
@@ -87,8 +88,8 @@ class ProgramRunner:
             stack.callback(self.under_way.discard, program)
             slot = stack.enter_context(contextlib.ExitStack())
             try:
-                await self._slots.acquire(program.scope)
-                slot.callback(self._slots.release)
+                await self._slots.acquire(program, program.scope)
+                slot.callback(self._slots.release, program)
                 program.scope.check()
                 session = await self._admit(program)
             except Cancelled:

@@ -14,8 +14,9 @@ from codeact_harness.common import (
     DeadlineExceeded,
     block_on,
     clock,
-    compute,
+    in_limited_thread,
     is_blocking,
+    off_loop,
     result_of,
     wait_for,
 )
@@ -40,6 +41,8 @@ from codeact_proto import CHUNK_SIZE, codec
 from codeact_proto.v1.executor_pb2 import FetchValue, HostMessage
 
 Variables = Mapping[str, Any] | None
+
+_ENCODING_AT_ONCE = 8
 
 _TOO_LATE = (
     "it is large, so read `value` before the next step, and before the sandbox is parked or closed"
@@ -118,15 +121,17 @@ class StepRunner:
     async def _run_with_lock(
         self, step: Step, variables: Variables, on_bytes: OnBytes | None
     ) -> StepResult:
-        job = self.lock.start(lambda: self._carry_out(step, variables), step.caller_scope)
+        self.lock.check_may_wait()
+        job = None
         try:
+            job = self.lock.start(lambda: self._carry_out(step, variables), step.caller_scope)
             if on_bytes:
                 # A sync callback that waited for the lock would keep its caller from the result.
                 with self.lock.inside() if is_blocking() else contextlib.nullcontext():
                     await step.facts.output.forward(on_bytes, job)
             return await result_of(job)
         except BaseException:
-            if not job.done():
+            if not (job and job.done()):
                 step.caller_scope.cancel()
             is_being_stopped = step.facts.stopped_by or not step.over.done()
             if step.facts.sent and is_being_stopped and is_blocking():
@@ -162,7 +167,8 @@ class StepRunner:
     async def _encode(self, inputs: Mapping[str, Any], variables: Variables) -> bytearray:
         if not inputs and variables is None:
             return bytearray()
-        return await compute(lambda: self.work.inputs.encode(inputs, variables, self.policy))
+        encode = functools.partial(self.work.inputs.encode, inputs, variables, self.policy)
+        return await in_limited_thread("encode", _ENCODING_AT_ONCE, encode)
 
     async def _guest_for(self, step: Step) -> Session | None:
         """None if the step was stopped meanwhile, or if its author must first hear of a loss."""
@@ -226,7 +232,7 @@ class StepRunner:
         facts.kept = self.work.inputs.kept
         make = functools.partial(outcome, facts, self.policy, self._value_fetcher())
         # Decoding an answer may run the user's validators.
-        result = await compute(make) if facts.answer or facts.output.size > CHUNK_SIZE else make()
+        result = await off_loop(make) if facts.answer or facts.output.size > CHUNK_SIZE else make()
         if not is_read and (result.state != "kept" or facts.calls):
             self.work.notes.add(" ".join([f"Step {result.step} was interrupted.", *result.notes]))
         await self.audit.record(

@@ -261,7 +261,8 @@ class Session:
 
     async def _destroy(self) -> None:
         try:
-            await in_limited_thread("close", _CLOSES_AT_ONCE, self.guest.close)
+            kind = f"close {type(self.guest).__name__}"
+            await in_limited_thread(kind, _CLOSES_AT_ONCE, self.guest.close)
         finally:
             self.gone.set()
 

@@ -1,14 +1,15 @@
 """Where a sandbox gets its guest."""
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 from codeact_harness.common import (
     CancelScope,
+    Promise,
     cache_folder,
     folder_below,
     in_limited_thread,
@@ -66,18 +67,18 @@ class GuestSource:
         return contextlib.nullcontext()
 
     async def expect(
-        self, policy: Policy, grants: Sequence[PathGrant], start: Callable[[], Future[Session]]
-    ) -> tuple[Environment, Future[Session]]:
+        self, policy: Policy, grants: Sequence[PathGrant], start: Callable[[], Promise[Session]]
+    ) -> tuple[Environment, Promise[Session]]:
         """Start a guest, and say what it will offer, going by the last one of its image.
 
         This lets the first call to the model overlap the start. Only an image's first guest is
         waited for. A broken set-up or policy still raises here, before a token is spent.
         """
         known, path = await in_limited_thread(
-            f"describe {self.executor.name}", _LOOKUPS_AT_ONCE, lambda: self._recall(policy, grants)
+            f"describe {self._kind}", _LOOKUPS_AT_ONCE, lambda: self._recall(policy, grants)
         )
 
-        def remember(started: Future[Session]) -> None:
+        def remember(started: Promise[Session]) -> None:
             if not started.exception() and started.result().environment != known:
                 in_thread(lambda: _write_contents(path, started.result().environment))
 
@@ -88,6 +89,12 @@ class GuestSource:
         environment = (await result_of(started)).environment
         await off_loop(lambda: _write_contents(path, environment))
         return environment, started
+
+    @property
+    def _kind(self) -> str:
+        """Equal executors share a limit. One that is building its image holds up no other."""
+        executor = self.executor
+        return repr(executor) if dataclasses.is_dataclass(executor) else executor.name
 
     async def _open(
         self,
@@ -104,7 +111,7 @@ class GuestSource:
             logger.debug("starting a guest on the %s executor", executor.name)
             return executor.start(policy, accepted, identity)
 
-        kind = f"start {self.executor.name}"
+        kind = f"start {self._kind}"
         guest = await in_limited_thread(kind, self.executor.starts_at_once, start, scope)
         session = Session(guest, policy)
         try:

@@ -88,13 +88,26 @@ class ToolLimits:
         has_own_task: bool = False,
         on_end: Callable[[bool], object] = lambda returned: None,
     ) -> Any:
-        """`on_end` hears whether the function itself returned or raised, if it ever does."""
+        """`on_end` hears whether the function itself returned or raised, if it ever does.
+
+        | The function | Runs |
+        | --- | --- |
+        | Async, in a task that nobody waits for (`has_own_task`), with no timeout | In that task |
+        | Any other async one | In a task of its own, on the user's loop |
+        | Sync, in a sync call, with no timeout and no `detach` | On the caller's thread |
+        | Any other sync one | On a thread of its own |
+        """
         started = clock.now()
         scope = CancelScope(caller, self.timeout) if self.timeout else caller
         may_await_here = has_own_task and not (self.timeout or is_blocking())
 
+        holder = object()
+        has_begun = False
+
         async def run_in_slot() -> Any:
+            nonlocal has_begun
             try:
+                has_begun = True
                 scope.check()
                 if is_async and may_await_here:
                     result = await scope.await_here(work())
@@ -107,13 +120,13 @@ class ToolLimits:
                 raise
             finally:  # Only now: a function that has outlived its timeout is still running.
                 if self._slots:
-                    self._slots.release()
+                    self._slots.release(holder)
             on_end(True)
             return result
 
         try:
             if self._slots:
-                await self._slots.acquire(scope)
+                await self._slots.acquire(holder, scope)
             if is_async or (is_blocking() and not (detach or self.timeout)):
                 result = await run_in_slot()
             else:
@@ -121,6 +134,9 @@ class ToolLimits:
         except DeadlineExceeded:
             seconds = max(0, scope.deadline - started)
             raise TimeoutError(f"{name}(): no result came in {seconds:.3g} s") from None
+        finally:
+            if self._slots and not has_begun:
+                self._slots.release(holder)
         # Never cut: code would go on to compute with part of the data.
         limit = self.max_result
         if limit and await compute(lambda: _is_larger(result, limit)):

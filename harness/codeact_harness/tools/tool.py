@@ -32,6 +32,7 @@ from codeact_harness.tools.approval import DEFAULT_TIMEOUT, Question
 from codeact_harness.tools.limits import Terms, ToolLimits, known_terms, marked_terms
 from codeact_harness.tools.schemas import OMITTED, Schema
 
+_PLAIN_HINTS = (Parameter.empty, bool, int, float, str, bytes)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
@@ -286,11 +287,16 @@ class Tool:
         return is_async(self.func)
 
     @property
-    def _waits_on_a_loop(self) -> bool:
-        """Whether a call may spend time waiting, for which it should hold no thread."""
+    def _may_wait_to_begin(self) -> bool:
+        """Whether a call may wait for a slot or an async approval, which needs no thread."""
         approve = self._limits.approve
-        has_async_approval = approve is not None and is_async(approve)
-        return self._is_async or has_async_approval or bool(self._limits.max_concurrency)
+        return bool(self._limits.max_concurrency or (approve and is_async(approve)))
+
+    @functools.cached_property
+    def _has_plain_hints(self) -> bool:
+        """Whether checking its arguments runs none of the user's code."""
+        hints = [parameter.annotation for parameter in self._signature.parameters.values()]
+        return not self._field_defaults and all(hint in _PLAIN_HINTS for hint in hints)
 
     def _check_not_blocked(self) -> None:
         if self._home and self._home is running_loop():

@@ -1,5 +1,6 @@
 """One run's tools. Every call from a model, in code or not, goes through `Toolbox.call`."""
 
+import asyncio
 import builtins
 import contextlib
 import functools
@@ -9,7 +10,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from codeact_harness.common import CancelScope, as_python_reads, is_blocking, running_loop
+from codeact_harness.common import CancelScope, as_python_reads, is_blocking, off_loop, running_loop
+from codeact_harness.common.loops import shared_loop, users_loop
 from codeact_harness.errors import ConfigError
 from codeact_harness.tools.approval import Question, Waiting, stop_clock
 from codeact_harness.tools.catalog import Catalog
@@ -94,8 +96,13 @@ class Toolbox:
             for tool in self.tools.values():
                 tool._check_not_blocked()
 
-    def waits_on_a_loop(self, name: str) -> bool:
-        return self.tools.callable[name]._waits_on_a_loop
+    def loop_for(self, name: str, scope: CancelScope) -> asyncio.AbstractEventLoop | None:
+        """Where a step's call of that tool can wait without a thread. None if it never waits."""
+        tool = self.tools.callable[name]
+        if tool._is_async:
+            return users_loop(scope.loop)
+        # Not the user's loop, which a coroutine of theirs may be blocking.
+        return shared_loop("calls") if tool._may_wait_to_begin else None
 
     async def call(
         self,
@@ -115,7 +122,8 @@ class Toolbox:
         gate = starts or scope
         async with self._watch(call):
             tool = self.tools.callable[call.name]
-            bound = tool._bind(call.args, call.kwargs, decoded=True)
+            bind = functools.partial(tool._bind, call.args, call.kwargs, decoded=True)
+            bound = bind() if tool._has_plain_hints else await off_loop(bind)
             self._count(tool, 0)  # So that nobody is asked to approve what cannot run.
             question = tool._question(bound)
             if question:
@@ -194,6 +202,8 @@ def as_tool(entry: Tool | Callable[..., Any], name: str | None = None) -> Tool:
 
 
 def describe_failure(error: BaseException, limit: int = 10_000) -> Failure:
+    if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
+        error = error.__cause__  # No coroutine of ours can pass that one on as it is.
     kind = type(error)
     builtin = next(base for base in kind.__mro__ if getattr(builtins, base.__name__, None) is base)
     if not issubclass(builtin, Exception):

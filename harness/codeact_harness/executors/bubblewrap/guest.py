@@ -130,6 +130,7 @@ class ForkedGuest(FramedGuest):
     def disconnect(self) -> None:
         self._is_disconnected = True
         super().disconnect()
+        _syscall(_PIDFD_SEND_SIGNAL, self._pidfd, signal.SIGKILL.value, None, 0)
 
     def close(self) -> None:
         self._cleanup.close()

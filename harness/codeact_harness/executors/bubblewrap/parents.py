@@ -4,9 +4,8 @@ import atexit
 import os
 import threading
 import time
-from concurrent.futures import Future
 
-from codeact_harness.common import Alarm, clock, io_loop, off_loop
+from codeact_harness.common import Alarm, Promise, clock, io_loop, off_loop
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.bubblewrap.parent import Parent
 from codeact_harness.executors.bubblewrap.plan import Plan
@@ -24,7 +23,7 @@ class SharedParent:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.parent = Parent(plan)
-        self.started: Future[None] = Future()
+        self.started: Promise[None] = Promise()
         self.successor: SharedParent | None = None
         self.users: set[object] = set()
         self.served = 0

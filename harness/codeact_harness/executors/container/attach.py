@@ -48,13 +48,18 @@ class Attachment:
 
     def detach(self) -> None:
         self._stream.detach()
+        self._hang_up()
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        self._hang_up()
         for owner in (getattr(self._handle, "_response", self._handle), self._handle, self._socket):
             with contextlib.suppress(OSError, ValueError):
                 owner.close()
+
+    def _hang_up(self) -> None:
+        """The supervisor ends with its stdin."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def _demultiplex(self, data: bytes) -> bytes:
         """The engine puts a header, with the stream and the size, before each piece."""

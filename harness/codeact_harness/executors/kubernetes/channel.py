@@ -59,9 +59,14 @@ class ExecChannel:
 
     def detach(self) -> None:
         self._stream.detach()
+        self._hang_up()
 
     def close(self) -> None:
-        with self._socket, contextlib.suppress(OSError):
+        self._hang_up()
+        self._socket.close()
+
+    def _hang_up(self) -> None:
+        with contextlib.suppress(OSError):
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # Beneath any TLS.
 
 

@@ -23,6 +23,10 @@ from codeact_proto import CHUNK_SIZE, MAX_MESSAGE_SIZE
 _PREFIX = struct.Struct(">BI")
 _FRAME_HEADER_SIZE = 9
 _FRAMES_AT_ONCE = 4
+_DATA = 0
+_CONTINUATION = 9
+# Headers and settings are parsed byte by byte, in Python. An honest guest's take under 100 bytes.
+_MAX_CONTROL = 512
 # We hold back a guest by not reading, so its window need never close.
 _WINDOW = 2**30
 # Beyond this, the guest is asking for acknowledgements that it does not read.
@@ -175,8 +179,10 @@ class GrpcCall:
             if len(header) < _FRAME_HEADER_SIZE:
                 break
             size = int.from_bytes(header[:3], "big")
-            if size > CHUNK_SIZE:
-                self.end(f"INTERNAL: a frame of {size} bytes")
+            kind = header[3]
+            if kind == _CONTINUATION or size > (CHUNK_SIZE if kind == _DATA else _MAX_CONTROL):
+                self.end(f"INTERNAL: a frame of type {kind} and {size} bytes")
+                break
             if end + _FRAME_HEADER_SIZE + size > len(self._unparsed):
                 break
             end += _FRAME_HEADER_SIZE + size

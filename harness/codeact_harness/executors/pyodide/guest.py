@@ -123,6 +123,7 @@ class DenoGuest(FramedGuest):
     def disconnect(self) -> None:
         self._is_disconnected = True
         super().disconnect()
+        self._kill()
 
     def close(self) -> None:
         self._kill()

@@ -1,13 +1,15 @@
 """One sandbox's write paths, over all of its guests."""
 
 from codeact_harness.audit import Audit
-from codeact_harness.common import CancelScope, compute, off_loop
+from codeact_harness.common import CancelScope, in_limited_thread, off_loop
 from codeact_harness.notes import Notes
 from codeact_harness.policy import PathGrant, Policy, survey
 from codeact_harness.sandbox.files.undo import UndoLog
 from codeact_harness.sandbox.files.write_back import WriteBack
 from codeact_harness.sandbox.files.write_back.guest_only import GuestOnlyFiles
 from codeact_harness.session.session import Session
+
+_SURVEYS_AT_ONCE = 8
 
 _NOT_SAVED = "Its changes to write_paths were not saved, since the guest was replaced meanwhile."
 _MADE_ANEW = (
@@ -43,7 +45,7 @@ class WritePaths:
         """All granted paths, as the host has them now."""
         if not (self._policy.read_paths or self._policy.write_paths):
             return []
-        return await compute(self._survey)
+        return await in_limited_thread("survey", _SURVEYS_AT_ONCE, self._survey)
 
     async def copy_in(self, session: Session, scope: CancelScope) -> None:
         def copy() -> None:

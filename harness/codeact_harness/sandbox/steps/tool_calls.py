@@ -5,9 +5,8 @@ import contextvars
 import functools
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import astuple
-from typing import Any
 
 from codeact_harness.audit import Audit
 from codeact_harness.common import (
@@ -47,7 +46,7 @@ _SMALL = 16 << 10
 class ToolDispatcher:
     """Answers each call at most once, and none after its scope has stopped.
 
-    A call that may have to wait is a task on the user's loop. Any other gets a thread.
+    A call that may have to wait is a task on another loop. Any other gets a thread.
     """
 
     def __init__(
@@ -109,7 +108,7 @@ class ToolDispatcher:
             # Only now: a guest that does not read its replies must not pile them up here.
             self._slots.release(name, size)
             del self._unanswered[number]
-            self._turns_to_reply.release()
+            self._turns_to_reply.release(count)
 
         async def answer() -> None:
             raised, value = await self._outcome(step, name, arguments, count, gate)
@@ -120,14 +119,12 @@ class ToolDispatcher:
         if self._starts.stopped:
             return
         context = self._context.copy()
-        if size <= _SMALL and self._toolbox.waits_on_a_loop(name):
-            context.run(self._start_task, answer())
+        loop = self._toolbox.loop_for(name, self._scope) if size <= _SMALL else None
+        if loop:
+            with contextlib.suppress(RuntimeError):  # The caller's loop has closed.
+                context.run(loops.start_task, loop, answer())
         else:
             start_thread(lambda: context.run(block_on, answer()))
-
-    def _start_task(self, answer: Coroutine[Any, Any, None]) -> None:
-        with contextlib.suppress(RuntimeError):  # The caller's loop has closed, so nobody waits.
-            loops.start_task(loops.users_loop(self._scope.loop), answer)
 
     def withdraw(self, number: int) -> None:
         gate = self._unanswered.get(number)
@@ -193,18 +190,20 @@ class ToolDispatcher:
             if self._audit.wanted:
                 shown = preview((args, kwargs), _AUDITED_ARGUMENTS)
             result = await self._call(step, count, Call(name, args, kwargs), gate)
-            may_reply = await self._await_turn_to_reply()
+            may_reply = await self._await_turn_to_reply(count)
             data = await self._encode(result) if may_reply else bytearray()
             with self._lock:
                 self._returned.charge(count, len(arguments) + len(data))
         except BaseException as error:
+            if _is_not_the_tools(error):
+                raise
             logger.debug("tool %s raised", name, exc_info=True)
             told = TypeError(f"{name}(): {error}") if isinstance(error, codec.CodecError) else error
             failure = type(told).__name__
             with self._lock:
                 self._returned.discard(count)
             if not may_reply:
-                await self._await_turn_to_reply()
+                await self._await_turn_to_reply(count)
             data = codec.encode(astuple(describe_failure(told, min(10_000, limit // 16))), 2**63)
         duration = time.monotonic() - started
         await self._audit.record(
@@ -219,10 +218,10 @@ class ToolDispatcher:
             return encode()
         return await compute(encode)
 
-    async def _await_turn_to_reply(self) -> bool:
+    async def _await_turn_to_reply(self, count: int) -> bool:
         """However many calls run at once, few results are held in encoded form."""
         try:
-            await self._turns_to_reply.acquire(self._starts)
+            await self._turns_to_reply.acquire(count, self._starts)
         except (Cancelled, DeadlineExceeded):
             return False
         return True
@@ -259,3 +258,10 @@ class ToolDispatcher:
             await self._audit.record(
                 "approval", step, tool=question.name, arguments=shown, **details
             )
+
+
+def _is_not_the_tools(error: BaseException) -> bool:
+    """On the caller's own loop, a call may meet Ctrl-C, or the end of that loop."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    is_ctrl_c = isinstance(error, KeyboardInterrupt) and is_main_thread
+    return is_ctrl_c or isinstance(error, GeneratorExit)
