@@ -131,10 +131,12 @@ class File:
         if target.is_dir() or os.fspath(path).endswith("/"):
             target /= self._name
             # A guest chose the name, so it must not replace a file or make one that gets run.
-            if os.path.lexists(target) or self._name.startswith(".") or not is_plain(self._name):
+            if os.path.lexists(target):
+                raise TransferError(f"{target} exists. To replace it, pass its whole path.")
+            if self._name.startswith(".") or not is_plain(self._name):
                 raise TransferError(
-                    f"{target} exists or is hidden, or git would obey it. To save so, give that "
-                    "path."
+                    f"{target} would be hidden, or git would obey it. To save it all the same, "
+                    "pass its whole path."
                 )
         data, (parent, name) = self.data, os.path.split(os.path.realpath(target))
         try:

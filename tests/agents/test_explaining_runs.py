@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from codeact import CodeAct, ConfigError, File, ModelError, ReAct, load_run
+from codeact import CodeAct, ConfigError, File, ModelError, ReAct, Tool, load_run
 from codeact.cli import main
 from codeact.events import ModelCall, ToolUse
 from codeact.testing import ScriptedLM
@@ -75,3 +75,16 @@ def test_a_folder_is_listed_with_its_failures_first(executor, tmp_path, capsys):
 
 def test_an_empty_folder_says_so(tmp_path, capsys):
     assert main(["report", str(tmp_path)]) == 2 and "holds no run" in capsys.readouterr().err
+
+
+def test_the_traceback_of_an_approve_that_raises_is_kept(executor):
+    def approve(name, arguments):
+        return arguments["misspelt"]
+
+    events = []
+    lm = ScriptedLM([python("pay()"), python("final_answer(1)")])
+    tools = [Tool(lambda: None, "pay", approve=approve)]
+    CodeAct("-> answer", tools, lm=lm, executor=executor, on_event=events.append)()
+    (use,) = [event for event in events if event.kind == "tool"]
+    assert use.error.type == "PermissionError"
+    assert 'arguments["misspelt"]' in use.traceback and "KeyError" in use.traceback

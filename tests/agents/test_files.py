@@ -254,7 +254,7 @@ def test_saving(tmp_path):
     assert NOTE.save(tmp_path) == tmp_path / "note.txt" and File(tmp_path / "note.txt") == NOTE
     assert NOTE.save(tmp_path / "new" / "other.md").read_bytes() == b"hello"
     for name in ("note.txt", ".bashrc"):
-        with pytest.raises(TransferError, match="give that path"):
+        with pytest.raises(TransferError, match="pass its whole path"):
             File(name=name, data=b"x").save(tmp_path)
     assert File(name="b", data=b"x").save(tmp_path / "note.txt").read_bytes() == b"x"
     assert pickle.loads(pickle.dumps(NOTE)) == NOTE

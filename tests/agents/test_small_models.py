@@ -136,6 +136,12 @@ def test_a_long_list_shows_only_its_first_items(executor):
     assert f"ys = {list(range(30))}" in told[0]
 
 
+def test_a_joined_emoji_does_not_make_a_file_look_binary(executor):
+    table = File(name="a.csv", data="name\nLuda \U0001f469\u200d\U0001f4bb\n".encode())
+    _, told = run(executor, python("final_answer(0)"), signature="a: File -> answer", a=table)
+    assert "It begins:\n    name\n    Luda" in told[0]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_shows_its_first_lines(executor, encoding):
     table = File(name="a.csv", data=("id,state\r\n" + "1,open\r\n" * 9000).encode(encoding))

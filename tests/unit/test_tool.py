@@ -304,3 +304,7 @@ def test_a_vault_fills_up(tmp_path):
     with pytest.raises(ValueError, match="full"):
         vault.write("b", bytes(12_000))
     assert Vault(tmp_path, max_size="32k").write("b", bytes(12_000))
+
+
+def test_a_model_is_not_shown_the_docstring_of_tool_calls():
+    assert "Attributes" not in str(ToolCalls.model_json_schema())

@@ -190,7 +190,8 @@ def _traceback_of(error: BaseException) -> str:
     while frames and frames.tb_frame.f_globals.get("__name__", "").split(".")[0] in _OUR_PACKAGES:
         frames = frames.tb_next
     if frames is None:
-        return ""
+        is_refusal = isinstance(error, PermissionError)  # An `approve` that raised is its cause.
+        return _traceback_of(error.__cause__) if is_refusal and error.__cause__ else ""
     return shorten("".join(traceback.format_exception(type(error), error, frames)), _MAX_TRACEBACK)
 
 

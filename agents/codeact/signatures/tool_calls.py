@@ -18,7 +18,9 @@ class ToolCall(pydantic.BaseModel):
         args: Its arguments, by name.
     """
 
-    model_config = pydantic.ConfigDict(extra="forbid", defer_build=True)
+    model_config = pydantic.ConfigDict(
+        extra="forbid", defer_build=True, json_schema_extra={"description": "One call."}
+    )
 
     name: str
     args: dict[str, Any] = {}
@@ -56,7 +58,10 @@ class ToolCalls(pydantic.BaseModel):
         tool_calls: Each `ToolCall`, in order.
     """
 
-    model_config = pydantic.ConfigDict(defer_build=True)
+    # Otherwise the model would be shown the docstring, which is for the user.
+    model_config = pydantic.ConfigDict(
+        defer_build=True, json_schema_extra={"description": "The tools to call, in order."}
+    )
 
     tool_calls: list[ToolCall]
 

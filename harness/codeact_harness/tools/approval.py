@@ -34,6 +34,7 @@ class Question:
         scope = CancelScope(caller, self.timeout)
         ask = functools.partial(approve, self.name, self.arguments)
         self.status = "withdrawn"
+        failure = None
         try:
             scope.check()
             verdict = await scope.call(ask, detach=detach)
@@ -44,6 +45,7 @@ class Question:
         except Exception as error:
             self.status = "refused"
             self.reason = str(error)
+            failure = error
         else:
             self.status = "approved" if verdict is True else "refused"
             self.reason = verdict if isinstance(verdict, str) else ""
@@ -51,7 +53,7 @@ class Question:
             reason = f": {self.reason}" if self.reason else ""
             raise PermissionError(
                 f"{self.name}(): the call was not approved, so it did not run{reason}"
-            )
+            ) from failure
 
 
 Waiting = Callable[[Question, CancelScope], contextlib.AbstractContextManager[object]]
