@@ -62,7 +62,7 @@ def read_back(context: ProbeContext) -> str:
 
 def memory(context: ProbeContext) -> str:
     box = context.fresh(memory="256m", read_paths={})
-    fits = 130 if context.on_gvisor else 210  # the guest itself takes the rest
+    fits = 130 if context.on_gvisor else 200  # The guest takes the rest, most of all in a pod.
     fits -= (40 if context.on_gvisor else 10) * context.as_program
     under, over = (box.run(f"len(b'x' * ({size} << 20))").status for size in (fits, 260))
     expect((under, over) == ("ok", "out_of_memory"), f"{fits} MiB: {under}; 260 MiB: {over}")
