@@ -132,7 +132,7 @@ asyncio.run(main())
 def test_starts_that_race_for_the_last_descriptors_name_the_limit(executor):
     outcomes = set(lines_of(AT_THE_LIMIT, executor))
     assert "ok" in outcomes
-    assert all("this process may have 96" in outcome for outcome in outcomes - {"ok"})
+    assert [one for one in outcomes - {"ok"} if "this process may have 96" not in one] == []
 
 
 # It holds descriptors on their way, until Linux refuses the guests' user any more.
@@ -163,6 +163,7 @@ def test_a_program_waits_while_other_guests_have_descriptors_on_their_way(sandbo
 
 
 @pytest.mark.long
+@pytest.mark.docker
 def test_many_programs_at_once_in_many_sandboxes():
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(360) as threads:
         boxes = [stack.enter_context(Sandbox("bubblewrap")) for _ in range(45)]

@@ -147,7 +147,7 @@ def kill_in_mid_download(monkeypatch, kill):
     async def handle(self, kind, message):
         if self.size == 1 << 20:
             # The engine answers a kill only once the container's output has been read.
-            await CancelScope(timeout=2).wait(in_thread(kill))
+            await CancelScope(timeout=10 if ON_CLUSTER else 2).wait(in_thread(kill))
         return await real(self, kind, message)
 
     monkeypatch.setattr(_Download, "handle", handle)

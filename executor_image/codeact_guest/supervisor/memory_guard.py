@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from codeact_guest.linux import confinement
+from codeact_guest.linux import confinement, procfs
 from codeact_guest.supervisor.steps.memory_fence import MemoryFence
 from codeact_guest.supervisor.steps.processes import Processes
 from codeact_proto.v1.plain import Confinement
@@ -51,5 +51,17 @@ class MemoryGuard:
             return
         if is_in_step and self._gvisor:
             processes.kill_step(out_of_memory=True)
-        elif is_in_step:
+        elif is_in_step and not self._kill_largest_subprocess():
             processes.relieve_memory()
+
+    def _kill_largest_subprocess(self) -> bool:
+        """As Linux would behind the fence, where the worker has the only copy of the state."""
+        if not self._processes.has_lost_copy:
+            return False
+        running = {pid: one for pid, one in procfs.processes().items() if not one.is_zombie}
+        subprocesses = self._processes.subprocesses_of_step() & running.keys()
+        if not subprocesses:
+            return False
+        victim = max(subprocesses, key=lambda pid: running[pid].memory)
+        self._processes.kill(lambda: {victim})
+        return True

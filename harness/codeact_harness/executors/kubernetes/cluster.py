@@ -158,6 +158,7 @@ def _retried(call: Callable[[], Any], deadline: float) -> Any:
                 _connect.cache_clear()  # so that a new login is read
         except (urllib3.exceptions.HTTPError, OSError) as error:
             refusal = Refused(0, str(error) or "it timed out")
+            refusal.__context__ = error  # It may be our own limit on open files.
         is_brief = not refusal.status or "exceeded quota" in refusal.words
         is_busy = refusal.status == 429 or refusal.status >= 500 or "try again" in refusal.words
         pause = max(refusal.wait, backoff) * random.uniform(1, 1.5)

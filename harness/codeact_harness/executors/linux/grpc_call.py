@@ -27,8 +27,8 @@ _DATA = 0
 _CONTINUATION = 9
 # Headers and settings are parsed byte by byte, in Python. An honest guest's take under 100 bytes.
 _MAX_CONTROL = 512
-# We hold back a guest by not reading, so its window need never close.
-_WINDOW = 2**30
+# So much of a guest's data may be on its way, in the buffers of the engine or the cluster.
+_WINDOW = 4 * CHUNK_SIZE
 # Beyond this, the guest is asking for acknowledgements that it does not read.
 _MAX_UNSENT = 2 * MAX_MESSAGE_SIZE
 
