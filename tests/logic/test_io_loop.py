@@ -241,6 +241,7 @@ def test_ctrl_c_at_any_moment_leaves_everything_usable(scripted, what):
                 signal.setitimer(signal.ITIMER_PROF, moments.uniform(0.0005, 0.004))
                 for _ in range(100):
                     call()
+                is_armed = False
             is_armed = False
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
