@@ -14,6 +14,7 @@ class FramedGuest(Guest):
         self._stream = stream
         self._reader = FrameReader()
         self._frames: deque[bytes] = deque()
+        self._is_disconnected = False
 
     async def receive(self) -> GuestMessage | None:
         while not self._frames:
@@ -40,4 +41,5 @@ class FramedGuest(Guest):
         await self._stream.drain()
 
     def disconnect(self) -> None:
+        self._is_disconnected = True
         self._stream.detach()

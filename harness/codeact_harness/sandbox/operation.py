@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-from codeact_harness.common import CancelScope, Latch, logger
+from codeact_harness.common import CancelScope, Latch, logger, wait_for
 from codeact_harness.sandbox.output import Output
 from codeact_harness.session.exchanges import Exchange
 from codeact_harness.session.session import Session
@@ -103,7 +103,7 @@ class Operation(Exchange, ABC, Generic[FactsT]):
             # A program's result may be queued behind a file, which has a deadline of its own.
             transfer = self.session.transfer
             if transfer:
-                await CancelScope().wait(transfer.over)
+                await wait_for(transfer.over)
                 await self._ends_within(INTERRUPT_GRACE)
         finally:
             if not self.over.done():

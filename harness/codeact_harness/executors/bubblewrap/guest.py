@@ -41,7 +41,6 @@ class ForkedGuest(FramedGuest):
         self._policy = policy
         self._stderr = b""
         self._has_answered = False
-        self._is_disconnected = False
         with contextlib.ExitStack() as cleanup:
             self._shared = parents.join(plan, self.name)
             cleanup.callback(self._shared.leave, self.name)
@@ -128,9 +127,8 @@ class ForkedGuest(FramedGuest):
         self._stop(StopRequest(program=program))
 
     def disconnect(self) -> None:
-        self._is_disconnected = True
         super().disconnect()
-        _syscall(_PIDFD_SEND_SIGNAL, self._pidfd, signal.SIGKILL.value, None, 0)
+        self._send_kill()
 
     def close(self) -> None:
         self._cleanup.close()
@@ -147,9 +145,12 @@ class ForkedGuest(FramedGuest):
         with contextlib.suppress(OSError):
             self._stops.send(request.SerializeToString())
 
+    def _send_kill(self) -> None:
+        _syscall(_PIDFD_SEND_SIGNAL, self._pidfd, signal.SIGKILL.value, None, 0)
+
     def _kill(self) -> None:
         """Linux ends all in a namespace with its PID 1, and reports that one last."""
-        _syscall(_PIDFD_SEND_SIGNAL, self._pidfd, signal.SIGKILL.value, None, 0)
+        self._send_kill()
         ended = select.poll()
         ended.register(self._pidfd, select.POLLIN)
         ended.poll(_DYING_TIME_MS)

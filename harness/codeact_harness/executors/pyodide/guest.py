@@ -47,7 +47,6 @@ class DenoGuest(FramedGuest):
         self._policy = policy
         self._packages = packages
         self._frames_sent = 0
-        self._is_disconnected = False
         self._stderr = b""
         self._peak_memory = 0
         path = os.path.join(tempfile.gettempdir(), f"codeact-{secrets.token_hex(16)}")
@@ -121,7 +120,6 @@ class DenoGuest(FramedGuest):
         return Stats(memory, max(memory, self._peak_memory), cpu_time, processes=1)
 
     def disconnect(self) -> None:
-        self._is_disconnected = True
         super().disconnect()
         self._kill()
 

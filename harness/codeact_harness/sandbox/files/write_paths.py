@@ -43,7 +43,7 @@ class WritePaths:
 
     async def survey(self) -> list[PathGrant]:
         """All granted paths, as the host has them now."""
-        if not (self._policy.read_paths or self._policy.write_paths):
+        if not (self._policy.read_paths or self.has_any):
             return []
         return await in_limited_thread("survey", _SURVEYS_AT_ONCE, self._survey)
 
@@ -95,7 +95,7 @@ class WritePaths:
         return notes
 
     async def copy_in_after_undo(self, session: Session | None, scope: CancelScope) -> None:
-        if not self._policy.write_paths:
+        if not self.has_any:
             return
         self._notes.add(_TAKEN_BACK)
         if session and not session.ended:
@@ -110,5 +110,5 @@ class WritePaths:
         return WriteBack(session, self._audit, self._notes, self.undo_log, self.is_fork)
 
     def _note_guest_only_files(self, session: Session) -> None:
-        if self._can_park and self._policy.write_paths and not self.is_fork:
+        if self._can_park and self.has_any and not self.is_fork:
             self._guest_only = GuestOnlyFiles(session)
