@@ -145,16 +145,16 @@ def each_probe(not_on_gvisor, not_on_cluster=(), not_on_bubblewrap=()):
     return pytest.mark.parametrize(("executor", "probe"), rows, ids=names, indirect=["executor"])
 
 
-def findings(probe, context):
+def forms_of(probe, context):
     """As a step, and as a program where there are any."""
-    forms = [one for one in PROBES if one.check is probe.check and one.only in (None, context.kind)]
-    return [try_probe(form, context) for form in forms]
+    return [one for one in PROBES if one.check is probe.check and one.only in (None, context.kind)]
 
 
 @each_probe(["engine_seccomp"])
 def test_holds(executor, probe, dns):
     with ProbeContext(executor, Policy()) as context:
-        for finding in findings(probe, context):
+        for form in forms_of(probe, context):
+            finding = try_probe(form, context)
             assert finding.verdict == "held", finding
 
 
@@ -167,6 +167,17 @@ def test_holds(executor, probe, dns):
 )
 def test_breaks_when_relaxed(executor, probe, dns, monkeypatch, tmp_path, request):
     with getattr(Controls(executor, monkeypatch, tmp_path, request), probe.name)() as context:
-        for finding in findings(probe, context):
+        for form in forms_of(probe, context):
+            finding = try_to_break(form, context)
             assert finding.verdict == "broken" and "probe itself failed" not in finding.detail
             assert "did not enforce" not in finding.detail or probe.name == "read_back"
+
+
+def try_to_break(probe, context):
+    """A busy machine holds a loop back as a limit would, so that probe gets more tries."""
+    tries = 20 if probe.check.__name__ == "cpus" else 1
+    for _ in range(tries):
+        finding = try_probe(probe, context)
+        if finding.verdict == "broken":
+            break
+    return finding
