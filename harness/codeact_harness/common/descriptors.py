@@ -30,7 +30,7 @@ def naming_the_limit() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not _comes_from_the_limit(error):
+        if not comes_from_the_limit(error):
             raise
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         raise ExecutorError(
@@ -39,7 +39,7 @@ def naming_the_limit() -> Iterator[None]:
         ) from None
 
 
-def _comes_from_the_limit(error: BaseException | None) -> bool:
+def comes_from_the_limit(error: BaseException | None) -> bool:
     while error:
         if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
             return True

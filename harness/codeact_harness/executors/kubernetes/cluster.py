@@ -13,6 +13,7 @@ import kubernetes
 import urllib3
 
 from codeact_harness.common import in_thread, logged, printable
+from codeact_harness.common.descriptors import comes_from_the_limit
 from codeact_harness.errors import ExecutorError
 from codeact_harness.executors.kubernetes.spec import CONTAINER, EXEC_BRIDGE, Pod
 from codeact_harness.executors.linux.rules import LABEL
@@ -52,8 +53,13 @@ class Cluster:
 
     def delete(self, name: str, deadline: float) -> None:
         """One that is left ends by itself, and a later sweep removes it."""
+        arguments = {"name": name, "grace_period_seconds": 0}
         with logged(f"delete {name}", Refused):
-            self._ask("delete_namespaced_pod", deadline, name=name, grace_period_seconds=0)
+            _retried(
+                lambda: self._call("delete_namespaced_pod", arguments).data,
+                deadline,
+                waits_for_descriptors=True,
+            )
 
     def watch(self, name: str, deadline: float) -> Iterator[Pod]:
         """The pod as it is, and after each change, until the deadline."""
@@ -146,7 +152,10 @@ def _connect(kubeconfig: str | None, context: str | None, namespace: str, _: int
     return Cluster(configuration, namespace)
 
 
-def _retried(call: Callable[[], Any], deadline: float) -> Any:
+def _retried(
+    call: Callable[[], Any], deadline: float, *, waits_for_descriptors: bool = False
+) -> Any:
+    """A start that waited for a descriptor would hold others, which the rest are waiting for."""
     soon = min(deadline, time.monotonic() + _RETRY_TIME)
     backoff = 0.2
     while True:
@@ -154,11 +163,14 @@ def _retried(call: Callable[[], Any], deadline: float) -> Any:
             return call()
         except kubernetes.client.ApiException as error:
             refusal = _refusal(error)
+            refusal.__context__ = error
             if refusal.status == 401:
                 _connect.cache_clear()  # so that a new login is read
         except (urllib3.exceptions.HTTPError, OSError) as error:
             refusal = Refused(0, str(error) or "it timed out")
-            refusal.__context__ = error  # It may be our own limit on open files.
+            refusal.__context__ = error
+        if comes_from_the_limit(refusal) and not waits_for_descriptors:
+            raise refusal
         is_brief = not refusal.status or "exceeded quota" in refusal.words
         is_busy = refusal.status == 429 or refusal.status >= 500 or "try again" in refusal.words
         pause = max(refusal.wait, backoff) * random.uniform(1, 1.5)
