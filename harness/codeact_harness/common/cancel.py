@@ -148,18 +148,23 @@ class CancelScope:
 
         Whoever may make the condition true rings `alarm`.
         """
-        scopes = (self, *self._ancestors)
         try:
-            for scope in scopes:
-                scope._alarms.add(alarm)
+            self._add_alarm(alarm)
             while not condition():
                 if self.stopped:
                     return False
                 await alarm.sleep(self.deadline)
             return True
         finally:
-            for scope in scopes:
-                scope._alarms.discard(alarm)
+            self._remove_alarm(alarm)
+
+    def _add_alarm(self, alarm: Alarm) -> None:
+        for scope in (self, *self._ancestors):
+            scope._alarms.add(alarm)
+
+    def _remove_alarm(self, alarm: Alarm) -> None:
+        for scope in (self, *self._ancestors):
+            scope._alarms.discard(alarm)
 
     async def wait(self, future: Future[Any] | Latch | None = None) -> bool:
         """Return True when `future` is done, or False when the scope stops first."""
@@ -195,10 +200,8 @@ class CancelScope:
 
         Only `cancel` ends it, and it takes as long to end as `work` does.
         """
-        scopes = (self, *self._ancestors)
         canceller = _Canceller()
-        for scope in scopes:
-            scope._alarms.add(canceller)
+        self._add_alarm(canceller)
         if self.cancelled:
             canceller.ring()
         try:
@@ -208,8 +211,7 @@ class CancelScope:
             raise
         finally:
             canceller.task = None
-            for scope in scopes:
-                scope._alarms.discard(canceller)
+            self._remove_alarm(canceller)
 
     async def call(self, function: Callable[[], Any], *, detach: bool = False) -> Any:
         """Call the user's function, sync or async.
