@@ -3,7 +3,8 @@
 # An engine that already answers is used. Otherwise root on Debian or Ubuntu gets a private one,
 # with no bridge and no firewall rules, on a socket that codeact looks for by itself.
 # `engine.sh gvisor`, `podman` and `bubblewrap` set up the others that the suites run on, and
-# `engine.sh programs` gives this machine the image's programs and fonts. `git-lfs` installs that.
+# `engine.sh programs` gives this machine the image's programs and fonts.
+# `engine.sh git-lfs`, `postgres` and `chromium` install those.
 set -euo pipefail
 
 run_dir=/run/codeact
@@ -140,6 +141,15 @@ add_programs() {
   dpkg -s "${names[@]}" >/dev/null 2>&1 || install "the image's programs" "${names[@]}"
 }
 
+# The tests start a server of their own. With this setting, Debian's package starts none.
+add_postgres() {
+  command -v initdb >/dev/null || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null && return 0
+  install pg_createcluster postgresql-common
+  mkdir -p /etc/postgresql-common/createcluster.d
+  echo 'create_main_cluster = false' >/etc/postgresql-common/createcluster.d/codeact.conf
+  install initdb postgresql
+}
+
 python=${2:-python3}
 case ${1:-} in
   start) start ;;
@@ -147,7 +157,9 @@ case ${1:-} in
   podman) start_podman ;;
   bubblewrap) install bwrap bubblewrap libseccomp2 ;;
   git-lfs) install git-lfs git-lfs ;;
+  postgres) add_postgres ;;
+  chromium) install chromium chromium ;;
   programs) add_programs ;;
   stop) stop "$run_dir/podman.pid" && stop_docker ;;
-  *) say "usage: engine.sh start|gvisor|podman PYTHON, or engine.sh bubblewrap|programs|stop"; exit 2 ;;
+  *) say "usage: engine.sh start|gvisor|podman PYTHON, or engine.sh bubblewrap|git-lfs|postgres|chromium|programs|stop"; exit 2 ;;
 esac

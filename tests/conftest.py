@@ -175,6 +175,35 @@ def box(executor, shared_sandboxes):
     return shared_sandboxes[executor]
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support import postgres
+
+    if not (postgres.programs() or os.environ.get("CI")):
+        pytest.skip("PostgreSQL is not installed: `make postgres`")
+    with postgres.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    """That of an empty database."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/chats.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def worker(url, executor):
+    """Makes workers that have one conversation of that database open."""
+    from tests.support.stores import Worker
+
+    with contextlib.ExitStack() as stack:
+        yield lambda *script, on=executor, **options: stack.enter_context(
+            contextlib.closing(Worker(url, on, *script, **options))
+        )
+
+
 @pytest.fixture
 def engine():
     with connect(CONTAINER.host) as client:

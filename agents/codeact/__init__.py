@@ -9,7 +9,16 @@ if TYPE_CHECKING:
     from codeact.agents.react import ReAct
     from codeact.budget import Budget
     from codeact.conversations.conversation import Conversation
-    from codeact.errors import ContextWindowError, ModelError, NoAnswerError, SignatureError
+    from codeact.conversations.journal.approvals import ApprovalPending, PendingApproval
+    from codeact.conversations.past_calls import PastCall
+    from codeact.conversations.store.store import Store
+    from codeact.errors import (
+        ContextWindowError,
+        ModelError,
+        NoAnswerError,
+        SignatureError,
+        StoreError,
+    )
     from codeact.integrations.deepagents import DeepAgentsBackend as DeepAgentsBackend
     from codeact.integrations.dspy.interpreter import PythonInterpreter
     from codeact.integrations.dspy.types import (
@@ -33,6 +42,7 @@ if TYPE_CHECKING:
     from codeact_harness.errors import (
         CodeActError,
         ConfigError,
+        ConflictError,
         ExecutorError,
         PolicyError,
         SandboxClosedError,
@@ -48,6 +58,7 @@ if TYPE_CHECKING:
     from codeact_harness.results import Artifact, ExecResult, StepError, StepResult
     from codeact_harness.sandbox.sandbox import Sandbox
     from codeact_harness.sandbox.snapshots.snapshot import Snapshot
+    from codeact_harness.tools.current_call import CurrentCall, current_call
     from codeact_harness.tools.tool import Tool
     from codeact_harness.tools.toolset import Toolset, tool
 
@@ -56,7 +67,10 @@ _HOMES = {
     "codeact.budget": "Budget",
     "codeact.agents.codeact": "CodeAct",
     "codeact.conversations.conversation": "Conversation",
-    "codeact.errors": "ContextWindowError ModelError NoAnswerError SignatureError",
+    "codeact.conversations.journal.approvals": "ApprovalPending PendingApproval",
+    "codeact.conversations.past_calls": "PastCall",
+    "codeact.conversations.store.store": "Store",
+    "codeact.errors": "ContextWindowError ModelError NoAnswerError SignatureError StoreError",
     "codeact.integrations.dspy.types": "CodeExecutionError CodeInterpreterError FinalOutput",
     "codeact.integrations.dspy.interpreter": "PythonInterpreter",
     "codeact.integrations.function": "code_tool",
@@ -75,7 +89,8 @@ _HOMES = {
     "codeact.script_tools.vault": "Vault",
     "codeact_harness.audit": "AuditEvent",
     "codeact_harness.errors": (
-        "CodeActError ConfigError ExecutorError PolicyError SandboxClosedError TransferError"
+        "CodeActError ConfigError ConflictError ExecutorError PolicyError SandboxClosedError "
+        "TransferError"
     ),
     "codeact_harness.executors.bubblewrap": "Bubblewrap",
     "codeact_harness.executors.container": "Container",
@@ -88,6 +103,7 @@ _HOMES = {
     "codeact_harness.sandbox.sandbox": "Sandbox",
     "codeact_harness.sandbox.snapshots.snapshot": "Snapshot",
     "codeact_harness.common.text": "printable",
+    "codeact_harness.tools.current_call": "CurrentCall current_call",
     "codeact_harness.tools.tool": "Tool",
     "codeact_harness.tools.toolset": "Toolset tool",
 }
@@ -95,6 +111,7 @@ _HOMES = {
 # DeepAgentsBackend and InspectConfig need their extras to be imported, so `*` leaves them out.
 __all__ = [
     "LM",
+    "ApprovalPending",
     "Artifact",
     "AuditEvent",
     "Bubblewrap",
@@ -104,9 +121,11 @@ __all__ = [
     "CodeExecutionError",
     "CodeInterpreterError",
     "ConfigError",
+    "ConflictError",
     "Container",
     "ContextWindowError",
     "Conversation",
+    "CurrentCall",
     "ExecResult",
     "ExecutorError",
     "File",
@@ -117,6 +136,8 @@ __all__ = [
     "ModelError",
     "NoAnswerError",
     "OutputField",
+    "PastCall",
+    "PendingApproval",
     "Policy",
     "PolicyError",
     "Pool",
@@ -136,6 +157,8 @@ __all__ = [
     "Snapshot",
     "StepError",
     "StepResult",
+    "Store",
+    "StoreError",
     "Tool",
     "ToolCall",
     "ToolCalls",
@@ -144,6 +167,7 @@ __all__ = [
     "Usage",
     "Vault",
     "code_tool",
+    "current_call",
     "load_run",
     "printable",
     "tool",

@@ -17,3 +17,7 @@ class ContextWindowError(ModelError):
 
 class NoAnswerError(CodeActError):
     """The run ended and the model never gave an answer that fits the signature."""
+
+
+class StoreError(CodeActError):
+    """A `Store`'s database cannot be reached, has failed, or holds a damaged conversation."""

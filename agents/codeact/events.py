@@ -57,6 +57,8 @@ class Start(Event):
         inputs: What it was called with.
         conversation: The id of the conversation that the run is a call of, or None.
         previous: The id of the run that it follows there, or None.
+        resumes: Whether `resolve` began it, to go on with the run before, which waited for
+            approvals. Its first turn is then that run's last.
     """
 
     kind = "start"
@@ -67,6 +69,7 @@ class Start(Event):
     inputs: Mapping[str, Any]
     conversation: str | None = None
     previous: str | None = None
+    resumes: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,6 +34,11 @@ class Reply:
     refusal: str | None = None
     """If the provider refused or filtered it: its reason, which may be empty."""
 
+    @property
+    def is_signed(self) -> bool:
+        """Whether the provider wants more than its text and its calls back."""
+        return bool(self.calls) and bool(self.echo or any(call.extra for call in self.calls))
+
     def with_valid_calls(self) -> "Reply":
         """Providers refuse a conversation that holds malformed arguments."""
         calls = (

@@ -77,6 +77,10 @@ class SandboxClosedError(CodeActError):
     """The sandbox was closed or outlived `Policy.lifetime`. Make a new one."""
 
 
+class ConflictError(CodeActError):
+    """Another worker holds the conversation, or has saved it since. Read it again, and retry."""
+
+
 class ProtocolError(Exception):
     """A guest sent what no honest guest would. It is ended, and the step reports a crash."""
 

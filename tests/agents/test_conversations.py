@@ -356,7 +356,7 @@ def test_its_sandbox_during_a_call(executor, caplog):
         chat(question="?")
         assert "cannot use the sandbox" in caplog.text
         assert asyncio.run(converse()) == b"1"
-    block_on(wait_for(chat._shared.inputs_are_set))
+    block_on(wait_for(chat._memory.shared.inputs_are_set))
     assert "could not be set" not in caplog.text
 
 
@@ -370,7 +370,7 @@ def test_what_a_failed_request_said_is_said_again_or_asked_for(executor, tmp_pat
     with made.conversation() as chat:
         chat(photo=photo, question="?")
         chat.save(path := tmp_path / "chat.bin")
-    assert path.stat().st_size < 100_000
+        assert len(chat._memory.history.calls[0].ending) < 100_000
     with made.conversation(resume=path) as chat:
         with pytest.raises(ModelError):
             chat(photo=photo, question="?")
@@ -394,8 +394,8 @@ def test_the_time_budget_holds_while_it_waits_for_its_state(executor, tmp_path):
     with made.conversation(resume=path) as chat:
         with pytest.raises(NoAnswerError, match="before the sandbox was ready"):
             chat(question="?")
-        block_on(wait_for(chat._shared.inputs_are_set))
-        chat._shared.inputs_are_set = Future()
+        block_on(wait_for(chat._memory.shared.inputs_are_set))
+        chat._memory.shared.inputs_are_set = Future()
         with pytest.raises(NoAnswerError, match="last call"):
             chat(question="?")
     assert not lm.calls

@@ -59,7 +59,8 @@ def check_parks(executor, filling, megabytes, memory):
     policy = Policy(memory=memory << 20, timeout=120)
     with Sandbox(executor, policy=policy, max_idle=0.5) as box:
         count = box.run(f"{filling}\nlen(rows)", {"megabytes": megabytes}).value
-        assert box.stats().memory > 0.7 * policy.memory
+        # On bubblewrap, the pages that it shares with its parent are not counted.
+        assert box.stats().memory > 0.6 * policy.memory
         assert eventually(lambda: box.status == "parked", 150 * SLOWDOWN)
         result = box.run("len(rows)")
         assert (result.value, result.notes) == (count, ())

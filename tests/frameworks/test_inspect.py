@@ -49,6 +49,7 @@ eval(task, model=get_model("mockllm/model", custom_outputs=reply), log_dir=".", 
 def sandbox_env(request, box):
     if request.node.originalname in NEED_ANOTHER_USER:
         request.applymarker(pytest.mark.xfail(reason="root is refused", strict=True))
+    box.start()
     return InspectSandbox(box)
 
 

@@ -109,7 +109,7 @@ def test_a_conversation_holds_only_plain_messages(tmp_path, messages, opens):
     header = {"agent": "CodeAct", "memory": memory, "snapshot": None}
     stored.write(path := tmp_path / "chat", "conversation", header, None)
     if opens:
-        assert "api_base" not in str(CodeAct().conversation(resume=path)._history)
+        assert "api_base" not in str(CodeAct().conversation(resume=path)._memory.history)
     else:
         with pytest.raises(ConfigError, match="damaged"):
             CodeAct().conversation(resume=path)

@@ -26,6 +26,7 @@ from codeact.runtime.effects import (
     no_answer,
     show_inputs,
 )
+from codeact.runtime.pausing import PausedTurn
 from codeact.signatures.validation import Fields
 from codeact_harness.results import Answer, StepResult
 
@@ -65,10 +66,16 @@ class CodeLoop:
         self._past_steps: set[tuple[str, str]] = set()
         self._has_succeeded = False
 
-    def run(self) -> Loop:
+    def run(self, paused: PausedTurn | None = None) -> Loop:
         offered = [code_calls.SCHEMA] if self._settings.native_calls else []
         yield from show_inputs(self._transcript, self._inputs, has_code=True)
-        for step in range(1, self._settings.max_iters + 1):
+        if paused:
+            self._has_succeeded = paused.has_succeeded
+            outputs = yield from self._turn(paused.step, paused.reply)
+            if outputs is not None:
+                return outputs, "final_answer"
+        first_step = paused.step + 1 if paused else 1
+        for step in range(first_step, self._settings.max_iters + 1):
             reply = yield from ask(self._transcript, tools=offered, ends_with_code=not offered)
             if reply is None:
                 return (yield from self._last_call("budget"))
@@ -119,12 +126,12 @@ class CodeLoop:
         if reply.cut_off:
             return _Outcome([prompts.CUT_OFF])
         fields = self._settings.fields
-        takes_prose = self._settings.is_chat and fields.gives_only_text and not reply.calls
-        prose = prose_answer(reply.text) if takes_prose else ""
-        if not prose:
+        output = fields.prose_output if self._settings.is_chat and not reply.calls else None
+        prose = prose_answer(reply.text) if output else ""
+        if not (output and prose):
             lack = prompts.NO_CALL if self._settings.native_calls else prompts.NO_CODE
             return _Outcome([lack.format(call=self._answer_call)])
-        checked = yield from answer_in_prose(fields, prose)
+        checked = yield from answer_in_prose(fields, output.name, prose)
         if isinstance(checked, ValueError):
             return _Outcome([prompts.REJECTED.format(problem=checked, call=self._answer_call)])
         return _Outcome([], outputs=checked)
@@ -203,7 +210,7 @@ def _known_at_the_start(transcript: Transcript, fields: Fields) -> grounding.Evi
     for field in fields.outputs:
         if not field.info.is_required():
             evidence.add(repr(field.info.get_default(call_default_factory=True, validated_data={})))
-    for call in transcript.earlier:
+    for call in (*transcript.earlier, transcript):
         evidence.add(call.task, call.ending)
         for said, *observed in call.turns:
             for message in observed:

@@ -11,7 +11,9 @@ from typing import Any, Literal, Protocol, Unpack, runtime_checkable
 from codeact.agents.base import Agent, Options
 from codeact.agents.code_loop import CodeLoop, LoopSettings
 from codeact.agents.own_sandbox import OwnSandbox
-from codeact.conversations.conversation import Conversation, Setup
+from codeact.conversations.conversation import Conversation
+from codeact.conversations.setup import Setup
+from codeact.conversations.store.store import Store
 from codeact.conversations.stored_conversation import FilePath
 from codeact.errors import NoAnswerError, SignatureError
 from codeact.events import Access, SandboxReady
@@ -143,17 +145,27 @@ class CodeAct(Agent):
                 )
 
     def conversation(
-        self, *, resume: FilePath | None = None, max_idle: float | str = "5m"
+        self,
+        *,
+        id: str | None = None,
+        store: Store | None = None,
+        resume: FilePath | None = None,
+        max_idle: float | str = "5m",
     ) -> Conversation:
-        """Start a conversation, whose calls share their messages and their sandbox.
+        """Start or open a conversation, whose calls share their messages and their sandbox.
 
         Args:
-            resume: A file that `Conversation.save` wrote.
+            id: Its name in the store, such as "user-7". A new one begins a conversation. Without
+                one, it gets a random name.
+            store: A `Store`, in which each call is saved.
+            resume: A file that `Conversation.save` wrote. With a store, it is copied in.
             max_idle: After so long without use, the state is saved and the guest is given up. The
                 next call restores it.
 
         Raises:
             ConfigError: The file is damaged, or the agent has `isolation="step"`.
+            ConflictError: A file is to be copied in, and the store has that id already.
+            StoreError: The store cannot be read.
         """
         if self._isolation != "run":
             raise ConfigError(
@@ -176,7 +188,16 @@ class CodeAct(Agent):
                 hints=hints,
             )
 
-        return Conversation(Setup("CodeAct", self._runs, self._prepare, resume, make_core))
+        setup = Setup(
+            kind="CodeAct",
+            runs=self._runs,
+            prepare=self._prepare,
+            make_core=make_core,
+            id=id,
+            store=store,
+            resume=resume,
+        )
+        return Conversation(setup)
 
     def _before_close(self, sandbox: Sandbox) -> None:
         """For a subclass. It sees each sandbox of a run that was not cut short.
@@ -229,7 +250,7 @@ class CodeAct(Agent):
         transcript = Transcript(self._system_prompt(settings, environment), task)
         if run.is_chat:
             transcript.describe_inputs(values, lambda one: variables(one, limit) + prompts.AS_GIVEN)
-        return CodeLoop(settings, run.begin(transcript), values).run()
+        return CodeLoop(settings, run.begin(transcript), values).run(run.paused_turn)
 
     async def _prepare_sandbox(
         self, run: Run, owned: contextlib.ExitStack

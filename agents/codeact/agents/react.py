@@ -11,7 +11,9 @@ from typing import Any, Unpack
 from pydantic.fields import FieldInfo
 
 from codeact.agents.base import Agent, Options
-from codeact.conversations.conversation import Conversation, Setup
+from codeact.conversations.conversation import Conversation
+from codeact.conversations.setup import Setup
+from codeact.conversations.store.store import Store
 from codeact.conversations.stored_conversation import FilePath
 from codeact.events import Action, Observation
 from codeact.messages import NativeCall, Reply
@@ -23,12 +25,14 @@ from codeact.replies.parsing import prose_answer, without_reasoning
 from codeact.runtime.effects import (
     CallTool,
     Loop,
+    Pause,
     Steps,
     answer_in_prose,
     ask,
     last_pass,
     show_inputs,
 )
+from codeact.runtime.pausing import PausedTurn
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact.signatures.validation import Field
@@ -86,13 +90,20 @@ class ReAct(Agent):
         if all(field.name != _REASONING.name for field in fields.inputs + fields.outputs):
             self._results = dataclasses.replace(fields, outputs=(_REASONING, *fields.outputs))
 
-    def conversation(self, *, resume: FilePath | None = None) -> Conversation:
-        """Start a conversation, whose calls share their messages.
+    def conversation(
+        self, *, id: str | None = None, store: Store | None = None, resume: FilePath | None = None
+    ) -> Conversation:
+        """Start or open a conversation, whose calls share their messages.
 
         Args:
+            id: As for `CodeAct.conversation`.
+            store: A `Store`, in which each call is saved.
             resume: A file that `Conversation.save` wrote.
         """
-        return Conversation(Setup("ReAct", self._runs, self._prepare, resume))
+        setup = Setup(
+            kind="ReAct", runs=self._runs, prepare=self._prepare, id=id, store=store, resume=resume
+        )
+        return Conversation(setup)
 
     async def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
         native = await run.calls_tools()
@@ -106,28 +117,33 @@ class ReAct(Agent):
         values = run.inputs.values
         if run.is_chat:
             transcript.describe_inputs(values, prompts.whole_inputs)
-        takes_prose = run.is_chat and self._fields.gives_only_text
-        return self._loop(run.begin(transcript), values, native, takes_prose)
+        prose_output = self._fields.prose_output if run.is_chat else None
+        return self._loop(run.begin(transcript), values, native, prose_output, run.paused_turn)
 
     def _loop(
         self,
         transcript: Transcript,
         inputs: Mapping[str, Any],
         native: bool,
-        takes_prose: bool = False,
+        prose_output: Field | None = None,
+        paused: PausedTurn | None = None,
     ) -> Loop:
         schemas = [
             one.format_as_litellm_function_call() for one in self._offered.values() if native
         ]
         why: StopReason = "max_iters"
         yield from show_inputs(transcript, inputs, has_code=False)
-        for step in range(1, self._max_iters + 1):
-            reply = yield from ask(transcript, tools=schemas)
+        first_step = paused.step if paused else 1
+        for step in range(first_step, max(first_step, self._max_iters) + 1):
+            if paused and step == paused.step:
+                reply: Reply | None = paused.reply
+            else:
+                reply = yield from ask(transcript, tools=schemas)
             if reply is None:
                 why = "budget"
                 break
-            if takes_prose:
-                outputs = yield from self._answer_in_prose(step, reply)
+            if prose_output:
+                outputs = yield from self._answer_in_prose(step, reply, prose_output)
                 if outputs is not None:
                     return outputs, "final_answer"
             has_finished = yield from self._turn(step, reply, transcript, native)
@@ -138,14 +154,16 @@ class ReAct(Agent):
         attempts = 1 if why == "budget" else _LAST_PASS_ATTEMPTS
         return (yield from last_pass(transcript, self._results, why, attempts))
 
-    def _answer_in_prose(self, step: int, reply: Reply) -> Steps[dict[str, Any] | None]:
+    def _answer_in_prose(
+        self, step: int, reply: Reply, output: Field
+    ) -> Steps[dict[str, Any] | None]:
         """Return the outputs, if the reply is an answer and no try at a tool."""
         if reply.cut_off or reply.calls or _choices(reply, native=False):
             return None
         text = prose_answer(reply.text)
         if not text:
             return None
-        outputs = yield from answer_in_prose(self._results, text)
+        outputs = yield from answer_in_prose(self._results, output.name, text)
         if isinstance(outputs, ValueError):
             return None
         yield Action(thought=text, tool_name=_FINISH.name, tool_args={})
@@ -156,10 +174,10 @@ class ReAct(Agent):
         """Return whether the model has finished."""
         choices = [] if reply.cut_off else _choices(reply, native)
         if not choices:
-            observation = prompts.CUT_OFF if reply.cut_off else prompts.NO_TOOL
+            problem = prompts.CUT_OFF if reply.cut_off else prompts.NO_TOOL
             yield Action(thought=reply.text, tool_name="", tool_args={})
-            yield Observation(entry=HistoryEntry(step, reply.text, "", observation, None, "", {}))
-            transcript.add(reply.text.strip(), prompts.observed(None, observation))
+            yield Observation(entry=HistoryEntry(step, reply.text, "", problem, None, "", {}))
+            transcript.add(reply.text.strip(), prompts.observed(None, problem))
             return False
 
         observations = []
@@ -170,21 +188,26 @@ class ReAct(Agent):
             arguments = choice.arguments if isinstance(choice.arguments, dict) else {}
             yield Action(thought=choice.thought, tool_name=choice.name, tool_args=arguments)
             observation = yield from self._carry_out(choice)
+            if observation is None:
+                continue
             observations.append(observation)
             entry = HistoryEntry(
                 step, choice.thought, "", observation, None, choice.name, arguments
             )
             yield Observation(entry=entry)
+        if len(observations) < len(choices):
+            yield Pause()
         if reply.calls:
             transcript.add_calls(reply.with_valid_calls(), observations)
         else:  # what ran, and not the raw reply, which may go on to a made-up result
             said = {"thought": choice.thought, "tool": choice.name, "args": choice.arguments}
             transcript.add(
-                json.dumps(said, ensure_ascii=False), prompts.observed(None, observation)
+                json.dumps(said, ensure_ascii=False), prompts.observed(None, observations[-1])
             )
         return any(choice.name == _FINISH.name for choice in choices)
 
-    def _carry_out(self, choice: _Choice) -> Steps[str]:
+    def _carry_out(self, choice: _Choice) -> Steps[str | None]:
+        """Return None if the call must wait for an approval."""
         if choice.name == _FINISH.name:
             return prompts.FINISHED
         if choice.name not in self._tools:
@@ -193,7 +216,10 @@ class ReAct(Agent):
         elif not isinstance(choice.arguments, dict):
             failure = Failure("TypeError", "TypeError", ("the arguments must be one JSON object",))
         else:
-            result, failure = yield CallTool(choice.name, choice.arguments)
+            outcome = yield CallTool(choice.name, choice.arguments)
+            if outcome is None:
+                return None
+            result, failure = outcome
             if not failure:
                 return prompts.tool_result(result)
         return prompts.tool_failure(choice.name, failure)

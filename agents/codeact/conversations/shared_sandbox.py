@@ -10,7 +10,7 @@ from codeact_harness.sandbox import Environment, GaveWay, Inputs, SandboxCore, S
 
 # Seconds from a snapshot that gave way to the next try.
 _RETRY = 1
-_LATEST_STATE = "the latest state"
+LATEST_STATE = "the latest state"
 
 
 class SharedSandbox(RunSandbox):
@@ -27,6 +27,8 @@ class SharedSandbox(RunSandbox):
         self._lost_inputs: list[str] = []
         self._given_after: dict[str, int] = {}
         """For each input, how often the sandbox had started over when it was last given."""
+        self._switched_after = 0
+        """The same, for the inputs that came with the state."""
         self._calls = 0
 
     async def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
@@ -90,7 +92,7 @@ class SharedSandbox(RunSandbox):
         self._collect_notes()
         missing = dict(snapshot.about.skipped) if snapshot else {}
         if self._pending_loss:
-            missing[_LATEST_STATE] = self._pending_loss
+            missing[LATEST_STATE] = self._pending_loss
         return snapshot, missing
 
     def take_lost_inputs(self, given: set[str]) -> set[str]:
@@ -98,7 +100,40 @@ class SharedSandbox(RunSandbox):
         lost = set(self._lost_inputs)
         self._lost_inputs = []
         start_overs = self.core.work.start_overs
-        return lost | {name for name in given if self._given_after.get(name, 0) < start_overs}
+        for name in given:
+            if self._given_after.get(name, self._switched_after) < start_overs:
+                lost.add(name)
+        return lost
+
+    async def state_before_step(self) -> SnapshotData | None:
+        """With the inputs set. Unlike `latest_state`, it leaves all notes for that step."""
+
+        async def save() -> SnapshotData | None:
+            await self._set_inputs()
+            return await self.core.snapshots.latest(CancelScope())
+
+        return await self.core.lock.hold(save, CancelScope(), is_patient=True)
+
+    async def has_files_that_stay_behind(self) -> bool:
+        """Whether the guest has files in its write paths that another guest would lack."""
+        check = self.core.write_paths.check_before_parking
+        return await self.core.lock.hold(check, CancelScope(), is_use=False)
+
+    async def switch_to(self, snapshot: SnapshotData | None) -> None:
+        """Give up the guest. The next one will have that state."""
+        core = self.core
+        self._calls += 1
+        await core.lock.hold(
+            lambda: core.snapshots.switch_to(snapshot), CancelScope(), is_use=False
+        )
+        self.started = None
+        self._lost_inputs = []
+        self._given_after = {}
+        self._switched_after = core.work.start_overs
+
+    def replace_notes(self, notes: Sequence[str]) -> None:
+        self.pending_notes = list(notes)
+        self._pending_loss = ""
 
     async def _save_callers_changes(self, scope: CancelScope) -> None:
         """If the guest crashed in this call, the model could not make them again."""

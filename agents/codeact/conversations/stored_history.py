@@ -79,6 +79,7 @@ class _Stored(TypedDict):
     calls: Annotated[list[_Call], pydantic.FailFast()]
     untold: _Inputs
     model: str
+    cut_off: NotRequired[Annotated[list[str], pydantic.FailFast()]]
 
 
 _STORED = pydantic.TypeAdapter(_Stored)
@@ -96,7 +97,14 @@ def to_stored(history: History) -> dict[str, Any]:
 def from_stored(fields: object) -> History:
     stored = _STORED.validate_python(fields)
     calls = list(map(_as_transcript, stored["calls"]))
-    return History(stored["id"], stored["last_run"], calls, stored["untold"], stored["model"])
+    return History(
+        stored["id"],
+        stored["last_run"],
+        calls,
+        stored["untold"],
+        stored["model"],
+        stored.get("cut_off", []),
+    )
 
 
 def _as_transcript(call: _Call) -> Transcript:

@@ -53,6 +53,19 @@ INPUTS_RESET = "The input variables will be set again."
 STOPPED = "This was stopped before its result came."
 AS_GIVEN = "\n(That is as it was given. A step may have changed it.)"
 UNANSWERED = "(This request was stopped before I had answered.)"
+NOT_CONTINUED = (
+    "The step was stopped to wait for the approval of a tool call, and could not go on from there. "
+    "So the code after that call has not run."
+)
+LEFT_WHERE_IT_STOPPED = "What the step had done until then was not taken back."
+TAKEN_BACK = "Variables and scratch files are back as they were before the step."
+ACTED_AGAIN = (
+    "A try at running it again has sent requests or changed granted files, which was not undone."
+)
+FINISH_FROM_THERE = (
+    "finished_calls() now gives the calls that returned, as dicts with name, args, kwargs and "
+    "result. Do what is left of the step, and do not make those calls again."
+)
 OUT_OF_TIME = "Time is up, so nothing ran."
 INVALID = "\nYour previous attempt was rejected: {problem}."
 FINISHED = "Completed."
@@ -65,6 +78,18 @@ def stopped(calls: Sequence[str]) -> str:
     """`calls` say what became of the turn's tool calls."""
     rest = "No other tool call ran." if calls else "No tool call ran."
     return "\n".join([f"{STOPPED} Any code in it ran up to that point.", *calls, rest])
+
+
+def cut_off_call(inputs: Mapping[str, str] | None, calls: Sequence[str], *, has_code: bool) -> str:
+    """`inputs` are previews, or None if the model has that request among its messages."""
+    if inputs is None:
+        lines = ["The last request was never finished."]
+    else:
+        given = "; ".join(f"{name} = {text}" for name, text in inputs.items())
+        lines = [f"A request before this one was cut off, and got no answer. It had: {given}"]
+    if has_code:
+        lines.append("Variables and scratch files that its steps made may be gone.")
+    return "\n".join([*lines, *calls, "No other tool call ran." if calls else "No tool call ran."])
 
 
 def react_prompt(fields: Fields, tools: Iterable[Tool], max_iters: int, is_chat: bool) -> str:
@@ -114,8 +139,10 @@ def reminder(variables: Mapping[str, str]) -> str:
 def ending(fields: Fields, outputs: Mapping[str, Any]) -> str:
     """A call's answer, as the model's last words in it."""
     values = {field.name: outputs[field.name] for field in fields.outputs}
-    if fields.gives_only_text and isinstance(text := values[fields.outputs[0].name], str):
-        return shorten(text.strip(), _MAX_ENDING) or "(empty)"
+    given = [name for name, value in values.items() if value is not None]
+    prose = fields.prose_output
+    if prose and given == [prose.name] and isinstance(values[prose.name], str):
+        return shorten(values[prose.name].strip(), _MAX_ENDING) or "(empty)"
     return f"I have given these outputs:\n{previews.outputs(values, _MAX_ENDING)}"
 
 
@@ -151,6 +178,10 @@ def tool_result(value: Any) -> str:
 
 
 def tool_returned(name: str, value: Any) -> str:
+    return f"{name[:100]} returned {result_preview(value)}"
+
+
+def result_preview(value: Any) -> str:
     """Without any object's own repr, which may say more than a guest is sent."""
 
     def name_only(one: Any) -> str:
@@ -162,7 +193,7 @@ def tool_returned(name: str, value: Any) -> str:
             return name_only(one)
         return f"{parts.title}({preview(dict(parts.fields), 300, name_only)})"
 
-    return f"{name[:100]} returned {preview(value, 300, represent)}"
+    return preview(value, 300, represent)
 
 
 def tool_failure(name: str, failure: Failure) -> str:
@@ -195,7 +226,7 @@ def chat_rules(fields: Fields, how: str, more: str = "") -> str:
     )
     return (
         f"This is a conversation. Each request is a task of its own{more}. An input that a request "
-        f"leaves out is as it was.{prose * fields.gives_only_text}"
+        f"leaves out is as it was.{prose if fields.prose_output else ''}"
     )
 
 

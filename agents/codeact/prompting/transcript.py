@@ -46,6 +46,8 @@ class Transcript:
     """It stands for the earlier calls that are left out."""
     under_way: str = ""
     """What the model said, while that is being carried out."""
+    lacks_signatures: bool = False
+    """It has come from a store without them. So with the next turn, all its turns are retold."""
     ending: str = ""
     """The model's last words, once the call is over."""
 
@@ -113,6 +115,17 @@ class Transcript:
     def earlier_size(self) -> int:
         return sum(call.whole_size() for call in self.earlier)
 
+    @property
+    def is_signed(self) -> bool:
+        """Whether a reply has more than its text and its calls, which the provider wants back."""
+        replies = [turn[0] for turn in self.turns[self.retold :]]
+        calls = [call for reply in replies for call in reply.get("tool_calls", ())]
+        return (
+            self.lacks_signatures
+            or any(reply.keys() & _SIGNED for reply in replies)
+            or any(call.keys() - {"id", "type", "function"} for call in calls)
+        )
+
     def shorten(self) -> bool:
         """Give up a good part, from the oldest end. Return whether there was any."""
         if self._size() > self.earlier_size and self.shorten_turns():
@@ -171,6 +184,9 @@ class Transcript:
             turn[-1] = _say("user", turn[-1]["content"] + images.remark) | {"images": images.parts}
         self.turns.append(turn)
         self.under_way = ""
+        if self.lacks_signatures:
+            self.retold = len(self.turns)
+            self.lacks_signatures = False
 
     def _make_room_for(self, images: Shown) -> None:
         def is_full() -> bool:

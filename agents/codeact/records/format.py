@@ -45,8 +45,7 @@ def to_line(event: Event) -> bytes:
     fields = {"version": FORMAT_VERSION, "kind": event.kind, **_fields(event)}
     fields["time"] = event.time.isoformat()
     if isinstance(event, Observation):
-        entry = fields["entry"] = _convert(_fields(event.entry), _pack)
-        entry["result"] = event.entry.result and _pack_result(event.entry.result)
+        fields["entry"] = pack_entry(event.entry)
     elif isinstance(event, End):
         prediction = fields.pop("prediction")
         fields["outputs"] = prediction and prediction.to_dict()
@@ -54,9 +53,27 @@ def to_line(event: Event) -> bytes:
     elif isinstance(event, events.ToolUse):
         fields["result"] = _pack(event.result)
         fields["error"] = event.error and _convert(_fields(event.error), _pack)
+    return as_json(_convert(fields, _pack)).encode() + b"\n"
+
+
+def as_json(packed: object) -> str:
     # `dumps` would keep an event loop from running until it had done.
-    json.dump(_convert(fields, _pack), line := io.StringIO(), default=_fields)
-    return line.getvalue().encode() + b"\n"
+    text = io.StringIO()
+    json.dump(packed, text, default=_fields)
+    return text.getvalue()
+
+
+def pack_entry(entry: HistoryEntry) -> dict[str, Any]:
+    fields = _convert(_fields(entry), _pack)
+    fields["result"] = entry.result and _pack_result(entry.result)
+    return fields
+
+
+def unpack_entry(packed: Mapping[str, Any]) -> HistoryEntry:
+    fields = _convert(packed, _unpack)
+    entry: HistoryEntry = _build(HistoryEntry, {**fields, "result": None})
+    result = fields["result"] and _unpack_result(fields["result"])
+    return dataclasses.replace(entry, result=result)
 
 
 def from_fields(fields: dict[str, Any], history: list[HistoryEntry]) -> Event | None:
@@ -66,11 +83,7 @@ def from_fields(fields: dict[str, Any], history: list[HistoryEntry]) -> Event | 
         return None
     fields = _convert(fields, _unpack)
     if kind is Observation:
-        entry = _convert(fields["entry"], _unpack)
-        result = entry["result"] and _unpack_result(entry["result"])
-        fields["entry"] = dataclasses.replace(
-            _build(HistoryEntry, {**entry, "result": None}), result=result
-        )
+        fields["entry"] = unpack_entry(fields["entry"])
     elif kind is events.ToolUse:
         fields["result"] = _unpack(fields["result"])
         fields["error"] = fields["error"] and _build(Failure, _convert(fields["error"], _unpack))

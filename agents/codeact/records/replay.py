@@ -63,6 +63,7 @@ def replay(
     record: RunRecord, executor: Executor, policy: Policy, earlier: Sequence[RunRecord] = ()
 ) -> Iterator[Replayed]:
     """The `earlier` calls of its conversation are run first, and not compared."""
+    *earlier, record = _with_whole_steps([*earlier, record])
     tools = _RecordedTools()
     toolbox = Toolbox(as_tools({name: tools.stub(name) for name in _tool_names(*earlier, record)}))
     source, _ = choose(executor, policy)
@@ -91,6 +92,25 @@ def replay(
             if record.prediction and action.step == record.history[-1].step:
                 differences["files"] = _changed_files(record, now.answer, core)
             yield Replayed(action.step, {part: diff for part, diff in differences.items() if diff})
+
+
+def _with_whole_steps(runs: Sequence[RunRecord]) -> list[RunRecord]:
+    """Move a step that waited for approvals, and its tool calls, to the run that resumed it."""
+    moved: list[RunRecord] = []
+    for run in runs:
+        start = run.events_of(Start)[0]
+        if not (start.resumes and moved):
+            moved.append(run)
+            continue
+        paused = moved.pop()
+        uses = [use for use in paused.events_of(ToolUse) if use.step == start.step]
+        rest = [
+            event
+            for event in paused.events
+            if not (isinstance(event, Action | ToolUse) and event.step == start.step)
+        ]
+        moved += [RunRecord(paused.id, rest), RunRecord(run.id, [*uses, *run.events])]
+    return moved
 
 
 def _tool_names(*records: RunRecord) -> list[str]:

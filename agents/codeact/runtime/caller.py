@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import queue
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from typing import Any
 
 from codeact.events import Event
@@ -79,11 +80,15 @@ class Caller(ABC):
     async def _acall(
         self, unnamed: tuple[Any, ...], inputs: Mapping[str, Any], *listeners: Listener
     ) -> Prediction:
+        return await self._in_own_task(self._call, Call(unnamed, inputs, listeners=listeners))
+
+    async def _in_own_task(
+        self, do: Callable[[Call], Coroutine[Any, Any, Prediction]], call: Call
+    ) -> Prediction:
+        """So that the run is stopped by its scope, and ends in good order."""
         scope = CancelScope(loop=asyncio.get_running_loop())
         history: list[HistoryEntry] = []
-        call = Call(unnamed, inputs, scope, listeners, history)
-        # A task of its own, so that it is stopped by its scope and ends in good order.
-        run = asyncio.create_task(self._call(call))
+        run = asyncio.create_task(do(dataclasses.replace(call, scope=scope, history=history)))
         try:
             return await asyncio.shield(run)
         except asyncio.CancelledError as error:

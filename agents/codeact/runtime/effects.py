@@ -71,10 +71,15 @@ class CheckOutputs:
 
 @dataclass(frozen=True)
 class CallTool:
-    """Answered with the result and the failure, of which one is None."""
+    """Answered with the result and the failure, of which one is None, or with None if it waits."""
 
     name: str
     arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Ends the run, whose turn has calls that wait for approval."""
 
 
 Request = (
@@ -86,6 +91,7 @@ Request = (
     | RunCode
     | CheckOutputs
     | CallTool
+    | Pause
     | Event
 )
 Steps = Generator[Request, Any, Result]
@@ -147,8 +153,10 @@ def show_inputs(
     transcript.attach(shown)
 
 
-def answer_in_prose(fields: Fields, text: str) -> Steps[dict[str, Any] | ValueError]:
-    outputs = {fields.outputs[-1].name: text}
+def answer_in_prose(fields: Fields, name: str, text: str) -> Steps[dict[str, Any] | ValueError]:
+    """The other outputs get their defaults, or else None."""
+    without_default = [field.name for field in fields.outputs if field.info.is_required()]
+    outputs = {**dict.fromkeys(without_default), name: text}
     checked = yield CheckOutputs(functools.partial(fields.check_outputs, (), outputs))
     return cast(dict[str, Any] | ValueError, checked)
 

@@ -24,6 +24,8 @@ from codeact_harness.policy import Policy
 from codeact_harness.sandbox import Inputs
 from codeact_harness.tools import Catalog
 
+Guard = Callable[[Listener], Listener]
+
 
 @dataclass(frozen=True)
 class Call:
@@ -57,12 +59,16 @@ class RunFactory:
         self,
         call: Call,
         given_earlier: Container[str] = (),
-        guard: Callable[[Listener], Listener] = lambda listener: listener,
+        guard: Guard = lambda listener: listener,
+        *,
+        has_store: bool = False,
     ) -> tuple[Run, Start]:
         """Inputs that were `given_earlier` may be left out. `guard` wraps the `on_event`."""
         if call.unnamed:
             example = ", ".join(f"{field.name}=..." for field in self.fields.inputs)
             raise SignatureError(f"Pass the inputs by name: agent({example}).")
+        if not has_store:
+            self.tools.check_needs_no_store()
         model = as_model(self.lm)
         inputs = Inputs(self.fields.check_inputs(call.inputs, given_earlier))
         if self.policy:
@@ -79,7 +85,7 @@ class RunFactory:
         )
         return Run(model, self.tools, inputs, log, call.scope), start
 
-    def _listeners(self, call: Call, guard: Callable[[Listener], Listener]) -> list[AsyncListener]:
+    def _listeners(self, call: Call, guard: Guard) -> list[AsyncListener]:
         listeners = [guard(self.on_event)] if self.on_event else []
         listeners = [OneAtATime(listener) for listener in (*listeners, *call.listeners)]
         recorders = [] if self.record is None else [_recording(OneAtATime(Recorder(self.record)))]

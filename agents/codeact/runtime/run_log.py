@@ -49,6 +49,7 @@ class RunLog:
         self.step = 0
         self.history = history
         self.usage = Usage()
+        self._earlier_usage = Usage()
         self.has_listeners = bool(listeners)
         self._listeners = listeners
         self.budget = budget
@@ -62,6 +63,18 @@ class RunLog:
         self._failures: dict[str, None] = {}
         self._results: dict[str, str] = {}
 
+    def go_on_from(self, step: int, history: Sequence[HistoryEntry], usage: Usage) -> None:
+        """This run resumes a call that was paused in that step."""
+        self.step = step
+        self.history += history
+        self._earlier_usage = usage
+        self._tokens = usage.total_tokens
+
+    @property
+    def whole_usage(self) -> Usage:
+        """With that of the runs that it resumes."""
+        return self._earlier_usage + self.usage
+
     async def emit(self, event: Event, step: int | None = None) -> None:
         if isinstance(event, Observation):
             self.history.append(event.entry)
@@ -73,14 +86,14 @@ class RunLog:
 
     def within_budget(self) -> bool:
         budget = self.budget
-        if budget.cost and self.usage.cost is None:
+        cost = self.whole_usage.cost
+        if budget.cost and cost is None:
             raise ModelError(
                 "The budget has a cost, and the model's price is unknown. Budget tokens instead, "
                 "or give LM(...) an input_cost_per_token and an output_cost_per_token."
             )
         return not (
-            self._tokens >= (budget.tokens or math.inf)
-            or (self.usage.cost or 0) >= (budget.cost or math.inf)
+            self._tokens >= (budget.tokens or math.inf) or (cost or 0) >= (budget.cost or math.inf)
         )
 
     @property
@@ -146,7 +159,8 @@ class RunLog:
             failure = describe_failure(error)
             if self.has_listeners:
                 where = _traceback_of(error)
-            if len(self._failures) < _MAX_FAILURES and step == self.step:
+            has_room = len(self._failures) < _MAX_FAILURES
+            if has_room and step == self.step and not call.is_postponed:
                 self._failures[prompts.tool_failure(call.name, failure)] = None
             raise
         else:
@@ -155,7 +169,7 @@ class RunLog:
                 self._results[call.name] = prompts.tool_returned(call.name, call.result)
         finally:
             _caller.reset(token)
-            if self.has_listeners:
+            if self.has_listeners and not call.is_postponed:
                 used = ToolUse(
                     name=call.name,
                     args=args,

@@ -24,9 +24,11 @@ from codeact.runtime.effects import (
     ListVariables,
     Loop,
     NextTurn,
+    Pause,
     Request,
     RunCode,
 )
+from codeact.runtime.pausing import Paused, PausedTurn, Pauser, Postponed
 from codeact.runtime.run_log import RunLog
 from codeact.runtime.run_sandbox import RunSandbox
 from codeact_harness.common import (
@@ -70,6 +72,11 @@ class Run:
         self.sandbox: RunSandbox | None = None
         self.add_earlier_calls: Callable[[Transcript, str], None] | None = None
         """A conversation sets this. It is given the transcript and the model's name."""
+        self.pauser: Pauser | None = None
+        """A conversation that has a store sets this."""
+        self.paused_turn: PausedTurn | None = None
+        """If the run resumes a call, the turn with which it begins."""
+        self.last_reply: Reply | None = None
         self._caller = CancelScope(caller)
         self.scope = CancelScope(self._caller, log.budget.time)
         # In a sync call, the user's functions stay on its thread unless it must be able to leave.
@@ -97,15 +104,17 @@ class Run:
                 self.toolbox.check_not_blocked()
                 yield
             except BaseException as error:
-                failure = _describe(error)
-                if isinstance(error, Cancelled) and self.scope.loop:
-                    failure = "CancelledError"  # As its caller sees it.
+                failure = describe_error(error, self.scope)
+                self._prediction = None
                 vars(error)["history"] = log.history
                 raise
             finally:
                 self._caller.cancel()
                 span.update(tracing.of_usage(log.usage))
                 await log.emit(End(prediction=self._prediction, error=failure, usage=log.usage))
+
+    def cancel(self) -> None:
+        self._caller.cancel()
 
     def begin(self, transcript: Transcript) -> Transcript:
         if self.add_earlier_calls:
@@ -127,7 +136,7 @@ class Run:
             if isinstance(request, tuple):
                 await self._check_started()  # So that no answer hides a broken set-up.
                 outputs, why = request
-                self._prediction = Prediction(outputs, self.log.history, self.log.usage, why)
+                self._prediction = Prediction(outputs, self.log.history, self.log.whole_usage, why)
                 return self._prediction
             outcome = await self._do(request)
         raise Cancelled
@@ -150,6 +159,8 @@ class Run:
                 return await self._check_outputs(request)
             case CallTool():
                 return await self._call_tool(request)
+            case Pause():
+                raise Paused
         await self.log.emit(request)
         return None
 
@@ -166,7 +177,9 @@ class Run:
         if not self.log.within_budget() or self.scope.expired:
             return False
         self.log.step += 1
-        if self.is_chat:
+        if self.pauser:
+            self.pauser.begin_turn()
+        elif self.is_chat:
             self.log.calls = CallWatcher()
         return True
 
@@ -199,6 +212,7 @@ class Run:
                 f"{self.model.name} refused to reply, or its provider filtered the reply, so "
                 f"nothing of it was used. Reword the task, or use another model.{said}"
             )
+        self.last_reply = reply
         return reply
 
     async def _complete_and_count(
@@ -208,7 +222,7 @@ class Run:
         try:
             reply = await self._complete(request, scope, attempts)
         except BaseException as error:
-            why = "The time budget ran out." if scope.expired else _describe(error)
+            why = "The time budget ran out." if scope.expired else describe_error(error, scope)
             await self.log.count_failed(
                 request, attempts.unanswered, why, time.monotonic() - started
             )
@@ -244,8 +258,9 @@ class Run:
 
         assert self.sandbox
         on_bytes = decoding(emit_output) if self.log.has_listeners else None
+        step = functools.partial(self.sandbox.run_step, code, self.scope, on_bytes, self.toolbox)
         with tracing.tool_span("python") as span:
-            result = await self.sandbox.run_step(code, self.scope, on_bytes, self.toolbox)
+            result = await (self.pauser.around_step(step) if self.pauser else step())
             if result is None:
                 return None
             if result.status != "ok":
@@ -266,10 +281,22 @@ class Run:
         if self.sandbox:
             await self.sandbox.check_started(self.scope)
 
-    async def _call_tool(self, request: CallTool) -> tuple[Any, Failure | None]:
-        call = Call(request.name, (), copy.deepcopy(request.arguments))
+    async def _call_tool(self, request: CallTool) -> tuple[Any, Failure | None] | None:
         try:
-            return await self.toolbox.call(call, self.scope, detach=self._detach_tools), None
+            return await self.call_tool(Call(request.name, (), copy.deepcopy(request.arguments)))
+        except Postponed:
+            return None
+
+    async def call_tool(
+        self, call: Call, timeout: float | None = None
+    ) -> tuple[Any, Failure | None]:
+        """Return the result and the failure, of which one is None."""
+        scope = CancelScope(self.scope, timeout) if timeout else self.scope
+        detach = self._detach_tools or bool(timeout)
+        try:
+            return await self.toolbox.call(call, scope, detach=detach), None
+        except Postponed:
+            raise
         except Exception as error:
             return None, describe_failure(error)
 
@@ -282,7 +309,9 @@ def _advance(loop: Loop, outcome: Any) -> Request | Ending:
         return ending
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException, scope: CancelScope) -> str:
+    if isinstance(error, Cancelled) and scope.loop:
+        return "CancelledError"  # As its caller sees it.
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 

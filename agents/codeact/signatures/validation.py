@@ -5,7 +5,8 @@ import inspect
 import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -41,6 +42,12 @@ class Field:
     @functools.cached_property
     def has_files(self) -> bool:
         return SCHEMA_FORMAT in str(self.schema)
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether it has a default, or its type names None."""
+        is_union = get_origin(self.type) in (Union, UnionType)
+        return not self.info.is_required() or (is_union and NoneType in get_args(self.type))
 
     def __str__(self) -> str:
         if self.type is Any:
@@ -79,8 +86,10 @@ class Fields:
         return " -> ".join(", ".join(map(str, side)) for side in (self.inputs, self.outputs))
 
     @property
-    def gives_only_text(self) -> bool:
-        return len(self.outputs) == 1 and self.outputs[0].type in (str, Any)
+    def prose_output(self) -> Field | None:
+        """The output that a reply in prose gives: one of text, if all the others are optional."""
+        needed = [field for field in self.outputs if not field.is_optional] or self.outputs[:1]
+        return needed[0] if len(needed) == 1 and needed[0].type in (str, Any) else None
 
     def check_inputs(
         self, given: Mapping[str, Any], earlier: Container[str] = ()

@@ -9,6 +9,7 @@ from codeact_harness.common.cancel import (
     callers_scope,
     is_async,
 )
+from codeact_harness.common.forks import never_finalize
 from codeact_harness.common.html import data_url, media_html
 from codeact_harness.common.io_loop import spawn
 from codeact_harness.common.latch import Latch, Promise

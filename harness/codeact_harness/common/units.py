@@ -21,6 +21,7 @@ _SECONDS = {
         1: ("", "s", "sec", "secs", "second", "seconds"),
         60: ("m", "min", "mins", "minute", "minutes"),
         3600: ("h", "hr", "hour", "hours"),
+        86400: ("d", "day", "days"),
     }.items()
     for name in names
 }

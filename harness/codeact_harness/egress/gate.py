@@ -26,7 +26,7 @@ class Gate:
         logins = [value.decode() for proxy in self._proxies.values() for _, value in proxy.headers]
         self.credentials = Credentials(policy.credentials, also_masked=logins)
         self._trusted = trust.extra_authorities()
-        self._traffic = 0
+        self.traffic = 0
         # The guest trusts what the host does, or it could not work behind a company's proxy.
         self.guest_authorities = self._trusted
         if policy.credentials:
@@ -55,8 +55,8 @@ class Gate:
         return upstream.Route(target, addresses, proxy)
 
     def spend(self, size: int) -> None:
-        self._traffic += size
-        if self._traffic <= self.policy.max_traffic:
+        self.traffic += size
+        if self.traffic <= self.policy.max_traffic:
             return
         limit = format_size(self.policy.max_traffic)
         raise Refusal("max_traffic", f"the sandbox has used up its max_traffic of {limit}")

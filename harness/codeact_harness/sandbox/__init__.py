@@ -9,7 +9,14 @@ from codeact_harness.sandbox.snapshot_taker import GaveWay
 from codeact_harness.sandbox.snapshots import stored
 from codeact_harness.sandbox.snapshots.data import About, SnapshotData, size_limit
 from codeact_harness.sandbox.snapshots.snapshot import Snapshot
-from codeact_harness.sandbox.steps.call_log import CallWatcher
+from codeact_harness.sandbox.snapshots.spool import Block, Spool
+from codeact_harness.sandbox.steps.call_log import (
+    CallLog,
+    CallWatcher,
+    Fate,
+    describe_call,
+    fate_of,
+)
 from codeact_harness.sandbox.steps.inputs import Inputs
 from codeact_harness.sandbox.steps.step import MAX_CODE_SIZE
 from codeact_harness.session.environment import Environment

@@ -98,6 +98,7 @@ class SandboxCore:
         setup = GuestSetup(
             source, policy, self.identity, toolbox, self.audit, self.work.notes, self.write_paths
         )
+        self.setup = setup
         self.lifecycle = Lifecycle(setup, self.work, can_park=can_park)
 
         self.under_way: set[Operation[Any]] = set()

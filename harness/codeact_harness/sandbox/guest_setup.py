@@ -40,6 +40,12 @@ class GuestSetup:
     notes: Notes
     write_paths: WritePaths
     _gate: "Gate | None" = None
+    _earlier_traffic: int = 0
+
+    @property
+    def traffic(self) -> int:
+        """The bytes that all its guests have sent and received."""
+        return self._earlier_traffic + (self._gate.traffic if self._gate else 0)
 
     async def expect(
         self, start: Callable[[Grants], Promise[Session]]
@@ -99,6 +105,7 @@ class GuestSetup:
         return dataclasses.replace(environment, limits=(*environment.limits, note))
 
     def renew_network_budget(self) -> None:
+        self._earlier_traffic = self.traffic
         self._gate = None
 
     async def _tunnels(self) -> Tunnels | None:

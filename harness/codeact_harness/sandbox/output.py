@@ -1,6 +1,7 @@
 """What one step or program prints."""
 
 import codecs
+import hashlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
@@ -47,6 +48,11 @@ class Output:
     def size(self) -> int:
         stdout, stderr = self.streams
         return stdout.size + stderr.size
+
+    def digest(self) -> str:
+        """Of all that it has so far."""
+        texts = [stream.text() for stream in self.streams]
+        return hashlib.sha256(ascii(texts).encode()).hexdigest()
 
     def add(self, pieces: Iterable[wire.Output]) -> None:
         for piece in pieces:

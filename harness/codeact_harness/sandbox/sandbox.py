@@ -30,6 +30,7 @@ from codeact_harness.sandbox.programs.stdin import StdinSource
 from codeact_harness.sandbox.snapshots.snapshot import Snapshot, restorable
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.source import ExecutorLike, choose
+from codeact_harness.tools.catalog import Catalog
 from codeact_harness.tools.tool import Tool
 from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
 
@@ -78,7 +79,7 @@ class Sandbox:
         self._core = SandboxCore(
             source,
             policy,
-            tools if isinstance(tools, Toolbox) else Toolbox(as_tools(tools)),
+            tools if isinstance(tools, Toolbox) else Toolbox(_checked(tools)),
             audit=audit,
             labels=labels,
             max_idle=positive("max_idle", max_idle, parse_duration),
@@ -208,7 +209,7 @@ class Sandbox:
         """
         if self._has_agents_tools:
             raise ConfigError("A conversation has its agent's tools. Resume it with another agent.")
-        block_on(self._core.set_tools(as_tools(tools)))
+        block_on(self._core.set_tools(_checked(tools)))
 
     def interrupt(self) -> None:
         """Stop the running step and all calls of `exec`, as deadlines would, from any thread."""
@@ -443,3 +444,9 @@ def check_runs_programs(sandbox: Sandbox) -> None:
 
 def _on_bytes(on_output: OnOutput | None) -> OnBytes | None:
     return calling(on_output) if on_output else None
+
+
+def _checked(tools: Tools | None) -> Catalog:
+    catalog = as_tools(tools)
+    catalog.check_needs_no_store()
+    return catalog

@@ -89,6 +89,16 @@ class SnapshotTaker:
         self.work.set_snapshot(snapshot if self.lifecycle.can_park else None, self.work.version)
         return restoration
 
+    async def switch_to(self, snapshot: SnapshotData | None) -> None:
+        """Give up the guest, and be as a sandbox that was just made from that snapshot."""
+        work = self.work
+        await self.lifecycle.give_up_guest()
+        work.last_step = 0
+        work.inputs.forget(work.inputs.values)
+        work.finished_calls.clear()
+        work.state_notes.clear()
+        self.start_from(snapshot)
+
     async def start_over(self, snapshot: SnapshotData | None, scope: CancelScope) -> dict[str, str]:
         """Have that state and no other, in a new guest. Return what is missing from it, and why."""
         work = self.work

@@ -26,12 +26,13 @@ class Work:
         """The last one, to go on from when a guest is lost. Only a sandbox that can park has it."""
         self.version = 0
         """It rises with each step, program or upload."""
+        self.last_callers_change = 0
+        """The version after the last change that was not an agent's."""
         self.start_overs = 0
         """How often the state was replaced by an unrelated one, which lacks earlier inputs."""
         self.hints = hints
         """Type hints whose classes a restored value may regain, beside those of the tools."""
         self._saved_version = 0
-        self._last_callers_change = 0
         self._toolbox = toolbox
 
     @property
@@ -40,12 +41,12 @@ class Work:
 
     @property
     def has_unsaved_changes_of_caller(self) -> bool:
-        return self._last_callers_change > self._saved_version
+        return self.last_callers_change > self._saved_version
 
     def note_change(self, *, by_agent: bool = False) -> None:
         self.version += 1
         if not by_agent:
-            self._last_callers_change = self.version
+            self.last_callers_change = self.version
 
     def set_snapshot(self, snapshot: SnapshotData | None, version: int) -> None:
         """`snapshot` has the state as it was at `version`."""

@@ -5,14 +5,16 @@ import functools
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded, as_json
+from codeact_harness.errors import ConfigError
 
 Approve = Callable[[str, dict[str, Any]], bool | str | Awaitable[bool | str]]
 Status = Literal["waiting", "approved", "refused", "expired", "withdrawn"]
 
 DEFAULT_TIMEOUT = 600.0
+DEFAULT_TIMEOUT_FOR_LATER = 7 * 24 * 3600.0
 # In characters. A call is shown whole or not at all.
 MAX_SHOWN = 20_000
 TOO_LONG = f"it is too long to show to the user: {MAX_SHOWN} characters at most"
@@ -50,10 +52,27 @@ class Question:
             self.status = "approved" if verdict is True else "refused"
             self.reason = verdict if isinstance(verdict, str) else ""
         if self.status != "approved":
-            reason = f": {self.reason}" if self.reason else ""
-            raise PermissionError(
-                f"{self.name}(): the call was not approved, so it did not run{reason}"
-            ) from failure
+            raise not_approved(self.name, self.reason) from failure
+
+
+class Shown(NamedTuple):
+    """The arguments that a person was shown, as they come back from a store."""
+
+    fingerprints: Mapping[str, str]
+    values: Mapping[str, Any]
+    """Of those that could be stored."""
+
+
+def not_approved(name: str, reason: str) -> PermissionError:
+    because = f": {reason}" if reason else ""
+    return PermissionError(f"{name}(): the call was not approved, so it did not run{because}")
+
+
+def needs_a_store(name: str) -> ConfigError:
+    return ConfigError(
+        f'{name} has approve="later", which works only in the calls of a conversation that has a '
+        "store. Use agent.conversation(id=..., store=Store(...)), or give approve a function."
+    )
 
 
 Waiting = Callable[[Question, CancelScope], contextlib.AbstractContextManager[object]]

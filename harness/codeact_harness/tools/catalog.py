@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy import MAX_TOOL_CONCURRENCY
+from codeact_harness.tools.approval import needs_a_store
 from codeact_harness.tools.finished_calls import FINISHED_CALLS, finished_calls
 from codeact_harness.tools.mcp import Server
 from codeact_harness.tools.stubs import Stub, make_stubs
@@ -50,15 +51,25 @@ class Catalog(dict[str, Tool]):
         """Refuse an approval that could outlast the sandbox that waits for it."""
         for name, tool in self.items():
             wait = tool._limits.approve_timeout
-            if tool._limits.approve and wait and wait > lifetime:
+            if callable(tool._limits.approve) and wait and wait > lifetime:
                 raise ConfigError(
                     f"{name} may wait {wait:g} s for approval, and the sandbox lives for only "
                     f"{lifetime:g} s. Raise Policy.lifetime, or lower approve_timeout."
                 )
 
     @functools.cached_property
+    def approved_later(self) -> frozenset[str]:
+        return frozenset(name for name, tool in self.items() if tool._limits.is_approved_later)
+
+    def check_needs_no_store(self) -> None:
+        if self.approved_later:
+            raise needs_a_store(min(self.approved_later))
+
+    @functools.cached_property
     def concurrency(self) -> dict[str, int]:
+        """Calls that are approved later only wait in a step, and must all get there together."""
         limits = {name: tool._limits.max_concurrency for name, tool in self.items()}
+        limits |= dict.fromkeys(self.approved_later, MAX_TOOL_CONCURRENCY)
         return {name: min(one, MAX_TOOL_CONCURRENCY) for name, one in limits.items() if one}
 
     @functools.cached_property

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from codeact_harness.common import (
     CancelScope,
@@ -20,7 +20,7 @@ from codeact_harness.common import (
     whole_number,
 )
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.tools.approval import Approve
+from codeact_harness.tools.approval import DEFAULT_TIMEOUT, DEFAULT_TIMEOUT_FOR_LATER, Approve
 from codeact_proto import codec
 
 MARK = "__codeact_terms__"
@@ -31,7 +31,7 @@ class Terms(TypedDict, total=False):
     max_result: int | str | None
     max_calls: int | None
     max_concurrency: int | None
-    approve: Approve | None
+    approve: Approve | Literal["later"] | None
     approve_timeout: float | str | None
 
 
@@ -56,11 +56,13 @@ class ToolLimits:
         max_result: int | str | None = None,
         max_calls: int | None = None,
         max_concurrency: int | None = None,
-        approve: Approve | None = None,
+        approve: Approve | Literal["later"] | None = None,
         approve_timeout: float | str | None = None,
     ) -> None:
-        if approve is not None and not callable(approve):
-            raise ConfigError("approve must be a function of the tool's name and its arguments.")
+        if not (approve is None or approve == "later" or callable(approve)):
+            raise ConfigError(
+                'approve must be a function of the tool\'s name and its arguments, or "later".'
+            )
         self.timeout = positive("timeout", timeout, parse_duration)
         self.max_result = positive("max_result", max_result, parse_size)
         self.max_calls = positive("max_calls", max_calls, whole_number)
@@ -68,6 +70,15 @@ class ToolLimits:
         self.approve = approve
         self.approve_timeout = positive("approve_timeout", approve_timeout, parse_duration)
         self._slots = Slots(self.max_concurrency) if self.max_concurrency else None
+
+    @property
+    def is_approved_later(self) -> bool:
+        return self.approve == "later"
+
+    @property
+    def time_to_approve(self) -> float:
+        default = DEFAULT_TIMEOUT_FOR_LATER if self.is_approved_later else DEFAULT_TIMEOUT
+        return self.approve_timeout or default
 
     def replace(self, terms: Terms) -> "ToolLimits":
         """The slots stay shared, unless their number is given anew."""

@@ -28,7 +28,9 @@ from codeact_harness.common import (
 )
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.tools import checks, foreign, introspect, mcp, schemas
-from codeact_harness.tools.approval import DEFAULT_TIMEOUT, Question
+from codeact_harness.tools.approval import Question, needs_a_store
+from codeact_harness.tools.call import Call
+from codeact_harness.tools.current_call import CallIds, running
 from codeact_harness.tools.limits import Terms, ToolLimits, known_terms, marked_terms
 from codeact_harness.tools.schemas import OMITTED, Schema
 
@@ -70,9 +72,10 @@ class Tool:
         max_concurrency: Calls at once, over all runs that share the tool. Further ones wait.
         approve: A function `approve(name, arguments)`, sync or async, that is asked before each
             call. Only `True` approves. Text is the reason that the model is given. A call that is
-            refused raises `PermissionError`.
-        approve_timeout: How long `approve` may take before the call is refused. The default is 10
-            minutes.
+            refused raises `PermissionError`. With "later", in a conversation that has a store, the
+            agent's call raises `ApprovalPending`, and `Conversation.resolve` goes on with it.
+        approve_timeout: How long an approval may take before the call is refused. The default is 10
+            minutes, or 7 days with "later".
 
     Raises:
         ConfigError: An argument is wrong.
@@ -290,7 +293,8 @@ class Tool:
     def _may_wait_to_begin(self) -> bool:
         """Whether a call may wait for a slot or an async approval, which needs no thread."""
         approve = self._limits.approve
-        return bool(self._limits.max_concurrency or (approve and is_async(approve)))
+        awaits_approval = is_async(approve) if callable(approve) else self._limits.is_approved_later
+        return bool(self._limits.max_concurrency) or awaits_approval
 
     @functools.cached_property
     def _has_plain_hints(self) -> bool:
@@ -331,22 +335,32 @@ class Tool:
         return bound
 
     async def _run(self, bound: inspect.BoundArguments, scope: CancelScope) -> Any:
-        if question := self._question(bound):
+        if self._limits.is_approved_later:
+            raise needs_a_store(self.name)
+        question = self._question(bound)
+        if question:
             await self._ask(question, scope, False)
         work = functools.partial(self.func, *bound.args, **bound.kwargs)
-        return await self._limits.run(self.name, work, scope, is_async=self._is_async)
+        with running(Call(self.name, bound.args, bound.kwargs), CallIds()):
+            return await self._limits.run(self.name, work, scope, is_async=self._is_async)
 
     def _question(self, bound: inspect.BoundArguments) -> Question | None:
         if not self._limits.approve:
             return None
+        arguments = dict(self._with_defaults(bound).arguments)
+        return Question(self.name, arguments, self._limits.time_to_approve)
+
+    def _with_defaults(self, bound: inspect.BoundArguments) -> inspect.BoundArguments:
         whole = self._signature.bind(*bound.args, **bound.kwargs)
         whole.apply_defaults()
-        arguments = {key: item for key, item in whole.arguments.items() if item is not OMITTED}
-        return Question(self.name, arguments, self._limits.approve_timeout or DEFAULT_TIMEOUT)
+        for name, value in list(whole.arguments.items()):
+            if value is OMITTED:
+                del whole.arguments[name]
+        return whole
 
     async def _ask(self, question: Question, scope: CancelScope, detach: bool) -> None:
         """A hook may be bound to the caller's thread, so it leaves that only for a reason."""
-        assert self._limits.approve
+        assert callable(self._limits.approve)
         detach = detach or bool(self._limits.approve_timeout)
         await question.ask(self._limits.approve, scope, detach=detach)
 

@@ -1,23 +1,24 @@
 """One run's tools. Every call from a model, in code or not, goes through `Toolbox.call`."""
 
 import asyncio
-import builtins
 import contextlib
 import functools
+import inspect
 import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn, Protocol
 
 from codeact_harness.common import CancelScope, as_python_reads, is_blocking, off_loop, running_loop
 from codeact_harness.common.loops import shared_loop, users_loop
 from codeact_harness.errors import ConfigError
-from codeact_harness.tools.approval import Question, Waiting, stop_clock
+from codeact_harness.tools.approval import Question, Waiting, needs_a_store, stop_clock
+from codeact_harness.tools.as_shown import bind_as_shown
+from codeact_harness.tools.call import Call
 from codeact_harness.tools.catalog import Catalog
+from codeact_harness.tools.current_call import CallIds, running
 from codeact_harness.tools.tool import Tool
 from codeact_harness.tools.toolset import Toolset
-from codeact_proto.preview import shorten
 
 Tools = (
     Iterable[Callable[..., Any] | Toolset | Iterable[Tool]]
@@ -26,46 +27,21 @@ Tools = (
 )
 
 
-@dataclass
-class Call:
-    name: str
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
-    result: Any = None
-    question: Question | None = None
-    began: bool = False
-    returned: bool | None = None
-    """False if the function raised, and None until it ends."""
-
-
-@dataclass(frozen=True)
-class Failure:
-    """A tool's exception, as plain data. No traceback leaves the host."""
-
-    type: str
-    builtin: str
-    """Its nearest builtin type."""
-    args: tuple[Any, ...]
-
-    def rebuild(self) -> Exception:
-        base = getattr(builtins, self.builtin, None)
-        if not (isinstance(base, type) and issubclass(base, Exception)):
-            base = RuntimeError
-        name = self.type if self.type.isidentifier() else base.__name__
-        try:
-            error: Exception = (base if name == base.__name__ else type(name, (base,), {}))(
-                *self.args
-            )
-        except TypeError:  # a few builtins insist on particular arguments
-            return Failure(name, base.__bases__[-1].__name__, self.args).rebuild()
-        return error
-
-    def __str__(self) -> str:
-        return f"{self.type}: {self.rebuild()}"
-
-
 Watch = Callable[[Call], contextlib.AbstractAsyncContextManager[object]]
 OnQuestion = Callable[[Question], Awaitable[None]]
+
+
+class Journal(Protocol):
+    """Writes down a run's calls, so that they can outlive its process."""
+
+    async def call(self, call: Call, gate: CancelScope, make: Callable[[], Awaitable[Any]]) -> Any:
+        """Give the outcome that it knows already, or else `make` the call."""
+
+    async def note_start(self, call: Call) -> None:
+        """The function is about to run."""
+
+    async def postpone(self, call: Call, question: Question, gate: CancelScope) -> NoReturn:
+        """The call is to be approved later."""
 
 
 async def _ignore(question: Question) -> None:
@@ -85,9 +61,12 @@ class Toolbox:
         on_question: OnQuestion = _ignore,
     ) -> None:
         self.tools = tools if isinstance(tools, Catalog) else Catalog(tools)
+        self.journal: Journal | None = None
+        self.ids = CallIds()
+        self.counts: Counter[str] = Counter()
+        """Of the calls to each tool that has a `max_calls`."""
         self._watch = watch
         self._on_question = on_question
-        self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def check_not_blocked(self) -> None:
@@ -104,7 +83,7 @@ class Toolbox:
         # Not the user's loop, which a coroutine of theirs may be blocking.
         return shared_loop("calls") if tool._may_wait_to_begin else None
 
-    async def call(
+    def call(
         self,
         call: Call,
         scope: CancelScope,
@@ -113,30 +92,41 @@ class Toolbox:
         starts: CancelScope | None = None,
         waiting: Waiting = stop_clock,
         on_question: OnQuestion = _ignore,
-    ) -> Any:
+    ) -> Awaitable[Any]:
         """With `detach`, the user's code gets a thread, so that a stopped scope ends the wait.
 
         `starts` is a child of `scope`. Once it has stopped, a call may go on but not begin. A step
         gives it, and then nobody waits for the call's own task or thread.
         """
+        make = functools.partial(self._make, call, scope, detach, starts, waiting, on_question)
+        if self.journal:
+            return self.journal.call(call, starts or scope, make)
+        return make()
+
+    async def _make(
+        self,
+        call: Call,
+        scope: CancelScope,
+        detach: bool,
+        starts: CancelScope | None,
+        waiting: Waiting,
+        on_question: OnQuestion,
+    ) -> Any:
         gate = starts or scope
         async with self._watch(call):
             tool = self.tools.callable[call.name]
-            bind = functools.partial(tool._bind, call.args, call.kwargs, decoded=True)
-            bound = bind() if tool._has_plain_hints else await off_loop(bind)
+            bound = await _bind(tool, call)
             self._count(tool, 0)  # So that nobody is asked to approve what cannot run.
-            question = tool._question(bound)
+            question = None if call.approved else tool._question(bound)
             if question:
                 call.question = question
+                if tool._limits.is_approved_later:
+                    await self._postpone(call, question, gate)
                 with waiting(question, gate):
-                    await on_question(question)
-                    await self._on_question(question)
-                    try:
-                        await tool._ask(question, gate, detach or bool(starts))
-                    finally:
-                        await self._on_question(question)
-                        await on_question(question)
+                    await self._ask(tool, question, gate, detach or bool(starts), on_question)
             self._count(tool, 1)
+            if self.journal:
+                await self.journal.note_start(call)
 
             def work() -> Any:
                 # First, so that whoever stops `gate` and then looks is not misled.
@@ -146,23 +136,53 @@ class Toolbox:
                     raise RuntimeError(f"{tool.name}(): it was stopped before it began")
                 return tool.func(*bound.args, **bound.kwargs)
 
-            call.result = await tool._limits.run(
-                tool.name,
-                work,
-                scope,
-                is_async=tool._is_async,
-                detach=detach,
-                has_own_task=bool(starts),
-                on_end=functools.partial(setattr, call, "returned"),
-            )
+            with running(call, self.ids):
+                call.result = await tool._limits.run(
+                    tool.name,
+                    work,
+                    scope,
+                    is_async=tool._is_async,
+                    detach=detach,
+                    has_own_task=bool(starts),
+                    on_end=functools.partial(setattr, call, "returned"),
+                )
             return call.result
+
+    async def _postpone(self, call: Call, question: Question, gate: CancelScope) -> NoReturn:
+        if self.journal is None:
+            raise needs_a_store(call.name)
+        await self.journal.postpone(call, question, gate)
+
+    async def _ask(
+        self,
+        tool: Tool,
+        question: Question,
+        gate: CancelScope,
+        detach: bool,
+        on_question: OnQuestion,
+    ) -> None:
+        await on_question(question)
+        await self._on_question(question)
+        try:
+            await tool._ask(question, gate, detach)
+        finally:
+            await self._on_question(question)
+            await on_question(question)
 
     def _count(self, tool: Tool, calls: int) -> None:
         if limit := tool._limits.max_calls:
             with self._lock:
-                if self._counts[tool.name] >= limit:
+                if self.counts[tool.name] >= limit:
                     raise RuntimeError(f"{tool.name}(): all {limit} of its calls have been used")
-                self._counts[tool.name] += calls
+                self.counts[tool.name] += calls
+
+
+async def _bind(tool: Tool, call: Call) -> inspect.BoundArguments:
+    if call.approved:
+        shown = call.approved
+        return await off_loop(lambda: bind_as_shown(tool, call.args, call.kwargs, shown))
+    bind = functools.partial(tool._bind, call.args, call.kwargs, decoded=True)
+    return bind() if tool._has_plain_hints else await off_loop(bind)
 
 
 def as_tools(tools: Tools | None) -> Catalog:
@@ -199,23 +219,3 @@ def as_tool(entry: Tool | Callable[..., Any], name: str | None = None) -> Tool:
     if isinstance(entry, Tool):
         return entry.replace(name=name) if name and name != entry.name else entry
     return Tool(entry, name)
-
-
-def describe_failure(error: BaseException, limit: int = 10_000) -> Failure:
-    if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
-        error = error.__cause__  # No coroutine of ours can pass that one on as it is.
-    kind = type(error)
-    builtin = next(base for base in kind.__mro__ if getattr(builtins, base.__name__, None) is base)
-    if not issubclass(builtin, Exception):
-        builtin = RuntimeError
-    args: tuple[object, ...]
-    try:
-        args = (shorten(str(error), limit),)
-    except Exception:
-        args = ()
-    if isinstance(error, OSError) and isinstance(error.errno, int) and kind is builtin:
-        args = (error.errno, error.strerror, *([str(error.filename)] if error.filename else []))
-    elif kind is builtin and all(type(arg) in (str, int, float) for arg in error.args):
-        args = error.args if len(str(error.args)) < limit else args
-    name = builtin.__name__ if kind.__module__ == "builtins" else kind.__name__
-    return Failure(name, builtin.__name__, args)

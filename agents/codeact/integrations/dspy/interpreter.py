@@ -87,6 +87,7 @@ class PythonInterpreter:
         self.tools: dict[str, Callable[..., Any]] = dict(
             tools if isinstance(tools, Mapping) else as_tools(tools)
         )
+        as_tools(self.tools).check_needs_no_store()
         self.output_fields = output_fields
         toolbox = Toolbox({})
         toolbox.answer_names = ("SUBMIT",)

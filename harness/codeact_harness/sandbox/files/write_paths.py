@@ -32,6 +32,8 @@ class WritePaths:
         self.is_fork = is_fork
         """A fork's changes stay in it."""
         self.has_any = bool(policy.write_paths)
+        self.changes = 0
+        """How often a guest was found to have changed them."""
         self.undo_log = UndoLog(audit.sandbox)
         self._policy = policy
         self._audit = audit
@@ -72,7 +74,8 @@ class WritePaths:
             return
         if self._write_back.may_have_changes(is_unchanged=is_unchanged and not after_stop):
             save = self._write_back.save_changes
-            await off_loop(lambda: save(after_stop=after_stop, has_failed=has_failed))
+            if await off_loop(lambda: save(after_stop=after_stop, has_failed=has_failed)):
+                self.changes += 1
 
     async def check_before_parking(self) -> bool:
         """Return whether the guest has files or commits there that the next guest would lack."""

@@ -65,7 +65,7 @@ class Snapshot:
             ConfigError: The file is damaged, too large, or not a snapshot.
         """
         limit = SizeLimit(positive("max_size", max_size, parse_size) or 0, "max_size")
-        with stored.reading(path, "snapshot", limit) as (header, spool):
+        with stored.reading(path, "snapshot", limit) as (header, spool, _, _):
             return cls(SnapshotData(_Header.model_validate(header).snapshot, spool))
 
     def __deepcopy__(self, _: Any) -> Self:

@@ -33,6 +33,7 @@ class Block:
 
     def __init__(self, data: bytes | bytearray, digest: bytes | None) -> None:
         self.digest = digest
+        self.size = len(data)
         descriptor, self.path = tempfile.mkstemp(dir=_own_folder())
         weakref.finalize(self, _remove, self.path, os.getpid())
         with open(descriptor, "wb") as file:
@@ -41,6 +42,9 @@ class Block:
     @property
     def exists(self) -> bool:
         return os.path.exists(self.path)
+
+    def read(self) -> bytes:
+        return Path(self.path).read_bytes()
 
 
 class Spool:
@@ -65,6 +69,16 @@ class Spool:
         self._waiting += chunk
         if len(self._waiting) >= _MIN_BLOCK:
             self._flush()
+
+    def reuse(self, digest: bytes) -> bool:
+        """Add the earlier spool's block that has this SHA-256, if there is one."""
+        block = self._known.get(digest) if self._known else None
+        if block is None or not block.exists:
+            return False
+        self._flush()
+        self.size += block.size
+        self.blocks.append(block)
+        return True
 
     def finish(self) -> None:
         self._flush()

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from codeact_harness.common import printable
-from codeact_harness.tools.toolbox import Call
+from codeact_harness.tools.call import Call
 from codeact_proto.preview import preview
 
 _ARGUMENT, _CALL, _LIST = 60, 160, 3000
@@ -29,7 +29,7 @@ def fate_of(call: Call) -> Fate | None:
     return Fate.UNAPPROVED if call.question and call.question.status != "approved" else None
 
 
-def describe(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+def describe_call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     given = [_brief(value) for value in args[:10]]
     given += [f"{key}={_brief(kwargs[key])}" for key in list(kwargs)[:10]]
     return f"{name}({_cut(', '.join(given), _CALL)})"
@@ -83,7 +83,7 @@ class CallWatcher:
     def watching(self, call: Call) -> Iterator[None]:
         number = next(self._numbers)
         with self._lock:
-            self._open[number] = call, describe(call.name, call.args, call.kwargs)
+            self._open[number] = call, describe_call(call.name, call.args, call.kwargs)
         try:
             yield
         finally:

@@ -1,7 +1,7 @@
 """Holds a step's tool results for as long as the step may yet fail."""
 
+from codeact_harness.tools.call import Call
 from codeact_harness.tools.finished_calls import FINISHED_CALLS, Record
-from codeact_harness.tools.toolbox import Call
 
 _MAX_HELD = 32 << 20
 # After an ordinary error, so few are not worth a sentence, nor the place of an earlier step's.

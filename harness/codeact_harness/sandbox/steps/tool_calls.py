@@ -28,8 +28,9 @@ from codeact_harness.sandbox.steps.returned_calls import ReturnedCalls
 from codeact_harness.sandbox.steps.tool_replies import Replies, Send
 from codeact_harness.session import payloads
 from codeact_harness.tools.approval import Question, Waiting, stop_clock
+from codeact_harness.tools.call import Call, describe_failure
 from codeact_harness.tools.finished_calls import Record, of_this_sandbox
-from codeact_harness.tools.toolbox import Call, Toolbox, describe_failure
+from codeact_harness.tools.toolbox import Toolbox
 from codeact_proto import codec
 from codeact_proto.call_slots import MAX_LARGE_CALLS, CallSlots
 from codeact_proto.preview import preview
@@ -183,13 +184,15 @@ class ToolDispatcher:
         shown = ""
         failure = None
         may_reply = False
+        call = None
         try:
             if count > most:
                 raise RuntimeError(f"a step may call tools {most} times (max_tool_calls)")
             args, kwargs = payloads.decode_arguments(arguments, self._policy)
             if self._audit.wanted:
                 shown = preview((args, kwargs), _AUDITED_ARGUMENTS)
-            result = await self._call(step, count, Call(name, args, kwargs), gate)
+            call = Call(name, args, kwargs)
+            result = await self._call(step, count, call, gate)
             may_reply = await self._await_turn_to_reply(count)
             data = await self._encode(result) if may_reply else bytearray()
             with self._lock:
@@ -206,9 +209,12 @@ class ToolDispatcher:
                 await self._await_turn_to_reply(count)
             data = codec.encode(astuple(describe_failure(told, min(10_000, limit // 16))), 2**63)
         duration = time.monotonic() - started
-        await self._audit.record(
-            "tool_call", step, tool=name, arguments=shown, error=failure, duration=duration
-        )
+        # Such a call has its event when it is really made.
+        is_made_elsewhere = call and (call.is_postponed or call.is_replayed)
+        if not is_made_elsewhere:
+            await self._audit.record(
+                "tool_call", step, tool=name, arguments=shown, error=failure, duration=duration
+            )
         return failure is not None, data
 
     async def _encode(self, result: object) -> bytearray:
@@ -229,7 +235,7 @@ class ToolDispatcher:
     async def _call(self, step: int, number: int, call: Call, gate: CancelScope) -> object:
         text = call.name  # of a tool that changes nothing, the count says enough
         if not self._toolbox.tools.callable[call.name].annotations.get("readOnlyHint"):
-            text = call_log.describe(call.name, call.args, call.kwargs)
+            text = call_log.describe_call(call.name, call.args, call.kwargs)
         over = Latch()
         with self._lock:
             self._open[number] = (call, text, over)

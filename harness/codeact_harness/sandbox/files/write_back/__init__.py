@@ -107,7 +107,8 @@ class WriteBack:
         """`is_unchanged` is the guest's word that its last listing still holds."""
         return bool(self._writable) and not (is_unchanged and self.is_level)
 
-    def save_changes(self, *, after_stop: bool = False, has_failed: bool = False) -> None:
+    def save_changes(self, *, after_stop: bool = False, has_failed: bool = False) -> bool:
+        """Return whether the guest may have had any."""
         deadline = ProgressDeadline()
         self.is_level = False
         try:
@@ -118,13 +119,15 @@ class WriteBack:
         except TransferError as error:
             note = f"The last changes to write_paths were not saved. {error}"
             self._notes.add(note, is_event=True)
-            return
+            return True
+        had_changes = has_stash or self._saved != listing
         self._unfinished = changes.unfinished
         saving = Saving(self.session, self._host, self._guard, self._saved, self._audit, deadline)
         saving.carry_out(changes, listing)
         self.is_level = not has_stash and self._saved == listing
         for note in saving.report.notes():
             self._notes.add(note, has_priority=True, is_event=True)
+        return had_changes
 
     def _take_stashes(self, listing: Listing) -> Listing:
         return {one: listing.pop(one + _STASH) for one in self._private if one + _STASH in listing}

@@ -1,0 +1,1 @@
+"""The tool calls of a stored conversation: written down, paused for approval, and replayed."""

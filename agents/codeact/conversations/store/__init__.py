@@ -1,0 +1,1 @@
+"""The database of conversations. Only `schema`, `database` and `rows` need SQLAlchemy."""
