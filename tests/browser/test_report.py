@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 
 from codeact.cli import main
+from tests.support import browser
 from tests.support.executors import PYODIDE
 from tests.support.records import markup, record_awkward, record_markup
 from tests.support.web import Site
 
 FLAGS = [
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    *browser.FLAGS,
+    "--headless",
     "--virtual-time-budget=3000",
     *(["--no-sandbox"] if os.geteuid() == 0 else []),
 ]
