@@ -20,7 +20,7 @@ EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := env TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo docs site test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs engine engine-stop proto
+.PHONY: demo docs site test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs postgres chromium engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -32,7 +32,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 3 --dist worksteal -m "not long" --ignore tests/unit --ignore tests/logic
 
 beside-the-image:
-	@MAKEFLAGS= $(MAKE) --no-print-directory lint site pyodide git-lfs $(OLD_DSPY) fresh-install test-fast warm security-on-bubblewrap
+	@MAKEFLAGS= $(MAKE) --no-print-directory lint site pyodide git-lfs postgres chromium $(OLD_DSPY) fresh-install test-fast warm security-on-bubblewrap
 
 fresh-install: $(INSTALLED)
 	@scripts/install_wheel.sh $(BIN)/python $(VENV)/fresh
@@ -56,7 +56,7 @@ test-frameworks: executor $(OLD_DEEPAGENTS)
 	CI=true $(BIN)/pytest -n 2 -rsx tests/frameworks/test_*.py
 	CI=true PYTHONPATH=$(OLD_DEEPAGENTS) $(BIN)/pytest -rsx tests/frameworks/test_deepagents.py
 
-security: available pyodide git-lfs
+security: available pyodide git-lfs postgres
 	$(BIN)/pytest -n 2 tests/security
 	@$(MAKE) --no-print-directory security-on-bubblewrap
 
@@ -93,9 +93,8 @@ bench-cluster: executor
 test-installs:
 	scripts/check_installs.sh $(OLDEST) $(NEWEST)
 
-test-browser: pyodide site
-	@command -v chromium >/dev/null || { echo "codeact: this needs chromium on PATH" >&2; exit 1; }
-	$(BIN)/pytest tests/browser/test_report.py
+test-browser: executor pyodide site postgres chromium
+	CI=true $(BIN)/pytest tests/browser/test_report.py tests/agents/test_chat_app.py
 
 eval: available
 	$(BIN)/python -m benchmarks.eval $(ARGS)
@@ -104,14 +103,14 @@ fuzz: $(INSTALLED)
 	$(BIN)/pip install --quiet --require-hashes -r tests/fuzz/atheris.lock
 	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS)
 
-chaos: executor bubblewrap pyodide
-	CI=true $(BIN)/pytest -sv tests/chaos/test_kills.py
+chaos: executor bubblewrap pyodide postgres
+	CI=true $(BIN)/pytest -sv tests/chaos/test_kills.py tests/chaos/test_workers.py
 
 # A process for each, or an idle parent's end would hide another executor's leak.
 soak: executor bubblewrap
 	for executor in $(EXECUTORS); do $(BIN)/python -m benchmarks.soak $$executor || exit; done
 
-bench: executor bubblewrap pyodide $(VENV)/peers/.installed
+bench: executor bubblewrap pyodide postgres $(VENV)/peers/.installed
 	$(BIN)/python -m benchmarks
 
 docs: $(INSTALLED)
@@ -143,9 +142,9 @@ bubblewrap: $(INSTALLED)
 pyodide: $(INSTALLED)
 	@$(BIN)/codeact build --executor pyodide
 
-# The tests of checkouts use the real one. In CI, they must.
-git-lfs:
-	@scripts/engine.sh git-lfs || test -z "$$CI"
+# The tests use the real ones. In CI, they must.
+git-lfs postgres chromium:
+	@scripts/engine.sh $@ || test -z "$$CI"
 
 engine: $(INSTALLED)
 	@scripts/engine.sh start $(BIN)/python

@@ -19,6 +19,7 @@ NAMES = [
     "recovery",
     "frames",
     "snapshots",
+    "stores",
     "pyodide",
     "stalls",
     "search",

@@ -35,7 +35,7 @@ def interleave(
 def report(title: str, samples: Mapping[str, list[float]], unit: str = "ms") -> None:
     """Print a table. Each ratio is a contender's median over that of the first."""
     REPORTED[title] = samples
-    scale = {"ms": 1e3, "MiB": 2**-20}[unit]
+    scale = {"ms": 1e3, "KiB": 2**-10, "MiB": 2**-20}[unit]
     ours = statistics.median(next(iter(samples.values())))
     print(f"\n{title:<44}{'median':>14}{'p99':>14}{'ratio':>9}{'n':>7}")
     for name, values in samples.items():

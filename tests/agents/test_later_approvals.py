@@ -35,6 +35,7 @@ from codeact.cli import main
 from codeact.testing import ScriptedLM
 from tests.support.executors import exists, identify
 from tests.support.model_server import ModelServer, calling, python
+from tests.support.providers import PROVIDERS, Say
 from tests.support.stores import approve, row_counts, start_process, waiting
 from tests.support.waiting import eventually
 
@@ -414,6 +415,33 @@ def test_react_asks_about_one_replys_calls_together_and_keeps_their_order(url, s
     assert prediction.answer == "One is paid." and len(prediction.history) == 5
     assert shop.ran == ["price 1", "refund 1", "email after"]
     assert results[:3] == ["10", "receipt 1", "null"] and results[3].endswith("did not run: no")
+
+
+@on_sqlite
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_each_provider_takes_a_call_that_goes_on_without_its_signatures(
+    worker, url, shop, provider
+):
+    def step(code):
+        return Say("", [("python", {"code": code})])
+
+    def react():
+        agent = ReAct("question -> answer", shop.tools, lm=server.lm())
+        return agent.conversation(id="react", store=Store(url))
+
+    def codeact():
+        return worker(tools=shop.tools, lm=server.lm(), native_calls=True).chat
+
+    for chat, script in [
+        (codeact, [step("1"), step("refund(1)"), step("2")]),
+        (react, [Say("", [("refund", {"amount": 1})]), Say("", [("price", {"order": 1})])]),
+    ]:
+        with provider([*script, Say("Paid."), Say("Yes.")]) as server:
+            approvals = waiting(chat(), question="Go.")
+            assert chat().resolve(approve(approvals)).answer == "Paid."
+            assert "receipt 1" in str(server.sent[-1])
+            assert chat()(question="Sure?").answer == "Yes."
+        assert server.refusals == []
 
 
 def test_react_without_native_calls_hears_of_an_unknown_outcome(url, executor, shop):

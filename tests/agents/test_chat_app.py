@@ -121,9 +121,12 @@ def is_up(port):
 
 @pytest.fixture
 def browser():
+    if not (shutil.which("chromium") or os.environ.get("CI")):
+        pytest.skip("Chromium is not installed: `make chromium`")
     expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+        chromium = shutil.which("chromium") or "chromium"
+        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
         yield browser
         browser.close()
 
@@ -215,8 +218,6 @@ def check_an_approval_across_a_restart(page, workers, log):
     workers.restart()
     page.reload()
     expect(page.locator(".approval")).to_contain_text(shown)
-    if os.environ.get("SCREENSHOT"):
-        page.screenshot(path=os.environ["SCREENSHOT"], full_page=True)
     assert "E-mail" not in log.read_text()
     press(page, "Approve")
     expect_answer(page, "The e-mail was sent.")
