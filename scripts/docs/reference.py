@@ -26,10 +26,11 @@ FOLDER = Path(__file__).parents[2] / "docs" / "reference"
 PAGES = {
     "agents": (
         "Agents and models",
-        "CodeAct Conversation Prediction HistoryEntry Usage Signature InputField OutputField File "
+        "CodeAct Prediction HistoryEntry Usage Signature InputField OutputField File "
         "Budget LM ScriptedLM ReAct Predict ToolCalls ToolCall printable",
     ),
-    "tools": ("Tools", "Tool tool Toolset ScriptTool Vault"),
+    "conversations": ("Conversations", "Conversation PastCall Store PendingApproval"),
+    "tools": ("Tools", "Tool tool Toolset current_call CurrentCall ScriptTool Vault"),
     "sandbox": (
         "Sandboxes",
         "Sandbox StepResult StepError Artifact ExecResult Snapshot Stats FileInfo Environment",
@@ -48,8 +49,8 @@ PAGES = {
     "errors": (
         "Errors",
         "CodeActError ConfigError PolicyError SignatureError ExecutorError ModelError "
-        "ContextWindowError NoAnswerError TransferError SandboxClosedError CodeInterpreterError "
-        "CodeExecutionError",
+        "ContextWindowError NoAnswerError TransferError SandboxClosedError ApprovalPending "
+        "ConflictError StoreError CodeInterpreterError CodeExecutionError",
     ),
 }
 # Users get these from us, and do not import them.
