@@ -5,6 +5,7 @@ import json
 import pickle
 import signal
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 
 import pydantic
@@ -32,6 +33,7 @@ from codeact import (
     load_run,
 )
 from codeact.cli import main
+from codeact.conversations.journal.entry import Asked
 from codeact.testing import ScriptedLM
 from tests.support.executors import exists, identify
 from tests.support.model_server import ModelServer, calling, python
@@ -159,18 +161,18 @@ COIN = "import os; coin = os.urandom(8).hex()\n"
 
 
 @pytest.mark.parametrize(
-    ("before", "step", "keeps_variables"),
+    ("before", "step"),
     [
-        ("pass", f"{COIN}print(coin)\n{ASKS}", False),
-        ("pass", f"{COIN}made = price(1)\nrefund(5, coin)\nemail('too early')", False),
-        ("lines = (n for n in 'ab')", ASKS, True),
+        ("pass", f"{COIN}print(coin)\n{ASKS}"),
+        ("pass", f"{COIN}made = price(1)\nrefund(5, coin)\nemail('too early')"),
+        ("lines = (n for n in 'ab')", ASKS),
     ],
     ids=["other output", "other arguments", "skipped variable"],
 )
-def test_a_step_that_cannot_go_on_is_not_guessed_at(worker, shop, before, step, keeps_variables):
+def test_a_step_that_cannot_go_on_is_not_guessed_at(worker, shop, before, step):
     approvals = waiting(worker(f">{before}", f">{step}", tools=shop.tools).chat, question="Go.")
     second = worker(FINISH, tools=shop.tools)
-    assert second.chat.resolve(approve(approvals)).answer == [[10, "receipt 5"], keeps_variables]
+    assert second.chat.resolve(approve(approvals)).answer == [[10, "receipt 5"], True]
     assert shop.ran == ["price 1", "refund 5"]
     assert "price(1) -> 10" in second.last_told and ") -> 'receipt 5'" in second.last_told
     assert "not approved" not in second.last_told
@@ -178,19 +180,62 @@ def test_a_step_that_cannot_go_on_is_not_guessed_at(worker, shop, before, step, 
 
 @on_sqlite
 @pytest.mark.parametrize("now", ["final_answer('invented')", "email('other')", "refund(5)"])
-def test_a_step_that_takes_another_way_has_no_effect(worker, shop, tmp_path, now):
-    (tmp_path / "way").mkdir()
-    (tmp_path / "way/first").touch()
-    policy = Policy(read_paths={"/way": tmp_path / "way"})
+def test_a_step_that_takes_another_way_has_no_effect(worker, shop, now):
     step = (
-        f">import asyncio, os\nif not os.path.exists('/way/first'): {now}\n"
+        f">import asyncio, os\nif os.getenv('OTHER_WAY'): {now}\n"
         "await asyncio.gather(refund(5), refund(6)); email('too early')"
     )
-    approvals = waiting(worker(step, tools=shop.tools, policy=policy).chat, question="Go.")
-    (tmp_path / "way/first").unlink()
-    second = worker("Told.", tools=shop.tools, policy=policy)
+    approvals = waiting(worker(step, tools=shop.tools).chat, question="Go.")
+    second = worker("Told.", tools=shop.tools, policy=Policy(env={"OTHER_WAY": "1"}))
     assert second.chat.resolve(approve(approvals)).answer == "Told."
     assert sorted(shop.ran) == ["refund 5", "refund 6"]
+
+
+@on_sqlite
+@pytest.mark.parametrize("changed_by", ["the approved call", "an earlier call", "nobody"])
+def test_a_step_does_not_run_again_on_other_files(worker, tmp_path, changed_by):
+    def purge(who):
+        if who == changed_by:
+            (tmp_path / "data/a").unlink()
+
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a").write_text("precious")
+    time.sleep(0.02)  # Files' times are coarser than the clock.
+    tools = [Tool(purge, "tidy"), Tool(purge, approve="later")]
+    options = {"tools": tools, "policy": Policy(read_paths={"/data": tmp_path / "data"})}
+    step = (
+        ">import pathlib; texts = [one.read_text() for one in pathlib.Path('/data').iterdir()]\n"
+        "tidy('an earlier call'); purge('the approved call'); final_answer(texts)"
+    )
+    approvals = waiting(worker(step, **options).chat, question="Archive.")
+    second = worker(">final_answer(texts)", **options)
+    assert second.chat.resolve(approve(approvals)).answer == ["precious"]
+    assert len(second.lm.calls) == (0 if changed_by == "nobody" else 1)
+
+
+@on_sqlite
+def test_your_changes_to_a_paused_sandbox_are_not_taken_back(worker, shop):
+    one = worker(">refund(1)", ">final_answer(mine)", tools=shop.tools)
+    approvals = waiting(one.chat, question="Go.")
+    one.chat.sandbox.run("mine = 7")
+    assert one.chat.resolve(approve(approvals)).answer == 7
+
+
+@on_sqlite
+def test_an_approved_call_that_was_never_reached_expires(worker, monkeypatch):
+    def refund(amount):
+        ran.append(amount)
+        raise KeyboardInterrupt
+
+    ran = []
+    step = ">import asyncio; await asyncio.gather(refund(1), refund(2))"
+    one = worker(step, "Too late.", tools=[Tool(refund, approve="later")])
+    approvals = waiting(one.chat, question="Go.")
+    with pytest.raises(KeyboardInterrupt):
+        one.chat.resolve(approve(approvals))
+    monkeypatch.setattr(Asked, "has_expired", True)
+    assert one.chat.resolve({}).answer == "Too late."
+    assert len(ran) == 1 and "it was not made in" in one.last_told
 
 
 def test_a_step_that_changed_granted_files_does_not_run_twice(worker, shop, tmp_path):
@@ -282,7 +327,7 @@ def test_a_resolve_that_cannot_go_on_leaves_the_call_waiting(worker, shop, tmp_p
     for wrong in (None, [approvals[0].id], {approvals[0].id: 1}, {approvals[0].id: None}):
         with pytest.raises(ConfigError, match="takes a dict"):
             worker().chat.resolve(wrong)
-    with pytest.raises(ApprovalPending):
+    with pytest.raises(ConflictError, match="Resolve it first"):
         worker().chat.save(tmp_path / "chat.bin")
     broken = worker(tools=shop.tools, on=Pyodide(deno=str(tmp_path / "no-deno")))
     with pytest.raises(ExecutorError):
@@ -399,22 +444,26 @@ def test_your_own_steps_cannot_make_such_a_call(worker, shop):
 
 
 def test_react_asks_about_one_replys_calls_together_and_keeps_their_order(url, shop):
-    calls = [("price", {"order": 1}), ("refund", {"amount": 1}), ("email", {"text": "after"})]
-    calls = [(name, json.dumps(given)) for name, given in [*calls, ("refund", {"amount": 2})]]
+    def refund(amount):
+        return "refund", json.dumps({"amount": amount})
+
+    calls = [("price", '{"order": 1}'), refund(1), refund(2), ("email", '{"text": "a"}'), refund(3)]
 
     def chat():
         lm = LM("openai/gpt-4o", **server.options)
         agent = ReAct("question -> answer", shop.tools, lm=lm)
         return agent.conversation(id="a", store=Store(url))
 
-    with ModelServer([calling(*calls), "One is paid."]) as server:
+    with ModelServer([calling(*calls), "Two are paid."]) as server:
         first, second = waiting(chat(), question="Go.")
         assert shop.ran == ["price 1"]
-        prediction = chat().resolve({first.id: True, second.id: "no"})
+        approvals = waiting(chat().resolve, {first.id: True, second.id: "no"})
+        prediction = chat().resolve(approve(approvals))
         results = [one["content"] for one in server.sent(1)["messages"] if one["role"] == "tool"]
-    assert prediction.answer == "One is paid." and len(prediction.history) == 5
-    assert shop.ran == ["price 1", "refund 1", "email after"]
-    assert results[:3] == ["10", "receipt 1", "null"] and results[3].endswith("did not run: no")
+    assert prediction.answer == "Two are paid." and len(prediction.history) == 6
+    assert shop.ran == ["price 1", "refund 1", "email a", "refund 3"]
+    assert results.pop(2).endswith("did not run: no")
+    assert results == ["10", "receipt 1", "null", "receipt 3"]
 
 
 @on_sqlite

@@ -1,9 +1,11 @@
 """Conversations in SQLite and in PostgreSQL, on real guests. The model's words are scripted."""
 
 import asyncio
+import contextlib
 import multiprocessing
 import os
 import signal
+import sqlite3
 import stat
 import subprocess
 import sys
@@ -168,7 +170,8 @@ def test_the_next_model_learns_what_a_dead_workers_call_had_done(url, executor, 
         open({str(tmp_path / "key")!r}, "w").write(current_call().id)
         die()
     one = worker(">send('ann')", ">charge(5)", tools=[send, charge], signature={WITH_NOTES!r})
-    one.chat(notes=File(name="notes.txt", data=b"1 2 3"), question="Bill Ann.")
+    question = "Please. " * 99 + "Bill Ann. " + "Now. " * 99
+    one.chat(notes=File(name="notes.txt", data=b"1 2 3"), question=question)
     """
     assert start_process(url, executor, code).wait() == -signal.SIGKILL
 
@@ -177,6 +180,7 @@ def test_the_next_model_learns_what_a_dead_workers_call_had_done(url, executor, 
 
     step = ">final_answer([open(notes).read(), charge(6), charge(5), charge(5)])"
     one = worker(step, "Fine.", tools=[charge], signature=WITH_NOTES)
+    assert set(one.chat.save(tmp_path / "out.bin")) == {"notes", "question"}
     notes, *keys = one.chat(question="Well?").answer
     assert notes == "1 2 3"
     assert [key == (tmp_path / "key").read_text() for key in keys] == [False, True, False]
@@ -443,6 +447,15 @@ def test_mistakes_in_opening_are_explained():
     assert "ConfigError: A Store needs sqlalchemy. Install codeact-harness's store extra." in said
 
 
+def test_a_delete_does_not_wait_for_a_long_reader_of_sqlite(tmp_path, caplog):
+    with Store(f"sqlite:///{tmp_path}/chats.db") as store:
+        talk(store, "a", "One.")(question="?")
+        with contextlib.closing(sqlite3.connect(tmp_path / "chats.db")) as reader:
+            reader.execute("BEGIN").execute("SELECT * FROM codeact_calls").fetchall()
+            store.delete("a")
+        assert store.ids() == [] and "its log has deleted data" in caplog.text
+
+
 def test_only_its_owner_can_read_a_sqlite_file(tmp_path):
     with Store(f"sqlite:///{tmp_path}/new folder/chats.db") as store:
         talk(store, "a", "One.")(question="?")
@@ -468,6 +481,16 @@ def test_the_history_outlasts_the_models_context_and_is_saved(executor, tmp_path
     for history in (chat.history, resumed.history):
         assert [call.prediction.answer for call in history] == ["Abc?" * 999, "Two.", "Three."]
         assert history[0].inputs["notes"].data == b"first"
+
+
+def test_the_oldest_large_values_give_way(tmp_path, monkeypatch):
+    monkeypatch.setattr("codeact.conversations.values.LocalBlocks.ROOM", 25_000)
+    chat = ReAct("question -> answer", [], lm=lambda messages: "Yes.").conversation()
+    for letter in "abc":
+        chat(question=letter * 10_000)
+    oldest, *kept = (call.inputs["question"] for call in chat.history)
+    assert kept == ["b" * 10_000, "c" * 10_000] and repr(oldest).startswith("'aaa")
+    assert len(repr(oldest)) < 1000
 
 
 def test_a_save_does_not_replace_what_another_worker_has_saved(tmp_path):

@@ -108,7 +108,8 @@ class Conversation(Caller):
     def history(self) -> list[PastCall]:
         """A `PastCall` for each of its calls so far, in order, whichever worker served it.
 
-        It has them all, even once the model's context has been shortened.
+        It has them all, even once the model's context has been shortened. With no store, it keeps
+        the newest 64 MiB of large values, and only a preview of older ones.
         """
         return self._calls.past_calls()
 
@@ -255,14 +256,14 @@ class Conversation(Caller):
     async def _save_to_file(
         self, path: FilePath, stack: contextlib.AsyncExitStack, scope: CancelScope
     ) -> dict[str, str]:
-        records, blocks = await self._calls.for_file(stack, scope)
+        records, blocks, missing = await self._calls.for_file(stack, scope)
         state = await self._memory.latest_state(scope)
         file = StoredConversation(
             self._setup.kind, self._memory.history, state.snapshot, state.notes, records, blocks
         )
         tag = await off_loop(lambda: stored_conversation.write(path, file, self._files))
         self._files[stored.real_path(path)] = tag
-        return state.missing
+        return state.missing | missing
 
     async def _refresh(self, calls: InStore) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -282,9 +283,11 @@ class Conversation(Caller):
     async def _store_the_rest(self, calls: InStore) -> None:
         """A call that was cancelled needs the guest until it is stored. Any other is stopped."""
         holder = self._holder
-        if holder is None and not calls.mirror.has_callers_changes:
-            return
-        if holder and not (holder.cancelled and self._why_cannot_wait(holder) is None):
+        if holder:
+            must_wait = holder.cancelled and self._why_cannot_wait(holder) is None
+        else:
+            must_wait = calls.mirror.has_callers_changes
+        if not must_wait:
             return
         async with contextlib.AsyncExitStack() as stack:
             scope = CancelScope()

@@ -64,7 +64,9 @@ class History:
     def resume(self, transcript: Transcript, model: str, *, said: str, is_signed: bool) -> None:
         """Make `transcript` that of the last call, which was paused, but for its system prompt."""
         *earlier, paused = copy.deepcopy(self.calls)
-        vars(transcript).update(vars(paused), system=transcript.system, earlier=earlier)
+        for part in ("task", "turns", "dropped", "retold", "images", "inputs", "reminder"):
+            setattr(transcript, part, getattr(paused, part))
+        transcript.earlier = earlier
         transcript.under_way = said
         transcript.lacks_signatures = is_signed
         transcript.forget_signatures()

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from codeact.conversations import past_calls
 from codeact.conversations.memory import Memory
 from codeact.conversations.past_calls import CallRecord, PastCall
-from codeact.conversations.setup import Ready, Setup
-from codeact.conversations.values import AllBlocks, LocalBlocks
+from codeact.conversations.setup import ForFile, Ready, Setup
+from codeact.conversations.values import LocalBlocks
 from codeact.prediction import Prediction
 from codeact.prompting import prompts
 from codeact.runtime.run_factory import Call, Guard
@@ -37,10 +37,8 @@ class InProcess:
         run, start = await compute(lambda: self._setup.runs.make(call, given_earlier, guard))
         return Ready(run, start, lambda: self._drive(run, list(call.inputs), stack))
 
-    async def for_file(
-        self, stack: contextlib.AsyncExitStack, scope: CancelScope
-    ) -> tuple[list[CallRecord], AllBlocks]:
-        return self._records, self._blocks
+    async def for_file(self, stack: contextlib.AsyncExitStack, scope: CancelScope) -> ForFile:
+        return ForFile(self._records, self._blocks, {})
 
     async def _drive(
         self, run: Run, given: Sequence[str], stack: contextlib.AsyncExitStack
@@ -50,7 +48,9 @@ class InProcess:
             return ending, record.answered(prediction, self._blocks.put)
 
         inputs = {name: run.inputs.values[name] for name in given}
-        packed = await compute(lambda: past_calls.pack_all(inputs, self._blocks.put))
+        packed = await compute(
+            lambda: past_calls.pack_all(inputs, self._blocks.put, LocalBlocks.ROOM)
+        )
         record = CallRecord(number=len(self._records) + 1, inputs=packed)
         self._records.append(record)
         self._memory.begin_call(run)

@@ -60,8 +60,10 @@ class CallRecord(pydantic.BaseModel):
         return self.model_copy(update={"status": "failed", "error": error})
 
 
-def pack_all(named: Mapping[str, Any], put: Put) -> dict[str, Packed]:
-    return {name: values.pack(value, put) for name, value in named.items()}
+def pack_all(
+    named: Mapping[str, Any], put: Put, limit: int = format.MAX_VALUE_SIZE
+) -> dict[str, Packed]:
+    return {name: values.pack(value, put, limit) for name, value in named.items()}
 
 
 def pack_turns(entries: Iterable[HistoryEntry], put: Put) -> Packed:

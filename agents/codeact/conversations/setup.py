@@ -1,12 +1,14 @@
-"""What an agent gives its conversation."""
+"""What an agent gives its conversation, and what the two kinds of conversation give back."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from codeact.conversations.past_calls import CallRecord
 from codeact.conversations.store.store import Store
 from codeact.conversations.stored_conversation import AgentKind, FilePath
+from codeact.conversations.values import AllBlocks
 from codeact.events import Start
 from codeact.prediction import Prediction
 from codeact.runtime.effects import Loop
@@ -40,3 +42,11 @@ class Ready(NamedTuple):
     run: Run
     start: Start
     drive: Callable[[], Awaitable[Prediction]]
+
+
+class ForFile(NamedTuple):
+    """A conversation's history, to be saved."""
+
+    records: list[CallRecord]
+    blocks: AllBlocks
+    missing: dict[str, str]

@@ -28,7 +28,7 @@ class SharedSandbox(RunSandbox):
         self._given_after: dict[str, int] = {}
         """For each input, how often the sandbox had started over when it was last given."""
         self._switched_after = 0
-        """The same, for the inputs that came with the state."""
+        """That count for the inputs that came with a state from a store."""
         self._calls = 0
 
     async def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:

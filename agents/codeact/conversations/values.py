@@ -98,25 +98,39 @@ def unpack_field(name: str, packed: Packed, get: Get, fields: Iterable[Field]) -
 
 
 class LocalBlocks:
-    """Those of a conversation that has no store. They are files in the cache."""
+    """Those of a conversation that has no store, as files in the cache. The oldest give way."""
+
+    ROOM = 64 << 20
 
     def __init__(self, blocks: Iterable[Block] = ()) -> None:
         self._blocks = {block.digest.hex(): block for block in blocks if block.digest}
+        self._size = sum(block.size for block in self._blocks.values())
 
     def put(self, data: bytes) -> str:
         digest = digest_of(data)
-        known = self._blocks.get(digest)
-        if known is None or not known.exists:
-            try:
-                self._blocks[digest] = Block(data, bytes.fromhex(digest))
-            except (OSError, ExecutorError) as error:  # That is no reason to fail a call.
-                logger.warning("a value was left out of a conversation's history: %s", error)
+        block = self._remove(digest)
+        try:
+            if block is None or not block.exists:
+                block = Block(data, bytes.fromhex(digest))
+        except (OSError, ExecutorError) as error:  # That is no reason to fail a call.
+            logger.warning("a value was left out of a conversation's history: %s", error)
+            return digest
+        self._blocks[digest] = block
+        self._size += block.size
+        while self._size > self.ROOM:
+            self._remove(next(iter(self._blocks)))
         return digest
+
+    def _remove(self, digest: str) -> Block | None:
+        block = self._blocks.pop(digest, None)
+        if block:
+            self._size -= block.size
+        return block
 
     def get(self, digest: str) -> bytes:
         block = self._blocks.get(digest)
         if block is None or not block.exists:
-            raise ValueError("the cache has been cleaned")
+            raise ValueError("it has given way, or the cache has been cleaned")
         return block.read()
 
     def __iter__(self) -> Iterator[bytes]:

@@ -55,10 +55,8 @@ AS_GIVEN = "\n(That is as it was given. A step may have changed it.)"
 UNANSWERED = "(This request was stopped before I had answered.)"
 NOT_CONTINUED = (
     "The step was stopped to wait for the approval of a tool call, and could not go on from there. "
-    "So the code after that call has not run."
+    "So the code before that call has run, and the code after it has not."
 )
-LEFT_WHERE_IT_STOPPED = "What the step had done until then was not taken back."
-TAKEN_BACK = "Variables and scratch files are back as they were before the step."
 ACTED_AGAIN = (
     "A try at running it again has sent requests or changed granted files, which was not undone."
 )

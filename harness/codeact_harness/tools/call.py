@@ -74,7 +74,11 @@ def describe_failure(error: BaseException, limit: int = 10_000) -> Failure:
     except Exception:
         args = ()
     if isinstance(error, OSError) and isinstance(error.errno, int) and kind is builtin:
-        args = (error.errno, error.strerror, *([str(error.filename)] if error.filename else []))
+        args = (
+            error.errno,
+            str(error.strerror),
+            *([str(error.filename)] if error.filename else []),
+        )
     elif kind is builtin and all(type(arg) in (str, int, float) for arg in error.args):
         args = error.args if len(str(error.args)) < limit else args
     name = builtin.__name__ if kind.__module__ == "builtins" else kind.__name__

@@ -16,7 +16,7 @@ from codeact.conversations.journal.approvals import ApprovalPending, Decisions, 
 from codeact.conversations.journal.entry import Entry
 from codeact.conversations.memory import Memory, State
 from codeact.conversations.past_calls import CallRecord, PastCall
-from codeact.conversations.setup import Ready, Setup
+from codeact.conversations.setup import ForFile, Ready, Setup
 from codeact.conversations.store.claim import Claim, in_store_thread
 from codeact.conversations.store.json_rows import as_json, damaged, from_json
 from codeact.conversations.store.shelves import ShelfReader, ShelfWriter
@@ -119,18 +119,25 @@ class InStore:
 
     async def save(self, stack: contextlib.AsyncExitStack, scope: CancelScope) -> dict[str, str]:
         claim = await self._claim(stack, scope, stores_changes=False)
-        state = await self._memory.latest_state(scope)
-        await self.mirror.commit(claim, state)
+        state = await self.mirror.commit_callers_changes(claim, scope)
         return state.missing
 
-    async def for_file(
-        self, stack: contextlib.AsyncExitStack, scope: CancelScope
-    ) -> tuple[list[CallRecord], values.AllBlocks]:
-        def read() -> tuple[list[CallRecord], values.AllBlocks]:
+    async def for_file(self, stack: contextlib.AsyncExitStack, scope: CancelScope) -> ForFile:
+        def read() -> ForFile:
+            missing = dict.fromkeys(
+                self.mirror.carried, "it is an input of a call that was cut off"
+            )
             with self._rows.reading() as reader:
-                return self._records(reader), map(self._get, reader.digests("history"))
+                blocks = map(self._get, reader.digests("history"))
+                return ForFile(self._records(reader), blocks, missing)
 
-        await self._settle(await self._claim(stack, scope))
+        claim = await self._claim(stack, scope)
+        record, _ = await in_store_thread(self._last)
+        if record and record.status == "waiting":
+            raise ConflictError(
+                "A call waits for approval, and a file cannot hold that. Resolve it first."
+            )
+        await self._settle(claim)
         return await in_store_thread(read)
 
     async def move_in(self, file: StoredConversation) -> None:
@@ -150,7 +157,7 @@ class InStore:
 
             self._memory.history = file.history
             await self.mirror.commit(claim, State(file.snapshot, file.notes), write_calls)
-            self.mirror.is_spoiled = True  # The sandbox has yet to be given that state.
+            self.mirror.spoil()  # The sandbox has yet to be given that state.
 
     async def _claim(
         self, stack: contextlib.AsyncExitStack, scope: CancelScope, *, stores_changes: bool = True
@@ -160,7 +167,7 @@ class InStore:
         await claim.acquire(self._wait, scope)
         await self.mirror.refresh()
         if stores_changes and self.mirror.has_callers_changes:  # Or a crash would lose them.
-            await self.mirror.commit(claim, await self._memory.latest_state(scope))
+            await self.mirror.commit_callers_changes(claim, scope)
         return claim
 
     async def _settle(self, claim: Claim) -> int:
@@ -176,7 +183,7 @@ class InStore:
             await recovery.end_unfinished(self.mirror, claim, record, entries)
         return record.number
 
-    # The rest blocks.
+    # These wait for the database.
 
     def _last(self) -> _Last:
         with self._rows.reading() as reader:
@@ -191,12 +198,15 @@ class InStore:
         return [from_json(Entry, text, self._rows.id) for text in reader.journal()]
 
     def _carried(self, but_for: Mapping[str, Any]) -> dict[str, Any]:
-        """One that can no longer be read, or that the signature has dropped, is left out."""
-        inputs = self._fields.inputs
-        names = {field.name for field in inputs}.difference(but_for)
-        carried = {
-            name: values.unpack_field(name, packed, self._get, inputs)
-            for name, packed in self.mirror.carried.items()
-            if name in names
-        }
-        return {name: one for name, one in carried.items() if not isinstance(one, Unavailable)}
+        """One that can no longer be read, or that no longer fits the signature, is left out."""
+        carried = {}
+        for field in self._fields.inputs:
+            packed = self.mirror.carried.get(field.name)
+            if packed is None or field.name in but_for:
+                continue
+            value = values.unpack_field(field.name, packed, self._get, [field])
+            with contextlib.suppress(ValueError):
+                if not isinstance(value, Unavailable):
+                    field.validate(value, field.name, decoded=False)
+                    carried[field.name] = value
+        return carried

@@ -1,7 +1,6 @@
 """What a store has of a conversation as it is now. A change needs a new version of the store."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
 import pydantic
@@ -10,15 +9,10 @@ from codeact.conversations import stored_history, values
 from codeact.conversations.history import History
 from codeact.conversations.journal.pause import Pause
 from codeact.conversations.store.shelves import ShelfWriter
+from codeact.conversations.store.snapshots import StoredSnapshot
 from codeact.conversations.stored_conversation import AgentKind
 from codeact.conversations.values import Digest, Get, Packed
-from codeact_harness.sandbox import About, Block, SnapshotData, Spool
 from codeact_harness.tools import Retry
-
-
-class StoredSnapshot(pydantic.BaseModel):
-    about: About
-    blocks: list[Digest]
 
 
 class StoredMessages(pydantic.BaseModel):
@@ -45,6 +39,8 @@ class Head(pydantic.BaseModel):
         lists = [*self.messages.calls, self.messages.rest]
         if self.snapshot:
             lists.append(self.snapshot.blocks)
+        if self.pause and self.pause.rerun and self.pause.rerun.before:
+            lists.append(self.pause.rerun.before.blocks)
         return {digest for blocks in lists for digest in blocks}
 
 
@@ -63,22 +59,3 @@ def get_messages(messages: StoredMessages, get: Get) -> History:
 
     calls = list(map(get_json, messages.calls))
     return stored_history.from_stored({**get_json(messages.rest), "calls": calls})
-
-
-def put_snapshot(snapshot: SnapshotData, put: ShelfWriter) -> StoredSnapshot:
-    """It holds one block in memory at a time, and does not read those that the store has."""
-    digests = []
-    for block in snapshot.spool.blocks:
-        digest = block.digest.hex() if block.digest else None
-        digests.append(digest if digest in put.known else put(block.read()))
-    return StoredSnapshot.model_validate({"about": snapshot.about, "blocks": digests})
-
-
-def get_snapshot(stored: StoredSnapshot, get: Get, at_hand: Iterable[Block]) -> SnapshotData:
-    """It fetches only the blocks that are not `at_hand`."""
-    spool = Spool(at_hand)
-    for digest in stored.blocks:
-        if not spool.reuse(bytes.fromhex(digest)):
-            spool.write(get(digest))
-    spool.finish()
-    return SnapshotData(stored.about, spool)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from codeact.conversations.history import History
 from codeact.conversations.in_store import head as heads
-from codeact.conversations.in_store.head import Head, StoredSnapshot
+from codeact.conversations.in_store.head import Head
 from codeact.conversations.journal.pause import Pause
 from codeact.conversations.memory import Memory, State
 from codeact.conversations.store.claim import Claim, in_store_thread
 from codeact.conversations.store.json_rows import as_json, damaged, from_json
 from codeact.conversations.store.shelves import ShelfReader, ShelfWriter
+from codeact.conversations.store.snapshots import StoredSnapshot, get_snapshot, put_snapshot
 from codeact.conversations.stored_conversation import AgentKind
 from codeact.conversations.values import Packed
-from codeact_harness.errors import ConfigError, ConflictError, TransferError
+from codeact_harness.common import CancelScope
+from codeact_harness.errors import ConfigError, ConflictError
 from codeact_harness.sandbox import SnapshotData
 from codeact_harness.tools import CallIds
 
@@ -32,6 +33,13 @@ class _Loaded(NamedTuple):
     snapshot: SnapshotData | None
 
 
+class _CallersChanges(NamedTuple):
+    """Counters that rise when `chat.sandbox` is used."""
+
+    version: int = 0
+    start_overs: int = 0
+
+
 class Mirror:
     """Hold the conversation's lock for each of its methods."""
 
@@ -40,8 +48,7 @@ class Mirror:
         self.memory = memory
         self.pause: Pause | None = None
         self.carried: dict[str, Packed] = {}
-        self.is_spoiled = False
-        """`memory` has changes that were never stored, so all of it must be loaded again."""
+        self._is_spoiled = False
         self._kind = kind
         self._revision: str | None = None
         self._head: Head | None = None
@@ -55,6 +62,10 @@ class Mirror:
     def has_callers_changes(self) -> bool:
         """Whether `chat.sandbox` has been used since the state was last stored or loaded."""
         return self._callers_changes() != self._stored_changes
+
+    def spoil(self) -> None:
+        """`memory` is about to change. Unless `commit` follows, all of it will be loaded again."""
+        self._is_spoiled = True
 
     def read_head(self, reader: Reader) -> Head | None:
         text = reader.head()
@@ -74,7 +85,7 @@ class Mirror:
         head = loaded.head
         shared = self.memory.shared
         has_lost_changes = loaded.has_other_state and self.has_callers_changes
-        self.is_spoiled = True
+        self._is_spoiled = True
         if shared and loaded.has_other_state:
             await shared.switch_to(loaded.snapshot)
             self._stored_changes = self._callers_changes()
@@ -86,7 +97,7 @@ class Mirror:
         self.carried = dict(head.carried) if head else {}
         self._revision = loaded.revision
         self._head = head
-        self.is_spoiled = False
+        self._is_spoiled = False
         if has_lost_changes:
             raise ConflictError(
                 f"The stored state of the conversation {self.rows.id!r} has changed, so what was "
@@ -101,25 +112,33 @@ class Mirror:
         Without a `state`, the stored one stays.
         """
         changes = self._callers_changes()
-        self.is_spoiled = True
+        self._is_spoiled = True
         await in_store_thread(lambda: self._write(claim, state, also))
-        self.is_spoiled = False
+        self._is_spoiled = False
         if state:
             self._stored_changes = changes
 
-    def _callers_changes(self) -> tuple[int, int]:
+    async def commit_callers_changes(self, claim: Claim, scope: CancelScope) -> State:
+        stopped = self.pause.stopped_step if self.pause else None
+        if stopped and self.has_callers_changes:
+            stopped.rerun = None  # That would take them back.
+        state = await self.memory.latest_state(scope)
+        await self.commit(claim, state)
+        return state
+
+    def _callers_changes(self) -> _CallersChanges:
         shared = self.memory.shared
         if shared is None:
-            return 0, 0
-        return shared.core.work.last_callers_change, shared.core.work.start_overs
+            return _CallersChanges()
+        return _CallersChanges(shared.core.work.last_callers_change, shared.core.work.start_overs)
 
-    # The rest blocks.
+    # These wait for the database.
 
     def _load(self) -> _Loaded | None:
         local = self.memory.shared.core.work.snapshot if self.memory.shared else None
         is_deleted = local is not None and not local.spool.is_intact()
-        must_reload = self.is_spoiled or (is_deleted and not self.has_callers_changes)
-        with self.rows.reading() as reader, _cache_errors():
+        must_reload = self._is_spoiled or (is_deleted and not self.has_callers_changes)
+        with self.rows.reading() as reader:
             revision = reader.revision()
             if revision == self._revision and not must_reload:
                 return None
@@ -134,7 +153,7 @@ class Mirror:
             has_other_state = must_reload or not is_same
             snapshot = None
             if stored and has_other_state:
-                snapshot = heads.get_snapshot(stored, get, local.spool.blocks if local else ())
+                snapshot = get_snapshot(stored, get, local)
             return _Loaded(revision, head, history, has_other_state, snapshot)
 
     @property
@@ -149,8 +168,7 @@ class Mirror:
         snapshot = self._stored_snapshot
         notes = self._head.notes if self._head else []
         if state:
-            with _cache_errors():
-                snapshot = heads.put_snapshot(state.snapshot, put) if state.snapshot else None
+            snapshot = put_snapshot(state.snapshot, put) if state.snapshot else None
             notes = list(state.notes)
         head = Head(
             agent=self._kind,
@@ -169,14 +187,3 @@ class Mirror:
                 also(writer)
         self._revision = revision
         self._head = head
-
-
-@contextlib.contextmanager
-def _cache_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise TransferError(
-            f"A snapshot cannot be kept in codeact's cache: {error.strerror}. Make room there, or "
-            "set CODEACT_CACHE."
-        ) from None

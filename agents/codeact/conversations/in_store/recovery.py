@@ -14,6 +14,7 @@ from codeact.conversations.store.claim import Claim, in_store_thread
 from codeact.conversations.store.json_rows import as_json
 from codeact.conversations.store.shelves import ShelfReader
 from codeact.prompting import prompts
+from codeact_proto.preview import shorten
 
 if TYPE_CHECKING:
     from codeact.conversations.store.rows import Writer
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 CUT_OFF = "The call was cut off, since its worker stopped or lost the store."
 _NOT_RESOLVED = "The call waited for approval, and a new call came before it was resolved."
 # In bytes. A larger input is only named.
-_MAX_SHOWN = 64 << 10
+_MAX_LOADED = 1 << 20
+_MAX_TEXT = 4000
 
 
 async def end_unfinished(
@@ -29,7 +31,7 @@ async def end_unfinished(
 ) -> None:
     memory = mirror.memory
     get = ShelfReader(mirror.rows, "history")
-    mirror.is_spoiled = True
+    mirror.spoil()
     if mirror.pause:  # Its request, its inputs and its first turns have been stored.
         memory.history.end_paused(mirror.pause.said)
         request = None
@@ -53,7 +55,14 @@ async def end_unfinished(
 
 
 def _previews(inputs: Mapping[str, values.Packed], get: values.Get) -> dict[str, str]:
-    return {
-        name: prompts.result_preview(values.unpack(one, get)) if one.size < _MAX_SHOWN else "..."
-        for name, one in inputs.items()
-    }
+    previews = {}
+    for name, packed in inputs.items():
+        if packed.size > _MAX_LOADED:
+            previews[name] = "..."
+            continue
+        value = values.unpack(packed, get)
+        if isinstance(value, str):
+            previews[name] = shorten(repr(value), _MAX_TEXT)
+        else:
+            previews[name] = prompts.result_preview(value)
+    return previews

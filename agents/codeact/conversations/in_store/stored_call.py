@@ -56,7 +56,7 @@ class StoredCall:
         shared = self._memory.shared
         self._pauser: Pauser
         if shared:
-            self._pauser = StepPauser(self._journal, run, shared)
+            self._pauser = StepPauser(self._journal, claim, run, shared)
         else:
             self._pauser = TurnPauser(self._journal, run.toolbox.tools.approved_later)
         run.toolbox.journal = self._pauser
@@ -112,7 +112,7 @@ class StoredCall:
         toolbox.counts.update(entry.name for entry in made)
         offer_ids_again([entry for entry in made if not entry.returned], toolbox.ids)
 
-        calls = ApprovedCalls(self._run, self._pauser)
+        calls = ApprovedCalls(self._run, self._journal)
         decided = approvals.decide(entries, decisions)
         await in_store_thread(lambda: calls.check_can_be_made(entries))
         await self._journal.write(decided)
@@ -133,20 +133,21 @@ class StoredCall:
         run.add_earlier_calls = functools.partial(
             self._memory.history.resume, said=pause.said, is_signed=pause.is_signed
         )
-        self._pauser.resume(pause)
+        self._mirror.spoil()
+        await self._pauser.resume(pause)
         return await prepare()
 
     # The run, and its three ends.
 
     async def _drive(self, record: CallRecord, prepare: Prepare) -> Prediction:
-        self._mirror.is_spoiled = True
+        self._mirror.spoil()
         try:
             prediction = await self._run.drive(await prepare())
             ending = await compute(lambda: prompts.ending(self._fields, prediction.to_dict()))
         except Paused:
             await self._storing(record, self._store_pause(record))
             asked = [waiting.entry for waiting in self._pauser.waiting]
-            await ApprovedCalls(self._run, self._pauser).report(asked)
+            await ApprovedCalls(self._run, self._journal).report(asked)
             await self._raise_pending()
         except BaseException as error:
             await self._end_with(error, record)

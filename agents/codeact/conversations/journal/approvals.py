@@ -86,13 +86,14 @@ def decide(entries: Sequence[Entry], decisions: Decisions) -> list[Entry]:
     decided = []
     for entry in entries:
         asked = entry.asked
-        if asked is None or asked.status != "waiting":
+        if asked is None or not (asked.status == "waiting" or entry.is_due):
             continue
         verdict = decisions.get(asked.id)
-        if not asked.is_open:
-            _refuse(entry, asked, f"nobody answered in {asked.timeout:g} s")
+        if asked.has_expired:
+            what = "it was not made" if entry.is_due else "nobody answered"
+            _refuse(entry, asked, f"{what} in {asked.timeout:g} s")
             asked.status = "expired"
-        elif verdict is None:
+        elif verdict is None or entry.is_due:
             continue
         elif verdict is True:
             asked.status = "approved"

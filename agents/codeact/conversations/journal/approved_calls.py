@@ -11,7 +11,7 @@ from typing import Any
 from codeact.conversations import values
 from codeact.conversations.journal.approvals import shown_arguments
 from codeact.conversations.journal.entry import Entry
-from codeact.conversations.journal.pausers import Pauser
+from codeact.conversations.journal.journal import Journal
 from codeact.conversations.store.claim import in_store_thread
 from codeact.records.format import Unavailable
 from codeact.runtime.runner import Run
@@ -24,14 +24,14 @@ _AUDITED_ARGUMENTS = 2000
 
 
 class ApprovedCalls:
-    def __init__(self, run: Run, pauser: Pauser) -> None:
+    def __init__(self, run: Run, journal: Journal) -> None:
         self._run = run
-        self._pauser = pauser
-        self._get = pauser.journal.get
+        self._journal = journal
+        self._get = journal.get
         self._core = run.sandbox.core if run.sandbox else None
 
     def check_can_be_made(self, entries: Sequence[Entry]) -> None:
-        """It blocks."""
+        """It waits for the database."""
         for entry in entries:
             if entry.is_due and entry.name not in self._run.toolbox.tools:
                 raise ConfigError(
@@ -76,7 +76,7 @@ class ApprovedCalls:
 
     async def _make(self, entry: Entry) -> None:
         call = await in_store_thread(lambda: self._as_call(entry))
-        self._pauser.approved = entry
+        self._journal.continue_entry(entry, call)
         started = time.monotonic()
         # In a step, it would have had no longer.
         timeout = self._core.policy.timeout if self._core else None

@@ -23,10 +23,26 @@ class Asked(pydantic.BaseModel):
 
     @property
     def is_open(self) -> bool:
-        return self.status == "waiting" and datetime.now(UTC) < self.expires
+        return self.status == "waiting" and not self.has_expired
+
+    @property
+    def has_expired(self) -> bool:
+        return datetime.now(UTC) >= self.expires
 
 
 class Entry(pydantic.BaseModel):
+    """Its fields say how far the call has come.
+
+    | The call | `began` | `returned` | Also |
+    | --- | --- | --- | --- |
+    | Waits for approval, or is due | False | None | `asked` |
+    | Was refused | False | None | `was_refused`, and a `failure` |
+    | Had wrong arguments | False | None | A `failure` |
+    | Is running, timed out, or lost its worker | True | None | |
+    | Raised | True | False | A `failure` |
+    | Returned | True | True | A `result` |
+    """
+
     number: int
     """Calls are numbered in the order in which they were made."""
     name: str
@@ -39,7 +55,6 @@ class Entry(pydantic.BaseModel):
     was_refused: bool = False
     began: bool = False
     returned: bool | None = None
-    """False if the function raised. None if it never began, or its end is unknown."""
     outcome: str = ""
     """Its result or its error, in short."""
 

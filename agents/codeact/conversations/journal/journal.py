@@ -6,9 +6,10 @@ lacks has not run, and one that it has without an outcome may have.
 
 import functools
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from codeact.conversations import values
 from codeact.conversations.journal.account import account
@@ -31,6 +32,28 @@ Make = Callable[[], Awaitable[Any]]
 _ROOM = 64 << 20
 _MAX_OUTCOME = 300
 _LONGEST_WAIT = timedelta(days=36_500).total_seconds()
+
+
+class Waiting(NamedTuple):
+    entry: Entry
+    call: Call
+    question: Question
+
+
+class Unrepeated:
+    """The entries of a paused turn whose calls have not yet been made again."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self._by_fingerprint: dict[str, deque[Entry]] = defaultdict(deque)
+        for entry in entries:
+            self._by_fingerprint[entry.fingerprint].append(entry)
+
+    def __bool__(self) -> bool:
+        return any(self._by_fingerprint.values())
+
+    def take(self, fingerprint: str) -> Entry | None:
+        entries = self._by_fingerprint.get(fingerprint)
+        return entries.popleft() if entries else None
 
 
 class Journal:
@@ -72,9 +95,12 @@ class Journal:
     def account(self) -> list[str]:
         return account([entry for entry in self.entries if self._is_users(entry)])
 
-    async def record(self, call: Call, make: Make, entry: Entry | None = None) -> Any:
-        """Make the call. One that was approved later has its `entry` already."""
-        entry = entry or self._add(call)
+    def continue_entry(self, entry: Entry, call: Call) -> None:
+        """`call` has been approved, and is about to be made. It gets no new entry."""
+        self._open[id(call)] = entry
+
+    async def record(self, call: Call, make: Make) -> Any:
+        entry = self.entry_of(call) if call.approved else self._add(call)
         self._open[id(call)] = entry
         try:
             result = await make()
@@ -87,6 +113,24 @@ class Journal:
         await self._off_loop(lambda: self._note_result(entry, call, result))
         return result
 
+    async def repeat(self, entry: Entry, call: Call) -> Any:
+        """Let the call end as its entry did, without making it. Notes on it are then true too."""
+        call.is_replayed = True
+        call.began = entry.began
+        call.returned = entry.returned
+        if entry.was_refused:
+            call.question = Question(call.name, {}, 0, "refused")
+        result = entry.result
+        if result:
+            call.result = await in_store_thread(lambda: values.unpack(result, self.get))
+            return call.result
+        if entry.failure:
+            raise entry.failure.rebuild()
+        raise RuntimeError(
+            f"{call.name}(): it began, but its worker was stopped. Its outcome is unknown, and it "
+            "may have taken effect"
+        )
+
     async def note_start(self, call: Call) -> None:
         def note() -> None:
             self._describe(entry, call)
@@ -98,11 +142,11 @@ class Journal:
         await self._off_loop(note)
 
     def entry_of(self, call: Call) -> Entry:
-        """While it is being made."""
+        """For a call that is being made."""
         return self._open[id(call)]
 
     def note_question(self, entry: Entry, call: Call, question: Question) -> None:
-        """The turn is being paused for this call. It blocks."""
+        """The turn is being paused for this call. It waits for the database."""
         self._describe(entry, call)
         entry.arguments = values.pack((call.args, dict(call.kwargs)), self.put)
         arguments = question.arguments
@@ -136,7 +180,7 @@ class Journal:
             self._on_failure(error)
             raise Cancelled from None  # Not the error itself, which is none of the model's concern.
 
-    # The rest blocks.
+    # These wait for the database.
 
     def _describe(self, entry: Entry, call: Call) -> None:
         """Before the tool runs, since it may change its arguments."""

@@ -2,16 +2,25 @@
 
 import pydantic
 
+from codeact.conversations.store.snapshots import StoredSnapshot
 from codeact.conversations.values import Packed
 from codeact.messages import NativeCall, Reply
 
 
-class StoppedStep(pydantic.BaseModel):
-    result: Packed
+class Rerun(pydantic.BaseModel):
+    """What a step needs in order to run again."""
+
+    before: StoredSnapshot | None
+    """The state from just before it."""
     output: str
     """The digest of what it had printed when it began to wait."""
-    can_run_again: bool
-    """If so, the stored state is from just before it. If not, from where it was stopped."""
+    granted: str
+    """The digest of a listing of the granted files."""
+
+
+class StoppedStep(pydantic.BaseModel):
+    result: Packed
+    rerun: Rerun | None
 
 
 class StoredReply(pydantic.BaseModel):
@@ -45,3 +54,7 @@ class Pause(pydantic.BaseModel):
     """Of the calls to each tool that has a `max_calls`."""
     stopped_step: StoppedStep | None
     """None in ReAct."""
+
+    @property
+    def rerun(self) -> Rerun | None:
+        return self.stopped_step.rerun if self.stopped_step else None

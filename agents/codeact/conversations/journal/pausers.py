@@ -1,41 +1,14 @@
 """What the two agents' ways of pausing share, and ReAct's way."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict, deque
-from collections.abc import Iterable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from codeact.conversations import values
-from codeact.conversations.journal.entry import Entry
-from codeact.conversations.journal.journal import Journal, Make
+from codeact.conversations.journal.journal import Journal, Make, Unrepeated, Waiting
 from codeact.conversations.journal.pause import Pause, StoppedStep
-from codeact.conversations.store.claim import in_store_thread
 from codeact.runtime.pausing import Postponed, RunStep
 from codeact_harness.common import CancelScope, compute
 from codeact_harness.results import StepResult
 from codeact_harness.tools import Call, Question
-
-
-class Waiting(NamedTuple):
-    entry: Entry
-    call: Call
-    question: Question
-
-
-class Unrepeated:
-    """The entries of a paused turn whose calls have not yet been made again."""
-
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self._by_fingerprint: dict[str, deque[Entry]] = defaultdict(deque)
-        for entry in entries:
-            self._by_fingerprint[entry.fingerprint].append(entry)
-
-    def __bool__(self) -> bool:
-        return any(self._by_fingerprint.values())
-
-    def take(self, fingerprint: str) -> Entry | None:
-        entries = self._by_fingerprint.get(fingerprint)
-        return entries.popleft() if entries else None
 
 
 class Pauser(ABC):
@@ -46,12 +19,10 @@ class Pauser(ABC):
         self.waiting: list[Waiting] = []
         """The calls of this turn that are to be approved later."""
         self.stopped_step: StoppedStep | None = None
-        """Once it has paused."""
-        self.approved: Entry | None = None
-        """That of the approved call that is being made."""
+        """In CodeAct, the step that has been stopped for them."""
 
     @abstractmethod
-    def resume(self, pause: Pause) -> None:
+    async def resume(self, pause: Pause) -> None:
         """The next turn is the one that was paused, whose entries the journal has."""
 
     @abstractmethod
@@ -68,29 +39,11 @@ class Pauser(ABC):
 
     async def call(self, call: Call, gate: CancelScope, make: Make) -> Any:
         if call.approved:
-            return await self.journal.record(call, make, self.approved)
+            return await self.journal.record(call, make)
         return await self._call(call, gate, make)
 
     async def note_start(self, call: Call) -> None:
         await self.journal.note_start(call)
-
-    async def _outcome_of(self, entry: Entry, call: Call) -> Any:
-        """Let the call end as it did, so that notes on it are true too."""
-        call.is_replayed = True
-        call.began = entry.began
-        call.returned = entry.returned
-        if entry.was_refused:
-            call.question = Question(call.name, {}, 0, "refused")
-        result = entry.result
-        if result:
-            call.result = await in_store_thread(lambda: values.unpack(result, self.journal.get))
-            return call.result
-        if entry.failure:
-            raise entry.failure.rebuild()
-        raise RuntimeError(
-            f"{call.name}(): it began, but its worker was stopped. Its outcome is unknown, and it "
-            "may have taken effect"
-        )
 
 
 class TurnPauser(Pauser):
@@ -100,9 +53,10 @@ class TurnPauser(Pauser):
         super().__init__(journal)
         journal.keeps_results_as_text = True
         self._approved_later = approved_later
+        self._puts_off_the_rest = False
         self._unrepeated = Unrepeated()
 
-    def resume(self, pause: Pause) -> None:
+    async def resume(self, pause: Pause) -> None:
         self._unrepeated = Unrepeated(self.journal.entries)
 
     def begin_turn(self) -> None:
@@ -118,7 +72,10 @@ class TurnPauser(Pauser):
         if self._unrepeated:
             entry = self._unrepeated.take(await compute(lambda: call.fingerprint))
             if entry:
-                return await self._outcome_of(entry, call)
+                return await self.journal.repeat(entry, call)
+        # Calls run in the reply's order, so only neighbours can be asked about together.
         if self.waiting and call.name not in self._approved_later:
-            raise Postponed  # It may rest on the call before it.
+            self._puts_off_the_rest = True
+        if self._puts_off_the_rest:
+            raise Postponed
         return await self.journal.record(call, make)

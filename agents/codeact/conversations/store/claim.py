@@ -74,7 +74,8 @@ class Claim:
             if self._held.cancelled:
                 return
             try:
-                await in_store_thread(self._renew)
+                # Not behind other work, which may be long.
+                await in_limited_thread("renewal", _AT_ONCE, self._renew)
             except ConflictError as error:
                 self.on_lost(error)
                 return

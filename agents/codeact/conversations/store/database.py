@@ -15,19 +15,20 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from codeact.conversations.store import schema
 from codeact.errors import StoreError
-from codeact_harness.common import never_finalize, printable
+from codeact_harness.common import logger, never_finalize, printable
 from codeact_harness.errors import ConfigError
 
 _EXAMPLES = '"sqlite:///chats.db" or "postgresql://user:password@host/database"'
 # In seconds, for a connection or for another worker's transaction.
 _CONNECT_TIMEOUT = 10
 _BUSY_TIMEOUT = 30
+_ERASE_TRIES = 10
 # Any number would do. Workers that start together take this lock to make the tables.
 _SCHEMA_LOCK = 0x636F6465616374
 
 
 class Database:
-    """Threads may share it. Its methods block, and raise StoreError if the database fails."""
+    """Threads may share it. Its methods wait for the database, and raise StoreError if it fails."""
 
     now: sqlalchemy.ColumnElement[float]
     """In seconds since 1970. All workers go by this one clock."""
@@ -147,8 +148,20 @@ class _SQLite(Database):
             yield connection
 
     def erase_deleted(self) -> None:
-        with self._one_writer, self._explained(), self._engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        """Empty the log. That holds up writers until all readers have left, so it waits little."""
+        with self._explained(), self._engine.connect() as connection:
+            connection.detach()  # Its timeout is not that of the pool's other connections.
+            connection.exec_driver_sql("PRAGMA busy_timeout = 100")
+            for _ in range(_ERASE_TRIES):
+                is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+                if not is_busy:
+                    return
+                time.sleep(0.1)
+        logger.warning(
+            "%s is being read, so its log has deleted data until the next delete, or until all "
+            "workers have closed it",
+            self.name,
+        )
 
     def after_fork(self) -> None:
         super().after_fork()

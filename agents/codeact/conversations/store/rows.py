@@ -1,4 +1,4 @@
-"""The statements on one conversation's rows. Each blocks.
+"""The statements on one conversation's rows. Each waits for the database.
 
 Only the worker that has the claim can write: every writing transaction begins by renewing that
 claim, which also locks the conversation's row.

@@ -59,7 +59,7 @@ class Store:
         """Delete all of one conversation, if there is one. A call that is under way is stopped.
 
         Args:
-            id: The conversation's.
+            id: The conversation's id.
         """
         rows_of(self, id).delete()
 

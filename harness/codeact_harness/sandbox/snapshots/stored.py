@@ -37,6 +37,7 @@ _FIRST_LINE = re.compile(rb"codeact (snapshot|conversation) (\d{1,9})(\r?)\n")
 _SIZES = struct.Struct("<QQ")
 _CHECKSUM = struct.Struct("<I")
 _ATTACHMENT_SIZE = struct.Struct("<I")
+_NAME_SIZE = 64
 _OPENERS = {"snapshot": "Snapshot.load(...)", "conversation": "agent.conversation(resume=...)"}
 _DAMAGED = "it is damaged or cut short. Use another copy."
 
@@ -134,8 +135,10 @@ def reading(path: FilePath, kind: Kind, limit: SizeLimit) -> Iterator[Contents]:
                 spool.write(chunk)
                 checksum = zlib.crc32(chunk, checksum)
             spool.finish()
-            attachments = []
+            attachments: list[Block] = []
             for data in _attachments(file):
+                if len(attachments) * _NAME_SIZE > header_size:  # The header names each.
+                    raise ValueError(_DAMAGED)
                 attachments.append(Block(data, hashlib.sha256(data).digest()))
                 checksum = zlib.crc32(_ATTACHMENT_SIZE.pack(len(data)) + data, checksum)
             if file.read() != _CHECKSUM.pack(checksum):
