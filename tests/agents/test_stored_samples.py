@@ -1,13 +1,16 @@
 """Files that an earlier release wrote. They are never made again."""
 
+import shutil
 from pathlib import Path
 
 import pydantic
 import pytest
 
-from codeact import CodeAct, File, Sandbox, Snapshot
+from codeact import CodeAct, File, ReAct, Sandbox, Snapshot, Store, Tool
+from codeact.conversations.store import schema
 from codeact.testing import ScriptedLM
 from tests.support.model_server import python
+from tests.support.stores import approve, connected
 from tests.support.values import Colour
 
 STORED = Path(__file__).with_name("stored")
@@ -93,3 +96,54 @@ def test_conversation_version_2(executor):
         assert chat(question="Again?").answer == [6, "1 2 3"]
     said = [message["content"] for message in lm.calls[0]]
     assert "The total?" in said[1] and "What was done since is lost" in said[-1]
+
+
+def check_history(history):
+    answered, failed = history[:2]
+    assert answered.inputs["notes"].data.split() == [b"1", b"2", b"3"]
+    assert answered.prediction.answer == 6 and "total =" in answered.prediction.history[0].code
+    assert failed.inputs["question"] == "This one fails." and "ModelError" in failed.error
+
+
+def test_conversation_version_2_with_its_history():
+    agent = CodeAct("notes: File, question -> answer")
+    check_history(agent.conversation(resume=STORED / "conversation-v2-history.bin").history)
+
+
+def copy_the_store(url, tmp_path):
+    if url.startswith("sqlite"):
+        shutil.copy(STORED / "store-v1.db", url.removeprefix("sqlite:///"))
+        return
+    Store(url).close()
+    sample = shutil.copy(STORED / "store-v1.db", tmp_path)
+    with connected(f"sqlite:///{sample}") as source, connected(url) as target:
+        for table in (schema.conversations, *schema.OF_A_CONVERSATION):
+            target.execute(table.insert(), source.execute(table.select()).mappings().all())
+
+
+@pytest.mark.any_executor
+def test_store_version_1(url, worker, tmp_path):
+    def refund(amount: int, note: str = "none"):
+        return f"receipt {amount}"
+
+    copy_the_store(url, tmp_path)
+    answered = worker(
+        ">final_answer(total)", id="answered", signature="notes: File, question -> answer"
+    )
+    assert answered.store.ids() == ["answered", "cut off", "react", "waiting"]
+    check_history(answered.chat.history)
+    assert answered.chat(question="Again?").answer == 6
+
+    tools = [Tool(pytest.fail, "price"), Tool(refund, approve="later")]
+    chat = worker(id="waiting", tools=tools).chat
+    assert list(map(str, chat.pending)) == ["refund(amount=30, note='none')"]
+    assert chat.resolve(approve(chat.pending)).answer == ["receipt 30", 1]
+
+    lm = ScriptedLM(["Paid."])
+    chat = ReAct("question -> answer", tools, lm=lm).conversation(id="react", store=answered.store)
+    assert chat.resolve(approve(chat.pending)).answer == "Paid."
+    assert "receipt 1" in lm.calls[0][-1]["content"]
+
+    cut_off = worker("Sorry.", id="cut off")
+    cut_off.chat(question="Well?")
+    assert "price(3) -> 30" in cut_off.last_told and "charge(5) (its outcome" in cut_off.last_told
