@@ -32,7 +32,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 3 --dist worksteal -m "not long" --ignore tests/unit --ignore tests/logic
 
 beside-the-image:
-	@MAKEFLAGS= $(MAKE) --no-print-directory lint site pyodide git-lfs postgres chromium $(OLD_DSPY) fresh-install test-fast warm security-on-bubblewrap
+	@MAKEFLAGS= $(MAKE) --no-print-directory lint site pyodide git-lfs postgres chromium fresh-install test-fast warm security-on-bubblewrap
 
 fresh-install: $(INSTALLED)
 	@scripts/install_wheel.sh $(BIN)/python $(VENV)/fresh
@@ -44,7 +44,7 @@ warm: $(INSTALLED)
 test-fast: $(INSTALLED)
 	$(BIN)/pytest -n 2 tests/unit tests/logic
 
-test-long: executor bubblewrap pyodide
+test-long: executor bubblewrap pyodide $(OLD_DSPY)
 	CI=true $(BIN)/pytest -n 2 -m long
 	CI=true TEST_BUBBLEWRAP=host $(BIN)/pytest -m long tests/security
 	CI=true TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 -m "any_executor and not long" -k pyodide tests/contract
@@ -64,11 +64,11 @@ security: available pyodide git-lfs postgres
 security-on-bubblewrap: $(INSTALLED)
 	@if $(MAKE) --no-print-directory bubblewrap; then \
 		TEST_BUBBLEWRAP=host $(BIN)/pytest -n 2 --dist worksteal -m "not long" -k "not pyodide" \
-			tests/security tests/contract/test_bubblewrap_packages.py; \
+			--ignore tests/security/test_stores.py tests/security tests/contract/test_bubblewrap_packages.py; \
 	else test -z "$$CI" && echo "NOT TESTED: bubblewrap" >&2; fi
 
 # The contract suite expects the image's programs and fonts.
-test-bubblewrap: bubblewrap pyodide
+test-bubblewrap: bubblewrap pyodide postgres
 	@scripts/engine.sh programs
 	CI=true TEST_BUBBLEWRAP=data $(SUITES) --timeout 600
 

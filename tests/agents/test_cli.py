@@ -117,6 +117,7 @@ def test_a_slip_gets_the_nearest_word(words, message, capsys):
 
 
 @pytest.mark.parametrize("verbose", [False, True])
+@pytest.mark.long
 def test_verbose_tells_the_guests_story(executor, verbose):
     command = [
         CODEACT,
@@ -192,6 +193,7 @@ def test_exec_says_what_it_dropped(execute, tmp_path):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_run_saves_plots_and_files(executor, tmp_path):
     (tmp_path / "codeact-plots").mkdir()
     (tmp_path / "codeact-plots/plot-1.png").write_text("mine")
@@ -333,6 +335,7 @@ def has_more(descriptor):
     return bool(select.select([descriptor], [], [], 30)[0])
 
 
+@pytest.mark.long
 def test_a_terminal_is_asked_before_a_destructive_tool():
     code = """
 def attempt(table):

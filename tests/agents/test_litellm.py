@@ -136,6 +136,7 @@ def test_a_server_that_is_down():
 
 
 @pytest.mark.parametrize("scripted", [True, False])
+@pytest.mark.long
 def test_the_demo_says_which_model_it_uses(scripted):
     with ModelServer([python("final_answer('east', usd_rate('EUR'))")]) as server:
         real = {"CODEACT_MODEL": "openai/x", "OPENAI_API_KEY": KEY}

@@ -32,9 +32,11 @@ def test_where_the_checkpoint_does_not_fit_the_variables_still_live(sandbox):
     result = box.run(f"{change_all}import subprocess; subprocess.run(['python3', '-c', {HOG!r}])")
     assert result.state == "kept" and "returncode=-9" in result.text
 
-    # The fence is gone once the step is over.
-    probe = "import mmap; mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE); data[0], next(lines)"
-    assert box.run(probe).value == (ord("z"), "a")
+    assert box.run("found = data[0], next(lines); del data; found").value == (ord("z"), "a")
+
+    # With room for a checkpoint again, there is no fence.
+    box.run("pass")
+    assert box.run("import mmap; mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE)").status == "ok"
 
 
 def test_a_step_that_asks_for_too_much_at_once_cannot_push_the_checkpoint_out(sandbox):

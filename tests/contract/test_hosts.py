@@ -118,7 +118,8 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (96, 96))
 executor.build()
 
 async def main():
-    boxes = [Sandbox(executor) for _ in range(30)]
+    small = Policy(cpus=0.25)  # so that one node has room for them all
+    boxes = [Sandbox(executor, policy=small) for _ in range(30)]
     results = await asyncio.gather(*(box.arun("1") for box in boxes), return_exceptions=True)
     for result in results:
         print(result if isinstance(result, Exception) else result.status)
@@ -191,6 +192,7 @@ SERVERS = {
         "uvicorn",
     ],
 )
+@pytest.mark.long
 def test_an_agent_behind_a_web_server(dns, server):
     def ask(number):
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/?{number}", timeout=120) as reply:

@@ -390,6 +390,7 @@ def test_a_conversation_keeps_its_guest_for_a_program_and_then_its_files(executo
 
 
 @container
+@pytest.mark.long
 def test_a_conversations_old_guest_is_replaced_between_programs(executor):
     policy = Policy(lifetime=3 if executor is CONTAINER and not ON_GVISOR else 8)
     agent = CodeAct("question -> answer", lm=ScriptedLM([]), executor=executor, policy=policy)

@@ -29,6 +29,7 @@ def test_any_nesting_makes_the_round_trip(box, value):
     assert fingerprint(box.run("v", {"v": value}).value) == fingerprint(value)
 
 
+@pytest.mark.long
 def test_a_140_mb_variable(sandbox):
     assert sandbox().run("len(text)", {"text": "q" * 140_000_000}).value == 140_000_000
 

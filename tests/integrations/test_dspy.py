@@ -105,6 +105,7 @@ print(dspy.__version__, prediction.trajectory, prediction.answer)
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_codeact_in_the_last_release_that_has_it(executor, tmp_path):
     assert LAST_WITH_CODEACT.is_dir(), "run `make test`, which installs it"
     (program := tmp_path / "program.py").write_text(OLD_CODEACT)

@@ -30,6 +30,7 @@ def program(folder, name, text):
 
 
 @pytest.mark.parametrize("isolation", ["userns-remap", "enhanced"])
+@pytest.mark.long
 def test_a_build_needs_no_login_and_no_host_network(
     engine, describe, monkeypatch, tmp_path, isolation
 ):

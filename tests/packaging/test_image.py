@@ -74,6 +74,7 @@ def test_the_slim_variant_has_none(sandbox):
     assert box.run("import grpc").error.type == "ModuleNotFoundError"
 
 
+@pytest.mark.long
 def test_packages_come_from_the_companys_index_and_leave_no_trace(sandbox, engine, monkeypatch):
     name, password = f"inhouse{secrets.token_hex(4)}", secrets.token_hex(8)
     SLIM.build()

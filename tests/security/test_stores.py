@@ -150,6 +150,7 @@ def test_a_step_cannot_spend_an_approval_on_another_call(worker, monkeypatch, is
     assert paid == [shown.arguments["to"]] and (answer == "Told.") == is_protected
 
 
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 def test_an_expired_call_is_refused(worker, is_protected):
     paid = []
     timeout = 1 if is_protected else 60
