@@ -108,7 +108,7 @@ class WriteBack:
         return bool(self._writable) and not (is_unchanged and self.is_level)
 
     def save_changes(self, *, after_stop: bool = False, has_failed: bool = False) -> bool:
-        """Return whether the guest may have had any."""
+        """Return whether the guest may have changed what a file or a folder holds."""
         deadline = ProgressDeadline()
         self.is_level = False
         try:
@@ -120,7 +120,7 @@ class WriteBack:
             note = f"The last changes to write_paths were not saved. {error}"
             self._notes.add(note, is_event=True)
             return True
-        had_changes = has_stash or self._saved != listing
+        had_changes = has_stash or changes.touch_content
         self._unfinished = changes.unfinished
         saving = Saving(self.session, self._host, self._guard, self._saved, self._audit, deadline)
         saving.carry_out(changes, listing)

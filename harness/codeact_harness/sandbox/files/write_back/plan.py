@@ -33,6 +33,10 @@ class Changes:
     by_content: dict[bytes, list[str]] = field(default_factory=dict)
     """The host's files that hold what a changed file now holds."""
 
+    @property
+    def touch_content(self) -> bool:
+        return bool(self.written or self.gone or self.unsavable or self.held)
+
 
 def compare(
     saved: Listing, listing: Listing, unfinished: set[object], *, has_failed: bool = False
