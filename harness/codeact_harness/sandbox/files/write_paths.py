@@ -82,7 +82,7 @@ class WritePaths:
         if self._guest_only is None:
             return False
         self._was_work_left = True  # If the check fails, the note errs on that side.
-        if self._write_back.is_level:
+        if self._write_back.has_saved_all:
             self._was_work_left = await off_loop(self._guest_only.have_changed)
         return self._was_work_left
 

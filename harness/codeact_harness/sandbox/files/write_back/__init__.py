@@ -80,6 +80,7 @@ class WriteBack:
         self._private = [path for grant in self._writable for path in private_paths(grant)]
         self._saved: Listing = {}  # what the host has, as the guest listed it then
         self.is_level = False  # the host has all that the guest last listed
+        self._has_all_content = False
         self._unfinished: set[object] = set()
         self._stashes: Listing = {}  # the log of each repository's, as it was copied in
 
@@ -103,6 +104,11 @@ class WriteBack:
                 "Copies count against `disk` and `memory`; raise those, or grant less."
             ) from None
 
+    @property
+    def has_saved_all(self) -> bool:
+        """A stop can mark a file as unfinished, though it holds what the host's does."""
+        return self.is_level or self._has_all_content
+
     def may_have_changes(self, *, is_unchanged: bool) -> bool:
         """`is_unchanged` is the guest's word that its last listing still holds."""
         return bool(self._writable) and not (is_unchanged and self.is_level)
@@ -111,6 +117,7 @@ class WriteBack:
         """Return whether the guest may have changed what a file or a folder holds."""
         deadline = ProgressDeadline()
         self.is_level = False
+        self._has_all_content = False
         try:
             listing = self._list(deadline, after_stop=after_stop)
             has_stash = self._hold_stashed(listing)
@@ -125,6 +132,7 @@ class WriteBack:
         saving = Saving(self.session, self._host, self._guard, self._saved, self._audit, deadline)
         saving.carry_out(changes, listing)
         self.is_level = not has_stash and self._saved == listing
+        self._has_all_content = not had_changes
         for note in saving.report.notes():
             self._notes.add(note, has_priority=True, is_event=True)
         return had_changes
