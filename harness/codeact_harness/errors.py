@@ -78,7 +78,7 @@ class SandboxClosedError(CodeActError):
 
 
 class ConflictError(CodeActError):
-    """Another worker holds the conversation, or has saved it since. Read it again, and retry."""
+    """Another worker holds the conversation, or has changed it since. Look at how it stands now."""
 
 
 class ProtocolError(Exception):

@@ -308,7 +308,7 @@ def test_an_expired_call_is_refused_and_holds_up_nothing(worker):
     assert one.chat(question="Never mind.").answer == "Next."
     assert "email('a') -> None" in one.last_told and "did not run: refund(2)" in one.last_told
     assert [call.status for call in one.chat.history] == ["answered", "failed", "answered"]
-    assert shop.ran == ["email a"]
+    assert shop.ran == ["email a"] and "did not run: refund(2)" in one.chat.history[1].error
 
 
 @on_sqlite
@@ -324,7 +324,16 @@ def test_a_resolve_that_cannot_go_on_leaves_the_call_waiting(worker, shop, tmp_p
     approvals = waiting(worker(">final_answer(refund(1))", tools=shop.tools).chat, question="Go.")
     with pytest.raises(ConfigError, match="refund, which this agent lacks"):
         worker().chat.resolve(approve(approvals))
-    for wrong in (None, [approvals[0].id], {approvals[0].id: 1}, {approvals[0].id: None}):
+    changed = Tool(lambda amount, note="none", currency="EUR": None, "refund", approve="later")
+    with pytest.raises(ConfigError, match="refund has changed"):
+        worker(tools=[changed]).chat.resolve(approve(approvals))
+    for wrong in (
+        {approvals[0]: True},
+        None,
+        [approvals[0].id],
+        {approvals[0].id: 1},
+        {approvals[0].id: None},
+    ):
         with pytest.raises(ConfigError, match="takes a dict"):
             worker().chat.resolve(wrong)
     with pytest.raises(ConflictError, match="Resolve it first"):
@@ -339,11 +348,13 @@ def test_a_resolve_that_cannot_go_on_leaves_the_call_waiting(worker, shop, tmp_p
         one.chat.resolve(approve(approvals))
 
 
-def test_a_call_that_fails_after_it_went_on_keeps_what_ran(worker, shop):
-    one = worker(">receipt = refund(1)", tools=shop.tools)
+def test_a_call_that_fails_after_it_went_on_keeps_what_ran(worker):
+    tools = [Tool(lambda: current_call().id, "refund", approve="later")]
+    one = worker(">first = refund()", tools=tools)
     with pytest.raises(ModelError):
         one.chat.resolve(approve(waiting(one.chat, question="Go.")))
-    assert worker(">final_answer(receipt)").chat(question="So?").answer == "receipt 1"
+    chat = worker(">final_answer(refund() == first)", tools=tools).chat
+    assert chat.resolve(approve(waiting(chat, question="Try again."))).answer is True
 
 
 @on_sqlite

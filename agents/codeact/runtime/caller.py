@@ -34,6 +34,9 @@ class Caller(ABC):
             ModelError: The model cannot be reached, or refuses.
             ExecutorError: No sandbox can be started.
             NoAnswerError: The steps or the budget ran out, and the model had no valid answer.
+            ApprovalPending: In a conversation that has a store, a tool call waits for approval.
+            ConflictError: Another worker has that conversation.
+            StoreError: Its store has failed.
         """
         return block_on(self._call(Call(unnamed, inputs)))
 

@@ -34,7 +34,8 @@ def parse_size(value: object) -> int:
 
 
 def parse_duration(value: object) -> float:
-    return float(_parse(value, _SECONDS, 'a duration; write a number of seconds, or "30s" or "5m"'))
+    expected = 'a duration; write a number of seconds, or "30s" or "5m" or "2h" or "3d"'
+    return float(_parse(value, _SECONDS, expected))
 
 
 def positive(name: str, value: object, parse: Callable[[object], Number]) -> Number | None:

@@ -10,6 +10,7 @@ from codeact_harness.tools.approval import (
     not_approved,
     show_call,
 )
+from codeact_harness.tools.as_shown import bind_as_shown
 from codeact_harness.tools.call import Call, Failure, describe_failure
 from codeact_harness.tools.catalog import SEARCH_NAMES, Catalog
 from codeact_harness.tools.current_call import CallIds, CurrentCall, Retry, current_call

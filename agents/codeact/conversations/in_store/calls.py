@@ -97,10 +97,10 @@ class InStore:
         record, entries = await in_store_thread(self._last)
         pause = self.mirror.pause
         if not (record and record.status == "waiting"):
-            raise approvals.not_waiting(next(iter(decisions), None))
+            raise approvals.not_waiting(next(iter(decisions), None), self._rows.id)
         if pause is None:
             raise damaged(self._rows.id)
-        approvals.check_no_conflict(entries, decisions)
+        approvals.check_no_conflict(entries, decisions, self._rows.id)
 
         all_inputs = [field.name for field in self._fields.inputs]
         runs = self._setup.runs

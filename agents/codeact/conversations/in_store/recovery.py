@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from codeact.conversations.store.rows import Writer
 
 CUT_OFF = "The call was cut off, since its worker stopped or lost the store."
-_NOT_RESOLVED = "The call waited for approval, and a new call came before it was resolved."
+_NOT_RESOLVED = "The call had stopped for an approval, and a new call came before it went on."
 # In bytes. A larger input is only named.
 _MAX_LOADED = 1 << 20
 _MAX_TEXT = 4000
@@ -44,7 +44,8 @@ async def end_unfinished(
     offer_ids_again(entries, memory.ids)
     mirror.pause = None
     why = _NOT_RESOLVED if record.status == "waiting" else CUT_OFF
-    failed = record.failed(record.error or why)
+    asked = account([entry for entry in entries if entry.asked])
+    failed = record.failed(" ".join([record.error or why, *asked]))
 
     def write_rows(writer: Writer) -> None:
         writer.put_call(failed.number, as_json(failed))

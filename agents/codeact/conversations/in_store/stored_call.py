@@ -51,6 +51,8 @@ class StoredCall:
         self._fields = fields
         self._put = ShelfWriter(claim, "history")
         self._store_failure: CodeActError | None = None
+        self._approved: list[Entry] = []
+        """If the call fails after these, its user may well ask for them again."""
 
         self._journal = Journal(claim, run.toolbox, self._stop_for)
         shared = self._memory.shared
@@ -107,6 +109,7 @@ class StoredCall:
     ) -> None:
         toolbox = self._run.toolbox
         self._journal.go_on_with(entries)
+        self._approved = [entry for entry in entries if entry.asked]
         made = [entry for entry in entries if entry.number in pause.held and entry.began]
         toolbox.counts.update(pause.counts)
         toolbox.counts.update(entry.name for entry in made)
@@ -178,7 +181,7 @@ class StoredCall:
         raise error
 
     async def _store_failed(self, record: CallRecord, keeps_inputs: bool) -> None:
-        offer_ids_again(self._journal.entries, self._memory.ids)
+        offer_ids_again([*self._approved, *self._journal.entries], self._memory.ids)
         state = await self._memory.latest_state(CancelScope())
         failed = record.model_copy(update={"status": "failed"})
         await self._commit(state, failed, keeps_inputs=keeps_inputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -27,12 +27,13 @@ class PendingApproval:
         id: Its key in the decisions that `resolve` takes.
         name: The tool.
         arguments: The validated arguments, with the defaults. It will run with exactly these.
+            A model or a dataclass among them is an object with those fields.
         expires: From this time on, in UTC, it is refused.
     """
 
     id: str
     name: str
-    arguments: Mapping[str, Any]
+    arguments: Mapping[str, Any] = field(hash=False)
     expires: datetime
 
     def __str__(self) -> str:
@@ -71,14 +72,15 @@ def shown_arguments(asked: Asked, get: values.Get) -> dict[str, Any]:
 
 
 def check_decisions(decisions: Decisions) -> None:
-    is_right = isinstance(decisions, Mapping) and all(
-        isinstance(id, str) and isinstance(verdict, bool | str) for id, verdict in decisions.items()
+    remedy = (
+        "resolve takes a dict from each approval's id to True, False or a reason to refuse, as in "
+        "chat.resolve({approval.id: True})."
     )
-    if not is_right:
-        raise ConfigError(
-            "resolve takes a dict from each approval's id to True, False or a reason to refuse: "
-            "chat.resolve({approval.id: True})."
-        )
+    if not isinstance(decisions, Mapping):
+        raise ConfigError(remedy)
+    for id, verdict in decisions.items():
+        if not (isinstance(id, str) and isinstance(verdict, bool | str)):
+            raise ConfigError(f"{remedy} It was given {id!r:.60}: {verdict!r:.60}.")
 
 
 def decide(entries: Sequence[Entry], decisions: Decisions) -> list[Entry]:
@@ -103,21 +105,21 @@ def decide(entries: Sequence[Entry], decisions: Decisions) -> list[Entry]:
     return decided
 
 
-def check_no_conflict(entries: Sequence[Entry], decisions: Decisions) -> None:
+def check_no_conflict(entries: Sequence[Entry], decisions: Decisions, conversation: str) -> None:
     """To repeat a decision does no harm, as when a request is retried."""
     statuses = {entry.asked.id: entry.asked.status for entry in entries if entry.asked}
     for id, verdict in decisions.items():
         if id not in statuses:
-            raise not_waiting(id)
+            raise not_waiting(id, conversation)
         if statuses[id] == ("refused" if verdict is True else "approved"):
             raise ConflictError(f"The call {id} has been {statuses[id]} already, and stays so.")
 
 
-def not_waiting(id: str | None) -> ConflictError:
+def not_waiting(id: str | None, conversation: str) -> ConflictError:
     what = f"The approval {id!r:.60} does not wait" if id else "No call waits"
     return ConflictError(
-        f"{what} in this conversation. It may have been resolved already: see chat.pending and "
-        "chat.history."
+        f"{what} in the conversation {conversation!r}. Either an id is wrong, or it has been "
+        "resolved already: see chat.pending and chat.history."
     )
 
 

@@ -17,7 +17,7 @@ from codeact.records.format import Unavailable
 from codeact.runtime.runner import Run
 from codeact_harness.common import Cancelled
 from codeact_harness.errors import ConfigError
-from codeact_harness.tools import Call, Question, Shown
+from codeact_harness.tools import Call, Question, Shown, bind_as_shown
 from codeact_proto.preview import preview
 
 _AUDITED_ARGUMENTS = 2000
@@ -33,16 +33,8 @@ class ApprovedCalls:
     def check_can_be_made(self, entries: Sequence[Entry]) -> None:
         """It waits for the database."""
         for entry in entries:
-            if entry.is_due and entry.name not in self._run.toolbox.tools:
-                raise ConfigError(
-                    f"The call to approve is one of {entry.name}, which this agent lacks. Give it "
-                    "that tool, or refuse the call."
-                )
-            if entry.is_due and self._arguments(entry) is None:
-                raise ConfigError(
-                    f"The arguments of {entry.name} cannot be read here. If one is an array, a "
-                    "frame or an image, install codeact-harness's data extra."
-                )
+            if entry.is_due:
+                self._check_can_be_made(entry)
 
     async def report(self, entries: Sequence[Entry]) -> None:
         """Emit and audit the status of each one's approval."""
@@ -56,6 +48,28 @@ class ApprovedCalls:
                 raise Cancelled
             if entry.is_due:
                 await self._make(entry)
+
+    def _check_can_be_made(self, entry: Entry) -> None:
+        tool = self._run.toolbox.tools.get(entry.name)
+        if tool is None:
+            raise ConfigError(
+                f"The call to approve is one of {entry.name}, which this agent lacks. Give it "
+                "that tool, or refuse the call."
+            )
+        if self._arguments(entry) is None:
+            raise ConfigError(
+                f"The arguments of {entry.name} cannot be read here. If one is an array, a "
+                "frame or an image, install codeact-harness's data extra."
+            )
+        call = self._as_call(entry)
+        assert call.approved
+        try:
+            bind_as_shown(tool, call.args, call.kwargs, call.approved)
+        except (PermissionError, TypeError, ValueError) as error:
+            raise ConfigError(
+                f"{entry.name} has changed, and cannot be called as it was shown ({error}). "
+                "Resolve it with the tool as it was, or refuse the call."
+            ) from None
 
     async def _report(self, entry: Entry) -> None:
         asked = entry.asked

@@ -139,7 +139,8 @@ class Rows:
             if not connection.execute(renewal.values(claimed_until=until)).rowcount:
                 raise ConflictError(
                     f"This worker lost its claim on the conversation {self.id!r}, which another "
-                    "has taken over or deleted. So this call was stopped, and is not stored."
+                    "has taken over or deleted. So this call was stopped, and is not stored. Tools "
+                    "that it had begun may have run."
                 )
             yield Writer(connection, self.id)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Self
 
-from codeact_harness.common import parse_duration, positive
+from codeact_harness.common import parse_duration
 from codeact_harness.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -99,7 +100,9 @@ def wait_of(store: Store) -> float:
 
 
 def _seconds(name: str, value: float | str) -> float:
-    seconds = positive(name, value, parse_duration)
-    if seconds is None:
-        raise ConfigError(f'{name} must be a duration, such as "30s".')
-    return seconds
+    with contextlib.suppress(ValueError):
+        if parse_duration(value) > 0:
+            return parse_duration(value)
+    raise ConfigError(
+        f'{name} must be a duration of more than 0, such as "30s", not {value!r:.60}.'
+    )
