@@ -4,7 +4,7 @@ import time
 
 from benchmarks.measure import report
 from codeact import Sandbox
-from codeact_harness.sandbox.steps.step import INTERRUPT_GRACE
+from codeact_harness.sandbox.operation import INTERRUPT_GRACE
 
 ROUNDS, TIMEOUT = 20, 0.5
 SET_UP = (
@@ -27,7 +27,7 @@ RUNAWAYS = {
 
 def recover(box: Sandbox, code: str) -> float:
     started = time.time()
-    result = box.run(f"frame.iloc[0, 0] = 0\n{code}")
+    result = box.run(f"frame.iloc[0, 0] = 0\n{code}", timeout=None if STAMP in code else TIMEOUT)
     assert result.state == "rolled_back", result
     assert box.run("float(frame.iloc[0, 0]), len(frame)").value == (1, 1_250_000)
     ready = time.time()
@@ -41,7 +41,5 @@ def main() -> None:
     for name, code in RUNAWAYS.items():
         with Sandbox("container") as box:
             assert box.run(SET_UP).status == "ok"
-            if STAMP not in code:  # only now, since the set-up takes longer than this
-                box.policy = box.policy.model_copy(update={"timeout": TIMEOUT})
             samples[name] = [recover(box, code) for _ in range(ROUNDS)]
     report("Ready again after the kill", samples)

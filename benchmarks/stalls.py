@@ -34,6 +34,9 @@ def main() -> None:
         async def value():
             return await (await box.arun("rows")).avalue()
 
+        def in_prose():
+            return agent("-> answer", "Hello.").conversation().acall()
+
         untyped = agent("rows -> answer", ANSWER, policy=POLICY, record=folder)
         typed = agent("rows: list[dict] -> answer", ANSWER, policy=POLICY)
         work = {
@@ -44,7 +47,7 @@ def main() -> None:
             "avalue of those": value,
             "acall with those and a record": lambda: untyped.acall(rows=rows),
             "acall with those as list[dict]": lambda: typed.acall(rows=rows),
-            "acall that ends before its guest starts": agent("-> answer", "1").acall,
+            "acall that ends before its guest starts": in_prose,
         }
         stalls = {name: longest_stall(one) for name, one in work.items()}
         report("Longest stall of the event loop", interleave(stalls, rounds=2))

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import deque
 from collections.abc import Iterable, Iterator
 
 from codeact_harness.common import io_loop, off_loop
 from codeact_harness.executors.base import Guest
+from codeact_proto import CHUNK_SIZE
 from codeact_proto.v1.executor_pb2 import HostMessage
 
 Messages = Iterable[HostMessage]
@@ -17,9 +19,19 @@ class FromFiles(Iterator[HostMessage]):
 
     def __init__(self, messages: Messages) -> None:
         self._messages = iter(messages)
+        _keep_freed_memory()
 
     def __next__(self) -> HostMessage:
         return next(self._messages)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc keeps only twice as much free memory as the largest block that it has freed.
+
+    A chunk's copies take more than that, so each chunk would fault them in anew, at half the speed.
+    """
+    bytes(8 * CHUNK_SIZE)
 
 
 class Outbox:
