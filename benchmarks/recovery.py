@@ -32,7 +32,7 @@ def recover(box: Sandbox, code: str) -> float:
     assert box.run("float(frame.iloc[0, 0]), len(frame)").value == (1, 1_250_000)
     ready = time.time()
     if result.status == "timeout":
-        return ready - (started + box.policy.timeout + INTERRUPT_GRACE)
+        return ready - (started + TIMEOUT + INTERRUPT_GRACE)
     return ready - float(result.stdout.split()[-1])
 
 
