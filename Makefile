@@ -20,7 +20,7 @@ EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := env TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 
-.PHONY: demo docs site test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs postgres chromium engine engine-stop proto
+.PHONY: demo docs site test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs postgres chromium compilers java engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -32,7 +32,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 3 --dist worksteal -m "not long" --ignore tests/unit --ignore tests/logic
 
 beside-the-image:
-	@MAKEFLAGS= $(MAKE) --no-print-directory lint site pyodide git-lfs postgres chromium fresh-install test-fast warm security-on-bubblewrap
+	@MAKEFLAGS= $(MAKE) --no-print-directory lint site pyodide git-lfs postgres chromium compilers fresh-install test-fast warm security-on-bubblewrap
 
 fresh-install: $(INSTALLED)
 	@scripts/install_wheel.sh $(BIN)/python $(VENV)/fresh
@@ -44,7 +44,7 @@ warm: $(INSTALLED)
 test-fast: $(INSTALLED)
 	$(BIN)/pytest -n 2 tests/unit tests/logic
 
-test-long: executor bubblewrap pyodide $(OLD_DSPY)
+test-long: executor bubblewrap pyodide java $(OLD_DSPY)
 	CI=true $(BIN)/pytest -n 2 -m long
 	CI=true TEST_BUBBLEWRAP=host $(BIN)/pytest -m long tests/security
 	CI=true TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 -m "any_executor and not long" -k pyodide tests/contract
@@ -68,7 +68,7 @@ security-on-bubblewrap: $(INSTALLED)
 	else test -z "$$CI" && echo "NOT TESTED: bubblewrap" >&2; fi
 
 # The contract suite expects the image's programs and fonts.
-test-bubblewrap: bubblewrap pyodide postgres
+test-bubblewrap: bubblewrap pyodide postgres compilers java
 	@scripts/engine.sh programs
 	CI=true TEST_BUBBLEWRAP=data $(SUITES) --timeout 600
 
@@ -109,6 +109,7 @@ chaos: executor bubblewrap pyodide postgres
 # A process for each, or an idle parent's end would hide another executor's leak.
 soak: executor bubblewrap
 	for executor in $(EXECUTORS); do $(BIN)/python -m benchmarks.soak $$executor || exit; done
+	$(BIN)/python -m benchmarks.judge_soak
 
 bench: executor bubblewrap pyodide postgres $(VENV)/peers/.installed
 	$(BIN)/python -m benchmarks
@@ -143,7 +144,7 @@ pyodide: $(INSTALLED)
 	@$(BIN)/codeact build --executor pyodide
 
 # The tests use the real ones. In CI, they must.
-git-lfs postgres chromium:
+git-lfs postgres chromium compilers java:
 	@scripts/engine.sh $@ || test -z "$$CI"
 
 engine: $(INSTALLED)

@@ -12,6 +12,7 @@ NAMES = [
     "programs",
     "starts",
     "rates",
+    "judge",
     "runs",
     "scale",
     "crowds",

@@ -1,22 +1,26 @@
-"""Judges 200 made-up programs, each by its stdin and the output that is expected."""
+"""Judges 20 made-up submissions. `python examples/judge.py bubblewrap` is much faster."""
 
+import sys
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
-from codeact import Policy, Sandbox
+from codeact import Case, Judge
 
-RIGHT, WRONG = "print(sum(map(int, input().split())))", "print(max(map(int, input().split())))"
-PROGRAMS = [RIGHT] * 150 + [WRONG] * 47 + ["while True: pass", "b'x' * 10**9", "1 / 0"]
+CASES = [
+    Case(call="add", args=(1, 2), expected=3),
+    Case(call="add", args=(-5, 5), expected=0),
+]
+SOURCES = [
+    *["def add(a, b): return a + b"] * 12,
+    *["def add(a, b): return 3"] * 4,
+    "while True: pass",
+    "data = b'x' * 10**9",
+    "def add(a, b): return a / 0",
+    "import sys; sys.exit(0)",
+]
 
+executor = sys.argv[1] if len(sys.argv) > 1 else "container"
+with Judge(executor, cpu_time=0.5, memory="64m") as judge:
+    reports = judge.batch([(source, CASES) for source in SOURCES], stop_at_failure=True)
 
-def judge(number: int) -> str:
-    command, stdin = ["python", "-I", "-c", PROGRAMS[number]], f"{number} 1 2\n"
-    done = box.exec(command, stdin=stdin, cpu_time=1, memory="64m", timeout=20)
-    if done.status != "ok":
-        return done.status
-    return "accepted" if done.stdout.split() == [str(number + 3)] else "wrong_answer"
-
-
-with Sandbox("container", policy=Policy(cpus=2)) as box, ThreadPoolExecutor(2) as threads:
-    for verdict, count in Counter(threads.map(judge, range(len(PROGRAMS)))).items():
-        print(f"{verdict}: {count}")
+for verdict, count in Counter(report.verdict for report in reports).items():
+    print(f"{verdict}: {count}")

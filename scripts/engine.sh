@@ -159,7 +159,9 @@ case ${1:-} in
   git-lfs) install git-lfs git-lfs ;;
   postgres) add_postgres ;;
   chromium) install chromium chromium ;;
+  compilers) install g++ g++ && install node nodejs ;;
+  java) install javac default-jdk-headless ;;
   programs) add_programs ;;
   stop) stop "$run_dir/podman.pid" && stop_docker ;;
-  *) say "usage: engine.sh start|gvisor|podman PYTHON, or engine.sh bubblewrap|git-lfs|postgres|chromium|programs|stop"; exit 2 ;;
+  *) say "usage: engine.sh start|gvisor|podman PYTHON, or engine.sh bubblewrap|git-lfs|postgres|chromium|compilers|java|programs|stop"; exit 2 ;;
 esac

@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     from codeact.integrations.inspect_ai import InspectConfig as InspectConfig
     from codeact.integrations.pydantic_ai import PydanticAIWorkspace
     from codeact.integrations.smolagents import SmolagentsExecutor
+    from codeact.judge.case import Case
+    from codeact.judge.judge import Judge
+    from codeact.judge.languages import Language
+    from codeact.judge.report import CaseResult, Report
     from codeact.models.lm import LM
     from codeact.prediction import HistoryEntry, Prediction, Usage
     from codeact.records.loading import RunRecord, load_run
@@ -78,6 +82,10 @@ _HOMES = {
     "codeact.integrations.inspect_ai": "InspectConfig",
     "codeact.integrations.pydantic_ai": "PydanticAIWorkspace",
     "codeact.integrations.smolagents": "SmolagentsExecutor",
+    "codeact.judge.case": "Case",
+    "codeact.judge.judge": "Judge",
+    "codeact.judge.languages": "Language",
+    "codeact.judge.report": "CaseResult Report",
     "codeact.models.lm": "LM",
     "codeact.agents.predict": "Predict",
     "codeact.prediction": "HistoryEntry Prediction Usage",
@@ -116,6 +124,8 @@ __all__ = [
     "AuditEvent",
     "Bubblewrap",
     "Budget",
+    "Case",
+    "CaseResult",
     "CodeAct",
     "CodeActError",
     "CodeExecutionError",
@@ -132,7 +142,9 @@ __all__ = [
     "FinalOutput",
     "HistoryEntry",
     "InputField",
+    "Judge",
     "Kubernetes",
+    "Language",
     "ModelError",
     "NoAnswerError",
     "OutputField",
@@ -147,6 +159,7 @@ __all__ = [
     "Pyodide",
     "PythonInterpreter",
     "ReAct",
+    "Report",
     "RunRecord",
     "Sandbox",
     "SandboxClosedError",

@@ -22,9 +22,20 @@ POSITION = struct.Struct("QQ")
 # is. Even an idle interpreter soon changes a few megabytes.
 NEVER_COSTLY = 16 << 20
 
-# A limit that Linux ignores, and that every child inherits. By it we know a program's orphans where
-# the launcher cannot adopt them, as under gVisor.
-PROGRAM_MARK = resource.RLIMIT_RSS, 2**62
+# A limit that Linux ignores, and that every child inherits. Each program gets a value of its own,
+# its mark, by which we know its processes even when they have detached. Marks count down, since a
+# limit cannot be raised.
+MARK_LIMIT = resource.RLIMIT_RSS
+MARKS = range(2**62, 2**61, -1)
+
+
+def mark_of(pid: int) -> int:
+    """Return 0 for a process that no program has started."""
+    try:
+        mark = resource.prlimit(pid, MARK_LIMIT)[1]
+    except OSError:
+        return 0
+    return mark if mark in MARKS else 0
 
 
 def set_oom_score(process: int | str, score: int) -> None:

@@ -35,6 +35,7 @@ PAGES = {
         "Sandboxes",
         "Sandbox StepResult StepError Artifact ExecResult Snapshot Stats FileInfo Environment",
     ),
+    "judge": ("The judge", "Judge Case Report CaseResult Language"),
     "policy": ("Policy and executors", "Policy Container Bubblewrap Pyodide Kubernetes Pool"),
     "runs": (
         "Records and events",

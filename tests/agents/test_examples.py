@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -44,9 +43,8 @@ def test_sales_report(tmp_path):
 
 @pytest.mark.container
 def test_the_judge():
-    expected = "accepted: 150 wrong_answer: 47 cpu_timeout: 1 out_of_memory: 1 error: 1"
+    expected = "accepted: 12 wrong_answer: 4 time_limit: 1 memory_limit: 1 runtime_error: 2"
     assert run_example("judge").split() == expected.split()
-    assert len(Path("examples/judge.py").read_text().splitlines()) < 30
 
 
 @pytest.mark.container

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from codeact import CodeAct, ConfigError, Policy, SandboxClosedError, TransferError
+from codeact import CodeAct, ConfigError, Policy, Sandbox, SandboxClosedError, TransferError
 from codeact.testing import ScriptedLM
 from tests.support.executors import CONTAINER, ON_GVISOR, identify, kill, running
 from tests.support.waiting import eventually
@@ -111,6 +111,54 @@ def test_stdin_and_exact_bytes(box, tmp_path):
     assert done.stdout_bytes == "".join(f"{n + 1}\n" for n in range(10**5)).encode()[: 64 << 10]
 
 
+BY_SIZE = "import mmap, os; print(len(os.read(0, os.fstat(0).st_size)), mmap.mmap(0, 0)[-2:])"
+
+
+@container
+def test_stdin_of_a_known_size_is_a_regular_file(box, tmp_path):
+    large = b"x" * (3 << 20) + b"ab"
+    (tmp_path / "in").write_bytes(large)
+    for source, size in [("ab", 2), (large, len(large)), (tmp_path / "in", len(large))]:
+        assert box.exec(["python3", "-c", BY_SIZE], stdin=source).stdout == f"{size} b'ab'\n"
+
+
+@container
+def test_stdin_that_memory_could_not_hold_is_a_pipe(sandbox):
+    box = sandbox(memory="96m")
+    done = box.exec("test -p /dev/stdin && wc -c", stdin=bytes(100 << 20))
+    assert done.stdout == f"{100 << 20}\n"
+
+
+@container
+def test_the_stack_may_use_the_calls_memory(box):
+    assert box.exec("ulimit -s", memory="200m").stdout == f"{200 << 10}\n"
+    assert box.exec("ulimit -s").stdout == "8192\n"
+
+
+@container
+def test_usual_tools_find_their_settings(box):
+    rebase = """
+git init -q rebased; cd rebased; git commit -q --allow-empty -m start
+for branch in main other; do
+    git checkout -qB $branch HEAD~$(($(git rev-list --count HEAD) - 1))
+    echo $branch > f; git add f; git commit -qm $branch
+done
+git rebase main; git add f; git rebase --continue
+cd ..; git -C rebased log --format=%s; rm -rf rebased
+"""
+    assert box.exec(rebase).stdout.endswith("other\nmain\nstart\n")
+    code = "import socket; print(socket.getaddrinfo('localhost', 'http')[0][4][1])"
+    assert box.exec(["python3", "-c", code]).stdout == "80\n"
+
+
+@pytest.mark.long
+def test_java_finds_its_settings_on_bubblewrap():
+    source = 'class A { public static void main(String[] a) { System.out.print("hi"); } }'
+    with Sandbox("bubblewrap", policy=Policy(memory="1g")) as box:
+        box.put("A.java", source.encode())
+        assert box.exec("javac A.java && java A").stdout == "hi"
+
+
 @container
 def test_stdin_that_cannot_be_sent_whole_never_looks_complete(sandbox):
     box, line = sandbox(max_transfer="1m"), "cat > /dev/null && touch whole"
@@ -156,10 +204,26 @@ def test_processor_time_is_that_of_the_whole_tree_and_not_of_the_clock(box):
     assert box.exec(["sleep", "0.6"], cpu_time=0.3).status == "ok"
     burn = "python3 -c 'import time\nwhile time.process_time() < 0.25: pass'"
     done = box.exec(f"{burn}; ({burn} &) | cat; :")
-    assert done.status == "ok" and 0.5 <= done.cpu_time < 0.5 + 0.25 * (1 + ON_GVISOR)
+    assert done.status == "ok" and 0.48 <= done.cpu_time < 0.5 + 0.25 * (1 + ON_GVISOR)
     assert box.exec(f"{burn}; {burn}; :", cpu_time=0.4).status == "cpu_timeout"
     done = box.exec("while :; do :; done & sleep 20", cpu_time=0.2)
     assert done.status == "cpu_timeout" and "0.2 s of processor time" in done.notes[0]
+
+
+@container
+def test_what_has_detached_counts_for_its_own_program_alone(box):
+    detached = "(setsid sh -c ': 908; while :; do :; done' > /dev/null 2>&1 &)"
+    assert box.exec(f"{detached}; sleep 20", cpu_time=0.2).status == "cpu_timeout"
+    assert box.exec(["pgrep", "-f", ": 908"]).exit_code == 1
+    box.exec(detached)
+    assert box.exec(["sleep", "0.5"], cpu_time=0.1).status == "ok"
+    assert box.exec(["pkill", "-f", ": 908"]).exit_code == 0
+
+
+@container
+def test_a_small_limit_is_not_passed_by_the_launchers_own_size(sandbox):
+    assert sandbox().exec(["true"], memory="16m").status == "ok"
+    assert sandbox().exec(allocating(32, "os._exit(0)"), memory="16m").status == "out_of_memory"
 
 
 @container

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
-from codeact.agents.batch import run_batch
+from codeact.batch import run_batch
 from codeact.budget import Budget
 from codeact.errors import SignatureError
 from codeact.models.base import EXAMPLE, Model, ModelFunction
@@ -71,7 +71,10 @@ class Agent(Caller):
             return block_on(self._call(Call((), given, scope)))
 
         Toolbox(self._tools).check_not_blocked()
-        return run_batch(call_once, inputs, concurrency, progress)
+        runs = list(inputs) if isinstance(inputs, Iterable) else [inputs]
+        if not all(isinstance(one, Mapping) for one in runs):
+            raise ConfigError('batch takes a list of dicts: agent.batch([{"question": "..."}]).')
+        return run_batch(call_once, runs, concurrency, progress, unit="run")
 
     @abstractmethod
     async def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:

@@ -17,6 +17,7 @@ import codeact_guest.supervisor.services.watcher  # noqa: F401
 from codeact_guest import manifest, worker
 from codeact_guest.bubblewrap import isolation, libc, preloading, seeding
 from codeact_guest.kernel.warmup import warm_up
+from codeact_guest.launcher import script
 from codeact_guest.linux import confinement, seccomp
 from codeact_guest.supervisor import startup
 from codeact_guest.supervisor.steps.processes import Processes
@@ -24,7 +25,8 @@ from codeact_guest.supervisor.transport import framed
 from codeact_proto.descriptors import send_descriptors
 from codeact_proto.parent import CGROUPS, MAX_MESSAGE, READY, Layout
 
-_MAX_DESCRIPTORS = 6
+# Three streams, and a file for each hierarchy of cgroups.
+_MAX_DESCRIPTORS = 7
 
 
 def main() -> None:
@@ -59,6 +61,8 @@ def _warm_up() -> None:
     manifest.introduction()
     confinement.measure(has_own_user=False)
     seccomp.own_filter()
+    seccomp.trial_filter()
+    script.warm_up()
     warm_up()
     gc.collect()
     gc.freeze()
@@ -90,9 +94,7 @@ def _become_guest(streams: list[int], tasks_files: list[int]) -> NoReturn:
         isolation.isolate(Layout(*marshal.loads(os.read(2, MAX_MESSAGE))), tasks_files)
         startup.protect_self()
         found = startup.confine(has_own_user=False)
-        processes = Processes(found.memory)
-        processes.start_worker(forked=_become_worker)
-        framed.serve(processes, found)
+        framed.serve(Processes(found.memory, seeding.reseed), found, _become_worker)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -65,7 +65,7 @@ def mount_cgroups(hierarchies: Sequence[str]) -> None:
         libc.mount("tmpfs", CGROUPS, "tmpfs", _INERT | libc.READ_ONLY)
         libc.mount("cgroup2", CGROUPS, "cgroup2", _INERT | libc.READ_ONLY)
     for controllers in hierarchies:
-        for name in {"memory", "cpu", "pids"}.intersection(controllers.split(",")):
+        for name in {"memory", "cpu", "cpuacct", "pids"}.intersection(controllers.split(",")):
             libc.mount(
                 "cgroup", f"{CGROUPS}/{name}", "cgroup", _INERT | libc.READ_ONLY, controllers
             )

@@ -77,6 +77,17 @@ def peak_memory() -> int:
     return _limit("memory.peak") or _limit("memory/memory.max_usage_in_bytes")
 
 
+def cpu_time() -> float:
+    """Of all processes that the guest has ever had, or 0 if Linux does not say."""
+    nanoseconds = _limit("cpuacct/cpuacct.usage")
+    return nanoseconds / 1e9 or int(_pairs(f"{_CGROUP}/cpu.stat").get("usage_usec", 0)) / 1e6
+
+
+def taken_memory(found: Confinement) -> int:
+    """All that cannot simply be dropped, files in scratch space included."""
+    return found.memory - free_memory() if found.gvisor else pinned_memory()
+
+
 def kernel_picks_badly() -> bool:
     """Whether a lack of memory could kill more than the process that we mark for it.
 

@@ -3,16 +3,17 @@
 import contextlib
 import os
 import re
-import resource
 import stat
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from codeact_guest.control import PAGE, PROGRAM_MARK, read_proc
+from codeact_guest.control import PAGE, read_proc
 from codeact_guest.files.journal import identity, inode_of
 
 _TICKS = os.sysconf("SC_CLK_TCK")
+_CPU_CLOCK = 2  # Linux names a process's clock by its pid and this.
 _ON_ITS_WAY_OUT, _KILL_PENDING = 0x404, 1 << 8  # PF_EXITING or PF_SIGNALED, and SIGKILL
 _SHARED_MAP = re.compile(rb"w[-x]s \w+ (\w+):(\w+) (\d+)")
 
@@ -86,10 +87,16 @@ def stdout_pipe(pid: int) -> int | None:
     return None
 
 
-def has_launchers_mark(pid: int) -> bool:
+def wants_processor(pid: int) -> bool:
+    """Whether one of its threads runs, or waits for its turn to."""
     with contextlib.suppress(OSError):
-        return resource.prlimit(pid, PROGRAM_MARK[0])[1] == PROGRAM_MARK[1]
+        return any(_state(int(task)) == b"R" for task in os.listdir(f"/proc/{pid}/task"))
     return False
+
+
+def exact_cpu_time(pid: int) -> float:
+    """Without its children's. Raise OSError if it has gone."""
+    return time.clock_gettime(~pid << 3 | _CPU_CLOCK)
 
 
 def is_zombie(pid: int) -> bool:

@@ -40,6 +40,8 @@ _DENIED = {
 }
 _SOCKET, _SOCKETPAIR, _CLONE, _CLONE3 = (41, 198), (53, 199), (56, 220), (435, 435)
 _SECCOMP = (317, 277)
+_PRLIMIT = (302, 261)
+_SYSTEM_V = {"shmget": (29, 194), "semget": (64, 190), "msgget": (68, 186)}
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 
 _SOCKET_FAMILIES = _UNIX, _INET, _INET6 = 1, 2, 10
@@ -48,10 +50,12 @@ _X32 = 0x40000000
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
+_THIRD_ARGUMENT_LOW, _THIRD_ARGUMENT_HIGH = 32, 36
 _ALLOW = (_RETURN, 0, 0, 0x7FFF0000)
 _ASK = (_RETURN, 0, 0, 0x7FC00000)
 _SET_FILTER, _NEW_LISTENER, _PR_SET_NO_NEW_PRIVS = 1, 8, 38
 _PR_SET_DUMPABLE = 4
+_PR_SET_CHILD_SUBREAPER = 36
 _HANDS_OVER_DESCRIPTORS = (5, 9)
 
 # An operation, how many to skip if true, how many if false, and its operand.
@@ -72,6 +76,10 @@ def stop_hiding() -> None:
     _libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
 
 
+def adopt_orphans() -> None:
+    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
 def install() -> None:
     _load(own_filter())
 
@@ -79,6 +87,33 @@ def install() -> None:
 @functools.cache
 def own_filter() -> bytes:
     return _assemble(_program())
+
+
+def restrain_trials() -> None:
+    """A trial may not lower the supervisor's limits, nor make what would outlast it unseen."""
+    _load(trial_filter())
+
+
+@functools.cache
+def trial_filter() -> bytes:
+    """It goes on top of `_program`, which has dealt with the other ABIs."""
+    refuse_unless_zero = (_IF_EQUAL, 1, 0, 0), _fail(errno.EPERM)
+    instructions = [
+        (_LOAD, 0, 0, _NUMBER),
+        *(step for call in _SYSTEM_V.values() for step in _on(call, _fail(errno.ENOSYS))),
+        *_on(
+            _PRLIMIT,
+            (_LOAD, 0, 0, _FIRST_ARGUMENT),
+            *((_IF_EQUAL, 0, 1, 0), _ALLOW),  # Its own.
+            (_LOAD, 0, 0, _THIRD_ARGUMENT_LOW),  # The new limit's address.
+            *refuse_unless_zero,
+            (_LOAD, 0, 0, _THIRD_ARGUMENT_HIGH),
+            *refuse_unless_zero,
+            _ALLOW,
+        ),
+        _ALLOW,
+    ]
+    return _assemble(instructions)
 
 
 def close_network() -> int | None:

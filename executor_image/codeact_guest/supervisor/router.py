@@ -81,7 +81,10 @@ class Router:
         self._outbox: list[bytes] = []
         self._proxy: ProxyPort | None = None
         self._programs: Programs | None = None
+        self._is_for_trials = False
+        self._next_trial: StartProgram | None = None
         self._stdin: Feed | None = None
+        self._listening = False
         self._awaiting_done = False
         self._step = 0
         self._deadline = 0.0
@@ -103,7 +106,10 @@ class Router:
         if hello.max_tunnels and not self._confinement.no_loopback:
             self._proxy = ProxyPort(self._events, hello.max_tunnels, self._post_tunnel)
         self._hello, self._env = message, hello.env
-        self._adopt_worker(self._hello)
+        if hello.for_trials:
+            self._keep_for_trials()
+        else:
+            self._adopt_worker(self._hello)
         own = Ready(confinement=self._confinement, mounts=confinement.readable(hello.mounts))
         # Protobuf reads two messages that are joined as one.
         self._outbox.append(manifest.introduction() + plain_wire.serialize(GuestMessage(ready=own)))
@@ -141,6 +147,9 @@ class Router:
                     self._watch()
                 for descriptor, _ in events:
                     self._handle(descriptor)
+                if self._next_trial:  # Here, since only the main thread's stack can grow in a fork.
+                    self._start_program(self._next_trial)
+                    self._next_trial = None
                 if self._programs:
                     self._programs.tick()
                 if self._processes.checkpoint.is_asked_position:
@@ -202,6 +211,7 @@ class Router:
                 self._events,
                 self._processes,
                 self._post,
+                self._confinement,
                 env={**os.environb, **dict(given)},
                 max_processes=self._max_processes,
                 writes_back=self._writes_back,
@@ -209,6 +219,13 @@ class Router:
         if not self._step:
             self._processes.shield_copy()
         self._programs.start(request)
+
+    def _keep_for_trials(self) -> None:
+        """A trial could take over the worker, and speak to the host in its name."""
+        self._is_for_trials = True
+        if self._processes.worker:
+            self._stop_listening()
+            self._processes.dismiss_worker()
 
     def _accept(self, assignment: Assignment) -> bytes:
         """Return the worker's part of it."""
@@ -233,7 +250,10 @@ class Router:
             return None
         if kind in ("start_program", "input"):
             request = plain_wire.parse(HostMessage, message)
-            if request.start_program:
+            if request.start_program and request.start_program.trial:
+                self._keep_for_trials()
+                self._next_trial = request.start_program
+            elif request.start_program:
                 self._start_program(request.start_program)
             elif request.input and request.input.program and self._programs:
                 self._programs.deliver(request.input)
@@ -247,6 +267,8 @@ class Router:
             return None
         if kind == "get_stats":
             self._post(GuestMessage(stats=stats.measure(self._confinement)))
+            return None
+        if self._is_for_trials:
             return None
         if kind in ("run", "snapshot_task"):
             if not self._begin(plain_wire.parse(HostMessage, message)):

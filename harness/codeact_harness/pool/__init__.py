@@ -136,6 +136,9 @@ class Pool(GuestSource):
     def __deepcopy__(self, _: object) -> Self:
         return self  # a copy of an agent shares its pool
 
+    def for_trials(self) -> GuestSource:
+        return self
+
     async def open_session(
         self,
         policy: Policy,

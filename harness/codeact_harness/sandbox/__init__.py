@@ -4,6 +4,7 @@ from codeact_harness.sandbox.core import SandboxCore
 from codeact_harness.sandbox.files.undo import Summary, summaries, summary_of, undo_ended
 from codeact_harness.sandbox.losses import LOST_GUEST
 from codeact_harness.sandbox.output import OnBytes, calling, decoding
+from codeact_harness.sandbox.programs.outcome import signal_name
 from codeact_harness.sandbox.sandbox import Sandbox, as_sandbox, check_runs_programs
 from codeact_harness.sandbox.snapshot_taker import GaveWay
 from codeact_harness.sandbox.snapshots import stored
@@ -19,5 +20,7 @@ from codeact_harness.sandbox.steps.call_log import (
 )
 from codeact_harness.sandbox.steps.inputs import Inputs
 from codeact_harness.sandbox.steps.step import MAX_CODE_SIZE
+from codeact_harness.sandbox.trials.box import TrialBox
+from codeact_harness.sandbox.trials.trial import MissingProgram, NoResult, Trial, TrialResult
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.source import ExecutorLike, GuestSource, choose

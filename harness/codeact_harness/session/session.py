@@ -85,7 +85,9 @@ class Session:
         self._exchange: Exchange | None = None
         self.gone = Latch()
 
-    async def handshake(self, executor: Executor, scope: CancelScope) -> None:
+    async def handshake(
+        self, executor: Executor, scope: CancelScope, *, for_trials: bool = False
+    ) -> None:
         """Check the guest before it runs anything."""
         policy = self.policy
         guest = self.guest
@@ -101,6 +103,7 @@ class Session:
             writes_back=bool(policy.write_paths),
             max_tool_concurrency=policy.max_tool_concurrency,
             max_processes=policy.processes,
+            for_trials=for_trials,
         )
         handshake = _Handshake(0)
         self.begin(handshake, [HostMessage(hello=hello)])

@@ -41,8 +41,13 @@ class GuestSource:
     policy = Policy()
     """For a sandbox that names none."""
 
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: Executor, *, only_trials: bool = False) -> None:
         self.executor = executor
+        self._only_trials = only_trials
+
+    def for_trials(self) -> "GuestSource":
+        """One whose guests need not start an interpreter for steps. Any thread may ask."""
+        return GuestSource(self.executor, only_trials=True)
 
     async def open_session(
         self,
@@ -115,7 +120,7 @@ class GuestSource:
         guest = await in_limited_thread(kind, self.executor.starts_at_once, start, scope)
         session = Session(guest, policy)
         try:
-            await session.handshake(self.executor.resolve(), scope)
+            await session.handshake(self.executor.resolve(), scope, for_trials=self._only_trials)
         except BaseException:
             await session.close()
             raise

@@ -30,14 +30,22 @@ _MAX_EQUAL_HASHES = 256
 def decode(
     data: bytes | bytearray, limit: int, validate: Validate | None = None, *, trusted: bool = False
 ) -> Any:
-    decoder = _Decoder(data, limit, validate, trusted)
+    return _read_whole(_Decoder(data, limit, validate, trusted), len(data))
+
+
+def decode_plain(data: bytes | bytearray, limit: int) -> Any:
+    """Build only the standard library's own values, and no object that could bring a behaviour."""
+    return _read_whole(_PlainDecoder(data, limit, None, False), len(data))
+
+
+def _read_whole(decoder: "_Decoder", size: int) -> Any:
     try:
         value = decoder.read(0)
     except (CodecError, MemoryError):
         raise
     except Exception as error:  # hashing a key can run a class's own code
         raise CodecError(f"a value is malformed ({type(error).__name__})") from None
-    if decoder.position != len(data):
+    if decoder.position != size:
         raise CodecError("a value has bytes after its end")
     return value
 
@@ -152,6 +160,22 @@ class _Decoder:
         self._room -= cost
         if self._room < 0:
             raise TooLargeError(self._limit)
+
+
+class _PlainDecoder(_Decoder):
+    def _read_compound(self, tag: bytes, depth: int) -> object:
+        if tag == b"m" or tag in _COLLECTION_TYPES:
+            return super()._read_compound(tag, depth)
+        if tag == b"r":
+            from codeact_proto.codec import records
+
+            self.position += 1
+            name = self.read(depth)
+            if type(name) is str and name in records.STANDARD_NAMES:
+                fields = self.read(depth)
+                if type(fields) is tuple:
+                    return records.put_together(name, fields, self._receiver)
+        raise CodecError("a value is not plain")
 
 
 def _well_spread(keys: list[Any]) -> list[Any]:

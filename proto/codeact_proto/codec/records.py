@@ -120,6 +120,8 @@ _RECORDS = [
 ]
 _BY_TYPE = {record.kind: record for record in _RECORDS}
 _BY_NAME = {record.kind.__name__: record for record in _RECORDS}
+STANDARD_TYPES = frozenset(_BY_TYPE)
+STANDARD_NAMES = frozenset(_BY_NAME)
 
 
 # By a type's top-level package: our module for it, and what that needs.

@@ -92,7 +92,7 @@ class GuestMessage(_message.Message):
     def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., withdrawal: _Optional[_Union[Withdrawal, _Mapping]] = ..., program: _Optional[_Union[ProgramEvent, _Mapping]] = ..., snapshot_done: _Optional[_Union[SnapshotDone, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., more_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., files_unchanged: bool = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints", "writes_back", "max_tool_concurrency", "max_processes")
+    __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints", "writes_back", "max_tool_concurrency", "max_processes", "for_trials")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MAX_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MAX_TRANSFER_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +103,7 @@ class Hello(_message.Message):
     WRITES_BACK_FIELD_NUMBER: _ClassVar[int]
     MAX_TOOL_CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     MAX_PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    FOR_TRIALS_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     max_output: int
     max_transfer: int
@@ -113,7 +114,8 @@ class Hello(_message.Message):
     writes_back: bool
     max_tool_concurrency: int
     max_processes: int
-    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ..., writes_back: bool = ..., max_tool_concurrency: _Optional[int] = ..., max_processes: _Optional[int] = ...) -> None: ...
+    for_trials: bool
+    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ..., writes_back: bool = ..., max_tool_concurrency: _Optional[int] = ..., max_processes: _Optional[int] = ..., for_trials: bool = ...) -> None: ...
 
 class Preload(_message.Message):
     __slots__ = ("modules",)
@@ -450,7 +452,7 @@ class StopReply(_message.Message):
     def __init__(self) -> None: ...
 
 class StartProgram(_message.Message):
-    __slots__ = ("program", "arguments", "in_shell", "cwd", "env", "timeout_ms", "cpu_time_us", "memory", "max_output", "input")
+    __slots__ = ("program", "arguments", "in_shell", "cwd", "env", "timeout_ms", "cpu_time_us", "memory", "max_output", "input", "input_size", "trial")
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     IN_SHELL_FIELD_NUMBER: _ClassVar[int]
@@ -461,6 +463,8 @@ class StartProgram(_message.Message):
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     MAX_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
+    INPUT_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_FIELD_NUMBER: _ClassVar[int]
     program: int
     arguments: _containers.RepeatedScalarFieldContainer[bytes]
     in_shell: bool
@@ -471,7 +475,25 @@ class StartProgram(_message.Message):
     memory: int
     max_output: int
     input: Input
-    def __init__(self, program: _Optional[int] = ..., arguments: _Optional[_Iterable[bytes]] = ..., in_shell: bool = ..., cwd: _Optional[bytes] = ..., env: _Optional[_Iterable[bytes]] = ..., timeout_ms: _Optional[int] = ..., cpu_time_us: _Optional[int] = ..., memory: _Optional[int] = ..., max_output: _Optional[int] = ..., input: _Optional[_Union[Input, _Mapping]] = ...) -> None: ...
+    input_size: int
+    trial: Trial
+    def __init__(self, program: _Optional[int] = ..., arguments: _Optional[_Iterable[bytes]] = ..., in_shell: bool = ..., cwd: _Optional[bytes] = ..., env: _Optional[_Iterable[bytes]] = ..., timeout_ms: _Optional[int] = ..., cpu_time_us: _Optional[int] = ..., memory: _Optional[int] = ..., max_output: _Optional[int] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., input_size: _Optional[int] = ..., trial: _Optional[_Union[Trial, _Mapping]] = ...) -> None: ...
+
+class Trial(_message.Message):
+    __slots__ = ("file_name", "source", "builds", "as_script", "idle_ms", "converses")
+    FILE_NAME_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    BUILDS_FIELD_NUMBER: _ClassVar[int]
+    AS_SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    IDLE_MS_FIELD_NUMBER: _ClassVar[int]
+    CONVERSES_FIELD_NUMBER: _ClassVar[int]
+    file_name: str
+    source: bytes
+    builds: bool
+    as_script: bool
+    idle_ms: int
+    converses: bool
+    def __init__(self, file_name: _Optional[str] = ..., source: _Optional[bytes] = ..., builds: bool = ..., as_script: bool = ..., idle_ms: _Optional[int] = ..., converses: bool = ...) -> None: ...
 
 class Input(_message.Message):
     __slots__ = ("program", "data", "last")
@@ -496,7 +518,7 @@ class ProgramEvent(_message.Message):
     def __init__(self, program: _Optional[int] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., wants_input: bool = ..., exit: _Optional[_Union[ProgramExit, _Mapping]] = ...) -> None: ...
 
 class ProgramExit(_message.Message):
-    __slots__ = ("code", "signal", "cpu_time_us", "peak_memory", "timed_out", "out_of_memory", "saw_oom_kill", "errno", "left_running", "crowded_out", "lost")
+    __slots__ = ("code", "signal", "cpu_time_us", "peak_memory", "timed_out", "out_of_memory", "saw_oom_kill", "errno", "left_running", "crowded_out", "lost", "idled")
     CODE_FIELD_NUMBER: _ClassVar[int]
     SIGNAL_FIELD_NUMBER: _ClassVar[int]
     CPU_TIME_US_FIELD_NUMBER: _ClassVar[int]
@@ -508,6 +530,7 @@ class ProgramExit(_message.Message):
     LEFT_RUNNING_FIELD_NUMBER: _ClassVar[int]
     CROWDED_OUT_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
+    IDLED_FIELD_NUMBER: _ClassVar[int]
     code: int
     signal: int
     cpu_time_us: int
@@ -519,7 +542,8 @@ class ProgramExit(_message.Message):
     left_running: int
     crowded_out: int
     lost: bool
-    def __init__(self, code: _Optional[int] = ..., signal: _Optional[int] = ..., cpu_time_us: _Optional[int] = ..., peak_memory: _Optional[int] = ..., timed_out: bool = ..., out_of_memory: bool = ..., saw_oom_kill: bool = ..., errno: _Optional[str] = ..., left_running: _Optional[int] = ..., crowded_out: _Optional[int] = ..., lost: bool = ...) -> None: ...
+    idled: bool
+    def __init__(self, code: _Optional[int] = ..., signal: _Optional[int] = ..., cpu_time_us: _Optional[int] = ..., peak_memory: _Optional[int] = ..., timed_out: bool = ..., out_of_memory: bool = ..., saw_oom_kill: bool = ..., errno: _Optional[str] = ..., left_running: _Optional[int] = ..., crowded_out: _Optional[int] = ..., lost: bool = ..., idled: bool = ...) -> None: ...
 
 class SnapshotTask(_message.Message):
     __slots__ = ("restores", "folders", "granted", "copies", "avoided", "classes", "memory", "number", "timeout_ms", "step", "max_size", "max_size_field", "reseeds")

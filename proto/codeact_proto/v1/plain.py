@@ -16,6 +16,7 @@ class Hello(NamedTuple):
     writes_back: bool = False
     max_tool_concurrency: int = 0
     max_processes: int = 0
+    for_trials: bool = False
 
 
 class Payload(NamedTuple):
@@ -129,6 +130,15 @@ class Input(NamedTuple):
     last: bool = False
 
 
+class Trial(NamedTuple):
+    file_name: str = ""
+    source: bytes = b""
+    builds: bool = False
+    as_script: bool = False
+    idle_ms: int = 0
+    converses: bool = False
+
+
 class StartProgram(NamedTuple):
     program: int = 0
     arguments: Sequence[bytes] = ()
@@ -140,6 +150,8 @@ class StartProgram(NamedTuple):
     memory: int = 0
     max_output: int = 0
     input: Input | None = None
+    input_size: int = 0
+    trial: Trial | None = None
 
 
 class SnapshotTask(NamedTuple):
@@ -337,6 +349,7 @@ class ProgramExit(NamedTuple):
     left_running: int = 0
     crowded_out: int = 0
     lost: bool = False
+    idled: bool = False
 
 
 class ProgramEvent(NamedTuple):
@@ -408,6 +421,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         8: ("writes_back", bool, False),
         9: ("max_tool_concurrency", int, False),
         10: ("max_processes", int, False),
+        11: ("for_trials", bool, False),
     },
     Payload: {
         1: ("inline", bytes, False),
@@ -501,6 +515,14 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         2: ("data", bytes, False),
         3: ("last", bool, False),
     },
+    Trial: {
+        1: ("file_name", str, False),
+        2: ("source", bytes, False),
+        3: ("builds", bool, False),
+        4: ("as_script", bool, False),
+        5: ("idle_ms", int, False),
+        6: ("converses", bool, False),
+    },
     StartProgram: {
         1: ("program", int, False),
         2: ("arguments", bytes, True),
@@ -512,6 +534,8 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         8: ("memory", int, False),
         9: ("max_output", int, False),
         10: ("input", Input, False),
+        11: ("input_size", int, False),
+        12: ("trial", Trial, False),
     },
     SnapshotTask: {
         1: ("restores", bool, False),
@@ -685,6 +709,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         9: ("left_running", int, False),
         10: ("crowded_out", int, False),
         11: ("lost", bool, False),
+        12: ("idled", bool, False),
     },
     ProgramEvent: {
         1: ("program", int, False),

@@ -6,18 +6,21 @@ import os
 import select
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
 from codeact_guest import launcher
-from codeact_guest.control import set_oom_score
+from codeact_guest.control import MARKS, set_oom_score
+from codeact_guest.launcher import Launch, Report
 from codeact_guest.linux import confinement, procfs
 from codeact_guest.replies import errno_name
-from codeact_guest.supervisor.programs.launching import Launcher, Report
+from codeact_guest.supervisor.programs.input_file import InputFile
+from codeact_guest.supervisor.programs.launching import Launcher
 from codeact_guest.supervisor.programs.program import Program, files_being_written
+from codeact_guest.supervisor.programs.trial import Trials
 from codeact_guest.supervisor.services.feed import Feed
 from codeact_guest.supervisor.steps.processes import Processes, send_signal
 from codeact_proto import CHUNK_SIZE
-from codeact_proto.v1.plain import GuestMessage, Input, ProgramEvent, StartProgram
+from codeact_proto.v1.plain import Confinement, GuestMessage, Input, ProgramEvent, StartProgram
 
 _SHELL = b"/bin/bash" if os.path.exists("/bin/bash") else b"/bin/sh"
 # The supervisor's threads, the worker, its checkpoint and the launcher.
@@ -37,6 +40,7 @@ class Programs:
         events: select.epoll,
         processes: Processes,
         post: Callable[[GuestMessage], None],
+        found: Confinement,
         *,
         env: dict[bytes, bytes],
         max_processes: int,
@@ -47,6 +51,9 @@ class Programs:
         self._env, self._writes_back = env, writes_back
         self._crowd = (max_processes - _OWN_TASKS) // 2
         self._own_score = confinement.oom_score()
+        self._found = found
+        self._trials = Trials(processes, found)
+        self._marks = iter(MARKS)
         self._launcher: Launcher | None = None
         self._owners: dict[int, Program | None] = {}  # of each pipe; None once it has ended
         self._flush_at: float | None = None
@@ -54,20 +61,28 @@ class Programs:
 
     def start(self, request: StartProgram) -> None:
         self._take_reports()  # the launcher may just have ended
-        program = self.running[request.program] = Program(request)
+        program = self._trials.new(request) if request.trial else Program(request)
+        self.running[request.program] = program
         if self._has_leftovers:
             self._settle_leftovers(program, procfs.processes())
-        try:
-            self._launch(program, request)
-        except OSError as error:
-            program.captures[1].write(f"codeact: cannot start it: {error.strerror}\n".encode())
-            program.exit = program.exit._replace(errno=errno_name(error.errno or errno.EIO))
-            program.status = launcher.NOT_STARTED << 8
-            self._finish(program)
+        with self._starting(program):
+            if request.trial:
+                self._trials.prepare(request.trial)
+            self._start_launcher(request)
+            if request.input and self._fits_in_a_file(request.input_size):
+                program.input_file = InputFile(program.number, self._post)
+            else:
+                self._launch(program)
+        if request.input:
+            self.deliver(request.input._replace(program=program.number))
 
     def deliver(self, message: Input) -> None:
-        if (program := self.running.get(message.program)) and program.feed:
-            program.feed.deliver(message)
+        program = self.running.get(message.program)
+        if program:
+            with self._starting(program):
+                program.take_input(message)
+                if program.input_file and program.input_file.is_whole and not program.launcher:
+                    self._launch(program)
 
     def stop(self, number: int) -> None:
         if program := self.running.get(number):
@@ -141,12 +156,38 @@ class Programs:
         self._processes.kill(lambda: {victim})
         return True
 
-    def _launch(self, program: Program, request: StartProgram) -> None:
+    @contextlib.contextmanager
+    def _starting(self, program: Program) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            program.captures[1].write(f"codeact: cannot start it: {error.strerror}\n".encode())
+            program.exit = program.exit._replace(errno=errno_name(error.errno or errno.EIO))
+            program.status = launcher.NOT_STARTED << 8
+            self._finish(program)
+
+    def _fits_in_a_file(self, size: int) -> bool:
+        """Such a file takes memory, and must leave at least as much for its program."""
+        if size <= CHUNK_SIZE:
+            return size > 0
+        waiting = (one for one in self.running.values() if one.input_file and not one.launcher)
+        promised = sum(one.request.input_size for one in waiting)
+        return 2 * size <= self._found.memory - confinement.taken_memory(self._found) - promised
+
+    def _start_launcher(self, request: StartProgram) -> None:
         if self._launcher is None:
-            self._launcher = Launcher(self._events, self._own_score)
-            self._processes.launcher, self._processes.has_launched = self._launcher.pid, True
+            reseed = self._processes.reseed
+            self._launcher = Launcher(self._events, self._own_score, request.trial, reseed)
+            self._processes.launcher = self._launcher.pid
+            self._processes.has_launched = True
+
+    def _launch(self, program: Program) -> None:
+        assert self._launcher
+        request = program.request
         with contextlib.ExitStack() as theirs:
-            if request.input:
+            if program.input_file:
+                streams = [program.input_file.hand_over()]
+            elif request.input:
                 program.feed = Feed(self._events, program.number, self._post)
                 streams = [program.feed.theirs]
             else:
@@ -160,13 +201,23 @@ class Programs:
                 self._events.register(pipe, select.EPOLLIN)
                 program.pipe_inodes.add(os.fstat(pipe).st_ino)
                 program.pipes[pipe], self._owners[pipe] = capture, program
-            arguments = [_SHELL, b"-c", b"--"] * request.in_shell + [*request.arguments]
-            env = (
-                self._env | {b"PWD": request.cwd} | dict(one.split(b"=", 1) for one in request.env)
-            )
-            self._launcher.launch(program.number, arguments, env, request.cwd, streams)
-        if program.feed and request.input:
-            program.feed.deliver(request.input)
+            program.begin(self._launcher, next(self._marks))
+            self._launcher.launch(program.number, self._describe(program), streams)
+
+    def _describe(self, program: Program) -> Launch:
+        assert self._launcher
+        request = program.request
+        shell = [_SHELL, b"-c", b"--"] if request.in_shell else []
+        variables = dict(one.split(b"=", 1) for one in request.env)
+        return Launch(
+            arguments=[*shell, *request.arguments],
+            env=self._env | {b"PWD": request.cwd} | variables,
+            cwd=request.cwd,
+            mark=program.mark,
+            stack=request.memory,
+            as_script=self._launcher.runs_scripts
+            and bool(request.trial and request.trial.as_script),
+        )
 
     def _take_reports(self) -> None:
         if not (source := self._launcher):
@@ -181,7 +232,8 @@ class Programs:
             for program in list(self.running.values()):
                 program.exit = program.exit._replace(lost=True)
                 self._kill(program)
-                self._finish(program)
+                if program.number in self.running:
+                    self._finish(program)
 
     def _take(self, report: Report) -> None:
         if report.kind == launcher.REAPED:
@@ -198,7 +250,7 @@ class Programs:
             program.status = report.status
 
     def _look(self, program: Program, processes: dict[int, procfs.Process]) -> None:
-        program.measure(processes)
+        program.look(processes)
         if program.is_over_a_limit:
             self._kill(program)
         elif self._writes_back:
@@ -208,6 +260,9 @@ class Programs:
         if program.killed_at:
             return
         program.killed_at = time.monotonic()
+        if not program.launcher:  # It was still waiting for its input.
+            self._finish(program)
+            return
         program.freeze()
         program.measure(procfs.processes())
         if self._writes_back:
@@ -220,10 +275,8 @@ class Programs:
 
     def _finish(self, program: Program) -> None:
         del self.running[program.number]
-        program.measure(processes := procfs.processes())
-        self._settle_leftovers(program, processes)
-        if program.feed:
-            program.feed.close()
+        self._settle_leftovers(program, program.end())
+        program.close_input()
         for pipe in list(program.pipes):
             self._read(pipe)
         # What it left running would die of a closed pipe, so that output is read and dropped.
@@ -237,10 +290,10 @@ class Programs:
         program.exit = outcome
         self._send(program, has_ended=True)
 
-    def _settle_leftovers(self, program: Program, processes: dict[int, procfs.Process]) -> None:
+    def _settle_leftovers(self, program: Program, processes: Mapping[int, procfs.Process]) -> None:
         """They lose a running program's place in line for the OOM killer. A crowd is killed."""
 
-        def leftovers(processes: dict[int, procfs.Process]) -> set[int]:
+        def leftovers(processes: Mapping[int, procfs.Process]) -> set[int]:
             trees = (one.tree(processes) for one in self.running.values())
             starting = any(not one.pid for one in self.running.values() if one is not program)
             ours = self._processes.launched(processes).difference(*trees)
@@ -267,8 +320,7 @@ class Programs:
         if not data:
             self._close(pipe)
         elif program := self._owners[pipe]:
-            program.pipes[pipe].write(data)
-            if len(program.pipes[pipe].unsent) >= CHUNK_SIZE // 2:
+            if program.take_output(pipe, data):
                 self._send(program)
             self._flush_at = self._flush_at or time.monotonic() + _OUTPUT_DELAY
 

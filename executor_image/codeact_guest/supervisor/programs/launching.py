@@ -1,51 +1,58 @@
 """The supervisor's hold on the launcher."""
 
 import contextlib
+import functools
 import marshal
 import os
-import resource
 import select
 import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 from codeact_guest import launcher
-from codeact_guest.control import PROGRAM_MARK
-from codeact_guest.linux import memfd
+from codeact_guest.control import anonymous_memory
+from codeact_guest.launcher import Launch, Report, serving
+from codeact_guest.linux import memfd, procfs
+from codeact_guest.supervisor.steps.processes import fork
 from codeact_proto.descriptors import RETRY_INTERVAL, try_to_send
+from codeact_proto.v1.plain import Trial
 
-
-class Report(NamedTuple):
-    kind: int
-    subject: int
-    """A program's number, or the pid that was reaped."""
-    detail: int
-    """The program's pid, an errno, or the session of what was reaped."""
-    status: int
-    peak_memory: int
-    cpu_time: float
-    time: float
+# A larger launcher would hide too much of a short program's peak memory.
+_LARGEST_FORK = 24 << 20
+_SERVE = "from codeact_guest.launcher import serving; serving.serve({}, {}, {})"
 
 
 class Launcher:
-    """Never blocks: a program may have stopped that process."""
+    """Never blocks: a program may have stopped that process.
 
-    def __init__(self, events: select.epoll, oom_score: int) -> None:
+    Args:
+        trial: The first trial, in a guest that is for those.
+        reseed: As `Processes` has it.
+    """
+
+    def __init__(
+        self,
+        events: select.epoll,
+        oom_score: int,
+        trial: Trial | None,
+        reseed: Callable[[], None] | None,
+    ) -> None:
         self._events = events
+        self.runs_scripts = bool(trial and trial.as_script)
+        settings = oom_score, trial is not None, self.runs_scripts
         self.link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        arguments = sys.executable, "-S", "-P", launcher.__file__, str(oom_score)
         with theirs, open(os.devnull, "r+b", 0) as nothing:
             descriptors = dict.fromkeys(range(3), nothing.fileno())
             descriptors[launcher.LINK_DESCRIPTOR] = theirs.fileno()
-            self.pid = launcher.spawn(
-                [*map(os.fsencode, arguments)], dict(os.environb), descriptors
-            )
-        kind, mark = PROGRAM_MARK
-        with contextlib.suppress(OSError, ValueError):
-            resource.prlimit(self.pid, kind, (mark, mark))
+            if reseed and (self.runs_scripts or anonymous_memory("self") < _LARGEST_FORK):
+                self.pid = fork(descriptors, lambda: serving.serve(*settings, reseed))
+            else:
+                flags = "-c" if self.runs_scripts else "-Sc"
+                command = [sys.executable, flags, _SERVE.format(*settings)]
+                arguments = [os.fsencode(word) for word in command]
+                self.pid = launcher.spawn(arguments, dict(os.environb), descriptors)
         self.link.setblocking(False)
         self.has_ended = False
         self.retry_at: float | None = None
@@ -53,16 +60,19 @@ class Launcher:
         """The descriptors of each program that Linux has had no room to pass on."""
         events.register(self.link, select.EPOLLIN)
 
-    def launch(
-        self,
-        number: int,
-        arguments: Sequence[bytes],
-        env: Mapping[bytes, bytes],
-        cwd: bytes,
-        streams: Sequence[int],
-    ) -> None:
+    @property
+    def peak_memory(self) -> int:
+        """Linux counts this as the least that each program has had."""
+        return procfs.peak_memory(self.pid)
+
+    @functools.cached_property
+    def inherited_memory(self) -> int:
+        """What a script starts with. Ask only once one has started."""
+        return anonymous_memory(self.pid)
+
+    def launch(self, number: int, launch: Launch, streams: Sequence[int]) -> None:
         with open(memfd.create("program"), "wb") as request:
-            marshal.dump((list(arguments), dict(env), cwd), request)
+            marshal.dump(tuple(launch), request)
             request.flush()
             descriptors = [*streams, request.fileno()]
             if not self._waiting and self._send(number, descriptors):

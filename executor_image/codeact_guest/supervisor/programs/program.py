@@ -6,32 +6,46 @@ import time
 from collections.abc import Mapping
 
 from codeact_guest.capture import Capture
+from codeact_guest.control import mark_of
 from codeact_guest.files import journal
+from codeact_guest.launcher import Report
 from codeact_guest.linux import confinement, procfs
-from codeact_guest.supervisor.programs.launching import Report
+from codeact_guest.supervisor.programs.input_file import InputFile
+from codeact_guest.supervisor.programs.launching import Launcher
 from codeact_guest.supervisor.services.feed import Feed
 from codeact_guest.supervisor.steps.processes import send_signal
-from codeact_proto.v1.plain import ProgramExit, StartProgram
+from codeact_proto import CHUNK_SIZE
+from codeact_proto.v1.plain import Input, ProgramExit, StartProgram
 
 # Memory can grow by a gigabyte a second.
 _LOOK_EVERY, _LOOK_AT_MEMORY_EVERY = 0.05, 0.01
 # A file's times lag by up to this.
 _CLOCK_TICK_NS = 11_000_000
 _DYING_TIME = 2
+# Linux counts a process's pages in batches.
+_COUNTING_ERROR = 2 << 20
 
 Processes = Mapping[int, procfs.Process]
 
 
 class Program:
-    """Its tree is its session, and what descends from that without having detached."""
+    """Its tree is its session, and what descends from that without having detached.
+
+    What has detached still counts towards its limits, and is killed for passing one.
+    """
 
     def __init__(self, request: StartProgram) -> None:
+        self.request = request
         self.number = request.program
         self._cpu_limit, self._memory_limit = request.cpu_time_us / 1e6, request.memory
         self.captures = [Capture(request.max_output, is_stderr=bool(n)) for n in range(2)]
         self.pipes: dict[int, Capture] = {}
         self.pipe_inodes: set[int] = set()
         self.feed: Feed | None = None
+        self.input_file: InputFile | None = None
+        self.launcher: Launcher | None = None
+        """Set once it has been asked to start this program."""
+        self.mark = 0
         self.pid = 0
         self.exit = ProgramExit()
         self.status: int | None = None
@@ -45,6 +59,27 @@ class Program:
         self._peak, self._sizes = 0, dict[int, int]()
         self._open_files: set[int] = set()
         self._started_at = self._files_seen_at = time.time_ns() - _CLOCK_TICK_NS
+
+    def begin(self, launcher: Launcher, mark: int) -> None:
+        self.launcher = launcher
+        self.mark = mark
+
+    def take_input(self, message: Input) -> None:
+        if self.feed:
+            self.feed.deliver(message)
+        elif self.input_file:
+            self.input_file.deliver(message)
+
+    def take_output(self, pipe: int, data: bytes) -> bool:
+        """Return whether its output should be sent now."""
+        self.pipes[pipe].write(data)
+        return len(self.pipes[pipe].unsent) >= CHUNK_SIZE // 2
+
+    def close_input(self) -> None:
+        if self.feed:
+            self.feed.close()
+        if self.input_file:
+            self.input_file.close()
 
     def tree(self, processes: Processes) -> set[int]:
         if not self.pid:
@@ -60,7 +95,13 @@ class Program:
             parent = processes[processes[pid].parent]
             return processes[pid].session == parent.session or bool(procfs.stdout_pipe(pid))
 
-        return procfs.descendants(processes, roots, is_attached) | roots
+        tree = procfs.descendants(processes, roots, is_attached) | roots
+        return tree | self._marked(processes) if self.is_over_a_limit else tree
+
+    def _marked(self, processes: Processes) -> set[int]:
+        if not self.launcher:
+            return set()
+        return {pid for pid in processes if mark_of(pid) == self.mark} - {self.launcher.pid}
 
     def freeze(self) -> None:
         """Stop its whole tree, or that could fork faster than we can list it."""
@@ -82,23 +123,43 @@ class Program:
 
     def reaped(self, report: Report) -> None:
         """The launcher has reaped some process, which may be one of ours."""
-        if self.pid and (self.pid == report.detail or report.subject in {self.pid, *self.members}):
+        is_of_tree = self.pid == report.detail or report.subject in {self.pid, *self.members}
+        if self.pid and (is_of_tree or report.mark == self.mark):
             self._reaped_time += report.cpu_time
-            self._peak = max(self._peak, report.peak_memory)
+            self._peak = max(self._peak, self._own_peak(report.peak_memory))
         if self.pid == report.subject:
             self.status = report.status
             if report.time > self.deadline and self.killed_at is None:
                 self.exit = self.exit._replace(timed_out=True)
 
+    def _own_peak(self, reported: int) -> int:
+        """A peak that may be only the launcher's does not pass the limit."""
+        assert self.launcher
+        is_over = 0 < self._memory_limit < reported
+        if is_over and reported <= self.launcher.peak_memory + _COUNTING_ERROR:
+            return self._memory_limit
+        return reported
+
+    def look(self, processes: Processes) -> None:
+        """It is called every `interval`, or less often on a busy machine."""
+        self.measure(processes)
+
+    def end(self) -> Processes:
+        """Take its last measure, and return the processes that the guest has then."""
+        processes = procfs.processes()
+        self.measure(processes)
+        return processes
+
     def measure(self, processes: Processes) -> None:
         self.members = self.tree(processes)
-        members = [processes[pid] for pid in self.members]
+        counted = self.members | self._marked(processes) if self.pid else set()
+        members = [processes[pid] for pid in counted]
         running = sum(one.cpu_time for one in members)
         self._cpu_time = max(self._cpu_time, self._reaped_time + running)
         self._peak = max([self._peak, *(one.memory for one in members)])
         # Until it has exec'd, a child of vfork shows all its parent's memory, while that waits. So
         # a process counts only as far as two looks agree.
-        sizes = {pid: processes[pid].memory for pid in self.members if not _borrows(pid, processes)}
+        sizes = {pid: processes[pid].memory for pid in counted if not _borrows(pid, processes)}
         if len(sizes) > 1 and sum(sizes.values()) > self._peak:
             sizes = {pid: procfs.own_share(pid) or size for pid, size in sizes.items()}
             total = sum(min(size, self._sizes.get(pid, 0)) for pid, size in sizes.items())

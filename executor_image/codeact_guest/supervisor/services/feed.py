@@ -27,11 +27,15 @@ class Feed:
         self._unwritten, self._is_last = memoryview(b""), False
         self._is_watched = self._has_written = False
 
+    @property
+    def waits_for_host(self) -> bool:
+        return self._pipe >= 0 and not self._is_watched
+
     def ask(self) -> None:
         self._post(GuestMessage(program=ProgramEvent(self._number, wants_input=True)))
 
     def deliver(self, message: Input) -> None:
-        if self._pipe >= 0 and not self._is_watched:
+        if self.waits_for_host:
             self._unwritten, self._is_last = memoryview(message.data), message.last
             self._events.register(self._pipe, select.EPOLLOUT)
             self._is_watched = True

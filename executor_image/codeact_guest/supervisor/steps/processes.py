@@ -16,6 +16,7 @@ from codeact_guest.control import (
     CONTROL_DESCRIPTOR,
     JOURNAL_DESCRIPTOR,
     LINK_DESCRIPTOR,
+    mark_of,
     set_oom_score,
 )
 from codeact_guest.files import journal
@@ -34,9 +35,15 @@ _CLOCK_TICK = 0.011  # a file's times lag by up to this
 
 
 class Processes:
-    """There is at most one worker. Killing a step spares the checkpoint, and all programs."""
+    """There is at most one worker. Killing a step spares the checkpoint, and all programs.
 
-    def __init__(self, memory: int) -> None:
+    Args:
+        reseed: Given if we are a fork of a warm parent, and so can fork in turn. It keeps a fork
+            from drawing our random numbers.
+    """
+
+    def __init__(self, memory: int, reseed: Callable[[], None] | None = None) -> None:
+        self.reseed = reseed
         self.worker: int | None = None
         self.link = socket.socket(socket.AF_UNIX)
         # The pipes outlive any one worker, so what it printed last is never lost.
@@ -52,7 +59,7 @@ class Processes:
         self.launcher: int | None = None
         self.has_launched = False
         self._earlier: set[int] = set()
-        self._loadavg, self._last_pid = os.open("/proc/loadavg", os.O_RDONLY), b""
+        self._loadavg, self._last_pid = os.open("/proc/loadavg", os.O_RDONLY), -1
         self._oom_kills = 0
         self._killed = self._starved = False
         self._ranking = Ranking(memory)
@@ -64,7 +71,7 @@ class Processes:
     def start_worker(self, forked: Callable[[int], object] | None = None) -> None:
         """A new interpreter, or a fork of this one that calls `forked` with its OOM score.
 
-        A fork has all that we have, so it is only for before any thread or message.
+        A fork has all that we have, so it is only for before any thread or step.
         """
         self.link.close()
         self.link, theirs = socket.socketpair()
@@ -81,18 +88,27 @@ class Processes:
             }
             score = self._ranking.step_score
             self.worker = (
-                _fork(descriptors, lambda: forked(score)) if forked else _spawn(descriptors, score)
+                fork(descriptors, lambda: forked(score)) if forked else _spawn(descriptors, score)
             )
         self._killed = self._starved = self._lacks_threads = False
         self.checkpoint.step = 0
         self._kills_since = 0
         self.remember()
 
+    def dismiss_worker(self) -> None:
+        """End it, and all that it has started but its checkpoint."""
+        self.worker = None
+        self.kill(lambda: self._others(set()), reap=True)
+
+    def last_pid(self) -> int:
+        """That of the newest process or thread. Under gVisor, 0."""
+        return int(os.pread(self._loadavg, 256, 0).split()[-1])
+
     def remember(self) -> None:
         """Note what exists between steps, to tell later what a step is to blame for."""
-        last_pid = os.pread(self._loadavg, 256, 0).split()[-1]
+        last_pid = self.last_pid()
         # Most steps start no process, and then there is nothing new to learn.
-        if last_pid != self._last_pid or last_pid == b"0" or len(self._earlier - self.spared) > 1:
+        if last_pid != self._last_pid or last_pid == 0 or len(self._earlier - self.spared) > 1:
             self._last_pid = last_pid
             self._earlier = procfs.process_ids()
             self._oom_kills = oom_kills()
@@ -167,7 +183,7 @@ class Processes:
 
     def launched(self, table: Mapping[int, procfs.Process]) -> set[int]:
         """The programs, and all that they have started."""
-        marked = set(filter(procfs.has_launchers_mark, table)) - {self.launcher}
+        marked = set(filter(mark_of, table)) - {self.launcher}
         return marked | procfs.descendants(table, filter(None, [self.launcher]))
 
     def possible_writers(self) -> set[int]:
@@ -203,8 +219,7 @@ class Processes:
         code = self._collect()
         if code is None:
             return None
-        self.worker = None
-        self.kill(lambda: self._others(set()), reap=True)
+        self.dismiss_worker()
         if code >= 0:
             return Died(cause=f"exited with status {code}", exit=Exit(code))
         out_of_memory = code == -signal.SIGKILL and not self._killed
@@ -224,7 +239,7 @@ class Processes:
         self.worker, self.link, losses = woken
         self._killed = self._starved = False
         self._lacks_threads = bool(losses.threads)
-        self._last_pid = b""
+        self._last_pid = -1
         self.remember()
         return step, losses
 
@@ -270,7 +285,7 @@ def _spawn(descriptors: dict[int, int], oom_score: int) -> int:
     return launcher.spawn(list(map(os.fsencode, arguments)), dict(os.environb), descriptors)
 
 
-def _fork(descriptors: Mapping[int, int], work: Callable[[], object]) -> int:
+def fork(descriptors: Mapping[int, int], work: Callable[[], object]) -> int:
     """The child never returns, so our objects there never close what has their numbers by then."""
     if child := os.fork():
         return child

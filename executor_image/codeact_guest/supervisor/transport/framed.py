@@ -4,7 +4,7 @@ A stop must get past a channel that is full, so stops come on stderr, which is a
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NoReturn
 
@@ -13,15 +13,21 @@ from codeact_guest.supervisor.steps.processes import Processes
 from codeact_guest.supervisor.transport.lifetime import live_out, start_vital
 from codeact_proto import plain_wire
 from codeact_proto.framing import frame, read_frames
-from codeact_proto.v1.plain import Confinement, StopRequest
+from codeact_proto.v1.plain import Confinement, HostMessage, StopRequest
 
 _MAX_STOP = 64
 
 
-def serve(processes: Processes, found: Confinement) -> NoReturn:
-    router = Router(processes, found)
+def serve(
+    processes: Processes, found: Confinement, become_worker: Callable[[int], object]
+) -> NoReturn:
     requests = read_frames(open(0, "rb", closefd=False))  # noqa: SIM115
-    router.greet(next(requests))
+    greeting = next(requests)
+    hello = plain_wire.parse(HostMessage, greeting).hello
+    if not (hello and hello.for_trials):
+        processes.start_worker(forked=become_worker)
+    router = Router(processes, found)
+    router.greet(greeting)
     _write_frames(islice(replies := router.to_host(), 1))
 
     def stops() -> None:

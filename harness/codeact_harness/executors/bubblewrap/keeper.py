@@ -17,6 +17,8 @@ from collections.abc import Iterable
 
 TOP = "/sys/fs/cgroup"
 CONTROLLERS = ("memory", "cpu", "pids")
+# Under cgroup v1, processor time may be counted in a hierarchy of its own.
+V1_CONTROLLERS = ("cpuacct", *CONTROLLERS)
 PARENT = "parent"
 
 # Under cgroup v2, one that has limited children can hold no process itself.
@@ -34,7 +36,7 @@ def own_cgroups(listing: str) -> dict[str, str]:
     folders = {
         controllers: f"{TOP}/{name}{path}".rstrip("/")
         for controllers, path in paths.items()
-        for name in CONTROLLERS
+        for name in V1_CONTROLLERS
         if name in controllers.split(",")
     }
     return folders or {"": f"{TOP}{paths.get('', '')}".rstrip("/")}

@@ -8,7 +8,7 @@ from itertools import chain
 
 from codeact_harness.executors.bubblewrap import interpreter, runtime, setups, syscalls
 from codeact_harness.executors.bubblewrap.interpreter import NAME
-from codeact_harness.executors.bubblewrap.keeper import CONTROLLERS
+from codeact_harness.executors.bubblewrap.keeper import V1_CONTROLLERS
 from codeact_harness.executors.bubblewrap.view import Option, View, system_options
 from codeact_harness.executors.linux import rules
 from codeact_harness.executors.linux.layout import SHM, scratch_sizes
@@ -88,7 +88,7 @@ def _cgroup_options(group: Mapping[str, str]) -> Iterator[Option]:
     if "" in group:
         yield "--ro-bind", group[""], CGROUPS
     else:
-        yield from (("--dir", f"{CGROUPS}/{name}") for name in CONTROLLERS)
+        yield from (("--dir", f"{CGROUPS}/{name}") for name in V1_CONTROLLERS)
 
 
 def _leave_root(bwrap: str, options: Sequence[Option]) -> tuple[list[str], list[Option]]:

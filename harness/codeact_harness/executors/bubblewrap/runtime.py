@@ -4,8 +4,10 @@ It is a folder in the cache, and takes about a second to make.
 """
 
 import importlib.metadata
+import itertools
 import os
 import py_compile
+import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,12 +29,29 @@ PYTHON = f"{SCRIPTS}/python3"
 # They only say where the system's libraries and programs are.
 TAKEN_FROM_ETC = _LIBRARIES, _ALTERNATIVES = "/etc/ld.so.cache", "/etc/alternatives"
 
+# Java's folders link to these. The rest of its settings may hold a proxy's or a console's password.
+_JAVA_FOLDERS = ("java-*", "java/*/*/conf", "java/*/*/lib")
+_JAVA_SETTINGS = (
+    "jvm*.cfg",
+    "logging.properties",
+    "security/java.security",
+    "security/blocked.certs",
+    "security/public_suffix_list.dat",
+    "security/**/*.policy",
+)
+
 _AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 _MADE_UP = {
     "etc/passwd": f"nobody:x:{USER}:{USER}:nobody:{HOME}:/bin/sh\n",
     "etc/group": f"nogroup:x:{USER}:\n",
     "etc/hosts": "127.0.0.1 localhost\n::1 localhost\n",
     "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    "etc/services": (
+        "ftp 21/tcp\nssh 22/tcp\nsmtp 25/tcp\ndomain 53/tcp\ndomain 53/udp\nhttp 80/tcp www\n"
+        "ntp 123/udp\nhttps 443/tcp\nmysql 3306/tcp\npostgresql 5432/tcp postgres\n"
+        "redis 6379/tcp\nhttp-alt 8080/tcp\n"
+    ),
+    "etc/protocols": "ip 0 IP\nicmp 1 ICMP\ntcp 6 TCP\nudp 17 UDP\nipv6 41 IPv6\n",
     "etc/gitconfig": (
         "[user]\nname = codeact\nemail = codeact@localhost\n"
         "[safe]\ndirectory = *\n[init]\ndefaultBranch = main\n"
@@ -51,6 +70,7 @@ def folder_for(packages: Packages, executable: str, progress: Progress) -> Path:
     files[_AUTHORITIES[1:]] = Path(certifi.where()).read_bytes()
     if os.path.exists(_LIBRARIES):
         files[_LIBRARIES[1:]] = Path(_LIBRARIES).read_bytes()
+    files |= {str(path)[1:]: path.read_bytes() for path in _java_settings()}
     # Without the interpreter's packages there would be no user folder for pip either.
     settings = f"home = {os.path.dirname(executable)}\ninclude-system-site-packages = true\n"
     files["env/pyvenv.cfg"] = settings.encode()
@@ -110,6 +130,13 @@ def _script(path: Path) -> bytes:
     if _head(path).startswith(_ELF):
         return b""
     return f"#!{PYTHON}\n".encode() + path.read_bytes().partition(b"\n")[2]
+
+
+def _java_settings() -> Iterator[Path]:
+    for folder, name in itertools.product(_JAVA_FOLDERS, _JAVA_SETTINGS):
+        for path in Path("/etc").glob(f"{folder}/{name}"):
+            if path.is_file() and path.stat().st_mode & stat.S_IROTH:
+                yield path
 
 
 def _alternatives() -> Iterator[tuple[str, str]]:

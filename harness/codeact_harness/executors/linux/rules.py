@@ -39,6 +39,7 @@ def variables(policy: Policy, runtime: str | None, *, preloads: bool = False) ->
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "PIP_NO_CACHE_DIR": "1",
         "LANG": "C.UTF-8",
+        "EDITOR": "true",  # Nobody can type here, so git keeps the message that it proposes.
         "MPLBACKEND": "Agg",
         "PYTHON_CPU_COUNT": str(cores),
         **dict.fromkeys(pools, str(threads)),

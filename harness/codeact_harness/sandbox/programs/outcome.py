@@ -97,8 +97,12 @@ def _verdict(facts: ProgramFacts, policy: Policy) -> tuple[ExecStatus, str]:
     if facts.stopped_by and (end.signal or not facts.sent):
         return "error", "It was interrupted." if facts.sent else "It was interrupted, and not run."
     if end.signal:
-        return "crashed", f"It was killed by {_SIGNALS.get(end.signal, f'signal {end.signal}')}."
+        return "crashed", f"It was killed by {signal_name(end.signal)}."
     return "error" if end.code else "ok", ""
+
+
+def signal_name(number: int) -> str:
+    return _SIGNALS.get(number, f"signal {number}")
 
 
 # Linux's numbers, which the host's may not be.

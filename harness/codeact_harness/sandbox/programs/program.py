@@ -3,14 +3,14 @@
 The guest keeps the call's limits, since it alone can measure them. The host has a deadline too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from codeact_harness.common import CancelScope, clock
 from codeact_harness.errors import ProtocolError
 from codeact_harness.sandbox.operation import INTERRUPT_GRACE, Operation
 from codeact_harness.sandbox.output import Output
 from codeact_harness.sandbox.programs.outcome import ProgramFacts
-from codeact_harness.sandbox.programs.stdin import Stdin
+from codeact_harness.sandbox.programs.stdin import Feeder
 from codeact_harness.session.session import Session
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, StartProgram
 
@@ -20,9 +20,16 @@ class Program(Operation[ProgramFacts]):
 
     kills = 4  # The request may still be on its way when the first ones arrive.
 
-    def __init__(self, request: StartProgram, stdin: Stdin, caller: CancelScope) -> None:
+    def __init__(
+        self,
+        request: StartProgram,
+        stdin: Feeder,
+        caller: CancelScope,
+        on_stdout: Callable[[bytes], None] | None = None,
+    ) -> None:
         super().__init__(ProgramFacts(request=request, output=Output(request.max_output)), caller)
         self.stdin = stdin
+        self._on_stdout = on_stdout
         self._is_withdrawn = False
 
     def __str__(self) -> str:
@@ -47,6 +54,7 @@ class Program(Operation[ProgramFacts]):
         first_input = self.stdin.first()
         if first_input is not None:
             request.input.CopyFrom(first_input)
+            request.input_size = self.stdin.size
         # The guest's own clock gets to act first.
         self.deadline_scope.deadline = clock.now() + request.timeout_ms / 1000 + INTERRUPT_GRACE / 2
         yield HostMessage(start_program=request)
@@ -68,6 +76,9 @@ class Program(Operation[ProgramFacts]):
         if message.output or not (event.output or event.wants_input or event.HasField("exit")):
             raise ProtocolError("a malformed message about a program")
         self.facts.output.add(event.output)
+        for piece in event.output:
+            if self._on_stdout and not piece.is_stderr:
+                self._on_stdout(piece.data)
         if event.wants_input:
             self.stdin.answer(event.program, self.session.outbox.send, self.scope)
         if event.HasField("exit"):

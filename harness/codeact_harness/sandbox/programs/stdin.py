@@ -4,7 +4,7 @@ import io
 import os
 import select
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from codeact_harness.common import CancelScope, format_size, in_thread
 from codeact_harness.errors import ConfigError, ProtocolError, TransferError
@@ -16,11 +16,32 @@ _POLL_MS = 100
 StdinSource = str | bytes | bytearray | memoryview | os.PathLike[str] | BinaryIO
 
 
+class Feeder(Protocol):
+    """Whatever gives a program its stdin."""
+
+    @property
+    def size(self) -> int:
+        """Of all of it, or 0 if that is not known."""
+
+    @property
+    def failure(self) -> TransferError | None:
+        """Why its reader was stopped."""
+
+    def first(self) -> Input | None: ...
+
+    def answer(
+        self, program: int, send: Callable[[Iterable[HostMessage]], None], reader: CancelScope
+    ) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Stdin:
     """Input that cannot be sent whole never looks complete: its reader is stopped instead."""
 
     def __init__(self, source: StdinSource, limit: int) -> None:
         self.failure: TransferError | None = None
+        self.size = 0
         self._limit, self._sent = limit, 0
         self._is_asked = self._has_ended = self._is_closed = False
         self._data: bytes | None = None
@@ -29,10 +50,12 @@ class Stdin:
             if isinstance(source, str):
                 source = source.encode(errors="surrogateescape")
             if isinstance(source, bytes | bytearray | memoryview):
-                self._check(memoryview(source).nbytes)
+                self.size = memoryview(source).nbytes
+                self._check(self.size)
                 self._data = bytes(source)
             elif isinstance(source, os.PathLike):
-                self._check(os.path.getsize(source))
+                self.size = os.path.getsize(source)
+                self._check(self.size)
                 self._file: BinaryIO = open(source, "rb", buffering=0)  # noqa: SIM115
                 self._opened = self._file
             elif isinstance(source, io.TextIOBase) or not hasattr(source, "read"):

@@ -1,0 +1,1 @@
+"""Judges untrusted programs against cases, for training and evaluation."""

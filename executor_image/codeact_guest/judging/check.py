@@ -1,0 +1,131 @@
+"""Runs a case's test code, in a guest of its own. The host passes its calls on to the submission.
+
+How it ended is its exit code, and why is the last line of its stderr.
+"""
+
+import ast
+import builtins
+import contextlib
+import os
+import sys
+import threading
+from types import ModuleType
+from typing import Any, NoReturn
+
+from codeact_guest.judging.channel import Channel
+from codeact_proto.codec import CodecError
+from codeact_proto.judging import NOT_PLAIN, RAISED, CheckExit, Reply, read_reply, request_line
+
+_FILE_NAME = "<check>"
+_MAX_MESSAGE = 500
+# From within `map` or `async for`, they would end the check's loop early, and without an error.
+_ENDS_A_LOOP = (StopIteration, StopAsyncIteration)
+
+
+class _Submission:
+    def __init__(self, channel: Channel, limit: int) -> None:
+        self._channel = channel
+        self._limit = limit
+        self._lock = threading.Lock()
+        self.was_called = False
+        self.last_error: Exception | None = None
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Where there is no answer the check ends here, so that none of its handlers hides that."""
+        try:
+            request = request_line((args, kwargs))
+        except CodecError as error:
+            _end(CheckExit.BROKEN, f"It cannot pass its arguments: {error}.")
+        with self._lock:
+            self.was_called = True
+            self._channel.write(request)
+            line = self._channel.read_line()
+        if line is None:
+            _end(CheckExit.SUBMISSION_FAILED, "It ended before its function returned.")
+        reply = read_reply(line, self._limit)
+        if reply.kind == NOT_PLAIN:
+            _end(CheckExit.FAILED, f"Its result cannot be checked: {reply.message}.")
+        if reply.kind == RAISED:
+            self.last_error = _rebuild(reply)
+            raise self.last_error
+        return reply.value
+
+
+def run() -> NoReturn:
+    channel = Channel()
+    code, name, limit = channel.read_request()
+    submission = _Submission(channel, limit)
+    try:
+        _run_check(code, name, submission)
+    except BaseException as error:
+        has_exited_well = isinstance(error, SystemExit) and not error.code  # As unittest does.
+        if not has_exited_well:
+            _fail(error, submission)
+    if not submission.was_called:
+        remedy = f"Define check(candidate), or call {name} at the top level."
+        _end(CheckExit.BROKEN, f"It never called the submission. {remedy}")
+    _end(CheckExit.PASSED, "")
+
+
+def _run_check(code: str, name: str, submission: _Submission) -> None:
+    def candidate(*args: Any, **kwargs: Any) -> Any:
+        return submission.call(*args, **kwargs)
+
+    candidate.__name__ = name
+    module = ModuleType("__main__")
+    namespace = vars(module)
+    namespace.update({"candidate": candidate, name: candidate})
+    sys.modules["__main__"] = module
+    sys.argv = [_FILE_NAME]
+    tree = ast.parse(code, _FILE_NAME)
+    tree.body = [statement for statement in tree.body if not _is_stub_of(name, statement)]
+    exec(compile(tree, _FILE_NAME, "exec", dont_inherit=True), namespace)
+
+    check = namespace.get("check")
+    if callable(check) and check is not candidate:
+        check(candidate)
+
+
+def _is_stub_of(name: str, statement: ast.stmt) -> bool:
+    """A check's helpers often come with the task's empty function, which would hide ours."""
+    if not (isinstance(statement, ast.FunctionDef) and statement.name == name):
+        return False
+    return all(
+        isinstance(one, ast.Pass) or (isinstance(one, ast.Expr) and type(one.value) is ast.Constant)
+        for one in statement.body
+    )
+
+
+def _rebuild(reply: Reply) -> Exception:
+    kind = vars(builtins).get(str(reply.value))
+    if isinstance(kind, type) and issubclass(kind, Exception) and kind not in _ENDS_A_LOOP:
+        for base in kind.__mro__:
+            with contextlib.suppress(TypeError):  # It takes other arguments.
+                error: Exception = base(reply.message)
+                return error
+    return RuntimeError(f"{reply.value}: {reply.message}")
+
+
+def _fail(error: BaseException, submission: _Submission) -> NoReturn:
+    what = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if not submission.was_called:
+        _end(CheckExit.BROKEN, f"It failed before it called the submission, with {what}.")
+    if error is submission.last_error:
+        _end(CheckExit.SUBMISSION_FAILED, f"It raised {what}.")
+    _end(CheckExit.FAILED, f"The check failed at its line {_line_of(error)}, with {what}.")
+
+
+def _line_of(error: BaseException) -> int:
+    line = 0
+    frames = error.__traceback__
+    while frames:
+        if frames.tb_frame.f_code.co_filename == _FILE_NAME:
+            line = frames.tb_lineno
+        frames = frames.tb_next
+    return line
+
+
+def _end(code: CheckExit, message: str) -> NoReturn:
+    last_line = " ".join(message[:_MAX_MESSAGE].split())
+    os.write(2, f"\n{last_line}\n".encode(errors="backslashreplace"))
+    os._exit(code)

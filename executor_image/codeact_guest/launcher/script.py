@@ -1,0 +1,245 @@
+"""Runs a file in a fork of the launcher, as `python FILE` would run it.
+
+The fork never returns, and ends without Python's own clean-up, which would copy every page that it
+shares with the launcher. So this does the parts of a start and an end that a script can observe.
+"""
+
+import _signal  # type: ignore[import-not-found]  # `signal` would turn each number into an enum.
+import atexit
+import builtins
+import contextlib
+import ctypes
+import gc
+import importlib
+import itertools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from types import FunctionType, ModuleType
+from typing import Any, NoReturn
+
+from codeact_guest.launcher import NOT_STARTED, Launch
+from codeact_guest.linux import seccomp
+
+# What a judge's own scripts need, and what most submissions import.
+_WARM_MODULES = (
+    "codeact_guest.judging.calls codeact_guest.judging.check "
+    "bisect collections functools heapq itertools math re string typing"
+)
+_PYTHONS_SIGNALS = {
+    _signal.SIGCHLD: _signal.SIG_DFL,
+    _signal.SIGHUP: _signal.SIG_DFL,
+    _signal.SIGINT: _signal.default_int_handler,
+    _signal.SIGPIPE: _signal.SIG_IGN,
+    _signal.SIGTERM: _signal.SIG_DFL,
+    _signal.SIGXFSZ: _signal.SIG_IGN,
+}
+_USUAL_RECURSION = 1000
+_LARGEST_INT = 2**31 - 1
+_FLUSH_FAILED = 120
+_MAX_DESCRIPTORS = 1 << 16
+
+_flush_c_streams = ctypes.CDLL(None).fflush
+_env: dict[bytes, bytes] = {}
+# What a script's own objects replace. Their finalisers would close descriptors that it now has.
+_replaced: list[object] = []
+
+
+def warm_up() -> None:
+    if not _replaced:
+        for name in _WARM_MODULES.split():
+            importlib.import_module(name)
+        _replaced.extend([sys.modules["__main__"], sys.stdin, sys.stdout, sys.stderr])
+
+
+def start(launch: Launch, streams: list[int], reseed: Callable[[], None] | None) -> int:
+    """Return its pid."""
+    if launch.env != _env:  # Here, and so once for all scripts.
+        os.environb.clear()
+        os.environb.update(launch.env)
+        _env.clear()
+        _env.update(launch.env)
+    gc.freeze()
+    child = os.fork()
+    if child:
+        return child
+    try:
+        _leave_launcher(streams)
+        if reseed:
+            reseed()
+        _open_streams()
+        _run([os.fsdecode(word) for word in launch.arguments])
+    finally:
+        os._exit(NOT_STARTED)
+
+
+def _leave_launcher(streams: list[int]) -> None:
+    os.setsid()
+    _signal.set_wakeup_fd(-1)
+    for number, handler in _PYTHONS_SIGNALS.items():
+        _signal.signal(number, handler)
+    for number, descriptor in enumerate(streams):
+        os.dup2(descriptor, number)
+    os.closerange(len(streams), _MAX_DESCRIPTORS)
+    seccomp.stop_hiding()
+
+
+def _open_streams() -> None:
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        is_stderr = name == "stderr"
+        stream: Any = open(  # noqa: SIM115
+            number,
+            "w" if number else "r",
+            buffering=1 if is_stderr else -1,
+            encoding="utf-8",
+            errors="backslashreplace" if is_stderr else "surrogateescape",
+            newline="\n",
+            closefd=False,
+        )
+        stream.buffer.raw.name = f"<{name}>"
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+
+
+def _run(arguments: list[str]) -> NoReturn:
+    path = os.path.abspath(arguments[1])
+    sys.orig_argv = arguments
+    sys.argv = arguments[1:]
+    sys.path[0] = os.path.dirname(path)
+    sys.modules["__main__"] = _main_module(path)
+    code = _execute(path)
+    _shut_down()
+    failure = _flush_streams()
+    if failure:
+        code = _FLUSH_FAILED
+        sys.__excepthook__(type(failure), failure.with_traceback(None), None)
+    _release_globals()
+    _flush_streams()
+    _flush_c_streams(None)
+    if code is None:
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+        _signal.raise_signal(_signal.SIGINT)
+    os._exit(code or 0)
+
+
+def _main_module(path: str) -> ModuleType:
+    main = ModuleType("__main__")
+    main.__loader__ = SourceFileLoader("__main__", path)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
+    vars(main).update(__builtins__=builtins, __file__=path, __cached__=None)
+    return main
+
+
+def _execute(path: str) -> int | None:
+    """Return the exit code, or None if the script is to die of SIGINT."""
+    try:
+        with open(path, "rb", 0) as file:
+            code = compile(file.readall(), path, "exec", dont_inherit=True)
+        _hide_our_frames()
+        FunctionType(code, vars(sys.modules["__main__"]))()
+    except SystemExit as end:
+        return _exit_code(end)
+    except BaseException as error:
+        assert error.__traceback__
+        uncaught = error.with_traceback(error.__traceback__.tb_next)
+    else:
+        return 0
+    try:
+        sys.excepthook(type(uncaught), uncaught, uncaught.__traceback__)
+    except SystemExit as end:
+        return _exit_code(end)
+    except BaseException as error:
+        sys.__excepthook__(type(error), error, error.__traceback__)
+    return None if type(uncaught) is KeyboardInterrupt else 1
+
+
+def _exit_code(end: SystemExit) -> int:
+    if end.code is None:
+        return 0
+    if isinstance(end.code, int):
+        return end.code & 0xFF if -(2**63) <= end.code < 2**63 else 0xFF
+    with contextlib.suppress(Exception):
+        print(end.code, file=sys.stderr)
+    return 1
+
+
+def _hide_our_frames() -> None:
+    """They lie below the script's, and must not count against its recursion limit."""
+    real = sys.setrecursionlimit
+    for least in itertools.count(1):
+        try:
+            real(least)
+        except RecursionError:
+            continue
+        real(_LARGEST_INT)
+        break
+    # This function stands where the script will, and Python counts a builtin's call before 3.12.
+    ours = least - (3 if sys.version_info < (3, 12) else 2)
+    shown = _USUAL_RECURSION
+
+    def setrecursionlimit(limit: int, /) -> None:
+        nonlocal shown
+        real(limit + ours if isinstance(limit, int) and 0 < limit < _LARGEST_INT - ours else limit)
+        shown = limit
+
+    def getrecursionlimit() -> int:
+        return shown
+
+    vars(sys).update(setrecursionlimit=setrecursionlimit, getrecursionlimit=getrecursionlimit)
+    setrecursionlimit(shown)
+
+
+def _shut_down() -> None:
+    with contextlib.suppress(BaseException):
+        vars(threading)["_shutdown"]()
+    atexit._run_exitfuncs()
+    threading.excepthook = lambda _: (
+        None
+    )  # Python would freeze the daemons that lose their globals.
+
+
+def _flush_streams() -> BaseException | None:
+    failure = None
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name, None)
+        try:
+            if stream is not None and not getattr(stream, "closed", False):
+                stream.flush()
+        except BaseException as error:
+            failure = error
+    return failure
+
+
+class _Witness:
+    pass
+
+
+def _release_globals() -> None:
+    """Finalisers run, and files that were left open are written, in the order that Python has."""
+    gc.collect()  # This puts each file before its buffer, for the next collection.
+    sys.stdout = sys.__stdout__
+    sys.stderr = sys.__stderr__
+    witness = _Witness()
+    survivor = weakref.ref(witness)
+    with contextlib.suppress(KeyError, TypeError):
+        vars(sys.modules.pop("__main__"))["__witness__"] = witness
+    del witness
+    gc.collect()
+    if survivor():  # Another module holds them, which Python would clear too.
+        for holder in gc.get_referrers(survivor()):
+            if isinstance(holder, dict):
+                _clear(holder)
+        gc.collect()
+
+
+def _clear(namespace: dict[str, Any]) -> None:
+    """Data before code, since a finaliser may use that."""
+    for name, value in list(namespace.items()):
+        is_code = callable(value) or isinstance(value, ModuleType)
+        del value
+        if not (is_code or str(name).startswith("__")):
+            namespace[name] = None

@@ -1,0 +1,1 @@
+"""Programs that a judge runs, each with a guest to itself. They measure, and compare nothing."""

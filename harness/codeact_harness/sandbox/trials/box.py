@@ -1,0 +1,96 @@
+"""One guest that runs trials, one after another."""
+
+from collections.abc import Callable
+
+from codeact_harness.common import CancelScope, Promise, compute, io_loop, result_of, wait_for
+from codeact_harness.errors import SandboxClosedError
+from codeact_harness.policy import Policy
+from codeact_harness.sandbox.core import SandboxCore
+from codeact_harness.sandbox.programs.program import Program
+from codeact_harness.sandbox.programs.stdin import Feeder, Stdin
+from codeact_harness.sandbox.trials.relay import Relay
+from codeact_harness.sandbox.trials.trial import NoResult, Trial, TrialResult, trial_result
+from codeact_harness.session.session import Session
+from codeact_harness.session.source import GuestSource
+from codeact_harness.tools.toolbox import Toolbox, as_tools
+
+
+class TrialBox:
+    """Its guest starts on first use, with one file in its working folder, and is never replaced.
+
+    Its methods raise `NoResult` or `MissingProgram`. A caller that stops waiting must close it.
+    """
+
+    def __init__(
+        self, source: GuestSource, policy: Policy, file_name: str = "", content: bytes = b""
+    ) -> None:
+        self._core = SandboxCore(source.for_trials(), policy, Toolbox(as_tools(None)))
+        self._file: tuple[str, bytes] | None = (file_name, content)
+
+    async def run(self, trial: Trial, scope: CancelScope) -> TrialResult:
+        limit = self._core.policy.max_transfer
+        if isinstance(trial.stdin, bytes):
+            stdin = Stdin(trial.stdin, limit)
+        else:
+            stdin = await compute(lambda: Stdin(trial.stdin, limit))
+        return await scope.result(io_loop.start(self._run(trial, stdin, scope)))
+
+    async def converse(
+        self, trial: Trial, partner: "TrialBox", partners_trial: Trial, scope: CancelScope
+    ) -> tuple[TrialResult, TrialResult]:
+        """Run two trials, each of which reads its own `stdin` and then what the other prints."""
+
+        async def converse() -> tuple[TrialResult, TrialResult]:
+            assert isinstance(trial.stdin, bytes) and isinstance(partners_trial.stdin, bytes)
+            ours = Relay(trial.stdin)
+            theirs = Relay(partners_trial.stdin)
+            first = io_loop.start(self.speak(trial, ours, theirs, scope))
+            second = io_loop.start(partner.speak(partners_trial, theirs, ours, scope))
+            await wait_for(second)
+            return await result_of(first), second.result()
+
+        return await scope.result(io_loop.start(converse()))
+
+    def start_closing(self) -> Promise[None] | None:
+        return self._core.close_in_background()
+
+    # On the I/O loop.
+
+    async def speak(
+        self, trial: Trial, stdin: Relay, listener: Relay, scope: CancelScope
+    ) -> TrialResult:
+        """One side of `converse`."""
+        try:
+            return await self._run(trial, stdin, scope, listener.write)
+        finally:
+            listener.end()
+
+    async def _run(
+        self,
+        trial: Trial,
+        stdin: Feeder,
+        scope: CancelScope,
+        on_stdout: Callable[[bytes], None] | None = None,
+    ) -> TrialResult:
+        request = trial.request()
+        request.trial.converses = on_stdout is not None
+        if self._file:
+            request.trial.file_name, request.trial.source = self._file
+            self._file = None
+        program = Program(request, stdin, scope, on_stdout)
+        try:
+            session = await self._session(scope)
+            await program.run(session)
+        finally:
+            stdin.close()
+        scope.check()
+        if stdin.failure:
+            raise stdin.failure
+        return trial_result(trial, program.facts, session.ended)
+
+    async def _session(self, scope: CancelScope) -> Session:
+        try:
+            return await scope.result(self._core.lifecycle.start())
+        except SandboxClosedError:
+            scope.check()
+            raise NoResult("the guest reached the policy's lifetime") from None
