@@ -5,6 +5,7 @@ descriptors must stay out of a program's reach. So the supervisor starts none it
 """
 
 import errno
+import functools
 import os
 import struct
 from typing import NamedTuple
@@ -45,6 +46,12 @@ class Report(NamedTuple):
     cpu_time: float = 0
     time: float = 0
     mark: int = 0
+
+
+@functools.cache
+def own_env() -> dict[bytes, bytes]:
+    """Ask once the variables are final. A warm parent asks for all its guests."""
+    return dict(os.environb)
 
 
 def spawn(arguments: list[bytes], env: dict[bytes, bytes], descriptors: dict[int, int]) -> int:

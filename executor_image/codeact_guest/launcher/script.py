@@ -21,8 +21,8 @@ from importlib.machinery import SourceFileLoader
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from codeact_guest.launcher import NOT_STARTED, Launch
-from codeact_guest.linux import seccomp
+from codeact_guest.launcher import NOT_STARTED, Launch, own_env
+from codeact_guest.linux import memfd, seccomp
 
 # What a judge's own scripts need, and what most submissions import.
 _WARM_MODULES = (
@@ -43,37 +43,66 @@ _FLUSH_FAILED = 120
 _MAX_DESCRIPTORS = 1 << 16
 
 _flush_c_streams = ctypes.CDLL(None).fflush
-_env: dict[bytes, bytes] = {}
-# What a script's own objects replace. Their finalisers would close descriptors that it now has.
-_replaced: list[object] = []
+_streams: dict[str, Any] = {}
 
 
 def warm_up() -> None:
-    if not _replaced:
+    """Do once what every script would have to. A warm parent calls it for all its guests."""
+    if not _streams:
         for name in _WARM_MODULES.split():
             importlib.import_module(name)
-        _replaced.extend([sys.modules["__main__"], sys.stdin, sys.stdout, sys.stderr])
-
-
-def start(launch: Launch, streams: list[int], reseed: Callable[[], None] | None) -> int:
-    """Return its pid."""
-    if launch.env != _env:  # Here, and so once for all scripts.
-        os.environb.clear()
-        os.environb.update(launch.env)
-        _env.clear()
-        _env.update(launch.env)
-    gc.freeze()
-    child = os.fork()
-    if child:
-        return child
-    try:
-        _leave_launcher(streams)
-        if reseed:
-            reseed()
         _open_streams()
-        _run([os.fsdecode(word) for word in launch.arguments])
-    finally:
-        os._exit(NOT_STARTED)
+        own_env()
+
+
+class Scripts:
+    """Makes the launcher look like a new interpreter, so that its forks have little left to do."""
+
+    def __init__(self, reseed: Callable[[], None] | None) -> None:
+        warm_up()
+        self._reseed = reseed
+        self._env = own_env()
+        self._arguments: list[bytes] = []
+        self._path = ""
+        # Their finalisers would close descriptors that a script has by then.
+        self._replaced = [sys.modules["__main__"], sys.stdin, sys.stdout, sys.stderr]
+        for name, stream in _streams.items():
+            setattr(sys, name, stream)
+            setattr(sys, f"__{name}__", stream)
+
+    def start(self, launch: Launch, streams: list[int]) -> int:
+        """Return its pid."""
+        if not self._arguments:
+            _hide_our_frames()
+        if launch.env != self._env:
+            self._take_env(launch.env)
+        if launch.arguments != self._arguments:
+            self._take_arguments(launch.arguments)
+        gc.freeze()
+        child = os.fork()
+        if child:
+            return child
+        try:
+            _leave_launcher(streams)
+            if self._reseed:
+                self._reseed()
+            _run(self._path)
+        finally:
+            os._exit(NOT_STARTED)
+
+    def _take_env(self, env: dict[bytes, bytes]) -> None:
+        for name in self._env.keys() - env.keys():
+            del os.environb[name]
+        for name, value in env.items() - self._env.items():
+            os.environb[name] = value
+        self._env = env
+
+    def _take_arguments(self, arguments: list[bytes]) -> None:
+        self._arguments = arguments
+        sys.orig_argv = [os.fsdecode(word) for word in arguments]
+        sys.argv = sys.orig_argv[1:]
+        self._path = os.path.abspath(sys.argv[0])
+        sys.path[0] = os.path.dirname(self._path)
 
 
 def _leave_launcher(streams: list[int]) -> None:
@@ -88,27 +117,37 @@ def _leave_launcher(streams: list[int]) -> None:
 
 
 def _open_streams() -> None:
-    for number, name in enumerate(("stdin", "stdout", "stderr")):
-        is_stderr = name == "stderr"
-        stream: Any = open(  # noqa: SIM115
-            number,
-            "w" if number else "r",
-            buffering=1 if is_stderr else -1,
-            encoding="utf-8",
-            errors="backslashreplace" if is_stderr else "surrogateescape",
-            newline="\n",
-            closefd=False,
-        )
-        stream.buffer.raw.name = f"<{name}>"
-        setattr(sys, name, stream)
-        setattr(sys, f"__{name}__", stream)
+    """A stream learns its kind as it is opened, so meanwhile we have a file and two pipes there."""
+    with contextlib.ExitStack() as stack:
+        file = memfd.create("stdin")
+        reader, writer = os.pipe()
+        for descriptor in (file, reader, writer):
+            stack.callback(os.close, descriptor)
+        for number, like in enumerate((file, writer, writer)):
+            own = os.dup(number)
+            stack.callback(os.close, own)
+            stack.callback(os.dup2, own, number)
+            os.dup2(like, number)
+        for number, name in enumerate(("stdin", "stdout", "stderr")):
+            _streams[name] = _open_stream(number, name)
 
 
-def _run(arguments: list[str]) -> NoReturn:
-    path = os.path.abspath(arguments[1])
-    sys.orig_argv = arguments
-    sys.argv = arguments[1:]
-    sys.path[0] = os.path.dirname(path)
+def _open_stream(number: int, name: str) -> Any:
+    is_stderr = name == "stderr"
+    stream: Any = open(  # noqa: SIM115
+        number,
+        "w" if number else "r",
+        buffering=1 if is_stderr else -1,
+        encoding="utf-8",
+        errors="backslashreplace" if is_stderr else "surrogateescape",
+        newline="\n",
+        closefd=False,
+    )
+    stream.buffer.raw.name = f"<{name}>"
+    return stream
+
+
+def _run(path: str) -> NoReturn:
     sys.modules["__main__"] = _main_module(path)
     code = _execute(path)
     _shut_down()
@@ -139,7 +178,6 @@ def _execute(path: str) -> int | None:
     try:
         with open(path, "rb", 0) as file:
             code = compile(file.readall(), path, "exec", dont_inherit=True)
-        _hide_our_frames()
         FunctionType(code, vars(sys.modules["__main__"]))()
     except SystemExit as end:
         return _exit_code(end)
@@ -177,8 +215,8 @@ def _hide_our_frames() -> None:
             continue
         real(_LARGEST_INT)
         break
-    # This function stands where the script will, and Python counts a builtin's call before 3.12.
-    ours = least - (3 if sys.version_info < (3, 12) else 2)
+    # The script will stand two frames above this one. Before 3.12, a builtin's call counts too.
+    ours = least - (1 if sys.version_info < (3, 12) else 0)
     shown = _USUAL_RECURSION
 
     def setrecursionlimit(limit: int, /) -> None:

@@ -1,32 +1,38 @@
 """The launcher's own work: start what the supervisor asks for, and report each process's end."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` would turn each number into an enum.
 import contextlib
 import errno
 import marshal
 import os
 import resource
 import select
-import signal
 import socket
+import struct
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from codeact_guest import launcher
 from codeact_guest.control import MARK_LIMIT, mark_of
 from codeact_guest.launcher import LINK_DESCRIPTOR, REPORT, REQUEST, Launch, Report
 from codeact_guest.linux import seccomp
 
+if TYPE_CHECKING:
+    from codeact_guest.launcher.script import Scripts
+
 # A program would inherit a signal that is ignored, but not one that is handled.
 _HANDLED = (
-    signal.SIGCHLD,
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGPIPE,
-    signal.SIGTERM,
-    signal.SIGXFSZ,
+    _signal.SIGCHLD,
+    _signal.SIGHUP,
+    _signal.SIGINT,
+    _signal.SIGPIPE,
+    _signal.SIGTERM,
+    _signal.SIGXFSZ,
 )
 _FIRST_TO_DIE = 1000
-_DESCRIPTORS = 4
+_DESCRIPTORS = struct.Struct("4i")
+_CLOSE_ON_EXEC = 0x40000000  # MSG_CMSG_CLOEXEC
 # Each of a program's threads reserves as much address space as its stack may take.
 _LARGEST_STACK = 2 << 30
 
@@ -34,7 +40,12 @@ _LARGEST_STACK = 2 << 30
 def serve(
     oom_score: int, for_trials: bool, runs_scripts: bool, reseed: Callable[[], None] | None = None
 ) -> None:
-    starter = _Starter(oom_score, reseed)
+    scripts = None
+    if runs_scripts:
+        from codeact_guest.launcher.script import Scripts
+
+        scripts = Scripts(reseed)
+    starter = _Starter(oom_score, scripts)
     with contextlib.suppress(OSError), open("/proc/self/comm", "wb", 0) as name:
         name.write(b"launcher")  # Out of the way of `pkill python`.
     with contextlib.suppress(OSError):  # A hundred busy programs must not starve the supervisor.
@@ -43,28 +54,24 @@ def serve(
     if for_trials:
         seccomp.hide_from_steps()  # Or a trial could rewrite what we report of it.
         seccomp.restrain_trials()
-    if runs_scripts:
-        from codeact_guest.launcher import script
-
-        script.warm_up()
 
     link = socket.socket(fileno=LINK_DESCRIPTOR)
     link.set_inheritable(False)
     signalled, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     for number in _HANDLED:
-        signal.signal(number, lambda *_: None)
+        _signal.signal(number, lambda *_: None)
+    room = socket.CMSG_SPACE(_DESCRIPTORS.size)
     while True:
         ready = select.select([LINK_DESCRIPTOR, signalled], [], [])[0]
         if signalled in ready:
             os.read(signalled, 4096)
             _reap()
         if LINK_DESCRIPTOR in ready:
-            data, descriptors, _, _ = socket.recv_fds(link, REQUEST.size, _DESCRIPTORS)
+            data, rights, _, _ = link.recvmsg(REQUEST.size, room, _CLOSE_ON_EXEC)
             if not data:
                 return
-            for descriptor in descriptors:
-                os.set_inheritable(descriptor, False)
+            descriptors = _DESCRIPTORS.unpack(rights[0][2])
             *streams, request = descriptors
             launch = Launch(*marshal.loads(os.pread(request, os.fstat(request).st_size, 0)))
             starter.start(REQUEST.unpack(data)[0], launch, streams)
@@ -75,9 +82,9 @@ def serve(
 class _Starter:
     """A program inherits its settings from us, so we take them on while we start it."""
 
-    def __init__(self, oom_score: int, reseed: Callable[[], None] | None) -> None:
+    def __init__(self, oom_score: int, scripts: "Scripts | None") -> None:
         self._own_score = oom_score
-        self._reseed = reseed
+        self._scripts = scripts
         self._usual_stack = resource.getrlimit(resource.RLIMIT_STACK)
         self._score_file: int | None = None
         # Opened now, since a hidden process cannot open it. gVisor has none.
@@ -105,10 +112,8 @@ class _Starter:
             os.chdir("/")
 
     def _start(self, launch: Launch, streams: list[int]) -> int:
-        if launch.as_script:
-            from codeact_guest.launcher import script
-
-            return script.start(launch, streams, self._reseed)
+        if launch.as_script and self._scripts:
+            return self._scripts.start(launch, streams)
         os.putenv(b"PATH", launch.env.get(b"PATH", os.defpath))  # The search goes by ours.
         return launcher.spawn(launch.arguments, launch.env, dict(enumerate(streams)))
 

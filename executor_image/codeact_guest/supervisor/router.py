@@ -39,6 +39,7 @@ from codeact_proto.v1.plain import (
     Run,
     StartProgram,
     StopRequest,
+    Trial,
     Tunnel,
 )
 
@@ -108,6 +109,10 @@ class Router:
         self._hello, self._env = message, hello.env
         if hello.for_trials:
             self._keep_for_trials()
+            if (
+                self._processes.reseed
+            ):  # A fork costs least now, with no thread and few pages copied.
+                self._get_programs().start_launcher(Trial(as_script=True))
         else:
             self._adopt_worker(self._hello)
         own = Ready(confinement=self._confinement, mounts=confinement.readable(hello.mounts))
@@ -128,7 +133,7 @@ class Router:
                         plain_wire.parse(HostMessage, message).assignment or Assignment()
                     )
                 link = self._route(kind, message)
-                if self._outbox or kind == "start_program":
+                if self._outbox:
                     os.eventfd_write(self._wake, 1)
             if link:
                 with contextlib.suppress(OSError):  # a dead worker is noticed on the way back
@@ -147,8 +152,9 @@ class Router:
                     self._watch()
                 for descriptor, _ in events:
                     self._handle(descriptor)
-                if self._next_trial:  # Here, since only the main thread's stack can grow in a fork.
-                    self._start_program(self._next_trial)
+                # It needs a launcher, and only the main thread's stack can grow in a fork.
+                if self._next_trial:
+                    self._get_programs().start(self._next_trial)
                     self._next_trial = None
                 if self._programs:
                     self._programs.tick()
@@ -202,23 +208,33 @@ class Router:
         with self._lock:
             return self._programs.files_in_use() if self._programs else set()
 
-    def _start_program(self, request: StartProgram) -> None:
+    def _get_programs(self) -> "Programs":
         if self._programs is None:
             from codeact_guest.supervisor.programs import Programs
 
-            given = (one.encode().split(b"=", 1) for one in (*self._variables, *self._env))
             self._programs = Programs(
                 self._events,
                 self._processes,
                 self._post,
                 self._confinement,
-                env={**os.environb, **dict(given)},
+                variables=lambda: [*self._variables, *self._env],
                 max_processes=self._max_processes,
                 writes_back=self._writes_back,
             )
-        if not self._step:
-            self._processes.shield_copy()
-        self._programs.start(request)
+        return self._programs
+
+    def _start_program(self, request: StartProgram) -> None:
+        if request.trial:
+            self._keep_for_trials()
+        if request.trial and not self._processes.launcher:
+            self._next_trial = request
+        else:
+            if not self._step:
+                self._processes.shield_copy()
+            self._get_programs().start(request)
+        # A running launcher answers at once, which wakes the way back.
+        if self._next_trial or not request.trial:
+            os.eventfd_write(self._wake, 1)
 
     def _keep_for_trials(self) -> None:
         """A trial could take over the worker, and speak to the host in its name."""
@@ -250,10 +266,7 @@ class Router:
             return None
         if kind in ("start_program", "input"):
             request = plain_wire.parse(HostMessage, message)
-            if request.start_program and request.start_program.trial:
-                self._keep_for_trials()
-                self._next_trial = request.start_program
-            elif request.start_program:
+            if request.start_program:
                 self._start_program(request.start_program)
             elif request.input and request.input.program and self._programs:
                 self._programs.deliver(request.input)

@@ -218,9 +218,13 @@ class SandboxCore:
             raise
         return fork
 
-    async def close(self) -> None:
+    def start_closing(self) -> Promise[None] | None:
         closing = self.close_in_background()
         self._finalizer.detach()
+        return closing
+
+    async def close(self) -> None:
+        closing = self.start_closing()
         if closing:
             await result_of(closing)
 

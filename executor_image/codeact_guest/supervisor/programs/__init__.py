@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import fcntl
+import functools
 import os
 import select
 import signal
@@ -20,7 +22,14 @@ from codeact_guest.supervisor.programs.trial import Trials
 from codeact_guest.supervisor.services.feed import Feed
 from codeact_guest.supervisor.steps.processes import Processes, send_signal
 from codeact_proto import CHUNK_SIZE
-from codeact_proto.v1.plain import Confinement, GuestMessage, Input, ProgramEvent, StartProgram
+from codeact_proto.v1.plain import (
+    Confinement,
+    GuestMessage,
+    Input,
+    ProgramEvent,
+    StartProgram,
+    Trial,
+)
 
 _SHELL = b"/bin/bash" if os.path.exists("/bin/bash") else b"/bin/sh"
 # The supervisor's threads, the worker, its checkpoint and the launcher.
@@ -42,13 +51,14 @@ class Programs:
         post: Callable[[GuestMessage], None],
         found: Confinement,
         *,
-        env: dict[bytes, bytes],
+        variables: Callable[[], list[str]],
         max_processes: int,
         writes_back: bool,
     ) -> None:
         self.running: dict[int, Program] = {}
         self._events, self._processes, self._post = events, processes, post
-        self._env, self._writes_back = env, writes_back
+        self._variables = variables
+        self._writes_back = writes_back
         self._crowd = (max_processes - _OWN_TASKS) // 2
         self._own_score = confinement.oom_score()
         self._found = found
@@ -56,6 +66,8 @@ class Programs:
         self._marks = iter(MARKS)
         self._launcher: Launcher | None = None
         self._owners: dict[int, Program | None] = {}  # of each pipe; None once it has ended
+        self._heard: set[int] = set()
+        """The pipes that wake us."""
         self._flush_at: float | None = None
         self._has_leftovers = False
 
@@ -68,7 +80,7 @@ class Programs:
         with self._starting(program):
             if request.trial:
                 self._trials.prepare(request.trial)
-            self._start_launcher(request)
+            self.start_launcher(request.trial)
             if request.input and self._fits_in_a_file(request.input_size):
                 program.input_file = InputFile(program.number, self._post)
             else:
@@ -174,10 +186,10 @@ class Programs:
         promised = sum(one.request.input_size for one in waiting)
         return 2 * size <= self._found.memory - confinement.taken_memory(self._found) - promised
 
-    def _start_launcher(self, request: StartProgram) -> None:
+    def start_launcher(self, trial: Trial | None) -> None:
         if self._launcher is None:
             reseed = self._processes.reseed
-            self._launcher = Launcher(self._events, self._own_score, request.trial, reseed)
+            self._launcher = Launcher(self._events, self._own_score, trial, reseed)
             self._processes.launcher = self._launcher.pid
             self._processes.has_launched = True
 
@@ -198,14 +210,19 @@ class Programs:
                 theirs.callback(os.close, end)
                 streams.append(end)
                 os.set_blocking(pipe, False)
-                self._events.register(pipe, select.EPOLLIN)
                 program.pipe_inodes.add(os.fstat(pipe).st_ino)
                 program.pipes[pipe], self._owners[pipe] = capture, program
+            if not program.can_be_heard_late:
+                self._listen_to(program)
             program.begin(self._launcher, next(self._marks))
             self._launcher.launch(program.number, self._describe(program), streams)
 
+    @functools.cached_property
+    def _env(self) -> dict[bytes, bytes]:
+        given = (one.encode().split(b"=", 1) for one in self._variables())
+        return launcher.own_env() | dict(given)
+
     def _describe(self, program: Program) -> Launch:
-        assert self._launcher
         request = program.request
         shell = [_SHELL, b"-c", b"--"] if request.in_shell else []
         variables = dict(one.split(b"=", 1) for one in request.env)
@@ -215,8 +232,7 @@ class Programs:
             cwd=request.cwd,
             mark=program.mark,
             stack=request.memory,
-            as_script=self._launcher.runs_scripts
-            and bool(request.trial and request.trial.as_script),
+            as_script=bool(request.trial and request.trial.as_script),
         )
 
     def _take_reports(self) -> None:
@@ -249,7 +265,13 @@ class Programs:
             program.exit = program.exit._replace(errno=errno_name(report.detail))
             program.status = report.status
 
+    def _listen_to(self, program: Program) -> None:
+        for pipe in program.pipes.keys() - self._heard:
+            self._events.register(pipe, select.EPOLLIN)
+            self._heard.add(pipe)
+
     def _look(self, program: Program, processes: dict[int, procfs.Process]) -> None:
+        self._listen_to(program)
         program.look(processes)
         if program.is_over_a_limit:
             self._kill(program)
@@ -279,7 +301,10 @@ class Programs:
         program.close_input()
         for pipe in list(program.pipes):
             self._read(pipe)
+            if pipe in program.pipes and program.can_be_heard_late:
+                self._close(pipe)
         # What it left running would die of a closed pipe, so that output is read and dropped.
+        self._listen_to(program)
         self._owners |= dict.fromkeys(program.pipes)
         for pipe in [pipe for pipe, one in self._owners.items() if not one][:-_MAX_DRAINED_PIPES]:
             self._close(pipe)
@@ -288,6 +313,8 @@ class Programs:
             has_crashed = bool(outcome.signal or outcome.out_of_memory)
             program.note_files(self._processes.journal, was_cut_short=has_crashed)
         program.exit = outcome
+        if not self.running:
+            self._flush_at = None
         self._send(program, has_ended=True)
 
     def _settle_leftovers(self, program: Program, processes: Mapping[int, procfs.Process]) -> None:
@@ -314,7 +341,7 @@ class Programs:
 
     def _read(self, pipe: int) -> None:
         try:
-            data = os.read(pipe, CHUNK_SIZE)
+            data = os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
         except BlockingIOError:
             return
         if not data:
@@ -327,7 +354,9 @@ class Programs:
     def _close(self, pipe: int) -> None:
         if program := self._owners.pop(pipe):
             del program.pipes[pipe]
-        self._events.unregister(pipe)
+        if pipe in self._heard:
+            self._heard.remove(pipe)
+            self._events.unregister(pipe)
         os.close(pipe)
 
     def _send(self, program: Program, *, has_ended: bool = False) -> None:

@@ -34,6 +34,10 @@ class Program:
     What has detached still counts towards its limits, and is killed for passing one.
     """
 
+    can_be_heard_late = False
+    """Nobody waits for its output, and all that it starts ends with it. Its pipes can then stay
+    unwatched until the first look, which most never reach."""
+
     def __init__(self, request: StartProgram) -> None:
         self.request = request
         self.number = request.program

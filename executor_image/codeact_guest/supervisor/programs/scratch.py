@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -81,6 +80,8 @@ def _remove(path: str) -> None:
     try:
         os.unlink(path)
     except IsADirectoryError:
+        import shutil  # It loads three libraries, which would slow each fork.
+
         shutil.rmtree(path)
     except FileNotFoundError:
         return

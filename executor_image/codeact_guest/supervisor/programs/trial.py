@@ -21,6 +21,8 @@ from codeact_proto.v1.plain import Confinement, Input, ProgramExit, StartProgram
 _OUR_GROWTH = 8 << 20
 # A look that comes later than this many intervals says little about the time in between.
 _MOST_INTERVALS = 2
+# Most cases are over by then.
+_FIRST_LOOK = 0.03
 
 
 class Trials:
@@ -72,6 +74,8 @@ class Trial(Program):
         self._idle_time = 0.0
         self._looked_at = time.monotonic()
         self._unanswered_lines = 0
+        self.can_be_heard_late = not self._terms.converses
+        self.next_look = time.monotonic() + _FIRST_LOOK
 
     def begin(self, launcher: Launcher, mark: int) -> None:
         self._time_before = self._trials.used_time(launcher.pid)
@@ -112,13 +116,13 @@ class Trial(Program):
 
     def measure(self, processes: Processes) -> None:
         self.members = self.tree(processes)
+        self._measure_guests_time()
         if not self.pid:  # It may still be a copy of the launcher.
             return
         members = [processes[pid] for pid in self.members]
         running = sum(one.cpu_time for one in members)
         self._cpu_time = max(self._cpu_time, self._reaped_time + running)
         self._peak = max([self._peak, *(self._own_peak(one.memory) for one in members)])
-        self._measure_guests_time()
 
     @property
     def is_over_a_limit(self) -> bool:

@@ -52,7 +52,7 @@ class TrialBox:
         return await scope.result(io_loop.start(converse()))
 
     def start_closing(self) -> Promise[None] | None:
-        return self._core.close_in_background()
+        return self._core.start_closing()
 
     # On the I/O loop.
 
