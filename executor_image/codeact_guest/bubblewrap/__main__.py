@@ -66,6 +66,7 @@ def _warm_up() -> None:
     warm_up()
     gc.collect()
     gc.freeze()
+    libc.release_free_memory()
 
 
 def _fork(host: socket.socket, name: str, descriptors: list[int]) -> None:

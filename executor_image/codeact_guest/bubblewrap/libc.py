@@ -43,6 +43,12 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
     _checked(f"mount {target}", _mount(*names, flags, options.encode()))
 
 
+def release_free_memory() -> None:
+    """Each fork would have to map it, and each exit to unmap it."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+
+
 def drop_capabilities() -> None:
     """A new user namespace comes with them all, and emptying the bounding set drops none."""
     capability = 0

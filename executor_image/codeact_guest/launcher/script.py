@@ -9,6 +9,7 @@ import atexit
 import builtins
 import contextlib
 import ctypes
+import errno
 import gc
 import importlib
 import itertools
@@ -43,6 +44,8 @@ _FLUSH_FAILED = 120
 _MAX_DESCRIPTORS = 1 << 16
 
 _flush_c_streams = ctypes.CDLL(None).fflush
+# The launcher has one thread, so Python has nothing to mend after a fork, and would take long to.
+_fork: Callable[[], int] = ctypes.PyDLL(None).fork
 _streams: dict[str, Any] = {}
 
 
@@ -79,7 +82,9 @@ class Scripts:
         if launch.arguments != self._arguments:
             self._take_arguments(launch.arguments)
         gc.freeze()
-        child = os.fork()
+        child = _fork()
+        if child < 0:
+            raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
         if child:
             return child
         try:
@@ -114,6 +119,7 @@ def _leave_launcher(streams: list[int]) -> None:
         os.dup2(descriptor, number)
     os.closerange(len(streams), _MAX_DESCRIPTORS)
     seccomp.stop_hiding()
+    vars(threading.main_thread())["_native_id"] = threading.get_native_id()
 
 
 def _open_streams() -> None:
