@@ -57,6 +57,9 @@ MAX_LISTING_SIZE = 64 << 20
 # Bytes that one side of a tunnel may have unacknowledged, and so what the other may have to hold.
 TUNNEL_WINDOW = 2 * CHUNK_SIZE
 
+# Each of a program's threads reserves as much address space as its stack may take.
+LARGEST_STACK = 2 << 30
+
 # Seconds for which a guest may wait in a pool.
 MAX_IDLE = 900
 

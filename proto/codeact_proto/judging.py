@@ -24,6 +24,8 @@ _SCALARS = frozenset({type(None), bool, int, float, str, bytes, bytearray})
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _MAPPINGS = (Counter, OrderedDict, dict)
 _AS_BASE: dict[type, Any] = {int: int, float: float, str: str.__str__, bytes: bytes}
+# A check may pass on any result, within a few containers of its own.
+_ARGUMENT_DEPTH = MAX_DEPTH + 20
 _NO_LIMIT = 2**62
 _PICKLE_PROTOCOL = 4
 
@@ -48,7 +50,7 @@ class Reply(NamedTuple):
 
 def request_line(request: object) -> bytes:
     """Raise CodecError for a value that is not plain."""
-    return binascii.b2a_base64(pickle.dumps(plain(request), _PICKLE_PROTOCOL))
+    return binascii.b2a_base64(pickle.dumps(plain(request, room=_ARGUMENT_DEPTH), _PICKLE_PROTOCOL))
 
 
 def reply_line(reply: Reply) -> bytes:
@@ -68,7 +70,7 @@ def read_reply(line: bytes, limit: int) -> Reply:
     return Reply(NOT_PLAIN, message="a value is malformed")
 
 
-def plain(value: Any, *, converts: bool = False, depth: int = 0) -> Any:
+def plain(value: Any, *, converts: bool = False, room: int = MAX_DEPTH) -> Any:
     """Return it as the standard library's own types, or raise CodecError.
 
     With `converts`, a subclass becomes its base, and numpy's values become Python's.
@@ -76,13 +78,13 @@ def plain(value: Any, *, converts: bool = False, depth: int = 0) -> Any:
     kind = type(value)
     if kind in _SCALARS:
         return value
-    if depth >= MAX_DEPTH:
+    if room <= 0:
         raise CodecError(f"a {type_name(kind)} is nested more than {MAX_DEPTH} deep")
 
     def each(items: Any) -> Any:
         if _SCALARS.issuperset(map(type, items)):
             return items
-        return [plain(item, converts=converts, depth=depth + 1) for item in items]
+        return [plain(item, converts=converts, room=room - 1) for item in items]
 
     def is_a(base: type) -> bool:
         return kind is base or (converts and issubclass(kind, base))
@@ -94,7 +96,7 @@ def plain(value: Any, *, converts: bool = False, depth: int = 0) -> Any:
     for scalar in filter(is_a, _AS_BASE):
         return _AS_BASE[scalar](value)
     if converts and kind.__module__ == "numpy" and hasattr(value, "tolist"):
-        return plain(value.tolist(), converts=True, depth=depth + 1)
+        return plain(value.tolist(), converts=True, room=room - 1)
 
     from codeact_proto.codec.records import STANDARD_TYPES
 

@@ -108,8 +108,10 @@ def test_files_and_large_inputs(judge, tmp_path):
     cases = [Case(stdin=tmp_path / "in", expected=tmp_path / "out")]
     cases += [Case(stdin=b"1" * (30 << 20), expected=str(30 << 20)), Case(expected="0")]
     assert judge(source, cases)
-    with pytest.raises(ConfigError, match="Cannot read a case's file"):
-        judge(source, [Case(expected=tmp_path / "missing")])
+    assert judge("import os; print(os.path.isfile('/dev/stdin'))", [Case(expected="True")])
+    for case in Case(expected=tmp_path / "missing"), Case(stdin=tmp_path, expected=""):
+        with pytest.raises(ConfigError, match="Cannot read a case's file"):
+            judge(source, [case])
     with pytest.raises(ConfigError, match="larger than max_output"):
         judge(source, [Case(expected="x" * (5 << 20))])
 
@@ -129,6 +131,8 @@ def test_a_tolerance_and_a_comparison_of_ones_own(judge):
     report = judge("print(1 / 3)", cases)
     assert [one == "accepted" for one in verdicts(report)] == [True, False, True, False, False]
     assert "compare raised ValueError" in report.results[3].message
+    with pytest.raises(ConfigError, match="must return True or False"):
+        judge("", [Case(compare=lambda got, expected: (False, "why"))])
 
 
 @any_linux
@@ -184,6 +188,16 @@ CHECKS = {
     "its own pauses": ("import time; add(1, 2); time.sleep(1.8); add(1, 2)", "accepted"),
     "unittest": (UNITTEST.format(3), "accepted"),
     "unittest that fails": (UNITTEST.format(4), "wrong_answer"),
+    "unittest that goes on": (UNITTEST.format(4).replace("n()", "n(exit=False)"), "wrong_answer"),
+    "unittest that is not run": (UNITTEST.format(4).replace("unittest.main()", ""), "wrong_answer"),
+    "it returns False": ("def check(f): return f(1, 2) == 4", "wrong_answer"),
+    "it returns True": ("def check(f): return f(1, 2) == 3", "accepted"),
+    "as for pytest": ("add(1, 2)\ndef test_a(): assert add(1, 2) == 4", "wrong_answer"),
+    "async": ("add(1, 2)\nasync def check(f): assert f(1, 2) == 4", "wrong_answer"),
+    "a helper named check": ("def check(a, b): assert a == b\ncheck(add(1, 2), 3)", "accepted"),
+    "it calls its check": ("xs = [1]\ndef check(f): f(xs.pop(), 2)\ncheck(add)", "accepted"),
+    "a stub that raises": ("def add(): raise NotImplementedError\nadd(1, 2)", "accepted"),
+    "a deep result": ("x = []\nfor _ in range(97): x = [x]\nadd(add(x, []), [])", "accepted"),
     "as saved on Windows": ("\ufeffx = 1\r\nassert add(x, 2) == 3\r\n", "accepted"),
 }
 
@@ -197,10 +211,25 @@ def test_checks(judge):
 
 
 @any_linux
+def test_a_check_of_a_method(judge):
+    case = Case(call="Solution.add", check="assert Solution().add(1, 2) == candidate(2, 1) == 3")
+    assert judge("class Solution:\n    def add(self, a, b): return a + b", [case])
+
+
+@any_linux
+@pytest.mark.long
+def test_the_time_between_calls_is_not_the_submissions(executor):
+    case = Case(call="add", check="for n in range(20_000): assert add(n, 1) == n + 1")
+    assert Judge(executor, cpu_time=2)(ADD, [case]).results[0].message == ""
+
+
+@any_linux
 @pytest.mark.parametrize(
     ("check", "error"),
     [
-        ("def test_add(): assert add(1, 2) == 3", "never called the submission"),
+        ("def main(): assert add(1, 2) == 3", "never called the submission"),
+        ("assert add(1, 2) == math.floor(3)", "at its line 1, with NameError"),
+        ("add(1, 2)\ndef test_a(x, y): pass", "takes other arguments"),
         ("assert add(1, 2) ==", "SyntaxError"),
         ("import no_such_module", "no_such_module"),
         ("add(1, 2); add(print, 2)", "cannot pass its arguments"),
@@ -264,7 +293,12 @@ int down(int n) { volatile char pad[200]; pad[0] = 1; return n ? down(n - 1) * p
 int main(void) { int a, b; scanf("%d %d", &a, &b); printf("%d\\n", (a + b) * down(200000)); }
 """
 IN_CPP = "#include <iostream>\nint main() { int a, b; std::cin >> a >> b; std::cout << a + b; }"
-IN_JS = "const [a, b] = require('fs').readFileSync(0, 'utf8').split(' '); console.log(+a + +b)"
+IN_JS = """
+const [a, b] = require("fs").readFileSync(0, "utf8").split(" ");
+const down = (n) => (n ? down(n - 1) * 1 : 1);
+if (require.main === module) console.log(" ".repeat(200000) + (+a + +b) * down(100000));
+process.exit(0);
+"""
 
 
 @any_linux

@@ -135,6 +135,7 @@ def test_what_is_no_reply(line):
         ({"call": "f", "check": "assert f()", "expected": None}, "no use for expected"),
         ({"call": "f", "check": print}, "use compare"),
         ({"expected": "", "tolerance": math.nan}, "tolerance must be"),
+        ({"compare": lambda got: True}, r"takes \(got, expected\)"),
         ({"expected": "", "tolerance": 1, "compare": max}, "no use for tolerance"),
     ],
 )

@@ -8,18 +8,19 @@ from pathlib import Path
 from codeact.judge.case import Case, Data
 from codeact.judge.comparing import is_same_value, output_difference
 from codeact.judge.verdicts import ACCEPTED, Ruling
-from codeact_harness.common import CancelScope, compute
+from codeact_harness.common import CancelScope, compute, without_numpy
 from codeact_harness.errors import ConfigError
 
 _REFUSED = Ruling("wrong_answer", "Its answer is not the expected one.")
 
 
 def size_of(data: Data) -> int:
-    """Raise ConfigError for a file that is missing."""
+    """Raise ConfigError for a file that cannot be read."""
     if not isinstance(data, os.PathLike):
         return len(as_bytes(data))
     try:
-        return os.path.getsize(data)
+        with open(data, "rb") as file:
+            return os.fstat(file.fileno()).st_size
     except OSError as error:
         raise ConfigError(f"Cannot read a case's file: {error}.") from None
 
@@ -53,7 +54,11 @@ async def _ask_user(case: Case, got: object, scope: CancelScope) -> Ruling:
     """Any answer may come, and most comparisons raise for one of the wrong shape."""
     assert case.compare
     try:
-        is_right = bool(await scope.call(functools.partial(case.compare, got, case.expected)))
+        said = await scope.call(functools.partial(case.compare, got, case.expected))
+        if not said:
+            return _REFUSED
     except Exception as error:
         return Ruling("wrong_answer", f"compare raised {type(error).__name__}: {error}")
-    return ACCEPTED if is_right else _REFUSED
+    if without_numpy(said) is not True:  # Even (False, "why") is true.
+        raise ConfigError(f"compare must return True or False, not {said!r:.60}.")
+    return ACCEPTED

@@ -1,6 +1,7 @@
 """One test of a submission."""
 
 import enum
+import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -44,10 +45,10 @@ class Case:
         args: Its arguments, as plain values.
         kwargs: Its keyword arguments.
         check: Python code that tests the function, in another sandbox. It can call it as
-            `candidate` or by its name. If it defines `check(candidate)`, that is called.
+            `candidate` or by its name. Its `check(candidate)` and its tests are run for you.
         tolerance: How far a number may be from the expected one, absolutely or relatively.
         compare: Your own `compare(got, expected)`, which runs on the host. `got` is the output as
-            text, or the function's result. If it returns false or raises, the answer is wrong.
+            text, or the function's result. It returns a bool. If it raises, the answer is wrong.
 
     Raises:
         ConfigError: The arguments do not make one of the three kinds.
@@ -93,7 +94,7 @@ class Case:
             raise ConfigError(
                 f"tolerance must be a number such as 1e-6, not {self.tolerance!r:.60}."
             )
-        if self.compare is not None and not callable(self.compare):
+        if self.compare is not None and not _takes_two(self.compare):
             raise ConfigError("compare must be a function that takes (got, expected).")
 
     def _check_program(self) -> None:
@@ -134,3 +135,13 @@ class Case:
 def _is_function_name(name: object) -> bool:
     parts = name.split(".") if isinstance(name, str) else []
     return len(parts) in (1, 2) and all(part.isidentifier() for part in parts)
+
+
+def _takes_two(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # Some builtins do not say.
+        return True
+    return True

@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codeact_harness.errors import ConfigError, suggest
+from codeact_proto import LARGEST_STACK
 from codeact_proto.judging import SCRIPT
+
+_STACK_MARGIN = 2 << 20
+# Node queues what a full pipe does not take, and `process.exit` would drop that.
+_RUN_JAVASCRIPT = """
+process.stdout._handle.setBlocking(true);
+process.argv[1] = require("path").resolve(process.argv[1]);
+require("module").runMain();
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +61,15 @@ class Toolchain:
     """It compiles wherever the compiler is whole."""
     packages: Sequence[str] = ()
     """Debian's, that have its tools."""
+    stack_option: str | None = None
+    """For an interpreter that limits its own stack. It takes kibibytes."""
+
+    def command(self, memory: int) -> Sequence[str]:
+        if self.stack_option is None:
+            return self.language.run
+        program, *arguments = self.language.run
+        size = min(memory, LARGEST_STACK) - _STACK_MARGIN
+        return [program, f"{self.stack_option}={size >> 10}", *arguments]
 
 
 PYTHON = Toolchain(
@@ -82,7 +100,8 @@ _CPP = Toolchain(
     packages=["g++"],
 )
 _JAVASCRIPT = Toolchain(
-    language=Language(file="solution.js", run=["node", "solution.js"]),
+    language=Language(file="solution.js", run=["node", "-e", _RUN_JAVASCRIPT, "solution.js"]),
+    stack_option="--stack-size",
     syntax_check=["node", "--check", "solution.js"],
     packages=["nodejs"],
 )

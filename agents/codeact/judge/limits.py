@@ -29,13 +29,14 @@ class Limits:
 
     @classmethod
     def read(cls, cpu_time: object, memory: object, max_output: object, policy: Policy) -> "Limits":
+        if not (cpu_time and memory and max_output):
+            raise ConfigError(
+                "A judge always has cpu_time, memory and max_output, each more than 0."
+            )
         seconds = checked_seconds("cpu_time", cpu_time)
         size = positive("memory", memory, parse_size)
         output = positive("max_output", max_output, parse_size)
-        if seconds is None or size is None or output is None:
-            raise ConfigError(
-                "A judge always has cpu_time, memory and max_output. None is no limit."
-            )
+        assert seconds and size and output
         if size < _LEAST_MEMORY:
             raise ConfigError(f'memory must be at least "16m", not {format_size(size)}.')
         if not 16 <= output <= _MOST_OUTPUT:

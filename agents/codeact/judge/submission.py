@@ -82,8 +82,7 @@ class Submission:
             return await self._try_case(case)
         except NoResult as failure:
             raise ExecutorError(
-                f"A case got no verdict in {_TRIES} tries, since {failure}. Check the machine's "
-                "load and memory, or lower the judge's concurrency."
+                f"A case got no verdict in {_TRIES} tries, since {failure}"
             ) from None
 
     async def _try_case(self, case: Case) -> CaseResult:
@@ -107,7 +106,8 @@ class Submission:
 
     async def _run_program(self, box: TrialBox, case: Case) -> CaseResult:
         stdin = case.stdin if isinstance(case.stdin, os.PathLike) else answers.as_bytes(case.stdin)
-        trial = self._limits.for_case(self._language.run, as_script=self._toolchain is PYTHON)
+        command = self._toolchain.command(self._limits.memory)
+        trial = self._limits.for_case(command, as_script=self._toolchain is PYTHON)
         ran = await box.run(dataclasses.replace(trial, stdin=stdin), self._scope)
         ruling = verdicts.failure_of(trial, ran)
         ruling = ruling or await answers.ruling_on_output(case, ran.stdout, self._scope)

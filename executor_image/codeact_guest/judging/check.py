@@ -3,23 +3,22 @@
 How it ended is its exit code, and why is the last line of its stderr.
 """
 
-import ast
 import builtins
 import contextlib
 import os
-import sys
 import threading
-from types import ModuleType
 from typing import Any, NoReturn
 
+from codeact_guest.judging import styles
 from codeact_guest.judging.channel import Channel
 from codeact_proto.codec import CodecError
 from codeact_proto.judging import NOT_PLAIN, RAISED, CheckExit, Reply, read_reply, request_line
 
-_FILE_NAME = "<check>"
 _MAX_MESSAGE = 500
 # From within `map` or `async for`, they would end the check's loop early, and without an error.
 _ENDS_A_LOOP = (StopIteration, StopAsyncIteration)
+# No result of the submission's leads to these.
+_OWN_MISTAKES = (NameError, ImportError, styles.UnusableTest)
 
 
 class _Submission:
@@ -55,45 +54,19 @@ def run() -> NoReturn:
     channel = Channel()
     code, name, limit = channel.read_request()
     submission = _Submission(channel, limit)
-    try:
-        _run_check(code, name, submission)
-    except BaseException as error:
-        has_exited_well = isinstance(error, SystemExit) and not error.code  # As unittest does.
-        if not has_exited_well:
-            _fail(error, submission)
-    if not submission.was_called:
-        remedy = f"Define check(candidate), or call {name} at the top level."
-        _end(CheckExit.BROKEN, f"It never called the submission. {remedy}")
-    _end(CheckExit.PASSED, "")
 
-
-def _run_check(code: str, name: str, submission: _Submission) -> None:
     def candidate(*args: Any, **kwargs: Any) -> Any:
         return submission.call(*args, **kwargs)
 
     candidate.__name__ = name
-    module = ModuleType("__main__")
-    namespace = vars(module)
-    namespace.update({"candidate": candidate, name: candidate})
-    sys.modules["__main__"] = module
-    sys.argv = [_FILE_NAME]
-    tree = ast.parse(code, _FILE_NAME)
-    tree.body = [statement for statement in tree.body if not _is_stub_of(name, statement)]
-    exec(compile(tree, _FILE_NAME, "exec", dont_inherit=True), namespace)
-
-    check = namespace.get("check")
-    if callable(check) and check is not candidate:
-        check(candidate)
-
-
-def _is_stub_of(name: str, statement: ast.stmt) -> bool:
-    """A check's helpers often come with the task's empty function, which would hide ours."""
-    if not (isinstance(statement, ast.FunctionDef) and statement.name == name):
-        return False
-    return all(
-        isinstance(one, ast.Pass) or (isinstance(one, ast.Expr) and type(one.value) is ast.Constant)
-        for one in statement.body
-    )
+    try:
+        styles.run(code, name, candidate)
+    except BaseException as error:
+        _fail(error, submission)
+    if not submission.was_called:
+        remedy = f"Define check(candidate), or call {name} at the top level."
+        _end(CheckExit.BROKEN, f"It never called the submission. {remedy}")
+    _end(CheckExit.PASSED, "")
 
 
 def _rebuild(reply: Reply) -> Exception:
@@ -108,18 +81,20 @@ def _rebuild(reply: Reply) -> Exception:
 
 def _fail(error: BaseException, submission: _Submission) -> NoReturn:
     what = f"{type(error).__name__}: {error}".removesuffix(": ")
-    if not submission.was_called:
-        _end(CheckExit.BROKEN, f"It failed before it called the submission, with {what}.")
+    line = _line_of(error)
+    where = f" at its line {line}" if line else ""
     if error is submission.last_error:
         _end(CheckExit.SUBMISSION_FAILED, f"It raised {what}.")
-    _end(CheckExit.FAILED, f"The check failed at its line {_line_of(error)}, with {what}.")
+    if not submission.was_called or isinstance(error, _OWN_MISTAKES):
+        _end(CheckExit.BROKEN, f"It failed{where}, with {what}.")
+    _end(CheckExit.FAILED, f"The check failed{where}, with {what}.")
 
 
 def _line_of(error: BaseException) -> int:
     line = 0
     frames = error.__traceback__
     while frames:
-        if frames.tb_frame.f_code.co_filename == _FILE_NAME:
+        if frames.tb_frame.f_code.co_filename == styles.FILE_NAME:
             line = frames.tb_lineno
         frames = frames.tb_next
     return line

@@ -17,6 +17,7 @@ from codeact_guest import launcher
 from codeact_guest.control import MARK_LIMIT, mark_of
 from codeact_guest.launcher import LINK_DESCRIPTOR, REPORT, REQUEST, Launch, Report
 from codeact_guest.linux import seccomp
+from codeact_proto import LARGEST_STACK
 
 if TYPE_CHECKING:
     from codeact_guest.launcher.script import Scripts
@@ -33,8 +34,6 @@ _HANDLED = (
 _FIRST_TO_DIE = 1000
 _DESCRIPTORS = struct.Struct("4i")
 _CLOSE_ON_EXEC = 0x40000000  # MSG_CMSG_CLOEXEC
-# Each of a program's threads reserves as much address space as its stack may take.
-_LARGEST_STACK = 2 << 30
 
 
 def serve(
@@ -123,7 +122,7 @@ class _Starter:
             resource.setrlimit(MARK_LIMIT, (launch.mark, launch.mark))
         if launch.stack:
             most = self._usual_stack[1]
-            largest = _LARGEST_STACK if most < 0 else min(most, _LARGEST_STACK)
+            largest = LARGEST_STACK if most < 0 else min(most, LARGEST_STACK)
             resource.setrlimit(resource.RLIMIT_STACK, (min(launch.stack, largest), most))
 
     def _set_oom_score(self, score: int) -> None:

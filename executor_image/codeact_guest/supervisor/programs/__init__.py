@@ -81,12 +81,12 @@ class Programs:
             if request.trial:
                 self._trials.prepare(request.trial)
             self.start_launcher(request.trial)
-            if request.input and self._fits_in_a_file(request.input_size):
+            if self._takes_a_file(request):
                 program.input_file = InputFile(program.number, self._post)
             else:
                 self._launch(program)
-        if request.input:
-            self.deliver(request.input._replace(program=program.number))
+        first = request.input or Input(last=True)
+        self.deliver(first._replace(program=program.number))
 
     def deliver(self, message: Input) -> None:
         program = self.running.get(message.program)
@@ -178,8 +178,11 @@ class Programs:
             program.status = launcher.NOT_STARTED << 8
             self._finish(program)
 
-    def _fits_in_a_file(self, size: int) -> bool:
-        """Such a file takes memory, and must leave at least as much for its program."""
+    def _takes_a_file(self, request: StartProgram) -> bool:
+        """Such a stdin takes memory, and must leave at least as much for its program."""
+        if request.trial:  # The judge has seen to that.
+            return not request.trial.converses
+        size = request.input_size
         if size <= CHUNK_SIZE:
             return size > 0
         waiting = (one for one in self.running.values() if one.input_file and not one.launcher)

@@ -74,6 +74,7 @@ class Trial(Program):
         self._idle_time = 0.0
         self._looked_at = time.monotonic()
         self._unanswered_lines = 0
+        self._has_new_input = False
         self.can_be_heard_late = not self._terms.converses
         self.next_look = time.monotonic() + _FIRST_LOOK
 
@@ -84,6 +85,7 @@ class Trial(Program):
     def take_input(self, message: Input) -> None:
         if self._terms.converses:
             self._unanswered_lines += message.data.count(b"\n")
+            self._has_new_input = True
         super().take_input(message)
 
     def take_output(self, pipe: int, data: bytes) -> bool:
@@ -105,6 +107,7 @@ class Trial(Program):
         if self._is_idle(processes):
             self._idle_time += min(now - self._looked_at, _MOST_INTERVALS * self.interval)
         self._looked_at = now
+        self._has_new_input = False
 
     def end(self) -> Processes:
         if self._trials.may_use_more_than(self._memory_limit):
@@ -163,10 +166,10 @@ class Trial(Program):
         """A wait for a processor, for the disk or for the host is not of its own making."""
         if not self.launcher:
             return False
-        if self.feed and self.feed.waits_for_host:
-            is_host_to_blame = self._unanswered_lines <= 0 or not self._terms.converses
-            if is_host_to_blame:
-                return False
+        if self._has_new_input:  # That, or its answer, may still be in our own hands.
+            return False
+        if self.feed and self.feed.waits_for_host and self._unanswered_lines <= 0:
+            return False
         # The parent of a vfork looks as if it waited for the disk.
         parents = {processes[pid].parent for pid in self.members}
         if any(processes[pid].is_uninterruptible for pid in self.members - parents):

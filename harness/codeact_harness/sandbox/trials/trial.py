@@ -19,6 +19,9 @@ _NOT_FOUND = 127
 class NoResult(Exception):
     """The guest or the machine has failed, so nothing is known about the program."""
 
+    def __init__(self, cause: str, remedy: str = "Check the machine's load and memory.") -> None:
+        super().__init__(f"{cause}. {remedy}")
+
 
 class MissingProgram(Exception):
     """The guest has no program of that name."""
@@ -80,7 +83,8 @@ def trial_result(trial: Trial, facts: ProgramFacts, guest_ended: str | None) -> 
     if end.errno and end.code == _NOT_FOUND:
         raise MissingProgram(trial.command[0])
     if end.errno:
-        raise NoResult(f"{trial.command[0]} could not be started ({printable(end.errno[:20])})")
+        cause = f"{trial.command[0]} could not be started ({printable(end.errno[:20])})"
+        raise NoResult(cause, "Check that it is a program, and the policy's processes and disk.")
 
     limit = _passed_limit(trial, end, is_cut=stdout.truncated or stderr.truncated)
     if limit is None and (end.timed_out or facts.stopped_by):
