@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import functools
 import os
 import select
@@ -17,6 +16,7 @@ from codeact_guest.linux import confinement, procfs
 from codeact_guest.replies import errno_name
 from codeact_guest.supervisor.programs.input_file import InputFile
 from codeact_guest.supervisor.programs.launching import Launcher
+from codeact_guest.supervisor.programs.pipes import Pipes
 from codeact_guest.supervisor.programs.program import Program, files_being_written
 from codeact_guest.supervisor.programs.trial import Trials
 from codeact_guest.supervisor.services.feed import Feed
@@ -34,7 +34,6 @@ from codeact_proto.v1.plain import (
 _SHELL = b"/bin/bash" if os.path.exists("/bin/bash") else b"/bin/sh"
 # The supervisor's threads, the worker, its checkpoint and the launcher.
 _OWN_TASKS = 16
-_MAX_DRAINED_PIPES = 256
 _REPORT_TIMEOUT = 0.5
 # Looking may take this share of the time.
 _LOOKING = 0.1
@@ -65,9 +64,7 @@ class Programs:
         self._trials = Trials(processes, found)
         self._marks = iter(MARKS)
         self._launcher: Launcher | None = None
-        self._owners: dict[int, Program | None] = {}  # of each pipe; None once it has ended
-        self._heard: set[int] = set()
-        """The pipes that wake us."""
+        self._pipes = Pipes(events)
         self._flush_at: float | None = None
         self._has_leftovers = False
 
@@ -102,7 +99,7 @@ class Programs:
 
     def handle(self, descriptor: int) -> bool:
         """Serve a descriptor that is ready, or say that it is not ours."""
-        if descriptor in self._owners:
+        if descriptor in self._pipes:
             self._read(descriptor)
         elif self._launcher and descriptor == self._launcher.link.fileno():
             self._take_reports()
@@ -209,14 +206,10 @@ class Programs:
                 streams = [os.open(os.devnull, os.O_RDONLY)]
             theirs.callback(os.close, streams[0])
             for capture in program.captures:
-                pipe, end = os.pipe()
-                theirs.callback(os.close, end)
-                streams.append(end)
-                os.set_blocking(pipe, False)
-                program.pipe_inodes.add(os.fstat(pipe).st_ino)
-                program.pipes[pipe], self._owners[pipe] = capture, program
+                streams.append(self._pipes.open(program, capture))
+                theirs.callback(os.close, streams[-1])
             if not program.can_be_heard_late:
-                self._listen_to(program)
+                self._pipes.watch(program)
             program.begin(self._launcher, next(self._marks))
             self._launcher.launch(program.number, self._describe(program), streams)
 
@@ -268,13 +261,8 @@ class Programs:
             program.exit = program.exit._replace(errno=errno_name(report.detail))
             program.status = report.status
 
-    def _listen_to(self, program: Program) -> None:
-        for pipe in program.pipes.keys() - self._heard:
-            self._events.register(pipe, select.EPOLLIN)
-            self._heard.add(pipe)
-
     def _look(self, program: Program, processes: dict[int, procfs.Process]) -> None:
-        self._listen_to(program)
+        self._pipes.watch(program)
         program.look(processes)
         if program.is_over_a_limit:
             self._kill(program)
@@ -302,15 +290,7 @@ class Programs:
         del self.running[program.number]
         self._settle_leftovers(program, program.end())
         program.close_input()
-        for pipe in list(program.pipes):
-            self._read(pipe)
-            if pipe in program.pipes and program.can_be_heard_late:
-                self._close(pipe)
-        # What it left running would die of a closed pipe, so that output is read and dropped.
-        self._listen_to(program)
-        self._owners |= dict.fromkeys(program.pipes)
-        for pipe in [pipe for pipe, one in self._owners.items() if not one][:-_MAX_DRAINED_PIPES]:
-            self._close(pipe)
+        self._pipes.release(program)
         outcome = program.outcome()
         if self._writes_back and not program.killed_at:
             has_crashed = bool(outcome.signal or outcome.out_of_memory)
@@ -343,24 +323,11 @@ class Programs:
         self._has_leftovers = bool(left)
 
     def _read(self, pipe: int) -> None:
-        try:
-            data = os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
-        except BlockingIOError:
-            return
-        if not data:
-            self._close(pipe)
-        elif program := self._owners[pipe]:
-            if program.take_output(pipe, data):
-                self._send(program)
+        program = self._pipes.read(pipe)
+        if program and program.has_urgent_output:
+            self._send(program)
+        elif program:
             self._flush_at = self._flush_at or time.monotonic() + _OUTPUT_DELAY
-
-    def _close(self, pipe: int) -> None:
-        if program := self._owners.pop(pipe):
-            del program.pipes[pipe]
-        if pipe in self._heard:
-            self._heard.remove(pipe)
-            self._events.unregister(pipe)
-        os.close(pipe)
 
     def _send(self, program: Program, *, has_ended: bool = False) -> None:
         outputs = [out for one in program.captures for out in one.flush(has_ended=has_ended)]

@@ -74,10 +74,12 @@ class Program:
         elif self.input_file:
             self.input_file.deliver(message)
 
-    def take_output(self, pipe: int, data: bytes) -> bool:
-        """Return whether its output should be sent now."""
+    def take_output(self, pipe: int, data: bytes) -> None:
         self.pipes[pipe].write(data)
-        return len(self.pipes[pipe].unsent) >= CHUNK_SIZE // 2
+
+    @property
+    def has_urgent_output(self) -> bool:
+        return any(len(capture.unsent) >= CHUNK_SIZE // 2 for capture in self.captures)
 
     def close_input(self) -> None:
         if self.feed:

@@ -88,12 +88,14 @@ class Trial(Program):
             self._has_new_input = True
         super().take_input(message)
 
-    def take_output(self, pipe: int, data: bytes) -> bool:
-        is_due = super().take_output(pipe, data)
-        if not (self._terms.converses and self.pipes[pipe] is self.captures[0]):
-            return is_due
-        self._unanswered_lines -= data.count(b"\n")
-        return True
+    def take_output(self, pipe: int, data: bytes) -> None:
+        if self._terms.converses and self.pipes[pipe] is self.captures[0]:
+            self._unanswered_lines -= data.count(b"\n")
+        super().take_output(pipe, data)
+
+    @property
+    def has_urgent_output(self) -> bool:
+        return self._terms.converses or super().has_urgent_output
 
     def tree(self, processes: Processes) -> set[int]:
         if not self.launcher:
