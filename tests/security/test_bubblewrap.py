@@ -37,9 +37,12 @@ def test_no_home_no_project_and_a_made_up_etc(sandbox):
     shown = altered(more=[("--ro-bind", path, path) for path in files])
     assert value(sandbox(shown), probe, files=files) == [True] * len(files)
 
-    assert set(value(box, "os.listdir('/etc')")) <= {
+    assert (
+        value(box, "import glob; glob.glob('/etc/java*/**/net.properties', recursive=True)") == []
+    )
+    assert {name for name in value(box, "os.listdir('/etc')") if "java" not in name} <= {
         *("alternatives", "fonts", "gitconfig", "group", "hosts", "ld.so.cache"),
-        *("nsswitch.conf", "passwd", "pki", "ssl"),
+        *("nsswitch.conf", "passwd", "pki", "protocols", "services", "ssl"),
     }
     elsewhere = """
 known = "/bin /dev /etc /lib /lib32 /lib64 /opt/codeact /proc /sbin /sys /tmp /usr".split()

@@ -43,9 +43,9 @@ def test_after_a_close_from_another_thread_in_mid_start(executor, monkeypatch, m
         time.sleep(0.5)
         return guest
 
-    async def slow_handshake(session, *arguments):
+    async def slow_handshake(session, *arguments, **options):
         await off_loop(lambda: hold_up(session.guest))
-        await handshake(session, *arguments)
+        await handshake(session, *arguments, **options)
 
     guests = queue.SimpleQueue()
     start_guest = type(executor).start
