@@ -42,9 +42,10 @@ def test_sales_report(tmp_path):
 
 
 @pytest.mark.container
-def test_the_judge():
+@pytest.mark.any_linux
+def test_the_judge(executor):
     expected = "accepted: 12 wrong_answer: 4 time_limit: 1 memory_limit: 1 runtime_error: 2"
-    assert run_example("judge").split() == expected.split()
+    assert run_example("judge", executor.name).split() == expected.split()
 
 
 @pytest.mark.container

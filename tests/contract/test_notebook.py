@@ -191,6 +191,7 @@ def test_pyodide_says_what_cannot_work(box):
 
 
 @pytest.mark.installs
+@pytest.mark.long
 @pytest.mark.container
 def test_only_a_step_finds_a_stand_in_for_ipython(sandbox):
     box = sandbox(SLIM)
@@ -247,6 +248,7 @@ def test_labels_in_other_scripts(box, rc):
 
 
 @pytest.mark.installs
+@pytest.mark.long
 @pytest.mark.container
 @pytest.mark.parametrize(
     "code",
@@ -265,6 +267,7 @@ def test_a_librarys_show(more, code):
 
 
 @pytest.mark.installs
+@pytest.mark.long
 @pytest.mark.container
 def test_aiohttp_reaches_an_allowed_host(sandbox, serve):
     site = serve()
