@@ -353,13 +353,14 @@ def test_verdicts_are_the_same_when_processor_time_is_scarce(executor):
 
 
 @any_linux
-def test_a_lost_guest_is_replaced_and_then_raised(judge, guests):
+def test_a_lost_guest_is_replaced_and_then_raised(executor, guests):
     def kill_each(count):
         for number in range(count):
             assert eventually(lambda: len(guests) > number)  # noqa: B023
             kill(guests[number])
 
-    slow = f"import time; time.sleep(1.3)\n{HONEST}"
+    judge = Judge(executor, cpu_time=10)
+    slow = f"import time; time.sleep({8 if ON_CLUSTER else 3})\n{HONEST}"
     with ThreadPoolExecutor() as threads:
         threads.submit(kill_each, 1)
         assert judge(slow, SUM[:1]) and len(set(guests)) == 2
