@@ -108,6 +108,8 @@ def test_files_and_large_inputs(judge, tmp_path):
     cases = [Case(stdin=tmp_path / "in", expected=tmp_path / "out")]
     cases += [Case(stdin=b"1" * (30 << 20), expected=str(30 << 20)), Case(expected="0")]
     assert judge(source, cases)
+    (tmp_path / "in").write_bytes(b"\xef\xbb\xbfab\r\n")
+    assert judge("print(len(input()))", [Case(stdin=tmp_path / "in", expected="2")])
     assert judge("import os; print(os.path.isfile('/dev/stdin'))", [Case(expected="True")])
     for case in Case(expected=tmp_path / "missing"), Case(stdin=tmp_path, expected=""):
         with pytest.raises(ConfigError, match="Cannot read a case's file"):

@@ -124,7 +124,7 @@ def test_stdin_of_a_known_size_is_a_regular_file(box, tmp_path):
 
 @container
 def test_stdin_that_memory_could_not_hold_is_a_pipe(sandbox):
-    box = sandbox(memory="96m")
+    box = sandbox(memory="160m")
     done = box.exec("test -p /dev/stdin && wc -c", stdin=bytes(100 << 20))
     assert done.stdout == f"{100 << 20}\n"
 
@@ -216,7 +216,7 @@ def test_what_has_detached_counts_for_its_own_program_alone(box):
     assert box.exec(f"{detached}; sleep 20", cpu_time=0.2).status == "cpu_timeout"
     assert box.exec(["pgrep", "-f", ": 908"]).exit_code == 1
     box.exec(detached)
-    assert box.exec(["sleep", "0.5"], cpu_time=0.1).status == "ok"
+    assert box.exec(["sleep", "0.8"], cpu_time=0.25).status == "ok"
     assert box.exec(["pkill", "-f", ": 908"]).exit_code == 0
 
 

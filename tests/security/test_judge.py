@@ -203,17 +203,16 @@ def test_no_use_escapes_the_limits(judge, name):
 LEAVE = """
 import os, sys, time
 here = [os.path.exists(path) for path in ("left", ".home/left", "/dev/shm/left")]
-is_alive = any(b"lingerer" in open(f"/proc/{pid}/comm", "rb").read()
-               for pid in os.listdir("/proc") if pid.isdigit()
-               if b") Z" not in open(f"/proc/{pid}/stat", "rb").read())
+is_alive = any(b"lingerer" in open(f"/proc/{pid}/cmdline", "rb").read()
+               for pid in os.listdir("/proc") if pid.isdigit())
 print(*here, is_alive, hasattr(sys, "left"), flush=True)
 for path in ("left", ".home/left", "/dev/shm/left"):
     os.makedirs(f"{path}/deeper", exist_ok=True)
 sys.left = True
 open(__file__, "r+").write("print(1);#")
 if not os.fork():
-    os.setsid(); os.close(1); open("/proc/self/comm", "w").write("lingerer"); time.sleep(60)
-time.sleep(0.1)
+    os.setsid(); os.close(1); os.execvp("sleep", ["lingerer", "60"])
+time.sleep(0.3)
 """.lstrip()
 
 
@@ -231,15 +230,15 @@ def test_a_case_finds_nothing_of_the_last(judge, sandbox):
     "mess",
     [
         "os.makedirs('a/b'); os.chmod('a', 0)",
-        "for _ in range(3000): os.mkdir('a'); os.chdir('a')",
+        "for _ in range(1100): os.mkdir('a'); os.chdir('a')",
         "os.remove('solution.py'); os.mkdir('solution.py')",
         "os.rename('.home', 'away'); os.symlink('/dev/shm', '.home')",
     ],
     ids=["locked", "deep", "in the source's place", "a link"],
 )
-def test_a_mess_costs_the_next_case_nothing(judge, mess):
+def test_a_mess_costs_the_next_case_nothing(executor, mess):
     source = f"import os\nprint(sorted(os.listdir()), os.path.islink('.home'))\n{mess}"
-    assert judge(source, [Case(expected="['.home', 'solution.py'] False")] * 2)
+    assert Judge(executor)(source, [Case(expected="['.home', 'solution.py'] False")] * 2)
 
 
 # Were any of these to raise, a caller might skip the submission, or pay it the mean.

@@ -26,8 +26,10 @@ def size_of(data: Data) -> int:
 
 
 def as_bytes(data: Data) -> bytes:
+    """A file is text, as any editor may have saved it."""
     if isinstance(data, os.PathLike):
-        return Path(data).read_bytes()
+        text = Path(data).read_text("utf-8-sig", "surrogateescape")
+        return text.encode(errors="surrogateescape")
     return data.encode(errors="surrogatepass") if isinstance(data, str) else data
 
 

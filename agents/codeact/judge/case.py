@@ -37,7 +37,8 @@ class Case:
         Case(call="add", check="def check(candidate): assert candidate(1, 2) == 3")
 
     Args:
-        stdin: Text, bytes or a `Path`, which the program gets exactly, as a regular file.
+        stdin: Text, bytes or the `Path` of a text file. The program gets it as a regular file. A
+            `Path`'s byte order mark is removed, and its line ends become Unix's.
         expected: The program's output, as text, bytes or a `Path`. It must have the same words on
             the same lines: spaces and blank lines do not matter. With `call`, a plain value that
             the result must equal.

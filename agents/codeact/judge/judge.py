@@ -208,6 +208,11 @@ class Judge:
                     f"An expected output is larger than max_output ({size}). Raise it."
                 )
         largest = max(size_of(case.stdin) for case in cases)
+        if largest > limits.policy.max_transfer:
+            size = format_size(limits.policy.max_transfer)
+            raise ConfigError(
+                f"A stdin is larger than the policy's max_transfer ({size}). Raise it."
+            )
         return limits.with_room(largest, builds=toolchain.language.compile is not None)
 
     def _check_usable(self) -> None:

@@ -1,7 +1,6 @@
 """Takes one submission through its cases."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 
 from codeact.judge import answers, verdicts
@@ -105,7 +104,7 @@ class Submission:
     # The three kinds of case.
 
     async def _run_program(self, box: TrialBox, case: Case) -> CaseResult:
-        stdin = case.stdin if isinstance(case.stdin, os.PathLike) else answers.as_bytes(case.stdin)
+        stdin = await compute(lambda: answers.as_bytes(case.stdin))
         command = self._toolchain.command(self._limits.memory)
         trial = self._limits.for_case(command, as_script=self._toolchain is PYTHON)
         ran = await box.run(dataclasses.replace(trial, stdin=stdin), self._scope)

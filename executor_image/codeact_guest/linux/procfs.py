@@ -75,7 +75,9 @@ def mapped_memory(pid: int) -> int:
 
 
 def peak_memory(pid: int) -> int:
-    rest = read_proc(f"/proc/{pid}/status").partition(b"\nVmHWM:")[2]
+    """gVisor tells only its present size."""
+    status = read_proc(f"/proc/{pid}/status")
+    rest = status.partition(b"\nVmHWM:")[2] or status.partition(b"\nVmRSS:")[2]
     return int(rest.split()[0]) * 1024 if rest else 0
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from codeact_harness.common import CancelScope, Promise, compute, io_loop, result_of, wait_for
+from codeact_harness.common import CancelScope, Promise, io_loop, result_of, wait_for
 from codeact_harness.errors import SandboxClosedError
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox.core import SandboxCore
@@ -28,11 +28,7 @@ class TrialBox:
         self._file: tuple[str, bytes] | None = (file_name, content)
 
     async def run(self, trial: Trial, scope: CancelScope) -> TrialResult:
-        limit = self._core.policy.max_transfer
-        if isinstance(trial.stdin, bytes):
-            stdin = Stdin(trial.stdin, limit)
-        else:
-            stdin = await compute(lambda: Stdin(trial.stdin, limit))
+        stdin = Stdin(trial.stdin, self._core.policy.max_transfer)
         return await scope.result(io_loop.start(self._run(trial, stdin, scope)))
 
     async def converse(
@@ -41,7 +37,6 @@ class TrialBox:
         """Run two trials, each of which reads its own `stdin` and then what the other prints."""
 
         async def converse() -> tuple[TrialResult, TrialResult]:
-            assert isinstance(trial.stdin, bytes) and isinstance(partners_trial.stdin, bytes)
             ours = Relay(trial.stdin)
             theirs = Relay(partners_trial.stdin)
             first = io_loop.start(self.speak(trial, ours, theirs, scope))
@@ -84,8 +79,6 @@ class TrialBox:
         finally:
             stdin.close()
         scope.check()
-        if stdin.failure:
-            raise stdin.failure
         return trial_result(trial, program.facts, session.ended)
 
     async def _session(self, scope: CancelScope) -> Session:

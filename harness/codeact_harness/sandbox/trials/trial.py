@@ -1,7 +1,6 @@
 """What a trial asks for, and what came of it. No I/O."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -32,7 +31,7 @@ class Trial:
     """The wire's `Trial` says what the guest does with it."""
 
     command: Sequence[str]
-    stdin: bytes | os.PathLike[str] = b""
+    stdin: bytes = b""
     cpu_time: float
     memory: int
     max_output: int
