@@ -63,7 +63,7 @@ security: available pyodide git-lfs postgres
 # Where this machine can have it. In CI, it must.
 security-on-bubblewrap: $(INSTALLED)
 	@if $(MAKE) --no-print-directory bubblewrap; then \
-		TEST_BUBBLEWRAP=host $(BIN)/pytest -n 3 --dist worksteal -m "not long" -k "not pyodide" \
+		TEST_BUBBLEWRAP=host $(BIN)/pytest -n 2 --dist worksteal -m "not long" -k "not pyodide" \
 			--ignore tests/security/test_stores.py tests/security tests/contract/test_bubblewrap_packages.py; \
 	else test -z "$$CI" && echo "NOT TESTED: bubblewrap" >&2; fi
 

@@ -256,7 +256,9 @@ ATTACKS = {
 
 
 @pytest.mark.host_kernel
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(one, marks=pytest.mark.long) if "bomb" in one else one for one in ATTACKS]
+)
 def test_an_attack_on_the_judge_is_a_verdict(judge, name):
     attack, verdict = ATTACKS[name]
     if name == "kill everyone" and "Kubernetes" in repr(judge._guests.executor):
