@@ -78,7 +78,7 @@ class Limits:
             as_script=as_script and self._may_be_warm,
         )
 
-    def for_build(self, command: Sequence[str], *, as_script: bool = False) -> Trial:
+    def for_build(self, command: Sequence[str], *, as_script: bool) -> Trial:
         return Trial(
             command=command,
             cpu_time=_BUILD_TIME,

@@ -34,7 +34,7 @@ def outcome(facts: ProgramFacts, policy: Policy, notes: Sequence[str]) -> ExecRe
     signal = 0
     if facts.exit is not None and not end.lost:
         signal = end.signal % 128
-        exit_code = 128 + signal if signal else end.code % 256
+        exit_code = shell_code(end)
     all_notes = [why, *_loss_notes(facts), *_exit_notes(end), *notes]
     stdout, stderr = facts.output.streams
     return ExecResult(
@@ -99,6 +99,11 @@ def _verdict(facts: ProgramFacts, policy: Policy) -> tuple[ExecStatus, str]:
     if end.signal:
         return "crashed", f"It was killed by {signal_name(end.signal)}."
     return "error" if end.code else "ok", ""
+
+
+def shell_code(end: ProgramExit) -> int:
+    signal = end.signal % 128
+    return 128 + signal if signal else end.code % 256
 
 
 def signal_name(number: int) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from codeact_harness.common import printable
-from codeact_harness.sandbox.programs.outcome import ProgramFacts
+from codeact_harness.sandbox.programs.outcome import ProgramFacts, shell_code
 from codeact_proto import WORKDIR
 from codeact_proto.v1 import executor_pb2 as wire
 
@@ -68,10 +68,6 @@ class TrialResult:
     cpu_time: float
     peak_memory: int
 
-    @property
-    def succeeded(self) -> bool:
-        return self.exit_code == 0 and self.passed_limit is None
-
 
 def trial_result(trial: Trial, facts: ProgramFacts, guest_ended: str | None) -> TrialResult:
     """Raise NoResult for each end that the program has not brought about itself."""
@@ -90,12 +86,10 @@ def trial_result(trial: Trial, facts: ProgramFacts, guest_ended: str | None) -> 
         raise NoResult(f"the machine gave it too little processor time in {trial.timeout:g} s")
     if limit is None and (end.out_of_memory or end.saw_oom_kill):
         raise NoResult("the machine ran out of memory while it was within its limit")
-    signal = end.signal % 128
-    exit_code = 128 + signal if signal else end.code % 256
     return TrialResult(
         passed_limit=limit,
-        exit_code=None if end.lost else exit_code,
-        signal=signal,
+        exit_code=None if end.lost else shell_code(end),
+        signal=end.signal % 128,
         stdout=stdout.head(),
         stderr=stderr.head(),
         cpu_time=end.cpu_time_us / 1e6,
