@@ -13,6 +13,7 @@ NAMES = [
     "starts",
     "rates",
     "judge",
+    "server",
     "runs",
     "scale",
     "crowds",

@@ -4,7 +4,7 @@
 # with no bridge and no firewall rules, on a socket that codeact looks for by itself.
 # `engine.sh gvisor`, `podman` and `bubblewrap` set up the others that the suites run on, and
 # `engine.sh programs` gives this machine the image's programs and fonts.
-# `engine.sh git-lfs`, `postgres` and `chromium` install those.
+# `engine.sh git-lfs`, `postgres`, `chromium` and `nginx` install those.
 set -euo pipefail
 
 run_dir=/run/codeact
@@ -150,6 +150,17 @@ add_postgres() {
   install initdb postgresql
 }
 
+# The tests start their own. The mask keeps the package from starting one on port 80.
+add_nginx() {
+  command -v nginx >/dev/null && return 0
+  if [ -d /run/systemd/system ]; then
+    systemctl mask --runtime nginx.service >/dev/null 2>&1 || true
+  fi
+  install nginx nginx
+  systemctl disable nginx.service >/dev/null 2>&1 || true
+  systemctl unmask --runtime nginx.service >/dev/null 2>&1 || true
+}
+
 python=${2:-python3}
 case ${1:-} in
   start) start ;;
@@ -159,9 +170,10 @@ case ${1:-} in
   git-lfs) install git-lfs git-lfs ;;
   postgres) add_postgres ;;
   chromium) install chromium chromium ;;
+  nginx) add_nginx ;;
   compilers) install g++ g++ && install node nodejs ;;
   java) install javac default-jdk-headless ;;
   programs) add_programs ;;
   stop) stop "$run_dir/podman.pid" && stop_docker ;;
-  *) say "usage: engine.sh start|gvisor|podman PYTHON, or engine.sh bubblewrap|git-lfs|postgres|chromium|compilers|java|programs|stop"; exit 2 ;;
+  *) say "usage: engine.sh start|gvisor|podman PYTHON, or engine.sh bubblewrap|git-lfs|postgres|chromium|nginx|compilers|java|programs|stop"; exit 2 ;;
 esac

@@ -1,5 +1,4 @@
 import contextlib
-import functools
 import os
 import signal
 
@@ -7,11 +6,11 @@ import pytest
 import trustme
 from hypothesis import settings
 
-from codeact import Bubblewrap, ExecutorError, Policy, PolicyError, Sandbox
+from codeact import Bubblewrap, Policy, Sandbox
 from codeact_harness.executors.container.engine import connect
 from codeact_harness.sandbox import operation
 from codeact_harness.sandbox.files.undo import store as undo_store
-from tests.support import bubblewrap
+from tests.support import bubblewrap, server
 from tests.support.executors import (
     CONTAINER,
     EXECUTORS,
@@ -19,8 +18,10 @@ from tests.support.executors import (
     ON_CLUSTER,
     ON_ENGINE,
     ON_GVISOR,
+    ON_SERVER,
     SLOWDOWN,
     missing_engine,
+    quickest,
     real_name,
     running,
 )
@@ -82,14 +83,6 @@ def pytest_make_parametrize_id(val, argname):
     return real_name(val) if argname == "executor" and isinstance(val, str) else None
 
 
-@functools.cache
-def quickest():
-    """To start, of the executors that this machine can have."""
-    with contextlib.suppress(ExecutorError, PolicyError), Sandbox("bubblewrap"):
-        return "bubblewrap"
-    return "pyodide" if missing_engine() else "container"
-
-
 def pytest_collection_modifyitems(config, items):
     def needs_engine(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
@@ -100,7 +93,7 @@ def pytest_collection_modifyitems(config, items):
             return True
         if item.get_closest_marker("installs") and (ON_CLUSTER or bubblewrap.PACKAGES == "host"):
             return True
-        if item.get_closest_marker("bubblewrap") and not ON_BUBBLEWRAP:
+        if item.get_closest_marker("bubblewrap") and (ON_SERVER or not ON_BUBBLEWRAP):
             return True
         if item.get_closest_marker("host_kernel") and ON_GVISOR:
             return True
@@ -122,6 +115,12 @@ def own_undo_data(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(undo_store, "folder_of", top.joinpath)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_server_is_left():
+    yield
+    server.close_servers()
 
 
 @pytest.fixture

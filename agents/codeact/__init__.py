@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from codeact_harness.executors.container import Container
     from codeact_harness.executors.kubernetes import Kubernetes
     from codeact_harness.executors.pyodide import Pyodide
+    from codeact_harness.executors.remote import Remote
     from codeact_harness.file import File
     from codeact_harness.policy.policy import Policy
     from codeact_harness.pool import Pool
@@ -104,6 +105,7 @@ _HOMES = {
     "codeact_harness.executors.container": "Container",
     "codeact_harness.executors.kubernetes": "Kubernetes",
     "codeact_harness.executors.pyodide": "Pyodide",
+    "codeact_harness.executors.remote": "Remote",
     "codeact_harness.file": "File",
     "codeact_harness.policy.policy": "Policy",
     "codeact_harness.pool": "Pool",
@@ -159,6 +161,7 @@ __all__ = [
     "Pyodide",
     "PythonInterpreter",
     "ReAct",
+    "Remote",
     "Report",
     "RunRecord",
     "Sandbox",

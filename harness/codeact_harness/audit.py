@@ -21,7 +21,7 @@ from codeact_harness.policy.credentials import Credentials
 
 FORMAT_VERSION = 1
 
-Kind = Literal["step", "program", "tool_call", "approval", "network", "file", "snapshot"]
+Kind = Literal["step", "program", "tool_call", "approval", "network", "file", "snapshot", "server"]
 
 _log = logging.getLogger("codeact.audit")
 
@@ -31,7 +31,8 @@ class AuditEvent:
     """One thing that a sandbox did.
 
     Attributes:
-        kind: "step", "program", "tool_call", "approval", "network", "file" or "snapshot".
+        kind: "step", "program", "tool_call", "approval", "network", "file", "snapshot", or "server"
+            in the log of `codeact serve`.
         time: When, in UTC.
         sandbox: The sandbox's `id`.
         step: The step that is running, or that ran last.

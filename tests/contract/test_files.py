@@ -11,7 +11,7 @@ import tracemalloc
 import pytest
 
 from codeact import ConfigError, PolicyError, TransferError
-from tests.support.executors import CONTAINER, ON_CLUSTER, guest_of
+from tests.support.executors import CONTAINER, ON_CLUSTER, ON_SERVER, guest_of
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_a_read_path(sandbox, vault, mode):
 
 
 @pytest.mark.container
-@pytest.mark.skipif(ON_CLUSTER, reason="a pod has no mounts")
+@pytest.mark.skipif(ON_CLUSTER or ON_SERVER, reason="there are no mounts")
 def test_a_huge_folder_is_mounted_and_not_copied(sandbox, vault):
     with open(vault / "huge", "wb") as file:
         file.truncate(5 << 30)

@@ -20,7 +20,7 @@ from codeact import (
     SandboxClosedError,
 )
 from codeact_harness.sandbox.programs.program import Program
-from tests.support.executors import ON_CLUSTER, exists, kill
+from tests.support.executors import ON_CLUSTER, ON_SERVER, exists, kill
 from tests.support.judging import ADD, BURN, CALL, CHECK, HONEST, SUM, verdicts
 from tests.support.waiting import eventually
 
@@ -283,7 +283,7 @@ def test_a_missing_compiler_is_named_with_its_package(judge):
 
 @pytest.fixture
 def with_compilers(executor):
-    if ON_CLUSTER or isinstance(executor, Bubblewrap):
+    if ON_CLUSTER or ON_SERVER or isinstance(executor, Bubblewrap):
         return executor
     packages = ["g++", "nodejs"]
     return Container(host=executor.host, runtime=executor.runtime, system_packages=packages)

@@ -43,7 +43,8 @@ from codeact_harness.sandbox.steps.step import Step
 from codeact_harness.sandbox.steps.tool_calls import ToolDispatcher
 from codeact_harness.session.environment import describe
 from codeact_harness.session.exchanges import ProgressDeadline, Query
-from codeact_harness.session.session import Session, _check_match
+from codeact_harness.session.handshake import check_match
+from codeact_harness.session.session import Session
 from codeact_harness.session.tunnels import Tunnels
 from codeact_harness.tools.toolbox import Toolbox
 from codeact_proto import PROTOCOL_VERSION, codec
@@ -124,7 +125,7 @@ def handshake(data):
         return
     rules.unmet(POLICY, [], ready.confinement)
     describe(POLICY, [], ready.python_version, ready.packages, False).what_is_installed.encode()
-    _check_match(ready)
+    check_match(ready)
 
 
 class Client(io.BytesIO):

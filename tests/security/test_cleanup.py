@@ -12,8 +12,9 @@ import pytest
 
 from codeact import Sandbox, SandboxClosedError
 from codeact_harness.common import off_loop
+from codeact_harness.executors.remote.guest import RemoteGuest
 from codeact_harness.session.session import Session
-from tests.support.executors import exists, identify, name_of
+from tests.support.executors import ON_SERVER, exists, identify, name_of
 from tests.support.waiting import eventually
 
 HOST = """
@@ -34,7 +35,8 @@ def test_after_close(sandbox):
     assert not exists(guest)
 
 
-@pytest.mark.parametrize("moment", ["start", "handshake"])
+# A server starts a guest only once it has the first half of the handshake.
+@pytest.mark.parametrize("moment", ["check"] if ON_SERVER else ["start", "handshake"])
 def test_after_a_close_from_another_thread_in_mid_start(executor, monkeypatch, moment):
     def hold_up(guest):
         # A bubblewrap guest is known by its cgroup, which it enters a moment after its fork.
@@ -52,6 +54,8 @@ def test_after_a_close_from_another_thread_in_mid_start(executor, monkeypatch, m
     handshake = Session.handshake
     if moment == "start":
         monkeypatch.setattr(type(executor), "start", lambda *given: hold_up(start_guest(*given)))
+    elif moment == "check":
+        monkeypatch.setattr(RemoteGuest, "check", lambda guest, ready: hold_up(guest))
     else:
         monkeypatch.setattr(Session, "handshake", slow_handshake)
     box = Sandbox(executor)

@@ -176,6 +176,7 @@ def test_a_cancelled_steps_files_are_saved_before_the_program_ends(executor, tmp
 
 FIRST_START = """
 LATE = "container.attach", "pyodide.packages", "kubernetes.channel", "bubblewrap.guest"
+LATE += ("remote.guest",)
 class Interrupter:
     def find_spec(self, name, *_):
         if name.endswith(LATE):

@@ -206,7 +206,7 @@ def test_a_hostile_supervisor(sandbox, caplog, misdeed, status):
 
 @pytest.mark.container
 def test_a_guest_that_never_answers_the_handshake(executor, monkeypatch):
-    monkeypatch.setattr(session, "_START_TIMEOUT", 1)
+    monkeypatch.setattr(session, "START_TIMEOUT", 1)
     mute = "import time; from codeact_guest.supervisor.router import Router\n"
     mute += "Router.greet = lambda *_: time.sleep(60)\nimport codeact_guest.supervisor.__main__"
     with pytest.raises(ExecutorError, match="did not answer"):

@@ -1,5 +1,6 @@
 """The executors under test, and weakened ones for the controls."""
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -7,11 +8,21 @@ from collections.abc import Callable
 
 import psutil
 
-from codeact import Container, ExecutorError, Kubernetes, Pyodide
+from codeact import (
+    Bubblewrap,
+    Container,
+    ExecutorError,
+    Kubernetes,
+    PolicyError,
+    Pyodide,
+    Remote,
+    Sandbox,
+)
 from codeact_harness.executors.container.engine import connect
 from codeact_harness.executors.linux.rules import LABEL
 from codeact_proto import OPEN_FILES_VARIABLE
 from tests.support import bubblewrap, cluster
+from tests.support.server import through_server
 
 # `make test-podman`, `make test-gvisor` and `make test-vm` set these.
 CONTAINER = Container(
@@ -23,11 +34,15 @@ SLOWDOWN = float(os.environ.get("TEST_SLOWDOWN", "1"))
 PYODIDE = Pyodide()
 ON_CLUSTER = cluster.ADMIN is not None
 ON_BUBBLEWRAP = bubblewrap.UNDER_TEST is not None
+# The guests are then bubblewrap's, behind a server.
+ON_SERVER = bool(os.environ.get("TEST_REMOTE"))
 ON_ENGINE = not (ON_CLUSTER or ON_BUBBLEWRAP)
 EXECUTORS = {
     "container": Kubernetes() if ON_CLUSTER else bubblewrap.UNDER_TEST or CONTAINER,
     "pyodide": PYODIDE,
 }
+if ON_SERVER:
+    EXECUTORS["container"] = Remote()
 
 
 @functools.cache
@@ -39,6 +54,18 @@ def missing_engine():
     except ExecutorError as error:
         return None if os.environ.get("CI") else str(error)
     return None
+
+
+@functools.cache
+def quickest():
+    """To start, of the executors that this machine can have."""
+    with contextlib.suppress(ExecutorError, PolicyError), Sandbox("bubblewrap"):
+        return "bubblewrap"
+    return "pyodide" if missing_engine() else "container"
+
+
+def quickest_linux():
+    return Bubblewrap() if quickest() == "bubblewrap" else CONTAINER
 
 
 def real_name(place):
@@ -125,11 +152,16 @@ def labelled(label):
     return altered(checked=True, Labels={LABEL: "1", label: "1"})
 
 
+def on_bubblewrap(*, checked=False, **changes):
+    executor = bubblewrap.altered(checked=checked, **changes)
+    return through_server(executor, checked=checked) if ON_SERVER else executor
+
+
 def relaxed(protection, *, checked=False):
     if ON_CLUSTER:
         return cluster.AlteredPod(change=cluster.RELAXED_POD[protection], checked=checked)
     if ON_BUBBLEWRAP:
-        return bubblewrap.altered(checked=checked, **bubblewrap.RELAXED[protection])
+        return on_bubblewrap(checked=checked, **bubblewrap.RELAXED[protection])
     return altered(checked=checked, **RELAXED[protection])
 
 
@@ -138,7 +170,7 @@ def running(command):
     if ON_CLUSTER:
         return cluster.AlteredPod(change=cluster.run_instead(command))
     if ON_BUBBLEWRAP:
-        return bubblewrap.altered(code=command[-1].replace(".supervisor.__main__", ".bubblewrap"))
+        return on_bubblewrap(code=command[-1].replace(".supervisor.__main__", ".bubblewrap"))
     return altered(Cmd=command)
 
 

@@ -37,6 +37,7 @@ from codeact_harness.common import (
 )
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.file import from_image
+from codeact_harness.identity import Identity
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox import (
     Environment,
@@ -182,7 +183,7 @@ class CodeAct(Agent):
                 self._policy,
                 Toolbox(self._tools),
                 audit=functools.partial(self._report, find_run),
-                labels={"conversation": conversation},
+                identity=Identity.new({"conversation": conversation}),
                 max_idle=seconds,
                 snapshot=snapshot,
                 hints=hints,
@@ -220,7 +221,7 @@ class CodeAct(Agent):
                 self._policy,
                 run.toolbox,
                 audit=report if run.log.has_listeners else self._audit,
-                labels={"run": run.log.id},
+                identity=Identity.new({"run": run.log.id}),
                 inputs=run.inputs,
             )
 

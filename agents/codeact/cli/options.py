@@ -14,6 +14,7 @@ _FLAGS = {
     "pyodide": {"package"},
     "bubblewrap": {"package", "host_package", "preload"},
     "kubernetes": {"image", "runtime", "namespace", "context"},
+    "remote": {"url"},
 }
 
 
@@ -22,7 +23,9 @@ def executor_from(arguments: argparse.Namespace) -> Executor:
     given = {flag: value for flag in flags if (value := getattr(arguments, flag, None))}
     if not given:
         return as_executor(arguments.executor)
-    name = "container" if arguments.executor == "auto" else arguments.executor
+    name = arguments.executor
+    if name == "auto":
+        name = "remote" if "url" in given else "container"
     for flag in sorted(given.keys() - _FLAGS[name]):
         owner = next(other for other in _FLAGS if flag in _FLAGS[other])
         raise ConfigError(

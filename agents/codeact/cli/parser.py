@@ -7,6 +7,9 @@ from typing import Any, NoReturn
 
 from codeact_harness.errors import suggest
 
+_SERVERS_EXECUTORS = ["auto", "container", "bubblewrap", "pyodide", "kubernetes"]
+_URL_HELP = "default: $CODEACT_URL; its token is $CODEACT_TOKEN"
+
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
@@ -127,7 +130,7 @@ def make_parser() -> _Parser:
         command.add_argument("record", metavar="RUN", help="a record, or a folder of them")
         command.add_argument("--id", help="which run of the file; default: the last")
 
-    mcp = _command(commands, "mcp", "serve.mcp", "serve a sandbox to an MCP client, over stdio")
+    mcp = _command(commands, "mcp", "mcp.mcp", "serve a sandbox to an MCP client, over stdio")
     mcp.add_argument("--shell", action="store_true", help="also offer a tool for shell commands")
     for command in (run, mcp):
         _add_tools(command)
@@ -148,6 +151,10 @@ def make_parser() -> _Parser:
         metavar="[NAMESPACE:]NAME",
         help="the one that runs your agents; default: %(default)s",
     )
+    cluster.add_argument("--server", metavar="IMAGE", help="also deploy a server, from this image")
+    cluster.add_argument("--image", help="for the server's sandboxes; default: $CODEACT_IMAGE")
+    cluster.add_argument("--behind-proxy", action="store_true", help="a proxy provides its TLS")
+    _add_server_commands(commands)
     verify = _command(commands, "verify", "setup.verify", "try the security promises here")
     doctor = _command(commands, "doctor", "setup.doctor", "explain a broken set-up")
 
@@ -156,9 +163,29 @@ def make_parser() -> _Parser:
     for command in (run, script, replay, mcp, verify, doctor):
         _add_policy(command)
     for command in (run, script, test, replay, mcp, verify, doctor):
-        _add_executor(command, ["auto", "container", "bubblewrap", "pyodide", "kubernetes"])
+        _add_executor(command, [*_SERVERS_EXECUTORS, "remote"])
     _add_executor(build, ["container", "bubblewrap", "pyodide"])
     return parser
+
+
+def _add_server_commands(commands: Any) -> None:
+    serve = _command(commands, "serve", "serve.serve", "run sandboxes for other machines")
+    serve.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    serve.add_argument("--port", type=int, default=8700, metavar="N", help="default: %(default)s")
+    serve.add_argument("--tls-cert", metavar="FILE", help="the certificate and its chain, as PEM")
+    serve.add_argument("--tls-key", metavar="FILE", help="its key, unless that file has it")
+    serve.add_argument("--behind-proxy", action="store_true", help="a proxy provides TLS")
+    serve.add_argument("--policy", metavar="FILE", help="the ceiling for each sandbox, as TOML")
+    serve.add_argument("--settings", metavar="FILE", help="tenants and limits, as TOML")
+    serve.add_argument("--audit", metavar="FILE", help="append the audit log to it")
+    _add_executor(serve, _SERVERS_EXECUTORS)
+
+    ps = _command(commands, "ps", "live.ps", "list a server's live sandboxes")
+    ps.add_argument("--json", action="store_true", help="print them as JSON")
+    kill = _command(commands, "kill", "live.kill", "end a server's sandboxes")
+    kill.add_argument("ids", nargs="+", metavar="ID", help="as `codeact ps` shows it")
+    for command in (ps, kill):
+        command.add_argument("--url", help=f"the server's; {_URL_HELP}")
 
 
 def _command(commands: Any, name: str, function: str, summary: str) -> argparse.ArgumentParser:
@@ -238,3 +265,6 @@ def _add_executor(command: argparse.ArgumentParser, choices: list[str]) -> None:
         pod = command.add_argument_group("for Kubernetes, where --runtime is a runtime class")
         pod.add_argument("--namespace", metavar="NAME", help="default: codeact")
         pod.add_argument("--context", metavar="NAME", help="of your kubeconfig")
+    if "remote" in choices:
+        remote = command.add_argument_group("for a server")
+        remote.add_argument("--url", help=_URL_HELP)

@@ -1,30 +1,63 @@
-"""`codeact mcp`."""
+"""`codeact serve`."""
 
 import argparse
-import contextlib
+import os
+import secrets
+import signal
 
-from codeact.cli import host_tools, options
-from codeact_harness.errors import require
+from codeact.cli import options
+from codeact_harness.errors import ConfigError, require
+from codeact_harness.executors import Executor
+from codeact_harness.policy import Policy
 from codeact_harness.sandbox import Sandbox
 
-# A desktop client stays open for days, and the guest ends with this process anyway.
-_LIFETIME = 30 * 24 * 3600
+_MODULES = ("prometheus_client", "starlette", "uvicorn")
 
 
-def mcp(arguments: argparse.Namespace) -> int:
-    require("mcp.server", extra="mcp")
-    from codeact.integrations.mcp_server import make_server
-    from codeact.integrations.mcp_server.approvals import ask_client
+def serve(arguments: argparse.Namespace) -> int:
+    for module in _MODULES:
+        require(module, extra="server")
+    from codeact.server.logs import start_logging
+    from codeact.server.server import Endpoint, Server
+    from codeact.server.settings import Settings, check_token
 
-    policy = options.policy_from(arguments)
-    if "lifetime" not in policy.model_fields_set:
-        policy = policy.model_copy(update={"lifetime": _LIFETIME})
-    executor = options.executor_from(arguments)
-    with contextlib.ExitStack() as servers:
-        tools = host_tools.tools_from(arguments, executor, servers)
-        tools = host_tools.gated(tools, arguments, ask_client)
-        sandbox = servers.enter_context(Sandbox(executor, tools=tools, policy=policy))
-        make_server(
-            sandbox, arguments.max_observation, arguments.max_stubs, shell=arguments.shell
-        ).run()
+    endpoint = Endpoint(
+        host=arguments.host,
+        port=arguments.port,
+        tls_cert=arguments.tls_cert,
+        tls_key=arguments.tls_key,
+        behind_proxy=arguments.behind_proxy,
+    )
+    settings = Settings() if arguments.settings is None else Settings.load(arguments.settings)
+    policy = Policy() if arguments.policy is None else Policy.load(arguments.policy)
+    given_token = os.environ.get("CODEACT_TOKEN", "").strip()
+    try:
+        token = check_token(given_token or secrets.token_hex(24))
+    except ValueError as error:
+        raise ConfigError(f"CODEACT_TOKEN {error}. Set it again.") from None
+    executor = options.executor_from(arguments).resolve()
+
+    server = Server(executor, policy, settings, token, endpoint, arguments.audit)
+    _try_one_guest(executor, server.operators_ceiling)
+    log_writer = start_logging(verbose=arguments.verbose)
+    signal.signal(signal.SIGTERM, lambda *_: server.drain())
+    signal.signal(signal.SIGINT, lambda *_: server.stop())
+    server.start()
+    print(f"export CODEACT_URL={server.url}", flush=True)
+    if not given_token:
+        print(f"export CODEACT_TOKEN={token}", flush=True)
+    try:
+        server.stopped.result()
+    finally:
+        log_writer.stop()
     return 0
+
+
+def _try_one_guest(executor: Executor, ceiling: Policy) -> None:
+    """A broken set-up is then the operator's error, and not each client's."""
+    usual = Policy()
+    small: dict[str, float] = {"memory": min(ceiling.memory, usual.memory)}
+    if executor.capabilities.linux:
+        small["cpus"] = min(ceiling.cpus, usual.cpus)
+    with Sandbox(executor, policy=ceiling.model_copy(update=small)):
+        pass

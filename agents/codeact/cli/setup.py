@@ -9,7 +9,8 @@ from codeact.cli import options
 from codeact.cli.display import print_json
 from codeact_harness.common import printable
 from codeact_harness.diagnostics import ProbeContext, examine, findings_on
-from codeact_harness.executors import Kubernetes
+from codeact_harness.errors import ConfigError
+from codeact_harness.executors import Kubernetes, server_manifests
 from codeact_harness.executors import manifests as render
 
 
@@ -20,7 +21,19 @@ def build(arguments: argparse.Namespace) -> int:
 
 
 def manifests(arguments: argparse.Namespace) -> int:
-    print(render(arguments.namespace or Kubernetes().namespace, arguments.service_account), end="")
+    namespace = arguments.namespace or Kubernetes().namespace
+    text = render(namespace, arguments.service_account)
+    if arguments.server:
+        text += server_manifests(
+            namespace,
+            arguments.service_account,
+            arguments.server,
+            arguments.image or Kubernetes().image,
+            behind_proxy=arguments.behind_proxy,
+        )
+    elif arguments.image or arguments.behind_proxy:
+        raise ConfigError("--image and --behind-proxy are for a server. Add --server IMAGE.")
+    print(text, end="")
     return 0
 
 

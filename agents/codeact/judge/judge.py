@@ -9,6 +9,7 @@ from typing import Self
 from codeact.batch import run_batch
 from codeact.judge.answers import as_bytes, size_of
 from codeact.judge.case import Case
+from codeact.judge.compilers import Compilers
 from codeact.judge.languages import PYTHON, Language, Toolchain, toolchain_of
 from codeact.judge.limits import Limits
 from codeact.judge.report import Report
@@ -75,7 +76,7 @@ class Judge:
         )
         self._slots = Slots(self._concurrency)
         self._under_way: dict[CancelScope, Latch] = {}
-        self._proven_compilers: set[str] = set()
+        self._compilers = Compilers()
         self._is_closed = False
 
     def __call__(
@@ -187,7 +188,7 @@ class Judge:
             await self._slots.acquire(done, scope)
             limits = await compute(lambda: self._limits_for(cases, toolchain))
             submission = Submission(
-                as_bytes(source), toolchain, limits, self._guests, scope, self._proven_compilers
+                as_bytes(source), toolchain, limits, self._guests, scope, self._compilers
             )
             return await submission.judge(cases, stop_at_failure=stop_at_failure)
         except Cancelled:

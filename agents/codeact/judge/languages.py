@@ -105,7 +105,7 @@ _JAVASCRIPT = Toolchain(
     syntax_check=["node", "--check", "solution.js"],
     packages=["nodejs"],
 )
-_BY_NAME = {
+BY_NAME = {
     "python": PYTHON,
     "bash": _BASH,
     "c": _C,
@@ -113,6 +113,7 @@ _BY_NAME = {
     "c++": _CPP,
     "javascript": _JAVASCRIPT,
     "js": _JAVASCRIPT,
+    "nodejs": _JAVASCRIPT,
 }
 
 
@@ -123,10 +124,10 @@ def toolchain_of(language: object) -> Toolchain:
         raise ConfigError(
             f'language must be a name such as "cpp", or a Language, not {language!r:.60}.'
         )
-    if language.lower() not in _BY_NAME:
-        hint = suggest(language, _BY_NAME)
+    if language.lower() not in BY_NAME:
+        hint = suggest(language, BY_NAME)
         raise ConfigError(f"There is no language {language!r:.60}. {hint} Or pass a Language.")
-    return _BY_NAME[language.lower()]
+    return BY_NAME[language.lower()]
 
 
 def how_to_install(toolchain: Toolchain) -> str:

@@ -9,7 +9,7 @@ from codeact_harness.policy import Policy, checked_seconds
 from codeact_harness.sandbox import Trial
 
 _MIB = 1 << 20
-_LEAST_MEMORY = 16 * _MIB
+LEAST_MEMORY = 16 * _MIB
 # For the guest's own processes, and so that a submission meets its limit before the guest's.
 _OVERHEAD = 128 * _MIB
 _BUILD_MEMORY = 896 * _MIB
@@ -18,6 +18,12 @@ _CHECK_TIME = 10
 # A machine that is slower than this gives no verdict at all.
 _WORST_SLOWDOWN = 30
 _MOST_OUTPUT = 1 << 30
+
+
+def guest_memory(memory: int, input_size: int, *, builds: bool) -> int:
+    """With so much, a guest cannot run out of memory before a program passes `memory`."""
+    needed = memory + 2 * input_size + _OVERHEAD
+    return max(needed, _BUILD_MEMORY + _OVERHEAD) if builds else needed
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Limits:
         size = positive("memory", memory, parse_size)
         output = positive("max_output", max_output, parse_size)
         assert seconds and size and output
-        if size < _LEAST_MEMORY:
+        if size < LEAST_MEMORY:
             raise ConfigError(f'memory must be at least "16m", not {format_size(size)}.')
         if not 16 <= output <= _MOST_OUTPUT:
             raise ConfigError(f'max_output must be between 16 and "1g", not {format_size(output)}.')
@@ -50,8 +56,8 @@ class Limits:
     def with_room(self, stdin_size: int, *, builds: bool) -> "Limits":
         """With a policy whose guests cannot run out of memory before a submission does."""
         policy = self.policy
-        needed = self.memory + 2 * stdin_size + _OVERHEAD
-        wanted = max(needed, _BUILD_MEMORY + _OVERHEAD) if builds else needed
+        needed = guest_memory(self.memory, stdin_size, builds=False)
+        wanted = guest_memory(self.memory, stdin_size, builds=builds)
         if wanted <= policy.memory:
             return self
         if "memory" not in policy.model_fields_set:

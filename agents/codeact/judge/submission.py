@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from codeact.judge import answers, verdicts
 from codeact.judge.case import Case
-from codeact.judge.languages import PYTHON, Toolchain, how_to_install
+from codeact.judge.compilers import Compilers, MissingTools
+from codeact.judge.languages import PYTHON, Toolchain
 from codeact.judge.limits import Limits
 from codeact.judge.report import CaseResult, Report
 from codeact.judge.verdicts import Ruling
-from codeact_harness.common import CancelScope, compute, format_size, logger, printable, wait_for
+from codeact_harness.common import CancelScope, compute, format_size, logger, wait_for
 from codeact_harness.errors import ExecutorError
 from codeact_harness.sandbox import (
     MAX_CODE_SIZE,
@@ -24,11 +25,7 @@ _TRIES = 3
 
 
 class Submission:
-    """It has one guest, and a second for checks. Both are replaced after a failure of ours.
-
-    Args:
-        proven: The judge's note of the compilers that are known to work.
-    """
+    """It has one guest, and a second for checks. Both are replaced after a failure of ours."""
 
     def __init__(
         self,
@@ -37,7 +34,7 @@ class Submission:
         limits: Limits,
         guests: GuestSource,
         scope: CancelScope,
-        proven: set[str],
+        compilers: Compilers,
     ) -> None:
         self._source = source
         self._toolchain = toolchain
@@ -45,7 +42,7 @@ class Submission:
         self._limits = limits
         self._guests = guests
         self._scope = scope
-        self._proven = proven
+        self._compilers = compilers
         self._box: TrialBox | None = None
         self._other_box: TrialBox | None = None
         self._compile_error: CaseResult | None = None
@@ -63,8 +60,7 @@ class Submission:
                 if stop_at_failure and result.verdict != "accepted":
                     break
         except MissingProgram as missing:
-            remedy = how_to_install(self._toolchain)
-            raise ExecutorError(f"The sandbox has no program {missing}. {remedy}") from None
+            raise MissingTools(f"The sandbox has no program {missing}", self._toolchain) from None
         finally:
             await self._close_boxes()
         accepted = sum(result.verdict == "accepted" for result in results)
@@ -150,14 +146,18 @@ class Submission:
     # Its guests.
 
     async def _open_box(self) -> TrialBox:
-        self._box = self._new_box(self._source)
+        box = self._new_box(self._source)
+        self._box = box
         command = self._language.compile
         if command:
-            compile_error = await self._build(self._box, command)
-            if compile_error:
-                await self._prove_compiler(command)
+            compile_error = await self._build(box, command)
+            if compile_error and self._compilers.is_in_doubt(self._toolchain):
+                await self._close_boxes()
+                await self._compilers.prove(
+                    self._toolchain, self._limits, self._new_box, self._scope
+                )
             self._compile_error = compile_error
-        return self._box
+        return box
 
     def _new_box(self, source: bytes) -> TrialBox:
         return TrialBox(self._guests, self._limits.policy, self._language.file, source)
@@ -174,21 +174,6 @@ class Submission:
             Ruling("compile_error", message), ran, self._limits, ran.stdout
         )
         return dataclasses.replace(result, exit_code=None)
-
-    async def _prove_compiler(self, command: Sequence[str]) -> None:
-        """One that lacks its headers or its linker would fail every submission."""
-        sample = self._toolchain.sample
-        if sample is None or command[0] in self._proven:
-            return
-        await self._close_boxes()
-        self._box = self._new_box(sample.encode())
-        failure = await self._build(self._box, command)
-        if failure:
-            raise ExecutorError(
-                f"{command[0]} cannot compile even a right program in the sandbox. "
-                f"{how_to_install(self._toolchain)} It said:\n{printable(failure.stderr[-1000:])}"
-            )
-        self._proven.add(command[0])
 
     async def _close_boxes(self) -> None:
         """Both go, even if the caller is interrupted while it waits for one."""

@@ -26,7 +26,14 @@ from codeact_harness.common.units import (
     positive,
     whole_number,
 )
-from codeact_harness.common.user_files import decode_text, path_beside, read_file, read_table
+from codeact_harness.common.user_files import (
+    decode_text,
+    expand_variables,
+    lower_keys,
+    path_beside,
+    read_file,
+    read_table,
+)
 from codeact_harness.common.validation import Validator, as_json, validate_changed, without_numpy
 from codeact_harness.common.waiting import (
     Alarm,

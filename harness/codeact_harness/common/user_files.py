@@ -78,3 +78,19 @@ def path_beside(file: Path, path: Any) -> Any:
     if not isinstance(path, str) or not path.strip():
         return path
     return file.absolute().parent / os.path.expanduser(path)
+
+
+def expand_variables(value: Any) -> Any:
+    """Fill in ${NAME}, so that the file need not hold a secret."""
+    if isinstance(value, dict):
+        return {key: expand_variables(item) for key, item in value.items()}
+
+    def variable(match: re.Match[str]) -> str:
+        if not os.environ.get(match[1]):
+            raise ValueError(f"the variable {match[1]} is not set. Export it.")
+        return os.environ[match[1]]
+
+    for name in re.findall(r"\$([A-Za-z_]\w+)", str(value)):
+        if name in os.environ:
+            raise ValueError(f"write ${{{name}}}, with braces, to use that variable.")
+    return re.sub(r"\$\{(\w+)\}", variable, value) if isinstance(value, str) else value

@@ -2,13 +2,14 @@
 
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.executors.auto import Auto
-from codeact_harness.executors.base import Executor, to_stderr
+from codeact_harness.executors.base import Executor, Guest, to_stderr
 from codeact_harness.executors.bubblewrap import Bubblewrap
-from codeact_harness.executors.build.source import digest
+from codeact_harness.executors.build.source import digest, source_digest
 from codeact_harness.executors.container import Container
 from codeact_harness.executors.kubernetes import Kubernetes
-from codeact_harness.executors.kubernetes.manifests import manifests
+from codeact_harness.executors.kubernetes.manifests import manifests, server_manifests
 from codeact_harness.executors.pyodide import Pyodide
+from codeact_harness.executors.remote import Remote
 
 BY_NAME: dict[str, type[Executor]] = {
     "auto": Auto,
@@ -16,6 +17,7 @@ BY_NAME: dict[str, type[Executor]] = {
     "container": Container,
     "kubernetes": Kubernetes,
     "pyodide": Pyodide,
+    "remote": Remote,
 }
 
 

@@ -19,6 +19,9 @@ class Auto(Executor):
     def __init__(self) -> None:
         self._choice: Executor | None = None
 
+    def __repr__(self) -> str:
+        return "Auto()"
+
     def build(self, progress: Progress = to_stderr) -> str:
         return self.resolve().build(progress)
 

@@ -11,14 +11,16 @@ from typing import ClassVar
 
 from google.protobuf.message import DecodeError
 
-from codeact_harness.common import printable
-from codeact_harness.errors import ConfigError, PolicyError, ProtocolError
+from codeact_harness.common import in_limited_thread, printable
+from codeact_harness.errors import CodeActError, ConfigError, PolicyError, ProtocolError
 from codeact_harness.identity import Identity
 from codeact_harness.policy import PathGrant, Policy, as_copies
 from codeact_harness.results import Stats
 from codeact_proto.v1.executor_pb2 import GuestMessage, HostMessage, Ready
 
 Progress = Callable[[str], None]
+
+_CLOSES_AT_ONCE = 8
 
 
 def to_stderr(line: str) -> None:
@@ -57,7 +59,8 @@ class Capabilities:
 class Guest(ABC):
     """One running guest. It serves one sandbox and is then destroyed.
 
-    `check`, `start_remedy` and `close` may block, and get a thread. The I/O loop calls the rest.
+    `check`, `measure`, `start_remedy` and `close` may block, and get a thread. The I/O loop calls
+    the rest.
     """
 
     name: str
@@ -72,6 +75,9 @@ class Guest(ABC):
 
     exit_reason = "stopped"
     """Completes "The guest ...", once `receive` has returned None."""
+
+    refusal: CodeActError | None = None
+    """Why it was not started after all, if that was learnt only from its channel."""
 
     @abstractmethod
     async def receive(self) -> GuestMessage | None:
@@ -106,6 +112,13 @@ class Guest(ABC):
         """What it uses. With None, its supervisor is asked."""
         return None
 
+    def measure(self) -> Stats | None:
+        """What it takes of this machine, as seen from outside. None if it runs on another."""
+        return self.stats()
+
+    def identify(self, identity: Identity) -> None:  # noqa: B027
+        """Learn whose it is. Only a pool's guest did not know that at its start."""
+
     @abstractmethod
     def disconnect(self) -> None:
         """End all waits for it, and leave the loop. `close` follows, but may have to wait its turn.
@@ -116,6 +129,10 @@ class Guest(ABC):
     @abstractmethod
     def close(self) -> None:
         """Destroy the guest, and return when it is gone. Called once."""
+
+    async def destroy(self) -> None:
+        """Call `close` on a thread."""
+        await in_limited_thread(f"close {type(self).__name__}", _CLOSES_AT_ONCE, self.close)
 
     @abstractmethod
     def stderr_tail(self) -> str:

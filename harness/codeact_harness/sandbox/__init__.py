@@ -5,6 +5,7 @@ from codeact_harness.sandbox.files.undo import Summary, summaries, summary_of, u
 from codeact_harness.sandbox.losses import LOST_GUEST
 from codeact_harness.sandbox.output import OnBytes, calling, decoding
 from codeact_harness.sandbox.programs.outcome import signal_name
+from codeact_harness.sandbox.programs.request import command_text
 from codeact_harness.sandbox.sandbox import Sandbox, as_sandbox, check_runs_programs
 from codeact_harness.sandbox.snapshot_taker import GaveWay
 from codeact_harness.sandbox.snapshots import stored
@@ -23,4 +24,5 @@ from codeact_harness.sandbox.steps.step import MAX_CODE_SIZE
 from codeact_harness.sandbox.trials.box import TrialBox
 from codeact_harness.sandbox.trials.trial import MissingProgram, NoResult, Trial, TrialResult
 from codeact_harness.session.environment import Environment
+from codeact_harness.session.handshake import START_TIMEOUT, check_handshake, start_failure
 from codeact_harness.session.source import ExecutorLike, GuestSource, choose

@@ -8,7 +8,7 @@ import asyncio
 import functools
 import math
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from codeact_harness.audit import Audit, AuditTarget, as_sink
@@ -72,7 +72,7 @@ class SandboxCore:
         toolbox: Toolbox,
         *,
         audit: AuditTarget | None = None,
-        labels: Mapping[str, str] | None = None,
+        identity: Identity | None = None,
         max_idle: float | None = None,
         snapshot: SnapshotData | None = None,
         inputs: Inputs | None = None,
@@ -84,7 +84,7 @@ class SandboxCore:
         self.source = source
         self.policy = policy
         self.toolbox = toolbox
-        self.identity = Identity.new(labels)
+        self.identity = identity or Identity.new()
         self.max_idle = max_idle
         self._sink = as_sink(audit)
         can_park = max_idle is not None
@@ -203,7 +203,7 @@ class SandboxCore:
             self.policy,
             toolbox,
             audit=self._sink,
-            labels=self.identity.labels,
+            identity=Identity.new(self.identity.labels),
             max_idle=self.max_idle,
             hints=self.work.hints,
             is_fork=True,

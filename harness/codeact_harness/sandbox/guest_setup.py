@@ -61,6 +61,7 @@ class GuestSetup:
         session = await self.source.open_session(self.policy, grants, life, self.identity)
         try:
             self.audit.guest = session.guest.name
+            session.guest.identify(self.identity)
             session.tunnels = tunnels
             life.deadline = min(life.deadline, clock.now() + self.policy.lifetime)
             await self.assign(session, life)

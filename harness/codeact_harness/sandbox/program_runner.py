@@ -26,7 +26,7 @@ from codeact_harness.sandbox.output import OnBytes
 from codeact_harness.sandbox.parking import Parking
 from codeact_harness.sandbox.programs.outcome import outcome
 from codeact_harness.sandbox.programs.program import Program
-from codeact_harness.sandbox.programs.request import as_text
+from codeact_harness.sandbox.programs.request import command_text
 from codeact_harness.sandbox.programs.stdin import Stdin, StdinSource
 from codeact_harness.sandbox.step_runner import StepRunner
 from codeact_harness.sandbox.work import Work
@@ -175,7 +175,7 @@ class ProgramRunner:
         if self.audit.wanted:
             await self.audit.record(
                 "program",
-                command=as_text(facts.request),
+                command=command_text(facts.request),
                 cwd=facts.request.cwd.decode(errors="replace"),
                 status=result.status,
                 exit_code=result.exit_code,

@@ -19,6 +19,7 @@ from codeact_harness.common import (
     positive,
 )
 from codeact_harness.errors import ConfigError
+from codeact_harness.identity import Identity
 from codeact_harness.policy import Policy
 from codeact_harness.results import ExecResult, FileInfo, SandboxStatus, Stats, StepResult
 from codeact_harness.sandbox.core import SandboxCore
@@ -81,7 +82,7 @@ class Sandbox:
             policy,
             tools if isinstance(tools, Toolbox) else Toolbox(_checked(tools)),
             audit=audit,
-            labels=labels,
+            identity=Identity.new(labels),
             max_idle=positive("max_idle", max_idle, parse_duration),
             snapshot=None if snapshot is None else restorable(snapshot, policy),
         )

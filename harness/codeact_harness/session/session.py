@@ -8,7 +8,6 @@ from codeact_harness.common import (
     CancelScope,
     Latch,
     compute,
-    in_limited_thread,
     io_loop,
     logger,
     off_loop,
@@ -16,28 +15,25 @@ from codeact_harness.common import (
     wait_for,
 )
 from codeact_harness.errors import (
+    CodeActError,
     ConfigError,
-    ExecutorError,
     ProtocolError,
     TransferError,
     transfer_error,
 )
 from codeact_harness.executors.base import Executor, Guest
-from codeact_harness.executors.build.source import source_digest
 from codeact_harness.policy import Policy
 from codeact_harness.results import Stats
 from codeact_harness.session.environment import describe, limits_of, variables
 from codeact_harness.session.exchanges import Exchange, ProgressDeadline, Query
+from codeact_harness.session.handshake import START_TIMEOUT, check_handshake, start_failure
 from codeact_harness.session.outbox import Messages, Outbox
 from codeact_harness.session.tunnels import Tunnels, capacity
 from codeact_proto import PROTOCOL_VERSION
 from codeact_proto.v1.executor_pb2 import GetStats, GuestMessage, Hello, HostMessage, Preload, Ready
 
-# Dozens of guests may be starting at once on a small machine.
-_START_TIMEOUT = 120
 _RECOVERY_TIMEOUT = 30
 _STATS_TIMEOUT = 15
-_CLOSES_AT_ONCE = 8
 _STALLED = "did not finish a transfer"
 
 
@@ -108,28 +104,22 @@ class Session:
         handshake = _Handshake(0)
         self.begin(handshake, [HostMessage(hello=hello)])
         io_loop.spawn(self._read())
-        if not await CancelScope(scope, _START_TIMEOUT).wait(handshake.over):
+        if not await CancelScope(scope, START_TIMEOUT).wait(handshake.over):
             scope.check()
-            self.end(f"did not answer in {_START_TIMEOUT} s")
+            self.end(f"did not answer in {START_TIMEOUT} s")
         ready = handshake.ready
         if ready is None:
             raise await self._failure_to_start()
         await compute(lambda: self._accept(ready, executor))
 
-    async def _failure_to_start(self) -> ExecutorError:
-        remedy = await off_loop(self.guest.start_remedy) or (
-            "Check that the image can run Python under the policy's memory and processes, or "
-            "rebuild it with `codeact build`."
-        )
+    async def _failure_to_start(self) -> CodeActError:
+        remedy = await off_loop(self.guest.start_remedy)
         await self.close()
-        said = printable(self.guest.stderr_tail().strip())
-        last_words = f" It said:\n{said}" if said else ""
-        return ExecutorError(f"The guest {self.ended} while starting. {remedy}{last_words}")
+        return self.guest.refusal or start_failure(self.guest, str(self.ended), remedy)
 
     def _accept(self, ready: Ready, executor: Executor) -> None:
         guest = self.guest
-        _check_match(ready)
-        guest.check(ready)
+        check_handshake(guest, ready)
         python = ready.python_version
         limits = limits_of(executor, self.policy, guest.grants)
         self.environment = describe(
@@ -138,7 +128,7 @@ class Session:
         logger.debug("guest %s: handshake passed, Python %s", guest.name, printable(python[:40]))
 
     async def preload(self, modules: Sequence[str]) -> None:
-        query = Query(0, ProgressDeadline(_START_TIMEOUT))
+        query = Query(0, ProgressDeadline(START_TIMEOUT))
         try:
             await self.ask(query, [HostMessage(preload=Preload(modules=modules))])
         except TransferError:
@@ -264,8 +254,7 @@ class Session:
 
     async def _destroy(self) -> None:
         try:
-            kind = f"close {type(self.guest).__name__}"
-            await in_limited_thread(kind, _CLOSES_AT_ONCE, self.guest.close)
+            await self.guest.destroy()
         finally:
             self.gone.set()
 
@@ -323,16 +312,3 @@ class Session:
         if await exchange.handle(kind, message):
             self._exchange = None
             exchange.end()
-
-
-def _check_match(ready: Ready) -> None:
-    if ready.protocol != PROTOCOL_VERSION:
-        difference = f"protocol {ready.protocol}, and this host speaks {PROTOCOL_VERSION}"
-    elif ready.source_digest != source_digest():
-        difference = f"guest code {printable(ready.source_digest[:40])}, not {source_digest()}"
-    else:
-        return
-    raise ExecutorError(
-        f"The image does not match this version of codeact: it has {difference}. "
-        "Rebuild it with `codeact build`, or leave `image` unset so that the right one is built."
-    )

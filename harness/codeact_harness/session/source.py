@@ -1,7 +1,6 @@
 """Where a sandbox gets its guest."""
 
 import contextlib
-import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -41,13 +40,43 @@ class GuestSource:
     policy = Policy()
     """For a sandbox that names none."""
 
-    def __init__(self, executor: Executor, *, only_trials: bool = False) -> None:
+    def __init__(
+        self,
+        executor: Executor,
+        *,
+        only_trials: bool = False,
+        on_start: Callable[[Guest], None] = lambda guest: None,
+    ) -> None:
         self.executor = executor
         self._only_trials = only_trials
+        self._on_start = on_start
 
     def for_trials(self) -> "GuestSource":
         """One whose guests need not start an interpreter for steps. Any thread may ask."""
-        return GuestSource(self.executor, only_trials=True)
+        return GuestSource(self.executor, only_trials=True, on_start=self._on_start)
+
+    async def start_guest(
+        self,
+        policy: Policy,
+        grants: Sequence[PathGrant],
+        scope: CancelScope,
+        identity: Identity | None,
+    ) -> Guest:
+        """Return a guest that has yet to be greeted and checked."""
+
+        def start() -> Guest:
+            scope.check()
+            with naming_the_limit():
+                check_descriptors()
+                executor = self.executor.resolve()
+                accepted = executor.accept(policy, grants)
+                logger.debug("starting a guest on the %s executor", executor.name)
+                return executor.start(policy, accepted, identity)
+
+        kind = f"start {self._kind}"
+        guest = await in_limited_thread(kind, self.executor.starts_at_once, start, scope)
+        self._on_start(guest)
+        return guest
 
     async def open_session(
         self,
@@ -98,8 +127,7 @@ class GuestSource:
     @property
     def _kind(self) -> str:
         """Equal executors share a limit. One that is building its image holds up no other."""
-        executor = self.executor
-        return repr(executor) if dataclasses.is_dataclass(executor) else executor.name
+        return repr(self.executor)
 
     async def _open(
         self,
@@ -108,16 +136,7 @@ class GuestSource:
         scope: CancelScope,
         identity: Identity | None,
     ) -> Session:
-        def start() -> Guest:
-            scope.check()
-            check_descriptors()
-            executor = self.executor.resolve()
-            accepted = executor.accept(policy, grants)
-            logger.debug("starting a guest on the %s executor", executor.name)
-            return executor.start(policy, accepted, identity)
-
-        kind = f"start {self._kind}"
-        guest = await in_limited_thread(kind, self.executor.starts_at_once, start, scope)
+        guest = await self.start_guest(policy, grants, scope, identity)
         session = Session(guest, policy)
         try:
             await session.handshake(self.executor.resolve(), scope, for_trials=self._only_trials)

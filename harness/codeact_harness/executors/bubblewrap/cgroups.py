@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from codeact_harness.executors.bubblewrap import keeper
 from codeact_harness.executors.linux.rules import CPU_PERIOD
 from codeact_harness.policy import Policy
+from codeact_harness.results import Stats
 from codeact_proto.parent import USER
 
 # Linux has these only where it can account for swap. The guest reads back whether it can swap.
@@ -38,6 +39,28 @@ def admit_parent(folder: str) -> None:
         os.chown(f"{folder}/cgroup.procs", USER, USER)
 
 
+def folder_for(controller: str, folders: Mapping[str, str]) -> str:
+    """Of a cgroup's folders, by their controllers. It is empty if none has that one."""
+    for controllers, folder in folders.items():
+        if not controllers or controller in controllers.split(","):
+            return folder
+    return ""
+
+
+def memory_in_use(folder: str) -> int:
+    """Less the cached files, which Linux can simply drop."""
+    pages = _pairs(f"{folder}/memory.stat")
+    if "total_cache" in pages:  # cgroup v1
+        used = int(keeper.read(f"{folder}/memory.usage_in_bytes"))
+        return max(0, used - pages["total_active_file"] - pages["total_inactive_file"])
+    used = int(keeper.read(f"{folder}/memory.current"))
+    return max(0, used - pages["active_file"] - pages["inactive_file"])
+
+
+def _pairs(path: str) -> dict[str, int]:
+    return {name: int(value) for name, value in map(str.split, keeper.read(path).splitlines())}
+
+
 class Cgroup:
     def __init__(self, group: Mapping[str, str], name: str) -> None:
         self.name = name
@@ -59,6 +82,19 @@ class Cgroup:
 
     def holds(self, pid: int) -> bool:
         return keeper.own_cgroups(keeper.read(f"/proc/{pid}/cgroup")) == self.folders
+
+    def measure(self) -> Stats:
+        """Raise OSError once it has been removed."""
+        folders = self.folders
+        if "" in folders:
+            cpu_time = _pairs(f"{folders['']}/cpu.stat")["usage_usec"] / 1e6
+        else:
+            cpu_time = int(keeper.read(f"{folder_for('cpuacct', folders)}/cpuacct.usage")) / 1e9
+        return Stats(
+            memory=memory_in_use(folder_for("memory", folders)),
+            cpu_time=cpu_time,
+            processes=int(keeper.read(f"{folder_for('pids', folders)}/pids.current")),
+        )
 
     def remove(self) -> None:
         keeper.remove(self.folders.values())

@@ -22,6 +22,7 @@ from codeact_harness.executors.linux import rules
 from codeact_harness.executors.linux.layout import scratch_sizes
 from codeact_harness.executors.linux.mounts import check_mounts
 from codeact_harness.policy import PathGrant, Policy
+from codeact_harness.results import Stats
 from codeact_proto import CHUNK_SIZE
 from codeact_proto.parent import MAX_MESSAGE, Layout
 from codeact_proto.v1.executor_pb2 import Ready, StopRequest
@@ -125,6 +126,12 @@ class ForkedGuest(FramedGuest):
 
     def stop_program(self, program: int) -> None:
         self._stop(StopRequest(program=program))
+
+    def measure(self) -> Stats | None:
+        try:
+            return self._cgroup.measure()
+        except OSError:
+            return Stats()
 
     def disconnect(self) -> None:
         super().disconnect()

@@ -17,6 +17,7 @@ from codeact_harness.executors.linux import rules
 from codeact_harness.executors.linux.grpc_guest import GrpcGuest
 from codeact_harness.executors.linux.mounts import check_mounts
 from codeact_harness.policy import PathGrant, Policy
+from codeact_harness.results import Stats
 from codeact_proto.v1.executor_pb2 import Ready
 
 _REMOVAL_TIMEOUT = 30
@@ -72,6 +73,13 @@ class ContainerGuest(GrpcGuest):
                 f"Look for warnings in `docker info`. {setups.DELEGATION}"
             )
 
+    def measure(self) -> Stats | None:
+        if not self._client.is_local:
+            return None
+        with logged(f"measure {self.name}", *ENGINE_ERRORS):
+            return _as_stats(self._client.stats(self.name, stream=False, one_shot=True))
+        return None
+
     def start_remedy(self) -> str | None:
         with logged("ask the engine about itself", *ENGINE_ERRORS):
             return setups.obstacle(self._client.description, podman=self._client.is_podman)
@@ -91,6 +99,19 @@ class ContainerGuest(GrpcGuest):
                 if error.status_code != 404:  # the engine's own removal came first
                     with contextlib.suppress(docker.errors.NotFound):
                         self._client.wait(self.name, _REMOVAL_TIMEOUT, condition="removed")
+
+
+def _as_stats(said: dict[str, Any]) -> Stats:
+    """The engine leaves out the figures of a container that has ended."""
+    memory = said.get("memory_stats") or {}
+    pages = memory.get("stats") or {}
+    cached = pages.get("active_file", 0) + pages.get("inactive_file", 0)
+    processor = (said.get("cpu_stats") or {}).get("cpu_usage") or {}
+    return Stats(
+        memory=max(0, memory.get("usage", 0) - cached),
+        cpu_time=processor.get("total_usage", 0) / 1e9,
+        processes=(said.get("pids_stats") or {}).get("current", 0),
+    )
 
 
 def _runtime_ignored(runtime: str | None) -> PolicyError:

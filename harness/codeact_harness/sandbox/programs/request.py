@@ -53,7 +53,7 @@ def request(
     )
 
 
-def as_text(start: StartProgram) -> str:
+def command_text(start: StartProgram) -> str:
     words = [word.decode(errors="replace") for word in start.arguments]
     return words[0] if start.in_shell else shlex.join(words)
 

@@ -1,11 +1,25 @@
 """One guest that runs trials, one after another."""
 
-from collections.abc import Callable
+import io
+from collections.abc import Callable, Mapping
+from itertools import chain
+from typing import Self
 
-from codeact_harness.common import CancelScope, Promise, io_loop, result_of, wait_for
-from codeact_harness.errors import SandboxClosedError
+from codeact_harness.audit import AuditTarget
+from codeact_harness.common import (
+    CancelScope,
+    Promise,
+    io_loop,
+    off_loop,
+    result_of,
+    wait_for,
+)
+from codeact_harness.errors import SandboxClosedError, TransferError
+from codeact_harness.identity import Identity
 from codeact_harness.policy import Policy
+from codeact_harness.results import Stats
 from codeact_harness.sandbox.core import SandboxCore
+from codeact_harness.sandbox.files import transfers
 from codeact_harness.sandbox.programs.program import Program
 from codeact_harness.sandbox.programs.stdin import Feeder, Stdin
 from codeact_harness.sandbox.trials.relay import Relay
@@ -22,10 +36,37 @@ class TrialBox:
     """
 
     def __init__(
-        self, source: GuestSource, policy: Policy, file_name: str = "", content: bytes = b""
+        self,
+        source: GuestSource,
+        policy: Policy,
+        file_name: str = "",
+        content: bytes = b"",
+        *,
+        identity: Identity | None = None,
+        audit: AuditTarget | None = None,
     ) -> None:
-        self._core = SandboxCore(source.for_trials(), policy, Toolbox(as_tools(None)))
+        toolbox = Toolbox(as_tools(None))
+        self._core = SandboxCore(
+            source.for_trials(), policy, toolbox, identity=identity, audit=audit
+        )
         self._file: tuple[str, bytes] | None = (file_name, content)
+
+    async def put(self, files: Mapping[str, bytes], scope: CancelScope) -> None:
+        """Before the first trial. Raise TransferError for a file that cannot be written."""
+        limit = self._core.policy.max_transfer
+        pieces = chain.from_iterable(
+            transfers.file_pieces(path, io.BytesIO(data), limit) for path, data in files.items()
+        )
+        if files:
+            await self._transfer(lambda session: transfers.upload(session, pieces, scope), scope)
+
+    async def get(self, path: str, limit: int, scope: CancelScope) -> bytes:
+        """As the last trial left it. Raise TransferError for a file that cannot be read."""
+        data = io.BytesIO()
+        await self._transfer(
+            lambda session: transfers.get(session, path, data, limit, scope), scope
+        )
+        return data.getvalue()
 
     async def run(self, trial: Trial, scope: CancelScope) -> TrialResult:
         stdin = Stdin(trial.stdin, self._core.policy.max_transfer)
@@ -46,8 +87,30 @@ class TrialBox:
 
         return await scope.result(io_loop.start(converse()))
 
+    async def stats(self) -> Stats | None:
+        try:
+            return await self._core.stats()
+        except TransferError:
+            return None
+
     def start_closing(self) -> Promise[None] | None:
         return self._core.start_closing()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._core.close()
+
+    async def _transfer(self, move: Callable[[Session], object], scope: CancelScope) -> None:
+        session = await scope.result(io_loop.start(self._session(scope)))
+        try:
+            await off_loop(lambda: move(session))
+        except TransferError:
+            scope.check()
+            if session.ended:
+                raise NoResult(f"the guest {session.ended}") from None
+            raise
 
     # On the I/O loop.
 

@@ -65,6 +65,7 @@ class TrialResult:
     signal: int
     stdout: bytes
     stderr: bytes
+    duration: float
     cpu_time: float
     peak_memory: int
 
@@ -92,6 +93,7 @@ def trial_result(trial: Trial, facts: ProgramFacts, guest_ended: str | None) -> 
         signal=end.signal % 128,
         stdout=stdout.head(),
         stderr=stderr.head(),
+        duration=facts.duration,
         cpu_time=end.cpu_time_us / 1e6,
         peak_memory=end.peak_memory,
     )

@@ -1,0 +1,1 @@
+"""`POST /run_code`, in SandboxFusion's protocol."""
