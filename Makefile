@@ -19,8 +19,9 @@ FUZZ_SECONDS ?= 600
 EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := env TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
+ON_A_SERVER := $(BIN)/python -m tests.support.server
 
-.PHONY: demo docs site test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs postgres chromium compilers java engine engine-stop proto
+.PHONY: demo docs site test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-remote test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs postgres chromium nginx compilers java engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -32,7 +33,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 3 --dist worksteal -m "not long" --ignore tests/unit --ignore tests/logic
 
 beside-the-image:
-	@MAKEFLAGS= $(MAKE) --no-print-directory lint site pyodide git-lfs postgres chromium compilers fresh-install test-fast warm security-on-bubblewrap
+	@MAKEFLAGS= $(MAKE) --no-print-directory lint site pyodide git-lfs postgres chromium nginx compilers fresh-install test-fast warm security-on-bubblewrap
 
 fresh-install: $(INSTALLED)
 	@scripts/install_wheel.sh $(BIN)/python $(VENV)/fresh
@@ -44,7 +45,7 @@ warm: $(INSTALLED)
 test-fast: $(INSTALLED)
 	$(BIN)/pytest -n 2 tests/unit tests/logic
 
-test-long: executor bubblewrap pyodide java $(OLD_DSPY)
+test-long: executor bubblewrap pyodide nginx java $(OLD_DSPY)
 	CI=true $(BIN)/pytest -n 2 -m long
 	CI=true TEST_BUBBLEWRAP=host $(BIN)/pytest -m long tests/security
 	CI=true TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 -m "any_executor and not long" -k pyodide tests/contract
@@ -72,6 +73,11 @@ test-bubblewrap: bubblewrap pyodide postgres compilers java
 	@scripts/engine.sh programs
 	CI=true TEST_BUBBLEWRAP=data $(SUITES) --timeout 600
 
+test-remote: bubblewrap pyodide postgres compilers java
+	@scripts/engine.sh programs
+	CI=true TEST_BUBBLEWRAP=data $(ON_A_SERVER) \
+		sh -ec '$(BIN)/codeact verify --executor remote; $(SUITES) --timeout 600'
+
 test-podman: $(INSTALLED)
 	@scripts/engine.sh podman $(BIN)/python
 	@DOCKER_HOST=$(PODMAN) $(BIN)/codeact build
@@ -81,8 +87,8 @@ test-gvisor: executor
 	@scripts/engine.sh gvisor $(BIN)/python
 	CI=true TEST_RUNTIME=runsc $(SUITES)
 
-test-cluster: executor
-	CI=true $(CLUSTER) sh -ec '$(BIN)/codeact verify --executor kubernetes; $(SUITES) tests/cluster/*.py'
+test-cluster: executor nginx
+	CI=true SERVER_IMAGE=$$($(BIN)/python -m tests.support.server_image) $(CLUSTER) sh -ec '$(BIN)/codeact verify --executor kubernetes; $(SUITES) tests/cluster/*.py'
 
 test-vm: engine
 	scripts/vm/run.sh $(VENV)/vm $(BIN)/python
@@ -110,6 +116,7 @@ chaos: executor bubblewrap pyodide postgres
 soak: executor bubblewrap
 	for executor in $(EXECUTORS); do $(BIN)/python -m benchmarks.soak $$executor || exit; done
 	$(BIN)/python -m benchmarks.judge_soak
+	$(BIN)/python -m benchmarks.server_soak
 
 bench: executor bubblewrap pyodide postgres $(VENV)/peers/.installed
 	$(BIN)/python -m benchmarks
@@ -144,7 +151,7 @@ pyodide: $(INSTALLED)
 	@$(BIN)/codeact build --executor pyodide
 
 # The tests use the real ones. In CI, they must.
-git-lfs postgres chromium compilers java:
+git-lfs postgres chromium nginx compilers java:
 	@scripts/engine.sh $@ || test -z "$$CI"
 
 engine: $(INSTALLED)

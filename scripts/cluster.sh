@@ -2,6 +2,7 @@
 # Runs a command beside a real one-node Kubernetes cluster: `cluster.sh PROGRAMS CODEACT COMMAND...`.
 # Both live in namespaces of their own, so the machine's network, mounts and kernel settings stay
 # as they are, and nothing outlives the command. PROGRAMS is a folder that it fills from conda-forge.
+# The node gets the guests' image, and the engine's image that SERVER_IMAGE names, if any.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 node=10.213.0.1
@@ -23,14 +24,19 @@ outside() {
   work=$(mktemp -d /var/tmp/codeact-cluster.XXXXXX)
   trap tidy EXIT
   CODEACT_IMAGE=$("$codeact" build)
-  "$(dirname "$codeact")/python" - "$CODEACT_IMAGE" >"$work/image.tar" <<'PYTHON'
+  save_image "$CODEACT_IMAGE" >"$work/image.tar"
+  [ -z "${SERVER_IMAGE:-}" ] || save_image "$SERVER_IMAGE" >"$work/server.tar"
+  ls -d /sys/fs/cgroup/{,*/}k8s.io >"$work/cgroups-before" 2>/dev/null || true
+  export work codeact CODEACT_IMAGE PATH="$PATH:$programs/bin"
+  unshare --net --mount --uts --pid --fork --mount-proc --kill-child "$0" --inside "$@"
+}
+
+save_image() {
+  "$(dirname "$codeact")/python" - "$1" <<'PYTHON'
 import sys
 from codeact_harness.executors.container.engine import connect
 sys.stdout.buffer.writelines(connect().get_image(sys.argv[1]))
 PYTHON
-  ls -d /sys/fs/cgroup/{,*/}k8s.io >"$work/cgroups-before" 2>/dev/null || true
-  export work codeact CODEACT_IMAGE PATH="$PATH:$programs/bin"
-  unshare --net --mount --uts --pid --fork --mount-proc --kill-child "$0" --inside "$@"
 }
 
 # Cgroups are the one thing that the namespaces do not take with them.
@@ -109,8 +115,10 @@ with tarfile.open(f"{sys.argv[1]}/image.tar", "a") as image:
         member.size = len(data)
         image.addfile(member, io.BytesIO(data))
 PYTHON
-  ctr -n k8s.io images import "$work/image.tar" >/dev/null
-  rm "$work/image.tar"
+  for archive in "$work"/*.tar; do
+    ctr -n k8s.io images import "$archive" >/dev/null
+    rm "$archive"
+  done
 }
 
 start_control_plane() {

@@ -34,7 +34,8 @@ jobs:
           sudo apparmor_parser -r /etc/apparmor.d/bwrap
           sudo loginctl enable-linger "$USER"
           echo "XDG_RUNTIME_DIR=/run/user/$UID" >>"$GITHUB_ENV"
-      - run: sudo scripts/engine.sh postgres && { command -v chromium || sudo snap install chromium; }
+      - run: sudo scripts/engine.sh postgres && sudo scripts/engine.sh nginx
+      - run: command -v chromium || sudo snap install chromium
       - run: .ci/run
       - run: .venv/bin/codeact verify --executor container
 

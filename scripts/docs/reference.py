@@ -36,7 +36,10 @@ PAGES = {
         "Sandbox StepResult StepError Artifact ExecResult Snapshot Stats FileInfo Environment",
     ),
     "judge": ("The judge", "Judge Case Report CaseResult Language"),
-    "policy": ("Policy and executors", "Policy Container Bubblewrap Pyodide Kubernetes Pool"),
+    "policy": (
+        "Policy and executors",
+        "Policy Container Bubblewrap Pyodide Kubernetes Remote Pool",
+    ),
     "runs": (
         "Records and events",
         "load_run RunRecord Event Start SandboxReady Delta ModelCall Action Output Approval "
@@ -58,7 +61,7 @@ PAGES = {
 RESULTS = {"Environment": Environment, "FileInfo": FileInfo, "Stats": Stats}
 # codeact or another framework calls the other methods of these, and users do not.
 ONLY_METHODS = {
-    **dict.fromkeys(["Container", "Bubblewrap", "Pyodide", "Kubernetes"], ("build",)),
+    **dict.fromkeys(["Container", "Bubblewrap", "Pyodide", "Kubernetes", "Remote"], ("build",)),
     **dict.fromkeys(["LM", "Environment", "Vault", "InspectConfig"], ()),
     **dict.fromkeys(["SmolagentsExecutor", "DeepAgentsBackend", "PydanticAIWorkspace"], ()),
     "Pool": ("ready", "wait", "close"),

@@ -17,6 +17,7 @@ with contextlib.redirect_stderr(io.StringIO()), atheris.instrument_imports(inclu
 
 # The small parsers are covered within seconds.
 WEIGHTS = {"values": 8, "answers": 8, "messages": 6, "proxy": 6, "write_back": 3}
+WEIGHTS |= {"client_text": 3, "run_code": 3}
 
 
 def fuzz(name, seconds):
