@@ -69,7 +69,7 @@ def url(ca, tmp_path, capsys):
 def replicas():
     """This is the cluster's own namespace of processes."""
     every = psutil.process_iter(["cmdline"])
-    return [one for one in every if "--executor=kubernetes" in one.info["cmdline"]]
+    return [one for one in every if "--executor=kubernetes" in (one.info["cmdline"] or ())]
 
 
 def servers_guests():

@@ -51,8 +51,8 @@ from codeact_proto import PROTOCOL_VERSION, codec
 from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.listing import LAYOUT, Entry
 from codeact_proto.v1 import executor_pb2 as wire
-from tests.fuzz import server
 from tests.fuzz.consumers import LIMIT, answers, show_and_record, write_back
+from tests.fuzz.server import TARGETS as SERVER_TARGETS
 from tests.support.frames import DAYS, FRAME
 from tests.support.values import Access, Book, Colour, Crate, Pair
 
@@ -279,7 +279,7 @@ TARGETS = {
     "handshake": (handshake, ExecutorError, [_READY.SerializeToString()]),
     "hosts": (hosts, ValueError, [b"[::ffff:1.2.3.4]:80", "Bücher.example.".encode(), b"0x7f.1"]),
     "replies": (replies, (), [b"<think>a</think>b\n```python\n'''```'''\n```<code>1</code>"]),
-    **server.TARGETS,
+    **SERVER_TARGETS,
 }
 # Their input is one encoded value.
 TAKE_VALUES = ("values", "answers", "write_back")

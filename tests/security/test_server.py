@@ -14,6 +14,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect as open_websocket
 
 from codeact import ConfigError, ExecutorError, Policy, Remote, Sandbox
+from codeact.server import connections
 from codeact.server.server import Endpoint
 from codeact_harness.diagnostics import Gauge
 from codeact_harness.executors.remote import connection
@@ -33,6 +34,7 @@ A, B = "token-of-a", "token-of-b"
 TENANTS = {"a": {"token": A}, "b": {"token": B}}
 HELLO = wire.Hello(protocol=PROTOCOL_VERSION, max_output=1000, max_transfer=1 << 20)
 MIB = 1 << 20
+OWN_VERSION = connection._own_version()
 
 
 @pytest.fixture
@@ -46,7 +48,7 @@ def start():
 
 
 def dial(server, path=GUEST_PATH, token=None):
-    headers = server.headers(token) | {VERSION_HEADER: connection._own_version()}
+    headers = server.headers(token) | {VERSION_HEADER: OWN_VERSION}
     url = server.url.replace("http", "ws") + path
     return open_websocket(url, additional_headers=headers, proxy=None, ping_interval=None)
 
@@ -275,6 +277,33 @@ def test_a_tenant_that_takes_every_turn_starves_only_itself(start):
         server.server.stop()
 
 
+def test_a_tenant_cannot_take_anothers_id(start):
+    server = start(tenants=TENANTS)
+    with Sandbox(server.remote(A)) as box:
+        for token, count in ((B, 1), (A, 2)):
+            with dial(server, token=token) as client:
+                ask_for_guest(client, identity={"id": box.id, "labels": {}})
+                assert [lease.id for lease in server.leases].count(box.id) == count
+                client.send(json.dumps({"kind": "identify", "id": "0" * 16, "labels": {}}))
+                assert "a second id" in next_of(client, "ended")["reason"]
+
+
+def test_many_busy_sandboxes_take_only_their_tenants_share_of_the_processors(start):
+    if quickest_linux().name != "bubblewrap":
+        pytest.skip("only bubblewrap shares them by tenant")
+    server = start(tenants=TENANTS)
+    # All on one processor, so that other work on the machine counts little.
+    burn = "import os, time; os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})\n"
+    burn += "while time.time() < begin: time.sleep(0.01)\nbefore = time.process_time()\n"
+    burn += "while time.time() < begin + 1: pass\ntime.process_time() - before"
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(7) as threads:
+        boxes = [stack.enter_context(Sandbox(server.remote(token))) for token in [B] + [A] * 6]
+        begin = time.time() + 0.5
+        steps = threads.map(lambda box: box.run(burn, {"begin": begin}).value, boxes)
+        alone, *of_many = steps
+    assert alone > 2 * max(of_many)
+
+
 # The machine.
 
 
@@ -342,8 +371,8 @@ def test_descriptors_are_counted_for_real():
 # Bodies, connections and slow clients.
 
 
-def head(server, *more):
-    lines = ["POST /run_code HTTP/1.1", "Host: a", f"Authorization: Bearer {server.token}", *more]
+def head(server, *more, line="POST /run_code"):
+    lines = [f"{line} HTTP/1.1", "Host: a", f"Authorization: Bearer {server.token}", *more]
     return "\r\n".join([*lines, "", ""]).encode()
 
 
@@ -417,6 +446,23 @@ def test_a_client_that_breaks_the_protocol_loses_its_guest(start, misdeed):
         MISDEEDS[misdeed](client)
         assert misdeed in next_of(client, "ended")["reason"]
         assert eventually(lambda: not exists(name)) and honest.run("1").value == 1
+
+
+def test_answers_to_pings_do_not_pile_up(start, monkeypatch):
+    ping = b"\x89\xfd" + bytes(4 + 125)
+    server = start()
+    for most, is_dropped in ((MIB // 8, True), (64 * MIB, False)):
+        monkeypatch.setattr(connections, "_MOST_UNSENT", most)
+        with socket.socket() as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            client.connect(("127.0.0.1", server.port))
+            upgrade = ["Upgrade: websocket", "Connection: upgrade", "Sec-WebSocket-Version: 13"]
+            upgrade += [f"Sec-WebSocket-Key: {'A' * 22}==", f"{VERSION_HEADER}: {OWN_VERSION}"]
+            client.sendall(head(server, *upgrade, line=f"GET {GUEST_PATH}"))
+            assert client.recv(12) == b"HTTP/1.1 101"
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+            with pytest.raises(ConnectionError) if is_dropped else contextlib.nullcontext():
+                client.sendall(ping * 100_000)
 
 
 def test_the_server_holds_no_more_than_a_window_for_a_guest_that_does_not_read(start, monkeypatch):

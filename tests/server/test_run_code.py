@@ -114,6 +114,23 @@ def test_the_operators_policy_and_languages_apply(tmp_path):
     assert refusal.status_code == 501 and "no-such-program" in refusal.json()["message"]
 
 
+def test_a_ceiling_too_low_for_the_compiler_is_no_compile_error():
+    if quickest_linux().name != "bubblewrap":
+        pytest.skip("the default image has no compilers")
+    with InProcess(quickest_linux(), {"memory": "170m"}) as own:
+        reply = own.post("#include <bits/stdc++.h>\nint main() {}", language="cpp")
+    assert reply.status_code == 400 and "compiler needs more" in reply.json()["message"]
+
+
+def test_bodies_of_unknown_length_count_as_what_they_are(server):
+    def post(_):
+        body = iter([json.dumps({"code": SLEEP.format(0.1), "language": "python"}).encode()])
+        return requests.post(f"{server.url}/run_code", body, headers=server.headers()).status_code
+
+    with ThreadPoolExecutor(12) as threads:
+        assert set(threads.map(post, range(12))) == {200}
+
+
 def test_pyodide_has_no_programs():
     with InProcess(Pyodide()) as own:
         reply = own.post("pass")
@@ -138,7 +155,7 @@ def test_a_request_is_answered_before_its_client_gives_up(monkeypatch):
         slow = threads.submit(own.post, SLEEP.format(20), run_timeout=30)
         assert eventually(lambda: own.leases)
         assert own.post("pass", compile_timeout=0.1, run_timeout=0.5).status_code == 504
-        assert not slow.done()
+        assert not slow.done() and own.metric("codeact_shed_total", cause="too_slow") == 1
         own.server.stop()
         assert slow.result().status_code == 504
 
@@ -174,5 +191,5 @@ def test_a_program_ends_when_its_client_leaves(server):
 
 def test_other_routes_and_methods_say_so(server):
     assert requests.get(f"{server.url}/healthz").text == "ok\n"
-    assert server.get("/run_code").status_code == 405
+    assert server.get("/run_code").json()["message"] == "Method Not Allowed"
     assert "/run_code" in server.get("/run_jupyter").json()["message"]

@@ -10,8 +10,9 @@ import yaml
 from codeact import ConfigError, Policy, Remote
 from codeact.cli import main
 from codeact.server import eviction
+from codeact.server.json_pieces import json_pieces
 from codeact.server.run_code.request import read_order
-from codeact.server.settings import Settings
+from codeact.server.settings import CORES, Settings
 from codeact.server.tokens import token_in
 from codeact_harness.executors.remote.address import Address
 from codeact_harness.remote_protocol import Version
@@ -141,7 +142,7 @@ USES = {"a": {"a1": 30, "a2": 40, "a3": 20}, "b": {"b1": 60}, "c": {"c1": 0}}
 
 @pytest.mark.parametrize(
     ("shortfall", "victims"),
-    [(1, ["a2"]), (41, ["a2", "b1"]), (101, ["a2", "b1", "a1"]), (999, ["a2", "b1", "a1", "a3"])],
+    [(1, ["a2"]), (41, ["a2", "b1"]), (101, ["a2", "b1", "a1"]), (151, [])],
 )
 def test_who_is_evicted(shortfall, victims):
     assert eviction.to_free(USES, shortfall) == victims
@@ -154,15 +155,26 @@ def test_who_gives_way_to_a_tenant_that_waits(waiting, victims):
     assert eviction.for_fairness(USES, waiting, spare=0) == victims
 
 
-def order_of(**fields):
+def order_of(cpus=1, concurrency=CORES, **fields):
     body = json.dumps({"code": "", "language": "python", **fields}).encode()
-    return read_order(body, OPERATOR.ceiling, {})
+    ceiling = OPERATOR.ceiling.model_copy(update={"cpus": cpus})
+    return read_order(body, ceiling, Settings(concurrency=concurrency))
 
 
-@pytest.mark.parametrize(("language", "max_wait"), [("python", 18), ("cpp", 8)])
-def test_a_program_waits_only_while_it_could_still_be_answered_in_time(language, max_wait):
-    order = order_of(language=language)
+@pytest.mark.parametrize(
+    ("machine", "max_wait"),
+    [({}, 18), ({"concurrency": 2 * CORES}, 8), ({"cpus": 0.5}, 8), ({"concurrency": 999}, 5)],
+)
+def test_a_program_waits_only_while_it_could_still_be_answered_in_time(machine, max_wait):
+    order = order_of(**machine)
     assert (order.patience, order.max_wait) == (29, max_wait)
+
+
+def test_json_comes_in_small_pieces():
+    text = '\0😀"' * 100_000
+    pieces = list(json_pieces({"a": {"text": text.encode() + b"\xff", "b": None}, "c": b""}))
+    assert json.loads(b"".join(pieces)) == {"a": {"text": f"{text}\ufffd", "b": None}, "c": ""}
+    assert max(map(len, pieces)) < 500_000
 
 
 @pytest.mark.parametrize(
@@ -179,6 +191,8 @@ def test_a_program_waits_only_while_it_could_still_be_answered_in_time(language,
         ({"files": {"a": "not base64!"}}, "base64"),
         ({"files": {"./solution.py": ""}}, "where the code is saved"),
         ({"fetch_files": ["a\0"]}, "not a path"),
+        ({"files": {"solution.py/a": ""}}, "where the code is saved"),
+        ({"cpus": 0.1}, "cpus is 0.1"),
         ({"args": ["-x"]}, "args"),
         ({"other": [[]] * 100_000}, "too many values"),
         ({"other": ["a"] * 5000}, "too many values"),

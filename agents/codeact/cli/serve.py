@@ -12,6 +12,7 @@ from codeact_harness.policy import Policy
 from codeact_harness.sandbox import Sandbox
 
 _MODULES = ("prometheus_client", "starlette", "uvicorn")
+_SIGNAL_DELAY = 0.2
 
 
 def serve(arguments: argparse.Namespace) -> int:
@@ -19,7 +20,7 @@ def serve(arguments: argparse.Namespace) -> int:
         require(module, extra="server")
     from codeact.server.logs import start_logging
     from codeact.server.server import Endpoint, Server
-    from codeact.server.settings import Settings, check_token
+    from codeact.server.settings import OPERATOR, Settings, check_token
 
     endpoint = Endpoint(
         host=arguments.host,
@@ -38,7 +39,7 @@ def serve(arguments: argparse.Namespace) -> int:
     executor = options.executor_from(arguments).resolve()
 
     server = Server(executor, policy, settings, token, endpoint, arguments.audit)
-    _try_one_guest(executor, server.operators_ceiling)
+    _try_one_guest(executor.for_tenant(OPERATOR), server.operators_ceiling)
     log_writer = start_logging(verbose=arguments.verbose)
     signal.signal(signal.SIGTERM, lambda *_: server.drain())
     signal.signal(signal.SIGINT, lambda *_: server.stop())
@@ -47,6 +48,9 @@ def serve(arguments: argparse.Namespace) -> int:
     if not given_token:
         print(f"export CODEACT_TOKEN={token}", flush=True)
     try:
+        # A signal that lands on another thread does not end this one's wait.
+        while not server.stopped.block(_SIGNAL_DELAY):
+            pass
         server.stopped.result()
     finally:
         log_writer.stop()

@@ -35,12 +35,6 @@ class Outcome:
     problems: list[str] = field(default_factory=list)
     """Why files could not be fetched."""
 
-    @property
-    def size(self) -> int:
-        results = filter(None, (self.built, self.ran))
-        printed = sum(len(result.stdout) + len(result.stderr) for result in results)
-        return printed + sum(map(len, self.files.values()))
-
 
 async def carry_out(
     run: Run, new_box: Callable[[bytes], TrialBox], compilers: Compilers, scope: CancelScope

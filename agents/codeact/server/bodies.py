@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Send
 
+from codeact.server.json_pieces import json_pieces
 from codeact.server.lease import Busy
 from codeact.server.settings import Settings, Tenant
 from codeact_harness.common import format_size
@@ -24,25 +25,25 @@ class Bodies:
         self._timeout = settings.client_timeout
         self._held: Counter[Tenant] = Counter()
 
-    @contextlib.contextmanager
-    def room_for(self, request: Request, tenant: Tenant) -> Iterator[None]:
-        """Meanwhile, its body counts as held. One of unknown length counts as the largest."""
-        size = int(request.headers.get("content-length", self._max_size))
-        if size > self._max_size:
+    @contextlib.asynccontextmanager
+    async def holding(self, request: Request, tenant: Tenant) -> AsyncIterator[bytearray]:
+        """Read its body. Meanwhile, that counts towards what the tenant may have in memory."""
+        held = int(request.headers.get("content-length", 0))
+        if held > self._max_size:
             raise self._too_large()
-        if self._held[tenant] + size > _LARGEST_BODIES_OF_A_TENANT * self._max_size:
-            raise Busy("bodies")
-        self._held[tenant] += size
-        try:
-            yield
-        finally:
-            self._held[tenant] -= size
-
-    async def read(self, request: Request) -> bytearray:
         body = bytearray()
-        async for piece in self._pieces(request):
-            body += piece
-        return body
+        self._held[tenant] += held
+        try:
+            self._check_room(tenant)
+            async for piece in self._pieces(request):
+                body += piece
+                if len(body) > held:  # Its length was not announced.
+                    self._held[tenant] += len(body) - held
+                    held = len(body)
+                    self._check_room(tenant)
+            yield body
+        finally:
+            self._held[tenant] -= held
 
     async def discard(self, request: Request) -> None:
         """A client that is still sending could miss the refusal, and take it for a failure."""
@@ -50,21 +51,33 @@ class Bodies:
             async for _ in self._pieces(request):
                 pass
 
-    async def send_json(self, send: Send, body: bytes) -> None:
+    async def send_json(self, send: Send, value: object) -> None:
         """Return when nearly all has left. Raise ClientDisconnect if the client is too slow."""
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        pieces = json_pieces(value)
+        piece: bytes | None = next(pieces)
+        following = next(pieces, None)
+        headers = [(b"content-type", b"application/json")]
+        if following is None:
+            headers.append((b"content-length", b"%d" % len(piece or b"")))
         now = asyncio.get_running_loop().time
-        began = now()
+        due = now()
         try:
             async with asyncio.timeout(self._timeout) as timeout:
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
-                for seconds, start in enumerate(range(0, len(body), _BYTES_A_SECOND)):
-                    timeout.reschedule(min(now(), began + seconds) + self._timeout)
-                    end = start + _BYTES_A_SECOND
-                    piece = {"body": body[start:end], "more_body": end < len(body)}
-                    await send({"type": "http.response.body", **piece})
+                while piece is not None:
+                    more = following is not None
+                    await send({"type": "http.response.body", "body": piece, "more_body": more})
+                    due += len(piece) / _BYTES_A_SECOND
+                    timeout.reschedule(min(now(), due) + self._timeout)
+                    await asyncio.sleep(0)
+                    piece = following
+                    following = next(pieces, None)
         except TimeoutError:
             raise ClientDisconnect from None
+
+    def _check_room(self, tenant: Tenant) -> None:
+        if self._held[tenant] > _LARGEST_BODIES_OF_A_TENANT * self._max_size:
+            raise Busy("bodies")
 
     async def _pieces(self, request: Request) -> AsyncIterator[bytes]:
         deadline = asyncio.get_running_loop().time() + self._timeout
@@ -74,9 +87,9 @@ class Bodies:
             try:
                 async with asyncio.timeout_at(deadline + size / _BYTES_A_SECOND):
                     piece = await anext(stream, None)
-            except TimeoutError:
+            except TimeoutError:  # That may be the server's own slowness, so it is no 408.
                 message = "The request's body came too slowly. Send it again."
-                raise HTTPException(408, message, {"Connection": "close"}) from None
+                raise HTTPException(504, message, {"Connection": "close"}) from None
             if piece is None:
                 return
             size += len(piece)

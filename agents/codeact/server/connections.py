@@ -58,6 +58,11 @@ class Listener(socket.socket):
             if connection and connection.fileno() >= 0:
                 self._note_idle(key, connection, is_new=False)
 
+    def keep_alive(self, client: Any, server: Any) -> None:
+        """It has had an answer, and now gets longer for its next request."""
+        with self.serving(client, server):
+            pass
+
     async def sweep(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_INTERVAL)

@@ -9,11 +9,14 @@ Uses = Mapping[str, Mapping[Sandbox, int]]
 
 
 def to_free(uses: Uses[Sandbox], shortfall: int) -> list[Sandbox]:
-    """Until the shortfall is covered: the largest sandbox of the tenant that then uses most."""
+    """Until the shortfall is covered: the largest sandbox of the tenant that then uses most.
+
+    If all of them could not cover it, something else has filled the machine, and none is ended.
+    """
     totals = {tenant: sum(own.values()) for tenant, own in uses.items()}
     by_size = {tenant: sorted(own, key=own.__getitem__) for tenant, own in uses.items()}
     victims = []
-    while shortfall > 0 and any(totals.values()):
+    while 0 < shortfall <= sum(totals.values()):
         tenant = max(totals, key=totals.__getitem__)
         victim = by_size[tenant].pop()
         victims.append(victim)

@@ -51,8 +51,11 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == "/healthz" and scope["type"] == "http":
             await self._health()(scope, receive, send)
-            return
+        else:
+            await self._pass_and_log(scope, receive, send)
+        self._listener.keep_alive(scope.get("client"), scope.get("server"))
 
+    async def _pass_and_log(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.monotonic()
         status = _CLIENT_LEFT
         tenant = self._tokens.tenant_of(Headers(scope=scope).get("authorization", ""))
@@ -91,7 +94,7 @@ class Gate:
             return
         busy = self._why_busy(tenant, scope)
         if busy:
-            self._shared.note_shed(tenant, busy)
+            self._shared.note_shed(tenant, busy.obstacle)
             if scope["type"] == "http":
                 await self._shared.bodies.discard(Request(scope, receive))
             await _refuse(scope, 504, str(busy))(scope, receive, send)

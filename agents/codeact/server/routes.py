@@ -30,7 +30,13 @@ def make_routes(shared: Shared) -> ASGIApp:
         WebSocketRoute(QUESTION_PATH, functools.partial(answer_question, shared=shared)),
     ]
     router = Router(routes, redirect_slashes=False, default=_not_found)
-    return ExceptionMiddleware(router, {HTTPException: _show_error})
+    handling = ExceptionMiddleware(router, {HTTPException: _show_error})
+
+    async def application(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"] = handling  # With one, Starlette raises its own refusals, and we word them.
+        await handling(scope, receive, send)
+
+    return application
 
 
 async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:

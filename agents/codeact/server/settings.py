@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from codeact_harness.policy import Count, Policy, Seconds, Size, policy_fields, 
 
 FORMAT_VERSION = 1
 OPERATOR = "operator"
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 # For each field that the operator's policy leaves unset.
 _DEFAULT_CEILING = {
@@ -88,7 +90,7 @@ class Settings(_Quota):
 
     max_wait: Seconds = 30
     max_body: Annotated[Size, within(1 << 10, 1 << 30)] = 32 << 20
-    concurrency: Annotated[Count, within(1, 10_000)] = 2 * (os.cpu_count() or 1)
+    concurrency: Annotated[Count, within(1, 10_000)] = 2 * CORES
     headroom: Annotated[float, within(0.01, 0.9)] = 0.1
     heartbeat: Annotated[Seconds, within(0.05, 3600)] = 15
     client_timeout: Seconds = 10

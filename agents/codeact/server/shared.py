@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from codeact.server.admission import Admission
 from codeact.server.bodies import Bodies
-from codeact.server.lease import Busy, Lease
+from codeact.server.lease import Lease
 from codeact.server.metrics import Metrics
 from codeact.server.settings import Settings, Tenant
 from codeact_harness.audit import Audit, AuditEvent
@@ -36,12 +36,12 @@ class Shared:
 
     def guests_for(self, lease: Lease) -> GuestSource:
         """The lease learns of each guest that this starts."""
-        return GuestSource(self.executor, on_start=lease.attach)
+        return GuestSource(self.executor.for_tenant(lease.tenant.name), on_start=lease.attach)
 
     def audit_of(self, lease: Lease) -> Audit:
         audit = Audit(self.audit_sink, lease.tenant.ceiling, lease.identity)
         audit.guest = lease.guest.name if lease.guest else ""
         return audit
 
-    def note_shed(self, tenant: Tenant, busy: Busy) -> None:
-        self.metrics.shed.labels(tenant.name, busy.obstacle).inc()
+    def note_shed(self, tenant: Tenant, cause: str) -> None:
+        self.metrics.shed.labels(tenant.name, cause).inc()

@@ -189,6 +189,10 @@ class Executor(ABC):
         """One whose guests can import these, where they would otherwise be kept from them."""
         return self
 
+    def for_tenant(self, name: str) -> "Executor":
+        """One whose guests share as little as can be with those of a server's other tenants."""
+        return self
+
     def with_deno(self, program: str) -> "Executor":
         raise ConfigError('deno_command is for executor="pyodide". Drop one of the two.')
 

@@ -1,6 +1,7 @@
 """One guest for one client: its admission, its start, its lifetime and its end."""
 
 import asyncio
+import dataclasses
 import time
 
 from starlette.websockets import WebSocket
@@ -34,7 +35,7 @@ async def host_guest(websocket: WebSocket, shared: Shared) -> None:
         await _Hosting(client, shared, start).run()
     except (CodeActError, ProtocolError) as error:
         if isinstance(error, Busy):
-            shared.note_shed(client.tenant, error)
+            shared.note_shed(client.tenant, error.obstacle)
         refusal = as_refusal(error)
         log("refused", tenant=client.tenant.name, route="remote", message=refusal.message)
         await client.send_last(refusal)
@@ -52,9 +53,10 @@ class _Hosting:
         self._policy: Policy = request.policy_of(start, client.tenant.ceiling)
         self._grants = request.grants_of(start)
         self._lease = Lease(client.tenant, "remote", CancelScope())
+        self._relay = Relay(client, self._lease, self._identify)
+        self._is_identified = False
         if start.identity:
-            self._lease.identify(request.identity_of(start.identity))
-        self._relay = Relay(client, self._lease)
+            self._identify(start.identity)
         self._is_in_use = False
 
     async def run(self) -> None:
@@ -72,6 +74,17 @@ class _Hosting:
             raise ExecutorError(f"The guest {self._lease.end_reason}. Try again.") from None
         finally:
             self._relay.stop()
+
+    def _identify(self, message: messages.Identify) -> None:
+        """Only once, or a client could dodge `codeact kill`. Nor may that end another's sandbox."""
+        if self._is_identified:
+            raise ProtocolError("a second id")
+        self._is_identified = True
+        lease = self._lease
+        identity = request.identity_of(message)
+        others = (one for one in self._shared.admission.leases if one.tenant is not lease.tenant)
+        is_taken = any(other.id == identity.id for other in others)
+        lease.identify(dataclasses.replace(identity, id=lease.id) if is_taken else identity)
 
     async def _with_guest(self, hello: HostMessage) -> None:
         lease = self._lease

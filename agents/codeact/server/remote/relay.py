@@ -7,7 +7,7 @@ from typing import Any
 
 from codeact.server.lease import Lease
 from codeact.server.remote.client import Client
-from codeact.server.remote.request import host_message, identity_of
+from codeact.server.remote.request import host_message
 from codeact_harness.common import CancelScope, Promise, io_loop, logger
 from codeact_harness.errors import ConfigError, ProtocolError
 from codeact_harness.executors import Guest
@@ -27,7 +27,10 @@ class Relay:
     When any of its tasks ends, so does the lease.
     """
 
-    def __init__(self, client: Client, lease: Lease) -> None:
+    def __init__(
+        self, client: Client, lease: Lease, on_identify: Callable[[messages.Identify], None]
+    ) -> None:
+        self._on_identify = on_identify
         self._client = client
         self._lease = lease
         self._guest: Guest | None = None
@@ -90,7 +93,7 @@ class Relay:
                 case messages.Stop():
                     self._stop_in_guest(message)
                 case messages.Identify():
-                    self._lease.identify(identity_of(message))
+                    self._on_identify(message)
                 case _:
                     raise ProtocolError(f"an unexpected message ({message.kind})")
             del message  # It may be large, and the next long in coming.

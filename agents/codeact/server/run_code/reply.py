@@ -16,13 +16,14 @@ def succeeded(run: Run, outcome: Outcome) -> bool:
 
 
 def reply_to(run: Run, outcome: Outcome) -> dict[str, Any]:
+    """For `json_pieces`."""
     notes = [_note(run.build, outcome.built, "The compiler"), _note(run.trial, outcome.ran, "It")]
     return {
         "status": "Success" if succeeded(run, outcome) else "Failed",
         "message": " ".join(filter(None, [*notes, *outcome.problems])),
         "compile_result": _result(outcome.built) if outcome.built else None,
         "run_result": _result(outcome.ran) if outcome.ran else None,
-        "files": {name: base64.b64encode(data).decode() for name, data in outcome.files.items()},
+        "files": {name: base64.b64encode(data) for name, data in outcome.files.items()},
     }
 
 
@@ -44,6 +45,6 @@ def _result(result: TrialResult) -> dict[str, Any]:
         "execution_time": result.duration,
         "cpu_time": result.cpu_time,
         "return_code": return_code,
-        "stdout": result.stdout.decode(errors="replace"),
-        "stderr": result.stderr.decode(errors="replace"),
+        "stdout": result.stdout,
+        "stderr": result.stderr,
     }

@@ -12,11 +12,11 @@ from pydantic import Field
 from codeact.judge.answers import as_bytes
 from codeact.judge.languages import BY_NAME, PYTHON, Toolchain, toolchain_of
 from codeact.judge.limits import LEAST_MEMORY, Limits, guest_memory
-from codeact.judge.run import Run
-from codeact.server.settings import LanguageSettings
+from codeact.judge.run import Outcome, Run
+from codeact.server.settings import CORES, LanguageSettings, Settings
 from codeact_harness.common import format_size
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.policy import Policy, guest_path
+from codeact_harness.policy import Policy, guest_path, is_within
 from codeact_harness.sandbox import MAX_CODE_SIZE
 
 _MAX_FILES = 1000
@@ -27,8 +27,10 @@ _MOST_OUTSIDE_STRINGS = 64 << 10
 _CLIENTS_PATIENCE = 10
 _TIME_TO_ANSWER = 1
 _TIME_TO_START = 1
+# Most programs need far less than their limit, so they are worth this wait in any case.
+_SHORTEST_WAIT = 5
 
-_Seconds = Annotated[float, Field(ge=0.001, allow_inf_nan=False)]
+_Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class _Fields(pydantic.BaseModel):
@@ -52,15 +54,13 @@ class Order:
     patience: float
     """Seconds from its arrival within which it must be answered."""
     max_wait: float
-    """After a longer wait, it could not have its time limits."""
+    """After a longer wait, a busy machine could not give it all its time."""
 
 
-def read_order(
-    body: bytes | bytearray, ceiling: Policy, languages: Mapping[str, LanguageSettings]
-) -> Order:
+def read_order(body: bytes | bytearray, ceiling: Policy, settings: Settings) -> Order:
     """Raise ConfigError, with the name of the field that is wrong."""
     fields = _parse(body)
-    toolchain = _toolchain(fields.language, languages)
+    toolchain = _toolchain(fields.language, settings.languages)
     builds = toolchain.language.compile is not None
     _check_timeout("run_timeout", fields.run_timeout, ceiling)
     if builds:
@@ -80,20 +80,40 @@ def read_order(
         build = replace(build, cpu_time=fields.compile_timeout, idle_time=fields.compile_timeout)
     fetch = {name: _path("fetch_files", name) for name in fields.fetch_files}
 
-    patience = fields.compile_timeout + fields.run_timeout + _CLIENTS_PATIENCE - _TIME_TO_ANSWER
-    needed = _TIME_TO_START + fields.run_timeout + (fields.compile_timeout if builds else 0)
     run = Run(source, toolchain, limits, build, trial, files, fetch)
-    return Order(fields.language, run, patience, patience - needed)
+    return Order(fields.language, run, *_times(fields, limits.policy.cpus, settings.concurrency))
+
+
+def check_compiler_had_room(run: Run, outcome: Outcome) -> None:
+    """No client sets the compiler's memory, so a ceiling that cuts it short is named."""
+    built = outcome.built
+    memory = run.limits.policy.memory
+    if built and built.passed_limit == "memory" and memory < guest_memory(0, 0, builds=True):
+        raise _above_ceiling("the compiler needs more memory", f"memory is {format_size(memory)}")
+
+
+def _times(fields: _Fields, cpus: float, concurrency: int) -> tuple[float, float]:
+    """The order's `patience` and `max_wait`."""
+    patience = fields.compile_timeout + fields.run_timeout + _CLIENTS_PATIENCE - _TIME_TO_ANSWER
+    time_to_run = patience - _TIME_TO_START
+    if fields.run_timeout / cpus > time_to_run:
+        late = f"a run_timeout of {fields.run_timeout:g} s would outlast its client's wait"
+        raise _above_ceiling(late, f"cpus is {cpus:g}")
+    slowdown = max(1 / cpus, concurrency / CORES)
+    return patience, max(_SHORTEST_WAIT, time_to_run - slowdown * fields.run_timeout)
 
 
 def _parse(body: bytes | bytearray) -> _Fields:
     try:
         text = body.decode("utf-8-sig")
         _check_shape(text)
-        return _Fields.model_validate(json.loads(text))
+        fields = json.loads(text)
+        if not isinstance(fields, dict):
+            raise ValueError("it must be an object, with code and language")
+        return _Fields.model_validate(fields)
     except pydantic.ValidationError as error:
         problem = error.errors(include_input=False)[0]
-        field = ".".join(map(str, problem["loc"])) or "The request"
+        field = ".".join(map(str, problem["loc"]))
         raise ConfigError(f"{field!a:.80}: {problem['msg']}.") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"The request is not the JSON of a run: {error}.") from None
@@ -117,6 +137,8 @@ def _toolchain(name: str, languages: Mapping[str, LanguageSettings]) -> Toolchai
 
 
 def _check_timeout(name: str, seconds: float, ceiling: Policy) -> None:
+    if seconds < 0.001:
+        raise ConfigError(f"{name} must be at least 0.001.")
     if seconds > ceiling.timeout:
         raise _above_ceiling(f"{name} is {seconds:g} s", f"timeout is {ceiling.timeout:g} s")
 
@@ -133,7 +155,7 @@ def _files(
     files = {}
     for name, content in given.items():
         path = _path("files", name)
-        if path == guest_path(toolchain.language.file):
+        if is_within(path, guest_path(toolchain.language.file)):
             raise ConfigError(f"files: {name!a:.60} is where the code is saved. Rename it.")
         if content is None:
             continue

@@ -5,10 +5,7 @@ not the request's own fault is a 504, and is sent before the trainer would give 
 """
 
 import asyncio
-import json
 import logging
-from collections.abc import Callable
-from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -19,14 +16,12 @@ from codeact.judge.run import Outcome, carry_out
 from codeact.server.lease import Busy, Lease
 from codeact.server.logs import log
 from codeact.server.run_code.reply import reply_to, succeeded
-from codeact.server.run_code.request import Order, read_order
+from codeact.server.run_code.request import Order, check_compiler_had_room, read_order
 from codeact.server.settings import Tenant
 from codeact.server.shared import Shared
 from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded, clock, compute
 from codeact_harness.errors import CodeActError, ConfigError, PolicyError
 from codeact_harness.sandbox import NoResult, TrialBox
-
-Result = TypeVar("Result")
 
 # Work on less than this is quicker than a change of thread.
 _SMALL = 64 << 10
@@ -55,8 +50,8 @@ class RunCode:
     async def _serve(self, request: Request, tenant: Tenant, send: Send) -> None:
         shared = self._shared
         arrival = clock.now()
-        with shared.bodies.room_for(request, tenant):
-            order = await self._read(request, tenant)
+        async with shared.bodies.holding(request, tenant) as body:
+            order = await self._read(body, tenant)
             lease = Lease(tenant, "run_code", CancelScope())
             lease.scope.deadline = arrival + order.patience
             max_wait = min(order.max_wait, shared.settings.max_wait) - (clock.now() - arrival)
@@ -64,9 +59,8 @@ class RunCode:
             try:
                 async with shared.admission.admitting(lease, max_wait):
                     outcome = await self._run(order, lease)
-                    reply = await _compute(outcome.size, lambda: _encode(order, outcome))
                     watching.cancel()
-                    await shared.bodies.send_json(send, reply)
+                    await shared.bodies.send_json(send, reply_to(order.run, outcome))
             except Cancelled:
                 if watching.done():
                     raise ClientDisconnect from None
@@ -74,10 +68,13 @@ class RunCode:
             finally:
                 watching.cancel()
 
-    async def _read(self, request: Request, tenant: Tenant) -> Order:
-        body = await self._shared.bodies.read(request)
-        languages = self._shared.settings.languages
-        return await _compute(len(body), lambda: read_order(body, tenant.ceiling, languages))
+    async def _read(self, body: bytearray, tenant: Tenant) -> Order:
+        def read() -> Order:
+            order = read_order(body, tenant.ceiling, self._shared.settings)
+            body.clear()
+            return order
+
+        return read() if len(body) < _SMALL else await compute(read)
 
     async def _run(self, order: Order, lease: Lease) -> Outcome:
         shared = self._shared
@@ -98,6 +95,7 @@ class RunCode:
         status = "SandboxError"
         try:
             outcome = await carry_out(run, new_box, self._compilers, lease.scope)
+            check_compiler_had_room(run, outcome)
             status = "Success" if succeeded(run, outcome) else "Failed"
             return outcome
         finally:
@@ -114,9 +112,11 @@ class RunCode:
         if isinstance(error, ConfigError) and not isinstance(error, PolicyError):
             return HTTPException(400, str(error))
         if isinstance(error, Busy):
-            self._shared.note_shed(tenant, error)
+            self._shared.note_shed(tenant, error.obstacle)
             return HTTPException(504, str(error), {"Retry-After": "1"})
-        cause = "the machine was too slow. Try again." if not str(error) else str(error)
+        is_late = isinstance(error, DeadlineExceeded)
+        self._shared.note_shed(tenant, "too_slow" if is_late else "no_result")
+        cause = "the machine was too slow. Try again." if is_late else str(error)
         log("no result", logging.WARNING, tenant=tenant.name, route="run_code", message=cause)
         return HTTPException(504, f"The program got no result: {cause}", {"Retry-After": "1"})
 
@@ -124,11 +124,3 @@ class RunCode:
 async def _end_when_client_leaves(request: Request, lease: Lease) -> None:
     await request.receive()
     lease.end("lost its client")
-
-
-def _encode(order: Order, outcome: Outcome) -> bytes:
-    return json.dumps(reply_to(order.run, outcome), ensure_ascii=False).encode()
-
-
-async def _compute(size: int, work: Callable[[], Result]) -> Result:
-    return work() if size < _SMALL else await compute(work)

@@ -6,7 +6,7 @@ import copy
 import re
 import subprocess
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from codeact_harness.errors import ConfigError, ExecutorError
@@ -45,6 +45,7 @@ class Bubblewrap(Executor):
     preload: Sequence[str] = ()
 
     _pools_modules: tuple[str, ...] = field(default=(), init=False, repr=False)
+    _tenant: str = field(default="", init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.packages is not None:
@@ -59,6 +60,11 @@ class Bubblewrap(Executor):
         object.__setattr__(other, "_pools_modules", tuple(modules))
         return other
 
+    def for_tenant(self, name: str) -> Executor:
+        other = copy.copy(self)
+        object.__setattr__(other, "_tenant", name)
+        return other
+
     def build(self, progress: Progress = to_stderr) -> str:
         """Gather the interpreter and the packages now, and not on first use.
 
@@ -70,7 +76,7 @@ class Bubblewrap(Executor):
     def start(
         self, policy: Policy, grants: Sequence[PathGrant], identity: Identity | None
     ) -> Guest:
-        plan = self._plan(policy, grants)
+        plan = replace(self._plan(policy, grants), tenant=self._tenant)
 
         from codeact_harness.executors.bubblewrap.guest import ForkedGuest
         from codeact_harness.executors.bubblewrap.parent import ParentGone

@@ -40,6 +40,8 @@ class Plan:
     inodes: tuple[tuple[int, ...], ...]
     """Of the read paths and the cached folders, since a mount follows the file and not its name."""
     allowed: tuple[str, ...] = syscalls.ALLOWED
+    tenant: str = ""
+    """Linux shares the processors equally among parents, however many guests each has."""
 
 
 def plan_for(
