@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     from codeact_harness.policy.policy import Policy
     from codeact_harness.pool import Pool
     from codeact_harness.results import Artifact, ExecResult, StepError, StepResult
+    from codeact_harness.sandbox.process import Process
     from codeact_harness.sandbox.sandbox import Sandbox
     from codeact_harness.sandbox.snapshots.snapshot import Snapshot
     from codeact_harness.tools.current_call import CurrentCall, current_call
@@ -110,6 +111,7 @@ _HOMES = {
     "codeact_harness.policy.policy": "Policy",
     "codeact_harness.pool": "Pool",
     "codeact_harness.results": "Artifact ExecResult StepError StepResult",
+    "codeact_harness.sandbox.process": "Process",
     "codeact_harness.sandbox.sandbox": "Sandbox",
     "codeact_harness.sandbox.snapshots.snapshot": "Snapshot",
     "codeact_harness.common.text": "printable",
@@ -157,6 +159,7 @@ __all__ = [
     "Pool",
     "Predict",
     "Prediction",
+    "Process",
     "PydanticAIWorkspace",
     "Pyodide",
     "PythonInterpreter",

@@ -31,6 +31,18 @@ class Identity:
         return {_USER_LABEL.format(name): value for name, value in self.labels.items()}
 
 
+def as_labels(pairs: Mapping[str, str]) -> dict[str, str]:
+    """Those of them that could be labels."""
+    fit = [
+        (name, value) for name, value in pairs.items() if _NAME.fullmatch(name) and _is_value(value)
+    ]
+    return dict(fit[:_MAX_LABELS])
+
+
+def _is_value(value: object) -> bool:
+    return isinstance(value, str) and value.isprintable() and len(value) <= _MAX_VALUE
+
+
 def _checked(labels: Mapping[str, str]) -> dict[str, str]:
     if not isinstance(labels, Mapping) or len(labels) > _MAX_LABELS:
         raise ConfigError(
@@ -42,7 +54,7 @@ def _checked(labels: Mapping[str, str]) -> dict[str, str]:
                 f"A label cannot be called {name!r:.60}. Use up to 48 letters and digits, with "
                 "dots, dashes or underscores between them."
             )
-        if not (isinstance(value, str) and value.isprintable() and len(value) <= _MAX_VALUE):
+        if not _is_value(value):
             raise ConfigError(
                 f"The label {name} must be a str of one line and up to {_MAX_VALUE} characters, "
                 f"not {value!r:.60}."

@@ -48,10 +48,12 @@ class Artifact:
     Attributes:
         mime: Its media type, such as "image/png" or "text/html".
         data: Its bytes. Text is UTF-8.
+        is_value: Whether it shows the step's last expression. A record does not keep this.
     """
 
     mime: str
     data: bytes = field(repr=False)
+    is_value: bool = field(default=False, repr=False, compare=False)
 
     @property
     def is_picture(self) -> bool:

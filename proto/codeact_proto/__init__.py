@@ -1,6 +1,6 @@
 """What the host and the guest agree on. Only the `v1.executor_pb2` module needs a library."""
 
-PROTOCOL_VERSION = 10
+PROTOCOL_VERSION = 11
 
 # Large enough to amortise the cost of a message, small enough to keep both sides' memory flat.
 CHUNK_SIZE = 1 << 20
@@ -33,7 +33,7 @@ ARTIFACT_TYPES = {
     "application/json": "_repr_json_",
 }
 
-# The guest's working folder, which is also its scratch space.
+# The guest's scratch space, and its working folder unless the policy has another home.
 WORKDIR = "/tmp"
 
 # Caches and settings go here, so that the working folder holds only the user's files.
@@ -56,6 +56,9 @@ MAX_LISTING_SIZE = 64 << 20
 
 # Bytes that one side of a tunnel may have unacknowledged, and so what the other may have to hold.
 TUNNEL_WINDOW = 2 * CHUNK_SIZE
+
+# The same for the output of a program that streams it.
+OUTPUT_WINDOW = CHUNK_SIZE
 
 # Each of a program's threads reserves as much address space as its stack may take.
 LARGEST_STACK = 2 << 30

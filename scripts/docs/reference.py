@@ -33,7 +33,8 @@ PAGES = {
     "tools": ("Tools", "Tool tool Toolset current_call CurrentCall ScriptTool Vault"),
     "sandbox": (
         "Sandboxes",
-        "Sandbox StepResult StepError Artifact ExecResult Snapshot Stats FileInfo Environment",
+        "Sandbox StepResult StepError Artifact ExecResult Process Snapshot Stats FileInfo "
+        "Environment",
     ),
     "judge": ("The judge", "Judge Case Report CaseResult Language"),
     "policy": (

@@ -55,7 +55,7 @@ def run_code(data):
     order = read_order(data, CEILING, Settings())
     assert order.run.trial.memory < order.run.limits.policy.memory <= CEILING.memory
     assert order.run.trial.cpu_time <= CEILING.timeout and order.max_wait < order.patience
-    order.run.trial.request().SerializeToString()
+    order.run.trial.request(WORKDIR).SerializeToString()
 
 
 def headers(data):

@@ -1,5 +1,6 @@
 """What the probes do not try of programs: a hostile supervisor, and runaways."""
 
+import threading
 import time
 
 import pytest
@@ -39,6 +40,25 @@ def test_a_hostile_supervisor(sandbox, misdeed, status, reason):
     assert done.status == status and done.duration < 1 + 5
     assert reason is None or reason in " ".join(done.notes)
     assert eventually(lambda: exists(guest) == (status == "ok"))
+
+
+@pytest.mark.parametrize(
+    ("misdeed", "reason"),
+    [
+        ("[send(output=[Output(data=bytes(2**20))]) for _ in range(3)]", None),
+        ("[send(output=[Output(data=bytes(2**20))]) for _ in range(9)]", "more output than its"),
+        ("send(pid=5)", "a second pid"),
+    ],
+    ids=["honest", "output", "pid"],
+)
+def test_a_hostile_supervisor_of_a_program_in_the_background(sandbox, misdeed, reason):
+    box = sandbox(running(["python3", "-c", SUPERVISOR]))
+    has_ended = threading.Event()
+    process = box.spawn(f"true #{misdeed}", on_output=lambda *_: has_ended.wait(20))
+    assert eventually(lambda: not process.running)
+    has_ended.set()
+    done = process.wait()
+    assert done.status == "ok" if reason is None else reason in " ".join(done.notes)
 
 
 def test_a_callback_that_blocks_does_not_hold_the_deadline(box):

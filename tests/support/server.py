@@ -69,6 +69,7 @@ class Served(Reachable):
         self._log = folder / "log"
         environment = {**os.environ, "CODEACT_TOKEN": secrets.token_hex(16), **dict(env)}
         command = [sys.executable, "-m", "codeact", "serve", "--port=0", f"--executor={executor}"]
+        command.append(f"--state={folder}/state")
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [*before, *command, *flags],
@@ -111,14 +112,16 @@ class Served(Reachable):
 class InProcess(Reachable):
     """The same server in this process, where it starts sooner and can have any executor."""
 
-    def __init__(self, executor, policy=(), gauges=read_gauges, audit=None, **settings):
+    def __init__(self, executor, policy=(), gauges=read_gauges, audit=None, state=None, **settings):
         from codeact.server.server import Endpoint, Server
         from codeact.server.settings import Settings
 
         self.token = secrets.token_hex(16)
+        self._folder = tempfile.TemporaryDirectory()
+        state = state or Path(self._folder.name)
         policy = Policy(**dict(policy))
         self.server = Server(
-            executor, policy, Settings(**settings), self.token, Endpoint(), audit, gauges
+            executor, policy, Settings(**settings), self.token, Endpoint(), audit, state, gauges
         )
         self.url = self.server.url
         self.server.start()
@@ -129,7 +132,8 @@ class InProcess(Reachable):
 
     def close(self):
         self.server.stop()
-        self.server.stopped.result(30)
+        self.server.stopped.result(90)
+        self._folder.cleanup()
 
 
 class Trusting(Remote):

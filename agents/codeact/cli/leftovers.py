@@ -17,7 +17,6 @@ from codeact_harness.file import File, from_image
 from codeact_harness.policy import is_plain, names_below
 from codeact_harness.results import Artifact, StepResult
 from codeact_harness.sandbox import Sandbox, summary_of
-from codeact_proto import WORKDIR
 
 _MAX_NAMED = 20
 _MAX_SAVED = 100
@@ -104,7 +103,7 @@ class Leftovers:
 
     def _save_file(self, sandbox: Sandbox, path: str, size: int) -> bool:
         try:
-            names = names_below(WORKDIR, path)
+            names = names_below(sandbox.policy.home, path)
         except ValueError:
             return False
         if not (self._files_folder and is_plain("/".join(names))):

@@ -53,7 +53,7 @@ def policy_from(arguments: argparse.Namespace) -> Policy:
     reads_all = "." in map(os.path.normpath, arguments.read)
     for field, flags in (("read_paths", arguments.read), ("write_paths", arguments.write)):
         for flag in flags:
-            guest, host = _grant(flag, writable=field == "write_paths")
+            guest, host = _grant(flag, policy.home, writable=field == "write_paths")
             if reads_all and field == "read_paths" and _is_credential(guest):
                 # A credential that is named beside `--read .` belongs in that folder.
                 guest = f"{same_name('.', writable=False)}/{guest}"
@@ -77,11 +77,11 @@ def _variable(flag: str) -> tuple[str, str]:
     return name, value if is_pair else os.environ[name]
 
 
-def _grant(flag: str, *, writable: bool) -> tuple[str, str]:
+def _grant(flag: str, home: str, *, writable: bool) -> tuple[str, str]:
     guest, is_pair, host = flag.partition("=")
     if is_pair and not os.path.exists(flag):
         return guest, host
     guest = same_name(flag, writable=writable)
     if guest != os.path.normpath(os.path.expanduser(flag)):
-        to_stderr(f"in the sandbox, {flag} is {guest_path(guest)}")
+        to_stderr(f"in the sandbox, {flag} is {guest_path(guest, home)}")
     return guest, flag

@@ -178,6 +178,7 @@ def _add_server_commands(commands: Any) -> None:
     serve.add_argument("--policy", metavar="FILE", help="the ceiling for each sandbox, as TOML")
     serve.add_argument("--settings", metavar="FILE", help="tenants and limits, as TOML")
     serve.add_argument("--audit", metavar="FILE", help="append the audit log to it")
+    serve.add_argument("--state", metavar="FOLDER", help="for E2B's paused sandboxes and snapshots")
     _add_executor(serve, _SERVERS_EXECUTORS)
 
     ps = _command(commands, "ps", "live.ps", "list a server's live sandboxes")

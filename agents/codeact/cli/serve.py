@@ -4,6 +4,7 @@ import argparse
 import os
 import secrets
 import signal
+from pathlib import Path
 
 from codeact.cli import options
 from codeact_harness.errors import ConfigError, require
@@ -11,7 +12,7 @@ from codeact_harness.executors import Executor
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox import Sandbox
 
-_MODULES = ("prometheus_client", "starlette", "uvicorn")
+_MODULES = ("prometheus_client", "python_multipart", "starlette", "uvicorn")
 _SIGNAL_DELAY = 0.2
 
 
@@ -38,7 +39,8 @@ def serve(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"CODEACT_TOKEN {error}. Set it again.") from None
     executor = options.executor_from(arguments).resolve()
 
-    server = Server(executor, policy, settings, token, endpoint, arguments.audit)
+    state = Path(arguments.state).expanduser() if arguments.state else None
+    server = Server(executor, policy, settings, token, endpoint, arguments.audit, state)
     _try_one_guest(executor.for_tenant(OPERATOR), server.operators_ceiling)
     log_writer = start_logging(verbose=arguments.verbose)
     signal.signal(signal.SIGTERM, lambda *_: server.drain())

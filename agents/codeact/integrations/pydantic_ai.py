@@ -26,7 +26,8 @@ class PydanticAIWorkspace:
     def __init__(self, sandbox: Sandbox, *, working_dir: str = ".") -> None:
         self._theirs = require("pydantic_ai.workspaces", extra="pydantic-ai")
         self.sandbox = checked(sandbox, "PydanticAIWorkspace")
-        self._folder, self._working_dir = guest_path(working_dir), ""
+        self._folder = guest_path(working_dir, self.sandbox.policy.home)
+        self._working_dir = ""
         self._loss = ""
 
     @property

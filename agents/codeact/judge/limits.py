@@ -7,6 +7,7 @@ from codeact_harness.common import format_size, parse_size, positive
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy import Policy, checked_seconds
 from codeact_harness.sandbox import Trial
+from codeact_proto import WORKDIR
 
 _MIB = 1 << 20
 LEAST_MEMORY = 16 * _MIB
@@ -110,7 +111,7 @@ class Limits:
     @property
     def _may_be_warm(self) -> bool:
         """Python and its libraries read some variables only as they start."""
-        return not self.policy.env
+        return not self.policy.env and self.policy.home == WORKDIR
 
     def _timeout(self, seconds: float) -> float:
         return max(self.policy.timeout, _WORST_SLOWDOWN * seconds / min(1, self.policy.cpus))

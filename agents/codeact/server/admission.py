@@ -1,6 +1,6 @@
 """Decides when each request gets its sandbox.
 
-A lease needs room in its tenant's quota, room on the machine, and a turn. A remote sandbox holds
+A lease needs room in its tenant's quota, room on the machine, and a turn. A sandbox holds
 its turn while it starts, and a program holds one until it has been answered. A tenant that holds
 less than an equal share of the turns gets one at once, even if the others have taken them all.
 """

@@ -17,6 +17,8 @@ from codeact_harness.common import format_size
 # A client gets its timeout, and one second more for each of these that has passed.
 _BYTES_A_SECOND = 256 << 10
 _LARGEST_BODIES_OF_A_TENANT = 8
+_TIME_TO_MAKE_A_PIECE = 60
+_MAX_BODY = "the server's max_body"
 
 
 class Bodies:
@@ -30,12 +32,12 @@ class Bodies:
         """Read its body. Meanwhile, that counts towards what the tenant may have in memory."""
         held = int(request.headers.get("content-length", 0))
         if held > self._max_size:
-            raise self._too_large()
+            raise _too_large(self._max_size, _MAX_BODY)
         body = bytearray()
         self._held[tenant] += held
         try:
             self._check_room(tenant)
-            async for piece in self._pieces(request):
+            async for piece in self.pieces(request, self._max_size, _MAX_BODY):
                 body += piece
                 if len(body) > held:  # Its length was not announced.
                     self._held[tenant] += len(body) - held
@@ -48,7 +50,7 @@ class Bodies:
     async def discard(self, request: Request) -> None:
         """A client that is still sending could miss the refusal, and take it for a failure."""
         with contextlib.suppress(HTTPException, ClientDisconnect, RuntimeError):  # It was read.
-            async for _ in self._pieces(request):
+            async for _ in self.pieces(request, self._max_size, _MAX_BODY):
                 pass
 
     async def send_json(self, send: Send, value: object) -> None:
@@ -79,13 +81,19 @@ class Bodies:
         if self._held[tenant] > _LARGEST_BODIES_OF_A_TENANT * self._max_size:
             raise Busy("bodies")
 
-    async def _pieces(self, request: Request) -> AsyncIterator[bytes]:
-        deadline = asyncio.get_running_loop().time() + self._timeout
+    async def pieces(
+        self, request: Request, max_size: int, limit: str, *, is_patient: bool = False
+    ) -> AsyncIterator[bytes]:
+        """`limit` names `max_size`. With `is_patient`, the client may make its body as it sends."""
+        timeout = max(self._timeout, _TIME_TO_MAKE_A_PIECE) if is_patient else self._timeout
+        now = asyncio.get_running_loop().time
+        deadline = now() + timeout
         stream = request.stream()
         size = 0
         while True:
             try:
-                async with asyncio.timeout_at(deadline + size / _BYTES_A_SECOND):
+                due = now() + timeout if is_patient else deadline + size / _BYTES_A_SECOND
+                async with asyncio.timeout_at(due):
                     piece = await anext(stream, None)
             except TimeoutError:  # That may be the server's own slowness, so it is no 408.
                 message = "The request's body came too slowly. Send it again."
@@ -93,13 +101,12 @@ class Bodies:
             if piece is None:
                 return
             size += len(piece)
-            if size > self._max_size:
-                raise self._too_large()
+            if size > max_size:
+                raise _too_large(max_size, limit)
             yield piece
 
-    def _too_large(self) -> HTTPException:
-        return HTTPException(
-            413,
-            f"The request is larger than the server's max_body ({format_size(self._max_size)}). "
-            "Send less, or ask its operator to raise that.",
-        )
+
+def _too_large(size: int, limit: str) -> HTTPException:
+    return HTTPException(
+        413, f"The request is larger than {limit} ({format_size(size)}). Send less."
+    )

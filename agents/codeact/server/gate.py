@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from codeact.server.connections import Listener
+from codeact.server.e2b.routes import E2b
 from codeact.server.lease import Busy
 from codeact.server.logs import log
 from codeact.server.settings import Tenant
@@ -39,10 +40,11 @@ def refusal(status: int, message: str, headers: dict[str, str] | None = None) ->
 
 
 class Gate:
-    def __init__(self, routes: ASGIApp, shared: Shared, listener: Listener) -> None:
+    def __init__(self, routes: ASGIApp, e2b: E2b, shared: Shared, listener: Listener) -> None:
         self.connections: Counter[Tenant] = Counter()
         """Those that are being served."""
         self._routes = routes
+        self._e2b = e2b
         self._shared = shared
         self._listener = listener
         self._tokens = Tokens(shared.admission.tenants)
@@ -58,7 +60,12 @@ class Gate:
     async def _pass_and_log(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.monotonic()
         status = _CLIENT_LEFT
-        tenant = self._tokens.tenant_of(Headers(scope=scope).get("authorization", ""))
+        if self._e2b.takes(scope):
+            route = "e2b"
+            tenant = self._e2b.tenant_of(scope)
+        else:
+            route = _ROUTES.get(scope["path"], "other")
+            tenant = self._tokens.tenant_of(Headers(scope=scope).get("authorization", ""))
 
         async def send_and_note(message: Message) -> None:
             nonlocal status
@@ -66,12 +73,17 @@ class Gate:
             await send(message)
 
         try:
-            await self._pass(tenant, scope, receive, send_and_note)
+            if tenant:
+                application = self._e2b if route == "e2b" else self._routes
+                await self._pass(tenant, application, scope, receive, send_and_note)
+            elif route == "e2b":
+                await self._e2b.refusal_of_a_stranger(scope)(scope, receive, send_and_note)
+            else:
+                await _refuse(scope, 401, _NO_TOKEN)(scope, receive, send_and_note)
         except ClientDisconnect:
             status = _CLIENT_LEFT
         finally:
             name = tenant.name if tenant else ""
-            route = _ROUTES.get(scope["path"], "other")
             self._shared.metrics.requests.labels(name, route, status).inc()
             seconds = round(time.monotonic() - began, 3)
             client = (scope.get("client") or [""])[0]
@@ -83,11 +95,8 @@ class Gate:
         return PlainTextResponse("ok\n")
 
     async def _pass(
-        self, tenant: Tenant | None, scope: Scope, receive: Receive, send: Send
+        self, tenant: Tenant, application: ASGIApp, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        if tenant is None:
-            await _refuse(scope, 401, _NO_TOKEN)(scope, receive, send)
-            return
         mismatch = self._mismatch(scope)
         if mismatch:
             await _refuse(scope, 426, mismatch)(scope, receive, send)
@@ -104,7 +113,7 @@ class Gate:
         self.connections[tenant] += 1
         try:
             with self._listener.serving(scope.get("client"), scope.get("server")):
-                await self._routes(scope, receive, send)
+                await application(scope, receive, send)
         finally:
             self.connections[tenant] -= 1
 

@@ -12,10 +12,10 @@ from codeact_harness.executors import Guest
 from codeact_harness.identity import Identity
 from codeact_harness.results import Stats
 
-Route = Literal["remote", "run_code"]
+Route = Literal["remote", "run_code", "e2b"]
 Obstacle = Resource | Literal["max_sandboxes", "max_queue", "concurrency", "bodies", "draining"]
 
-_TENANT_LABEL = "server.tenant"
+TENANT_LABEL = "server.tenant"
 _OBSTACLES: dict[Obstacle, str] = {
     "memory": "its machine is short of memory",
     "processes": "its machine is short of processes",
@@ -65,7 +65,7 @@ class Lease:
     @property
     def identity(self) -> Identity:
         """For its container and the audit log. No client can pass for another tenant there."""
-        return Identity(self.id, {**self.labels, _TENANT_LABEL: self.tenant.name})
+        return Identity(self.id, {**self.labels, TENANT_LABEL: self.tenant.name})
 
     def attach(self, guest: Guest) -> None:
         self.guest = guest

@@ -7,10 +7,14 @@ import resource
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
+import platformdirs
 import uvicorn
 
 from codeact.server.connections import KEEP_ALIVE, BoundedWebSocket, Listener
+from codeact.server.e2b.routes import E2b
+from codeact.server.e2b.sandboxes import Sandboxes
 from codeact.server.gate import Gate
 from codeact.server.logs import log
 from codeact.server.routes import make_routes
@@ -28,6 +32,7 @@ from codeact_proto import MAX_MESSAGE_SIZE
 _SHORTEST_PUBLIC_TOKEN = 16
 _MOST_IDLE_CONNECTIONS = 10_000
 _BACKLOG = 4096
+_TIME_TO_SAVE = 60
 _DYING_TIME = 15
 _POLL = 0.05
 
@@ -81,6 +86,7 @@ class Server:
         token: str,
         endpoint: Endpoint,
         audit: AuditTarget | None = None,
+        state: Path | None = None,
         read_gauges: Callable[[], Gauges] = read_gauges,
     ) -> None:
         executor = executor.resolve()
@@ -104,12 +110,20 @@ class Server:
             max_idle=min(quarter, _MOST_IDLE_CONNECTIONS),
             client_timeout=settings.client_timeout,
         )
-        self._gate = Gate(make_routes(self._shared), self._shared, self._listener)
+        port = self._listener.getsockname()[1]
+        try:
+            usual = platformdirs.user_state_path("codeact") / f"server-{port}"
+            self._sandboxes = Sandboxes(self._shared, state or usual)
+        except BaseException:
+            self._listener.close()
+            raise
+        e2b = E2b(self._sandboxes, self._shared)
+        self._gate = Gate(make_routes(self._shared), e2b, self._shared, self._listener)
         self._is_asked_to_stop = Latch()
         self._drain = CancelScope()
 
         host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
-        self.url = f"{'https' if self._tls else 'http'}://{host}:{self._listener.getsockname()[1]}"
+        self.url = f"{'https' if self._tls else 'http'}://{host}:{port}"
 
     @property
     def operators_ceiling(self) -> Policy:
@@ -123,7 +137,7 @@ class Server:
         self._is_asked_to_stop.set()
 
     def stop(self) -> None:
-        """End all sandboxes now, and stop."""
+        """Save E2B's sandboxes, end the others now, and stop."""
         self._drain.cancel()
         self._is_asked_to_stop.set()
 
@@ -144,6 +158,7 @@ class Server:
             await serving
             for chore in chores:
                 chore.cancel()
+            self._sandboxes.close()
         log("stopped")
 
     async def _see_clients_off(self) -> None:
@@ -155,8 +170,11 @@ class Server:
         while self._gate.connections.total() and not patience.stopped:
             await asyncio.sleep(_POLL)
 
+        await CancelScope(timeout=_TIME_TO_SAVE).wait(
+            io_loop.start(self._sandboxes.save_for_restart())
+        )
         patience = CancelScope(timeout=_DYING_TIME)
-        while self._gate.connections.total() and not patience.stopped:
+        while (self._gate.connections.total() or admission.leases) and not patience.stopped:
             for lease in (*admission.waiting(), *admission.leases):
                 lease.end("was ended, since the server was shutting down")
             await asyncio.sleep(_POLL)

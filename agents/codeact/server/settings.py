@@ -51,6 +51,7 @@ class _Table(pydantic.BaseModel):
 class _Quota(_Table):
     max_sandboxes: Annotated[Count, within(1, 1_000_000)] = 1024
     max_queue: Annotated[Count, within(0, 1_000_000)] = 1024
+    max_saved: Annotated[Size, within(0, 1 << 50)] = 10 << 30
 
 
 def check_token(token: str) -> str:
@@ -85,6 +86,24 @@ class LanguageSettings(_Table):
         return Language(file=self.file, run=self.run, compile=self.compile)
 
 
+class TemplateSettings(_Table):
+    memory: Size | None = None
+    cpus: float | None = None
+    processes: Count | None = None
+    disk: Size | None = None
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    executor: Annotated[dict[str, Any], AfterValidator(lower_keys)] = {}
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        Policy(**self.limits, env=self.env)
+        return self
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"env", "executor"}, exclude_none=True)
+
+
 class Settings(_Quota):
     """docs/server.md explains each. The quota here is that of a tenant who has none of its own."""
 
@@ -97,6 +116,7 @@ class Settings(_Quota):
     drain_timeout: Seconds = 30
     tenants: dict[str, TenantSettings] = {}
     languages: dict[str, LanguageSettings] = {}
+    templates: dict[str, TemplateSettings] = {}
 
     @classmethod
     def load(cls, path: str) -> Self:
@@ -112,7 +132,8 @@ class Settings(_Quota):
     def all_tenants(self, operators_token: str, policy: Policy, *, linux: bool) -> list["Tenant"]:
         """The operator is the first."""
         ceiling = _as_ceiling(policy, linux=linux)
-        tenants = [Tenant(OPERATOR, operators_token, ceiling, self.max_sandboxes, self.max_queue)]
+        usual = {key: getattr(self, key) for key in _Quota.model_fields}
+        tenants = [Tenant(OPERATOR, operators_token, ceiling, **usual)]
         for name, given in self.tenants.items():
             if name == OPERATOR or not _NAME.fullmatch(name):
                 raise ConfigError(
@@ -123,10 +144,7 @@ class Settings(_Quota):
                 own = ceiling.model_copy(update=given.policy)
             except ValueError as error:
                 raise PolicyError(f"The tenant {name}: {error}") from None
-            quota = {
-                key: getattr(given if key in given.model_fields_set else self, key)
-                for key in _Quota.model_fields
-            }
+            quota = usual | given.model_dump(include=set(usual), exclude_unset=True)
             tenants.append(Tenant(name, given.token, own, **quota))
         _check_apart(tenants)
         return tenants
@@ -139,6 +157,7 @@ class Tenant:
     ceiling: Policy
     max_sandboxes: int
     max_queue: int
+    max_saved: int
 
     def may_see(self, owner: str) -> bool:
         return self.name in (OPERATOR, owner)

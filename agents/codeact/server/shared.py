@@ -27,9 +27,10 @@ class Shared:
         self.audit_sink = audit
         self.metrics = Metrics()
         self.bodies = Bodies(settings)
+        starts = executor.starts_at_once
         self.admission = Admission(
             tenants,
-            {"remote": executor.starts_at_once, "run_code": settings.concurrency},
+            {"remote": starts, "e2b": starts, "run_code": settings.concurrency},
             self.metrics,
         )
         self.is_draining = False

@@ -11,10 +11,13 @@ class Tokens:
     """It looks up digests, so the time that it takes says nothing about a token."""
 
     def __init__(self, tenants: Iterable[Tenant]) -> None:
-        self._tenants = {_digest(tenant.token): tenant for tenant in tenants}
+        self._tenants = {digest_of(tenant.token): tenant for tenant in tenants}
 
     def tenant_of(self, authorization: str) -> Tenant | None:
-        return self._tenants.get(_digest(token_in(authorization)))
+        return self.owner_of(token_in(authorization))
+
+    def owner_of(self, token: str) -> Tenant | None:
+        return self._tenants.get(digest_of(token))
 
 
 def token_in(authorization: str) -> str:
@@ -31,5 +34,5 @@ def token_in(authorization: str) -> str:
     return password or name
 
 
-def _digest(token: str) -> bytes:
+def digest_of(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()

@@ -132,7 +132,6 @@ class Kernel:
         file_values.register()
         vars(builtins).setdefault("display", display)
         vars(builtins)[notebook_syntax.HELPER] = _Magics()
-        os.chdir(WORKDIR)
         while True:
             self.channel.wait_until(lambda: self._requests)
             request = self._requests.popleft()
@@ -198,6 +197,9 @@ class Kernel:
         display.text_limit = self._text_limit
         self._max_transfer = hello.max_transfer
         environment.set_from_host(hello.env)
+        workdir = hello.workdir or WORKDIR
+        os.makedirs(workdir, exist_ok=True)  # Pyodide mounts nothing there.
+        os.chdir(workdir)
         if hello.writes_back:
             self._open.install()
 
@@ -206,6 +208,7 @@ class Kernel:
             environment.set_from_host(assignment.env)
             baseline.imports.clear()
         self._is_assigned = True
+        self._tools.has_final_answer = not assignment.omits_final_answer
         self._tools.grant(assignment.tools)
 
     def _run(self, run: Run) -> None:

@@ -87,7 +87,9 @@ class Step:
         self.finished = self.finished._replace(deleted=deleted[:_MAX_DELETED], assigned=())
 
     def _run_code(self, take_variables: Callable[[], dict[str, Any]]) -> None:
-        self._namespace.update(take_variables(), final_answer=self._calls.final_answer)
+        self._namespace.update(take_variables())
+        if self._tools.has_final_answer:
+            self._namespace["final_answer"] = self._calls.final_answer
         self._earlier_names = list(self._namespace)
         self._has_begun = True
         if self._run.as_script:

@@ -264,10 +264,12 @@ class Router:
             assert self._proxy and tunnel
             self._proxy.deliver(tunnel)
             return None
-        if kind in ("start_program", "input"):
+        if kind in ("start_program", "input", "output_credit"):
             request = plain_wire.parse(HostMessage, message)
             if request.start_program:
                 self._start_program(request.start_program)
+            elif request.output_credit and self._programs:
+                self._programs.credit(request.output_credit)
             elif request.input and request.input.program and self._programs:
                 self._programs.deliver(request.input)
             elif request.input and self._stdin:

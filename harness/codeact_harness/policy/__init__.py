@@ -12,6 +12,6 @@ from codeact_harness.policy.paths import (
     names_below,
     same_name,
 )
-from codeact_harness.policy.policy import MAX_TOOL_CONCURRENCY, Policy, as_policy
+from codeact_harness.policy.policy import MAX_TOOL_CONCURRENCY, Policy, as_policy, narrowed
 from codeact_harness.policy.returns import ReturnRules, is_plain
 from codeact_harness.policy.walk import Walk

@@ -59,6 +59,20 @@ class Entry:
             and (is_public(host) or is_wholly_private(self.hosts))
         )
 
+    def includes(self, other: "Entry") -> bool:
+        """Whether it covers all that `other` does."""
+        ports = {self.port} if self.port else set(PORTS.values())
+        if not ({other.port} if other.port else set(PORTS.values())) <= ports:
+            return False
+        if isinstance(other.hosts, str):
+            return self.covers_host(other.hosts)  # A wildcard matches one below it as a name.
+        block = self.hosts
+        if isinstance(block, str) or block.version != other.hosts.version:
+            return False
+        is_inside = other.hosts[0] in block and other.hosts[-1] in block
+        is_public_only = not is_wholly_private(other.hosts) or self.covers_host(other.hosts[0])
+        return is_inside and is_public_only
+
     @property
     def single_host(self) -> Host | None:
         if isinstance(self.hosts, str):

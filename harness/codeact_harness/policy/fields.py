@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Annotated, Any, NoReturn, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, SecretStr
+from pydantic import AfterValidator, BeforeValidator, SecretStr, ValidationInfo
 
 from codeact_harness.common import format_size, parse_duration, parse_size, positive
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy.allowlist import parse_entry
 from codeact_harness.policy.credentials import check_header
-from codeact_harness.policy.paths import grantable
+from codeact_harness.policy.paths import check_home, grantable
+from codeact_proto import WORKDIR
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 _MONTH = 30 * 24 * 3600
@@ -126,7 +127,7 @@ def _headers(headers: Mapping[str, SecretStr]) -> Mapping[str, SecretStr]:
 def _a_dict_of_paths(paths: object) -> object:
     if not isinstance(paths, Mapping):
         raise ValueError('must map guest paths to host paths, such as {"/data": "./vault"}')
-    return {str(guest) if isinstance(guest, PurePath) else guest: paths[guest] for guest in paths}
+    return {_as_text(guest): paths[guest] for guest in paths}
 
 
 def _host_path(path: object) -> Path:
@@ -144,6 +145,18 @@ def _rekeyed(items: Mapping[str, Value], normalise: Callable[[str], str]) -> Map
     return FrozenDict(result)
 
 
+def _granted(*, writable: bool) -> AfterValidator:
+    def normalise(paths: Mapping[str, Path], info: ValidationInfo) -> Mapping[str, Path]:
+        home = info.data.get("home", WORKDIR)
+        return _rekeyed(paths, partial(grantable, home=home, writable=writable))
+
+    return AfterValidator(normalise)
+
+
+def _as_text(path: object) -> object:
+    return str(path) if isinstance(path, PurePath) else path
+
+
 _HostPath = Annotated[Path, BeforeValidator(_host_path)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 Count = Annotated[int, BeforeValidator(no_bool)]
@@ -155,10 +168,7 @@ Credentials = Annotated[
     Mapping[str, Annotated[Mapping[str, SecretStr], AfterValidator(_headers)]],
     AfterValidator(lambda hosts: _rekeyed(hosts, lambda host: str(parse_entry(host)))),
 ]
+Home = Annotated[str, BeforeValidator(_as_text), AfterValidator(check_home)]
 _Paths = Annotated[Mapping[str, _HostPath], BeforeValidator(_a_dict_of_paths)]
-ReadPaths = Annotated[
-    _Paths, AfterValidator(lambda paths: _rekeyed(paths, partial(grantable, writable=False)))
-]
-WritePaths = Annotated[
-    _Paths, AfterValidator(lambda paths: _rekeyed(paths, partial(grantable, writable=True)))
-]
+ReadPaths = Annotated[_Paths, _granted(writable=False)]
+WritePaths = Annotated[_Paths, _granted(writable=True)]

@@ -33,6 +33,7 @@ class PolicyFields(TypedDict, total=False):
     max_connections: "int"
     max_traffic: "Size"
     credentials: "Mapping[str, Mapping[str, str]]"
+    home: "str"
     read_paths: "Paths"
     write_paths: "Paths"
     exclude: "Iterable[str]"

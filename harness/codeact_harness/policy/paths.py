@@ -2,7 +2,7 @@
 
 import itertools
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from codeact_harness.common import printable
@@ -20,19 +20,19 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def guest_path(path: str) -> str:
-    """The absolute form. A relative path starts at the working folder."""
+def guest_path(path: str, home: str) -> str:
+    """The absolute form. A relative path starts at `home`."""
     if not path or len(path) > 4000 or "\0" in path:
         raise ValueError(f"{path!r:.60} is not a path")
-    return "/" + posixpath.normpath(posixpath.join(WORKDIR, path)).lstrip("/")
+    return "/" + posixpath.normpath(posixpath.join(home, path)).lstrip("/")
 
 
 def can_cover(folder: str) -> bool:
     return not any(is_within(folder, own) or is_within(own, folder) for own in _GUESTS_OWN)
 
 
-def grantable(path: str, *, writable: bool) -> str:
-    absolute = guest_path(path)
+def grantable(path: str, home: str, *, writable: bool) -> str:
+    absolute = guest_path(path, home)
     if _has_control(absolute):
         raise ValueError(f"{path!r:.60} has a control character")
     if not (can_cover(absolute) or (writable and absolute == WORKDIR)):
@@ -40,12 +40,25 @@ def grantable(path: str, *, writable: bool) -> str:
     return absolute
 
 
+def check_home(home: str) -> str:
+    if not home.startswith("/"):
+        raise ValueError(f'{home!r:.60} must be an absolute path, such as "/home/user"')
+    return grantable(home, "/", writable=True)
+
+
+def check_home_is_free(home: str, read_paths: Iterable[str], write_paths: Iterable[str]) -> None:
+    """The home is scratch space, or a write path as a whole."""
+    around = [path for path in (*read_paths, *write_paths) if is_within(home, path)]
+    if around and home not in write_paths:
+        raise ValueError(f"home lies within the granted path {around[0]}; choose another")
+
+
 def same_name(host: str, *, writable: bool) -> str:
     """Where a host path appears to the guest: under the name it was given by, if that can be."""
     path = posixpath.normpath(posixpath.expanduser(host))
     if path == "." and writable:
         return path
-    if path != "." and not is_within(path, "..") and can_cover(guest_path(path)):
+    if path != "." and not is_within(path, "..") and can_cover(guest_path(path, WORKDIR)):
         return path
     return posixpath.basename(posixpath.abspath(path)) or "data"
 

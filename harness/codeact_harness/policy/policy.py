@@ -1,7 +1,7 @@
 """What a sandbox may use. The defaults, the bounds and the reference are this one class."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, Unpack
 
@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from codeact_harness.common import format_size
 from codeact_harness.common.user_files import read_table
 from codeact_harness.errors import PolicyError, suggest
-from codeact_harness.policy.allowlist import Allowlist
+from codeact_harness.policy.allowlist import Allowlist, parse_entry
 from codeact_harness.policy.credentials import check_host
 from codeact_harness.policy.fields import (
     GIB,
@@ -22,6 +22,7 @@ from codeact_harness.policy.fields import (
     Env,
     Exclude,
     FrozenDict,
+    Home,
     Hosts,
     ReadPaths,
     Seconds,
@@ -32,7 +33,8 @@ from codeact_harness.policy.fields import (
 )
 from codeact_harness.policy.file import FORMAT_VERSION, policy_fields
 from codeact_harness.policy.keywords import PolicyFields, short_signature
-from codeact_harness.policy.paths import check_apart
+from codeact_harness.policy.paths import check_apart, check_home_is_free
+from codeact_proto import WORKDIR
 
 MAX_TOOL_CONCURRENCY = 1024
 
@@ -64,13 +66,16 @@ class Policy(pydantic.BaseModel):
         max_tool_calls: For each step. Zero allows none.
         max_tool_concurrency: A step's tool calls at once, up to 1,024. A tool's own
             `max_concurrency` wins if it is higher.
-        max_programs: Calls of `exec` at once, up to 128. Further ones wait.
+        max_programs: Calls of `exec` at once, up to 128. Further ones wait. As many more may
+            run in the background, from `spawn`.
         allow_hosts: What HTTP and HTTPS may reach: names, `*.suffix` wildcards, addresses and CIDR
             blocks, each with an optional port.
         max_connections: Connections that are open at once, up to 512.
         max_traffic: Network bytes for the whole sandbox, both ways together. At least "1k".
         credentials: For an allowed host, the headers to add to its requests. The guest never sees
             them.
+        home: The guest's working folder, where relative paths start. Any other than /tmp is also
+            `$HOME`, and shares `disk` equally with /tmp.
         read_paths: For each path in the guest, the file or folder on the host that it may read.
         write_paths: The same, but changes come back after each step or program.
         exclude: Patterns as in .gitignore, for what is left out of those folders, both ways.
@@ -120,6 +125,9 @@ class Policy(pydantic.BaseModel):
 
     credentials: Credentials = Field(default_factory=FrozenDict)
 
+    # Before the paths, since a relative one starts here.
+    home: Home = WORKDIR
+
     read_paths: ReadPaths = Field(default_factory=FrozenDict)
 
     write_paths: WritePaths = Field(default_factory=FrozenDict)
@@ -135,6 +143,7 @@ class Policy(pydantic.BaseModel):
         for host in self.credentials:
             check_host(host, Allowlist(self.allow_hosts))
         check_apart(self.read_paths, self.write_paths)
+        check_home_is_free(self.home, self.read_paths, self.write_paths)
         return self
 
     def __init__(self, /, **fields: Unpack[PolicyFields]) -> None:
@@ -185,6 +194,21 @@ def _explain(problem: Any) -> str:
             return 'credentials: write {"api.example.com": {"Authorization": "Bearer ..."}}'
     message = problem["msg"].removeprefix("Value error, ")
     return f"{field}: {message}" if field else str(message)
+
+
+def narrowed(policy: Policy, hosts: Iterable[str]) -> dict[str, Any]:
+    """The fields with which it reaches only `hosts`. Raise ValueError for one that it cannot."""
+    allowed = Allowlist(policy.allow_hosts).entries
+    wanted = Allowlist(hosts).entries
+    for entry in wanted:
+        if not any(own.includes(entry) for own in allowed):
+            raise ValueError(f"{entry} is not within allow_hosts")
+    credentials = {
+        host: headers
+        for host, headers in policy.credentials.items()
+        if any(entry.includes(parse_entry(host)) for entry in wanted)
+    }
+    return {"allow_hosts": list(map(str, wanted)), "credentials": credentials}
 
 
 def as_policy(policy: Policy | Mapping[str, Any] | None) -> Policy:

@@ -8,6 +8,7 @@ from pydantic import Field
 from codeact_harness.common import format_size, printable
 from codeact_harness.errors import PolicyError, ProtocolError
 from codeact_harness.policy import Policy
+from codeact_proto import WORKDIR
 
 MAX_COPIES = 256
 _MAX_CLIENT_TEXT = 256 << 10
@@ -97,6 +98,7 @@ class Start(Message):
     kind: Literal["start"] = "start"
     limits: Limits = Limits()
     checkpoints: bool | None = None
+    home: str = WORKDIR
     copies: Annotated[list[Copy], Field(max_length=MAX_COPIES)] = []
     identity: Identify | None = None
 

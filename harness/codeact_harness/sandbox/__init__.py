@@ -4,6 +4,7 @@ from codeact_harness.sandbox.core import SandboxCore
 from codeact_harness.sandbox.files.undo import Summary, summaries, summary_of, undo_ended
 from codeact_harness.sandbox.losses import LOST_GUEST
 from codeact_harness.sandbox.output import OnBytes, calling, decoding
+from codeact_harness.sandbox.process import Process
 from codeact_harness.sandbox.programs.outcome import signal_name
 from codeact_harness.sandbox.programs.request import command_text
 from codeact_harness.sandbox.sandbox import Sandbox, as_sandbox, check_runs_programs

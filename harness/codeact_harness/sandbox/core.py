@@ -198,6 +198,7 @@ class SandboxCore:
         snapshot = await self.snapshot(scope, for_fork=True)
         toolbox = Toolbox(self.toolbox.tools)
         toolbox.answer_names = self.toolbox.answer_names
+        toolbox.has_final_answer = self.toolbox.has_final_answer
         fork = SandboxCore(
             self.source,
             self.policy,

@@ -120,7 +120,7 @@ class FileAccess:
         self, action: str, path: GuestPath, scope: CancelScope, move: _Move
     ) -> None:
         try:
-            absolute = guest_path(os.fspath(path))
+            absolute = guest_path(os.fspath(path), self.policy.home)
         except (ValueError, TypeError):
             raise ConfigError(f'{path!r:.60} is not a path. Write one like "data.csv".') from None
 

@@ -83,6 +83,7 @@ class GuestSetup:
             lifetime_ms=round(seconds * 1000),
             tools=[*stubs, *answers],
             authorities=self._gate.guest_authorities if self._gate else b"",
+            omits_final_answer=not self.toolbox.has_final_answer,
         )
         session.outbox.send_now([HostMessage(assignment=assignment)])
 

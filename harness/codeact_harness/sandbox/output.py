@@ -56,11 +56,14 @@ class Output:
 
     def add(self, pieces: Iterable[wire.Output]) -> None:
         for piece in pieces:
-            self.streams[piece.is_stderr].add(piece.data, piece.skipped)
-            if not self._has_changed:
-                self._has_changed = True
-                if self._reader:
-                    self._reader.ring()
+            self.add_piece(piece.is_stderr, piece.data, piece.skipped)
+
+    def add_piece(self, is_stderr: bool, data: bytes, skipped: int) -> None:
+        self.streams[is_stderr].add(data, skipped)
+        if not self._has_changed:
+            self._has_changed = True
+            if self._reader:
+                self._reader.ring()
 
     async def forward(self, on_bytes: OnBytes, until: Promise[Any]) -> None:
         alarm = Alarm()
@@ -93,6 +96,15 @@ class Stream:
             raise ProtocolError("an empty piece of output")
         self._data += data
         self._skipped += skipped
+
+    def add_and_cut(self, data: bytes) -> None:
+        """For output that the guest sends whole. Its middle is dropped here."""
+        self._data += data
+        head = self._limit + 1
+        excess = len(self._data) - head - self._limit // 2
+        if excess > 0:
+            del self._data[head : head + excess]
+            self._skipped += excess
 
     @property
     def size(self) -> int:

@@ -55,6 +55,10 @@ class Parking:
     def is_old(self) -> bool:
         return self.lifecycle.can_park and clock.now() >= self._old_at()
 
+    @property
+    def time_until_old(self) -> float:
+        return self._old_at() - clock.now() if self.lifecycle.can_park else math.inf
+
     def allow_for(self, seconds: float) -> None:
         """A step or a program with this timeout is about to begin."""
         self._longest_call = max(self._longest_call, seconds)

@@ -9,6 +9,7 @@ from codeact_harness.audit import Audit
 from codeact_harness.common import (
     Cancelled,
     CancelScope,
+    Promise,
     Slots,
     compute,
     io_loop,
@@ -16,6 +17,7 @@ from codeact_harness.common import (
     result_of,
     wait_for,
 )
+from codeact_harness.errors import ConfigError
 from codeact_harness.policy import Policy
 from codeact_harness.results import ExecResult
 from codeact_harness.sandbox.files.write_paths import WritePaths
@@ -55,6 +57,7 @@ class ProgramRunner:
 
     def __post_init__(self) -> None:
         self._slots = Slots(self.policy.max_programs)
+        self._background_slots = Slots(self.policy.max_programs)
 
     async def run(
         self,
@@ -80,16 +83,21 @@ class ProgramRunner:
                 await wait_for(job)  # So that the caller finds the program stopped.
             raise
 
+    def start(self, program: Program) -> Promise[ExecResult]:
+        """For one that runs in the background."""
+        return io_loop.start(self._carry_out(program))
+
     async def _carry_out(self, program: Program) -> ExecResult:
         with contextlib.ExitStack() as stack:
             stack.callback(program.concluded.set)
             stack.callback(program.stdin.close)
-            self.under_way.add(program)
-            stack.callback(self.under_way.discard, program)
+            if not program.is_in_background:
+                self.under_way.add(program)
+                stack.callback(self.under_way.discard, program)
             slot = stack.enter_context(contextlib.ExitStack())
             try:
-                await self._slots.acquire(program, program.scope)
-                slot.callback(self._slots.release, program)
+                slots = await self._take_slot(program)
+                slot.callback(slots.release, program)
                 program.scope.check()
                 session = await self._admit(program)
             except Cancelled:
@@ -100,6 +108,8 @@ class ProgramRunner:
                 return await self._make_result(program)
 
             stack.callback(self._dismiss, program)
+            if program.is_in_background:
+                self._begin_in_background(program)
             # The slot is freed before the wait for the lock, whose step's tool may need one.
             with slot:
                 await program.run(session)
@@ -109,6 +119,24 @@ class ProgramRunner:
                 raise program.stdin.failure
             return result
 
+    async def _take_slot(self, program: Program) -> Slots:
+        if not program.is_in_background:
+            await self._slots.acquire(program, program.scope)
+            return self._slots
+        if not self._background_slots.try_acquire(program):  # A wait might never end.
+            raise ConfigError(
+                f"The sandbox has {self.policy.max_programs} programs in the background already. "
+                "End one, or raise max_programs."
+            )
+        return self._background_slots
+
+    def _begin_in_background(self, program: Program) -> None:
+        """It ends in time for its guest to be renewed, which no program survives."""
+        self.work.note_change()
+        request = program.facts.request
+        seconds = min(request.timeout_ms / 1000, self.parking.time_until_old)
+        request.timeout_ms = max(1, round(seconds * 1000))
+
     async def _admit(self, program: Program) -> Session | None:
         """Return its guest, or None if its caller must first hear of a loss."""
         lifecycle = self.lifecycle
@@ -116,6 +144,8 @@ class ProgramRunner:
         if self.parking.is_old and not self.lock.is_inside:
             # An old guest is renewed once its programs have ended, so no more may join them.
             for other in lifecycle.programs.copy():
+                if other.is_in_background:
+                    other.scope.cancel()
                 await program.scope.wait(other.concluded)
 
         # Noted first, so that a guest that is about to be parked either stays or is seen to go.
@@ -159,7 +189,7 @@ class ProgramRunner:
             session.peak_memory = max(session.peak_memory, facts.exit.peak_memory)
         if session.ended and facts.exit is None:
             facts.loss = self.lifecycle.loss_of(session)
-            session.is_loss_told |= not program.caller_scope.cancelled
+            session.is_loss_told |= _is_awaited(program)
         # A step whose tool has called us saves the files itself.
         if self.policy.write_paths and facts.sent and not self.lock.is_inside:
             has_failed = (await self._outcome(program, ())).status != "ok"
@@ -169,7 +199,7 @@ class ProgramRunner:
     async def _make_result(self, program: Program) -> ExecResult:
         facts = program.facts
         notes: tuple[str, ...] = ()
-        if not program.caller_scope.cancelled:
+        if _is_awaited(program):
             notes = self.work.notes.take_for_program(in_step=self.steps.running is not None)
         result = await self._outcome(program, notes)
         if self.audit.wanted:
@@ -188,3 +218,8 @@ class ProgramRunner:
     async def _outcome(self, program: Program, notes: tuple[str, ...]) -> ExecResult:
         make = functools.partial(outcome, program.facts, self.policy, notes)
         return await compute(make) if program.facts.output.size > CHUNK_SIZE else make()
+
+
+def _is_awaited(program: Program) -> bool:
+    """Whether somebody is sure to read its result. If not, the sandbox's news goes to the next."""
+    return not (program.is_in_background or program.caller_scope.cancelled)

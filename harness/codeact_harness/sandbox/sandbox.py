@@ -26,6 +26,7 @@ from codeact_harness.sandbox.core import SandboxCore
 from codeact_harness.sandbox.file_access import GuestPath
 from codeact_harness.sandbox.files.transfers import Destination, Source
 from codeact_harness.sandbox.output import OnBytes, OnOutput, calling
+from codeact_harness.sandbox.process import OnLiveOutput, Process, spawn
 from codeact_harness.sandbox.programs.request import Command, request
 from codeact_harness.sandbox.programs.stdin import StdinSource
 from codeact_harness.sandbox.snapshots.snapshot import Snapshot, restorable
@@ -49,7 +50,7 @@ class Sandbox:
 
     Args:
         executor: Where the guest runs: "auto", "container", "bubblewrap", "pyodide", "kubernetes",
-            an executor such as `Container(...)`, or a `Pool`.
+            "remote", an executor such as `Container(...)`, or a `Pool`.
         tools: Your functions, which steps may call. They run on the host.
         policy: The guest's limits, and the hosts and files that it may use. None is `Policy()`.
         audit: A function or a file that gets each `AuditEvent`.
@@ -237,7 +238,8 @@ class Sandbox:
             command: A list of the program and its arguments, each taken literally. Or a line for
                 bash, or for sh in an image without it.
             stdin: Text, bytes, a `Path` or a binary file, up to `max_transfer`. None is no input.
-            cwd: The working folder. The default is /tmp, where a relative path starts too.
+            cwd: The working folder. The default is the policy's `home`, where a relative path
+                starts too.
             env: Variables on top of the policy's. What a step did to `os.environ` does not count.
             timeout: Wall-clock time, in place of the policy's. It may be longer.
             cpu_time: Processor time, of all its processes together.
@@ -268,11 +270,70 @@ class Sandbox:
     ) -> ExecResult:
         """The async form of `exec`. Cancelling kills the program."""
         asked = request(self.policy, command, cwd, env, timeout, cpu_time, memory, max_output)
+        await self._check_runs_programs()
+        return await self._core.programs.run(asked, stdin, CancelScope(), _on_bytes(on_output))
+
+    def spawn(
+        self,
+        command: Command,
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | str | None = None,
+        max_output: int | str | None = None,
+        on_output: OnLiveOutput | None = None,
+        text: bool = True,
+    ) -> Process:
+        """Start a program in the background, with its stdin open. Steps and programs go on.
+
+        Args:
+            command: As for `exec`.
+            cwd: As for `exec`.
+            env: As for `exec`.
+            timeout: Wall-clock time. None lets it run for as long as its guest lives.
+            max_output: How much of each stream its result keeps, in place of the policy's.
+            on_output: It is called as `on_output(stream, text)` with all that the program prints,
+                whatever `max_output` is, one call at a time on a thread of ours. It may be async.
+                While it is slow, the program waits.
+            text: False gives `on_output` bytes.
+
+        Raises:
+            ConfigError: An argument is wrong, the executor is Pyodide, or the policy's
+                `max_programs` run in the background already.
+        """
+        starting = self.aspawn(
+            command,
+            cwd=cwd,
+            env=env,
+            timeout=timeout,
+            max_output=max_output,
+            on_output=on_output,
+            text=text,
+        )
+        return block_on(starting)
+
+    async def aspawn(
+        self,
+        command: Command,
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | str | None = None,
+        max_output: int | str | None = None,
+        on_output: OnLiveOutput | None = None,
+        text: bool = True,
+    ) -> Process:
+        """The async form of `spawn`. `on_output` is called on your loop."""
+        longest = self.policy.lifetime if timeout is None else timeout
+        asked = request(self.policy, command, cwd, env, longest, None, None, max_output)
+        await self._check_runs_programs()
+        return await spawn(self._core, asked, on_output, callers_scope().loop, text=text)
+
+    async def _check_runs_programs(self) -> None:
         if self._core.lifecycle.environment:
             check_runs_programs(self)
         else:  # "auto" may have yet to choose.
             await compute(lambda: check_runs_programs(self))
-        return await self._core.programs.run(asked, stdin, CancelScope(), _on_bytes(on_output))
 
     # Files.
 
@@ -280,7 +341,7 @@ class Sandbox:
         """Write a file in the guest, whole or not at all. Missing folders are made.
 
         Args:
-            path: Its path there. A relative one starts at /tmp.
+            path: Its path there. A relative one starts at the policy's `home`.
             source: Bytes, a `Path` on the host, or a binary file.
 
         Raises:
@@ -306,7 +367,7 @@ class Sandbox:
         """Return the bytes of a file in the guest.
 
         Args:
-            path: Its path there. A relative one starts at /tmp.
+            path: Its path there. A relative one starts at the policy's `home`.
             to: A path on the host or a binary file. The content is then streamed there, and None is
                 returned.
             max_size: A larger file is refused, as is one over the policy's `max_transfer`.

@@ -11,6 +11,7 @@ from codeact_harness.executors.base import Executor
 from codeact_harness.executors.build.recipe import data_packages
 from codeact_harness.policy import PathGrant, Policy
 from codeact_harness.policy.allowlist import Allowlist
+from codeact_proto import HOME, WORKDIR
 
 _NAMED_PATTERNS = 30
 _LOOPBACK = "localhost,127.0.0.1,0.0.0.0,::1"
@@ -104,12 +105,28 @@ def describe(
 
 
 def variables(policy: Policy) -> dict[str, str]:
+    return {**_for_network(policy), **_for_home(policy), **policy.env}
+
+
+def _for_network(policy: Policy) -> dict[str, str]:
     """Loopback is the guest's own, unless the allowlist opens some of the host's."""
     if not policy.allow_hosts:
-        return {"PIP_RETRIES": "0", **policy.env}
+        return {"PIP_RETRIES": "0"}
     if Allowlist(policy.allow_hosts).has_loopback:
-        return dict(policy.env)
-    return {**dict.fromkeys(["no_proxy", "NO_PROXY"], _LOOPBACK), **policy.env}
+        return {}
+    return dict.fromkeys(["no_proxy", "NO_PROXY"], _LOOPBACK)
+
+
+def _for_home(policy: Policy) -> dict[str, str]:
+    """pip's packages and the caches stay where the interpreter found them as it started."""
+    if policy.home == WORKDIR:
+        return {}
+    return {
+        "HOME": policy.home,
+        "PYTHONUSERBASE": f"{HOME}/.local",
+        "XDG_CACHE_HOME": f"{HOME}/.cache",
+        "MPLCONFIGDIR": f"{HOME}/.cache/matplotlib",
+    }
 
 
 def _access(policy: Policy) -> list[str]:

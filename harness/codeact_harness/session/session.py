@@ -100,6 +100,7 @@ class Session:
             max_tool_concurrency=policy.max_tool_concurrency,
             max_processes=policy.processes,
             for_trials=for_trials,
+            workdir=policy.home,
         )
         handshake = _Handshake(0)
         self.begin(handshake, [HostMessage(hello=hello)])

@@ -54,6 +54,9 @@ class Toolbox:
     answer_names: tuple[str, ...] = ()
     """Other names for `final_answer`."""
 
+    has_final_answer = True
+    """Without it, steps may use that name for something of their own."""
+
     def __init__(
         self,
         tools: Mapping[str, Tool],

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class HostMessage(_message.Message):
-    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_pieces", "end_upload", "get_file", "list_files", "preload", "assignment", "get_files", "snapshot_chunk", "remove_files", "deadline", "start_program", "input", "snapshot_task", "give_way", "get_stats", "more_replies")
+    __slots__ = ("hello", "run", "chunk", "tool_reply", "fetch_value", "tunnel", "file_pieces", "end_upload", "get_file", "list_files", "preload", "assignment", "get_files", "snapshot_chunk", "remove_files", "deadline", "start_program", "input", "snapshot_task", "give_way", "get_stats", "output_credit", "more_replies")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +28,7 @@ class HostMessage(_message.Message):
     SNAPSHOT_TASK_FIELD_NUMBER: _ClassVar[int]
     GIVE_WAY_FIELD_NUMBER: _ClassVar[int]
     GET_STATS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_CREDIT_FIELD_NUMBER: _ClassVar[int]
     MORE_REPLIES_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     run: Run
@@ -50,8 +51,9 @@ class HostMessage(_message.Message):
     snapshot_task: SnapshotTask
     give_way: GiveWay
     get_stats: GetStats
+    output_credit: OutputCredit
     more_replies: _containers.RepeatedCompositeFieldContainer[ToolReply]
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_pieces: _Optional[_Union[FilePieces, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., get_files: _Optional[_Union[GetFiles, _Mapping]] = ..., snapshot_chunk: _Optional[_Union[Chunk, _Mapping]] = ..., remove_files: _Optional[_Union[RemoveFiles, _Mapping]] = ..., deadline: _Optional[_Union[Deadline, _Mapping]] = ..., start_program: _Optional[_Union[StartProgram, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., snapshot_task: _Optional[_Union[SnapshotTask, _Mapping]] = ..., give_way: _Optional[_Union[GiveWay, _Mapping]] = ..., get_stats: _Optional[_Union[GetStats, _Mapping]] = ..., more_replies: _Optional[_Iterable[_Union[ToolReply, _Mapping]]] = ...) -> None: ...
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_reply: _Optional[_Union[ToolReply, _Mapping]] = ..., fetch_value: _Optional[_Union[FetchValue, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., file_pieces: _Optional[_Union[FilePieces, _Mapping]] = ..., end_upload: _Optional[_Union[EndUpload, _Mapping]] = ..., get_file: _Optional[_Union[GetFile, _Mapping]] = ..., list_files: _Optional[_Union[ListFiles, _Mapping]] = ..., preload: _Optional[_Union[Preload, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., get_files: _Optional[_Union[GetFiles, _Mapping]] = ..., snapshot_chunk: _Optional[_Union[Chunk, _Mapping]] = ..., remove_files: _Optional[_Union[RemoveFiles, _Mapping]] = ..., deadline: _Optional[_Union[Deadline, _Mapping]] = ..., start_program: _Optional[_Union[StartProgram, _Mapping]] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., snapshot_task: _Optional[_Union[SnapshotTask, _Mapping]] = ..., give_way: _Optional[_Union[GiveWay, _Mapping]] = ..., get_stats: _Optional[_Union[GetStats, _Mapping]] = ..., output_credit: _Optional[_Union[OutputCredit, _Mapping]] = ..., more_replies: _Optional[_Iterable[_Union[ToolReply, _Mapping]]] = ...) -> None: ...
 
 class GuestMessage(_message.Message):
     __slots__ = ("ready", "finished", "chunk", "tool_call", "answer", "died", "done", "tunnel", "artifact", "progress", "withdrawal", "program", "snapshot_done", "stats", "more_calls", "files_unchanged", "output")
@@ -92,7 +94,7 @@ class GuestMessage(_message.Message):
     def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., tool_call: _Optional[_Union[ToolCall, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., died: _Optional[_Union[Died, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., tunnel: _Optional[_Union[Tunnel, _Mapping]] = ..., artifact: _Optional[_Union[Artifact, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., withdrawal: _Optional[_Union[Withdrawal, _Mapping]] = ..., program: _Optional[_Union[ProgramEvent, _Mapping]] = ..., snapshot_done: _Optional[_Union[SnapshotDone, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., more_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., files_unchanged: bool = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints", "writes_back", "max_tool_concurrency", "max_processes", "for_trials")
+    __slots__ = ("protocol", "max_output", "max_transfer", "env", "max_tunnels", "mounts", "checkpoints", "writes_back", "max_tool_concurrency", "max_processes", "for_trials", "workdir")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MAX_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MAX_TRANSFER_FIELD_NUMBER: _ClassVar[int]
@@ -104,6 +106,7 @@ class Hello(_message.Message):
     MAX_TOOL_CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     MAX_PROCESSES_FIELD_NUMBER: _ClassVar[int]
     FOR_TRIALS_FIELD_NUMBER: _ClassVar[int]
+    WORKDIR_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     max_output: int
     max_transfer: int
@@ -115,7 +118,8 @@ class Hello(_message.Message):
     max_tool_concurrency: int
     max_processes: int
     for_trials: bool
-    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ..., writes_back: bool = ..., max_tool_concurrency: _Optional[int] = ..., max_processes: _Optional[int] = ..., for_trials: bool = ...) -> None: ...
+    workdir: str
+    def __init__(self, protocol: _Optional[int] = ..., max_output: _Optional[int] = ..., max_transfer: _Optional[int] = ..., env: _Optional[_Iterable[str]] = ..., max_tunnels: _Optional[int] = ..., mounts: _Optional[_Iterable[str]] = ..., checkpoints: bool = ..., writes_back: bool = ..., max_tool_concurrency: _Optional[int] = ..., max_processes: _Optional[int] = ..., for_trials: bool = ..., workdir: _Optional[str] = ...) -> None: ...
 
 class Preload(_message.Message):
     __slots__ = ("modules",)
@@ -124,16 +128,18 @@ class Preload(_message.Message):
     def __init__(self, modules: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("lifetime_ms", "tools", "authorities", "env")
+    __slots__ = ("lifetime_ms", "tools", "authorities", "env", "omits_final_answer")
     LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
     AUTHORITIES_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
+    OMITS_FINAL_ANSWER_FIELD_NUMBER: _ClassVar[int]
     lifetime_ms: int
     tools: _containers.RepeatedCompositeFieldContainer[ToolStub]
     authorities: bytes
     env: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, lifetime_ms: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[ToolStub, _Mapping]]] = ..., authorities: _Optional[bytes] = ..., env: _Optional[_Iterable[str]] = ...) -> None: ...
+    omits_final_answer: bool
+    def __init__(self, lifetime_ms: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[ToolStub, _Mapping]]] = ..., authorities: _Optional[bytes] = ..., env: _Optional[_Iterable[str]] = ..., omits_final_answer: bool = ...) -> None: ...
 
 class ToolStub(_message.Message):
     __slots__ = ("name", "doc", "answers", "signature", "max_concurrency", "is_builtin")
@@ -330,12 +336,14 @@ class Answer(_message.Message):
     def __init__(self, arguments: _Optional[_Union[Payload, _Mapping]] = ...) -> None: ...
 
 class Artifact(_message.Message):
-    __slots__ = ("mime", "data")
+    __slots__ = ("mime", "data", "is_value")
     MIME_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    IS_VALUE_FIELD_NUMBER: _ClassVar[int]
     mime: str
     data: bytes
-    def __init__(self, mime: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    is_value: bool
+    def __init__(self, mime: _Optional[str] = ..., data: _Optional[bytes] = ..., is_value: bool = ...) -> None: ...
 
 class Finished(_message.Message):
     __slots__ = ("step", "error", "text", "value", "value_held", "value_problem", "out_of_memory", "dropped_artifacts", "not_run", "overran", "exit", "screen", "deleted", "assigned")
@@ -452,7 +460,7 @@ class StopReply(_message.Message):
     def __init__(self) -> None: ...
 
 class StartProgram(_message.Message):
-    __slots__ = ("program", "arguments", "in_shell", "cwd", "env", "timeout_ms", "cpu_time_us", "memory", "max_output", "input", "input_size", "trial")
+    __slots__ = ("program", "arguments", "in_shell", "cwd", "env", "timeout_ms", "cpu_time_us", "memory", "max_output", "input", "input_size", "trial", "in_background", "streams_output")
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     IN_SHELL_FIELD_NUMBER: _ClassVar[int]
@@ -465,6 +473,8 @@ class StartProgram(_message.Message):
     INPUT_FIELD_NUMBER: _ClassVar[int]
     INPUT_SIZE_FIELD_NUMBER: _ClassVar[int]
     TRIAL_FIELD_NUMBER: _ClassVar[int]
+    IN_BACKGROUND_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     program: int
     arguments: _containers.RepeatedScalarFieldContainer[bytes]
     in_shell: bool
@@ -477,7 +487,17 @@ class StartProgram(_message.Message):
     input: Input
     input_size: int
     trial: Trial
-    def __init__(self, program: _Optional[int] = ..., arguments: _Optional[_Iterable[bytes]] = ..., in_shell: bool = ..., cwd: _Optional[bytes] = ..., env: _Optional[_Iterable[bytes]] = ..., timeout_ms: _Optional[int] = ..., cpu_time_us: _Optional[int] = ..., memory: _Optional[int] = ..., max_output: _Optional[int] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., input_size: _Optional[int] = ..., trial: _Optional[_Union[Trial, _Mapping]] = ...) -> None: ...
+    in_background: bool
+    streams_output: bool
+    def __init__(self, program: _Optional[int] = ..., arguments: _Optional[_Iterable[bytes]] = ..., in_shell: bool = ..., cwd: _Optional[bytes] = ..., env: _Optional[_Iterable[bytes]] = ..., timeout_ms: _Optional[int] = ..., cpu_time_us: _Optional[int] = ..., memory: _Optional[int] = ..., max_output: _Optional[int] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., input_size: _Optional[int] = ..., trial: _Optional[_Union[Trial, _Mapping]] = ..., in_background: bool = ..., streams_output: bool = ...) -> None: ...
+
+class OutputCredit(_message.Message):
+    __slots__ = ("program", "size")
+    PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    program: int
+    size: int
+    def __init__(self, program: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Trial(_message.Message):
     __slots__ = ("file_name", "source", "builds", "as_script", "idle_ms", "converses")
@@ -506,16 +526,18 @@ class Input(_message.Message):
     def __init__(self, program: _Optional[int] = ..., data: _Optional[bytes] = ..., last: bool = ...) -> None: ...
 
 class ProgramEvent(_message.Message):
-    __slots__ = ("program", "output", "wants_input", "exit")
+    __slots__ = ("program", "output", "wants_input", "exit", "pid")
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     WANTS_INPUT_FIELD_NUMBER: _ClassVar[int]
     EXIT_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
     program: int
     output: _containers.RepeatedCompositeFieldContainer[Output]
     wants_input: bool
     exit: ProgramExit
-    def __init__(self, program: _Optional[int] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., wants_input: bool = ..., exit: _Optional[_Union[ProgramExit, _Mapping]] = ...) -> None: ...
+    pid: int
+    def __init__(self, program: _Optional[int] = ..., output: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., wants_input: bool = ..., exit: _Optional[_Union[ProgramExit, _Mapping]] = ..., pid: _Optional[int] = ...) -> None: ...
 
 class ProgramExit(_message.Message):
     __slots__ = ("code", "signal", "cpu_time_us", "peak_memory", "timed_out", "out_of_memory", "saw_oom_kill", "errno", "left_running", "crowded_out", "lost", "idled")

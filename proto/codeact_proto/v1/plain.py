@@ -17,6 +17,7 @@ class Hello(NamedTuple):
     max_tool_concurrency: int = 0
     max_processes: int = 0
     for_trials: bool = False
+    workdir: str = ""
 
 
 class Payload(NamedTuple):
@@ -109,6 +110,7 @@ class Assignment(NamedTuple):
     tools: Sequence[ToolStub] = ()
     authorities: bytes = b""
     env: Sequence[str] = ()
+    omits_final_answer: bool = False
 
 
 class GetFiles(NamedTuple):
@@ -152,6 +154,8 @@ class StartProgram(NamedTuple):
     input: Input | None = None
     input_size: int = 0
     trial: Trial | None = None
+    in_background: bool = False
+    streams_output: bool = False
 
 
 class SnapshotTask(NamedTuple):
@@ -178,6 +182,11 @@ class GetStats(NamedTuple):
     pass
 
 
+class OutputCredit(NamedTuple):
+    program: int = 0
+    size: int = 0
+
+
 class HostMessage(NamedTuple):
     hello: Hello | None = None
     run: Run | None = None
@@ -200,6 +209,7 @@ class HostMessage(NamedTuple):
     snapshot_task: SnapshotTask | None = None
     give_way: GiveWay | None = None
     get_stats: GetStats | None = None
+    output_credit: OutputCredit | None = None
     more_replies: Sequence[ToolReply] = ()
 
 
@@ -321,6 +331,7 @@ class Done(NamedTuple):
 class Artifact(NamedTuple):
     mime: str = ""
     data: bytes = b""
+    is_value: bool = False
 
 
 class Progress(NamedTuple):
@@ -357,6 +368,7 @@ class ProgramEvent(NamedTuple):
     output: Sequence[Output] = ()
     wants_input: bool = False
     exit: ProgramExit | None = None
+    pid: int = 0
 
 
 class Named(NamedTuple):
@@ -422,6 +434,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         9: ("max_tool_concurrency", int, False),
         10: ("max_processes", int, False),
         11: ("for_trials", bool, False),
+        12: ("workdir", str, False),
     },
     Payload: {
         1: ("inline", bytes, False),
@@ -499,6 +512,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         2: ("tools", ToolStub, True),
         3: ("authorities", bytes, False),
         4: ("env", str, True),
+        5: ("omits_final_answer", bool, False),
     },
     GetFiles: {
         1: ("files", GetFile, True),
@@ -536,6 +550,8 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         10: ("input", Input, False),
         11: ("input_size", int, False),
         12: ("trial", Trial, False),
+        13: ("in_background", bool, False),
+        14: ("streams_output", bool, False),
     },
     SnapshotTask: {
         1: ("restores", bool, False),
@@ -556,6 +572,10 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         1: ("number", int, False),
     },
     GetStats: {
+    },
+    OutputCredit: {
+        1: ("program", int, False),
+        2: ("size", int, False),
     },
     HostMessage: {
         1: ("hello", Hello, False),
@@ -579,6 +599,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         20: ("snapshot_task", SnapshotTask, False),
         21: ("give_way", GiveWay, False),
         22: ("get_stats", GetStats, False),
+        23: ("output_credit", OutputCredit, False),
         19: ("more_replies", ToolReply, True),
     },
     WritableMount: {
@@ -685,6 +706,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
     Artifact: {
         1: ("mime", str, False),
         2: ("data", bytes, False),
+        3: ("is_value", bool, False),
     },
     Progress: {
         1: ("label", str, False),
@@ -716,6 +738,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         2: ("output", Output, True),
         3: ("wants_input", bool, False),
         4: ("exit", ProgramExit, False),
+        5: ("pid", int, False),
     },
     Named: {
         1: ("name", str, False),

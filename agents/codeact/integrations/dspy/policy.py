@@ -26,9 +26,11 @@ def widened(
     scratch: Path | None,
 ) -> Policy:
     """With `scratch`, the guest writes to copies in that folder, and the originals stay."""
-    writable = _by_guest_path(writes, writable=True)
+    writable = _by_guest_path(writes, policy.home, writable=True)
     readable = {
-        g: host for g, host in _by_guest_path(reads, writable=False).items() if g not in writable
+        g: host
+        for g, host in _by_guest_path(reads, policy.home, writable=False).items()
+        if g not in writable
     }
     links = {os.path.basename(guest): guest for guest in [*readable, *writable]}
     if scratch:
@@ -57,11 +59,11 @@ def _listed(items: Paths) -> list[str]:
     return [os.fspath(item) for item in each if item]
 
 
-def _by_guest_path(paths: Paths, *, writable: bool) -> dict[str, Path]:
+def _by_guest_path(paths: Paths, home: str, *, writable: bool) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for path in _listed(paths):
         guest, host = (
-            guest_path(same_name(path, writable=writable)),
+            guest_path(same_name(path, writable=writable), home),
             Path(path).expanduser().absolute(),
         )
         if found.setdefault(guest, host) != host:

@@ -100,7 +100,7 @@ def make_server(
             data = content.encode(errors="replace") if encoding == "text" else _decoded(content)
             steps.drop_unanswered()
             await sandbox.aput(path, data)
-        return f"Wrote {len(data)} bytes to {guest_path(path)}."
+        return f"Wrote {len(data)} bytes to {guest_path(path, sandbox.policy.home)}."
 
     @server.tool()
     async def get_file(path: str) -> types.CallToolResult:
@@ -110,7 +110,7 @@ def make_server(
             data = await sandbox.aget(path) or b""
         if len(data) > _MAX_FILE:
             raise ToolError(f"It is over {format_size(_MAX_FILE)}. Read a part with run_python.")
-        return types.CallToolResult(content=[_file(guest_path(path), data)])
+        return types.CallToolResult(content=[_file(guest_path(path, sandbox.policy.home), data)])
 
     @server.tool(structured_output=False)
     async def reset() -> str:

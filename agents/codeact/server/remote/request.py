@@ -11,7 +11,8 @@ from codeact_proto.v1.executor_pb2 import HostMessage
 
 def policy_of(start: messages.Start, ceiling: Policy) -> Policy:
     """It has nothing of the ceiling's own files, variables or hosts."""
-    policy = Policy(**start.limits.model_dump(exclude_none=True), checkpoints=start.checkpoints)
+    limits = start.limits.model_dump(exclude_none=True)
+    policy = Policy(**limits, checkpoints=start.checkpoints, home=start.home)
     messages.Limits.of(ceiling).check_ceiling_of(policy)
     return policy
 
@@ -21,7 +22,7 @@ def grants_of(start: messages.Start) -> list[PathGrant]:
     grants = []
     for copy in start.copies:
         try:
-            path = grantable(copy.path, writable=copy.writable)
+            path = grantable(copy.path, "/", writable=copy.writable)
         except ValueError as error:
             raise PolicyError(f"Invalid policy: {error}.") from None
         grant = PathGrant(

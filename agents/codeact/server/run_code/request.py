@@ -1,7 +1,6 @@
 """From a request's body to a run that is within the ceiling. No I/O."""
 
 import base64
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -13,6 +12,7 @@ from codeact.judge.answers import as_bytes
 from codeact.judge.languages import BY_NAME, PYTHON, Toolchain, toolchain_of
 from codeact.judge.limits import LEAST_MEMORY, Limits, guest_memory
 from codeact.judge.run import Outcome, Run
+from codeact.server.json_input import read_fields
 from codeact.server.settings import CORES, LanguageSettings, Settings
 from codeact_harness.common import format_size
 from codeact_harness.errors import ConfigError, suggest
@@ -20,9 +20,6 @@ from codeact_harness.policy import Policy, guest_path, is_within
 from codeact_harness.sandbox import MAX_CODE_SIZE
 
 _MAX_FILES = 1000
-# JSON of many small values takes thirty times its size to parse, and stalls every other request.
-_MOST_QUOTES = 8 * _MAX_FILES
-_MOST_OUTSIDE_STRINGS = 64 << 10
 # verl waits for both timeouts and ten seconds more. We must have answered by then.
 _CLIENTS_PATIENCE = 10
 _TIME_TO_ANSWER = 1
@@ -59,7 +56,7 @@ class Order:
 
 def read_order(body: bytes | bytearray, ceiling: Policy, settings: Settings) -> Order:
     """Raise ConfigError, with the name of the field that is wrong."""
-    fields = _parse(body)
+    fields = read_fields(body, _Fields)
     toolchain = _toolchain(fields.language, settings.languages)
     builds = toolchain.language.compile is not None
     _check_timeout("run_timeout", fields.run_timeout, ceiling)
@@ -78,7 +75,7 @@ def read_order(body: bytes | bytearray, ceiling: Policy, settings: Settings) -> 
     if toolchain.language.compile:
         build = limits.for_build(toolchain.language.compile, as_script=False)
         build = replace(build, cpu_time=fields.compile_timeout, idle_time=fields.compile_timeout)
-    fetch = {name: _path("fetch_files", name) for name in fields.fetch_files}
+    fetch = {name: _path("fetch_files", name, ceiling) for name in fields.fetch_files}
 
     run = Run(source, toolchain, limits, build, trial, files, fetch)
     return Order(fields.language, run, *_times(fields, limits.policy.cpus, settings.concurrency))
@@ -101,28 +98,6 @@ def _times(fields: _Fields, cpus: float, concurrency: int) -> tuple[float, float
         raise _above_ceiling(late, f"cpus is {cpus:g}")
     slowdown = max(1 / cpus, concurrency / CORES)
     return patience, max(_SHORTEST_WAIT, time_to_run - slowdown * fields.run_timeout)
-
-
-def _parse(body: bytes | bytearray) -> _Fields:
-    try:
-        text = body.decode("utf-8-sig")
-        _check_shape(text)
-        fields = json.loads(text)
-        if not isinstance(fields, dict):
-            raise ValueError("it must be an object, with code and language")
-        return _Fields.model_validate(fields)
-    except pydantic.ValidationError as error:
-        problem = error.errors(include_input=False)[0]
-        field = ".".join(map(str, problem["loc"]))
-        raise ConfigError(f"{field!a:.80}: {problem['msg']}.") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"The request is not the JSON of a run: {error}.") from None
-
-
-def _check_shape(text: str) -> None:
-    parts = text.replace("\\\\", "").replace('\\"', "").split('"', _MOST_QUOTES)
-    if len(parts) > _MOST_QUOTES or sum(map(len, parts[::2])) > _MOST_OUTSIDE_STRINGS:
-        raise ValueError("it has too many values")
 
 
 def _toolchain(name: str, languages: Mapping[str, LanguageSettings]) -> Toolchain:
@@ -154,8 +129,8 @@ def _files(
 ) -> dict[str, bytes]:
     files = {}
     for name, content in given.items():
-        path = _path("files", name)
-        if is_within(path, guest_path(toolchain.language.file)):
+        path = _path("files", name, ceiling)
+        if is_within(path, guest_path(toolchain.language.file, ceiling.home)):
             raise ConfigError(f"files: {name!a:.60} is where the code is saved. Rename it.")
         if content is None:
             continue
@@ -167,10 +142,10 @@ def _files(
     return files
 
 
-def _path(field: str, name: str) -> str:
+def _path(field: str, name: str, ceiling: Policy) -> str:
     """In the guest."""
     try:
-        return guest_path(name.encode().decode())
+        return guest_path(name.encode().decode(), ceiling.home)
     except ValueError:
         raise ConfigError(f"{field}: {name!a:.60} is not a path.") from None
 

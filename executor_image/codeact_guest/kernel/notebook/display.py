@@ -101,7 +101,7 @@ class Displayer:
         if not (artifact := self._artifact(value)):
             return False
         text = forms.text_of(value, artifact, self.text_limit)
-        self._add(text or "", artifact)
+        self._add(text or "", artifact._replace(is_value=True))
         if forms.is_figure(value) and (pyplot := sys.modules.get("matplotlib.pyplot")):
             pyplot.close(value)
         return text is not None

@@ -105,5 +105,6 @@ def _location(module: types.ModuleType) -> str:
 
 
 def _is_own(job: Job, path: str) -> bool:
-    tops = tuple(f"{top}/" for top in (WORKDIR, *job.task.granted, *job.task.copies))
+    task = job.task
+    tops = tuple(f"{top}/" for top in (WORKDIR, *task.folders, *task.granted, *task.copies))
     return f"{path}/".startswith(tops) and not path.startswith(f"{HOME}/.local/")

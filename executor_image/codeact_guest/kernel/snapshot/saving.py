@@ -62,7 +62,8 @@ def save(job: Job, writer: Writer) -> dict[str, str]:
 def _variables(job: Job) -> dict[str, Any]:
     variables = {}
     for name, value in sorted(job.namespace.items(), key=lambda entry: _rank(entry[1])):
-        is_tool = name == "final_answer" or (name in job.tools and value is job.tools[name])
+        is_answer = name == "final_answer" and type(value) is types.MethodType
+        is_tool = is_answer or (name in job.tools and value is job.tools[name])
         if type(name) is str and name not in _PYTHONS_OWN and not is_tool:
             variables[name] = value
     return variables

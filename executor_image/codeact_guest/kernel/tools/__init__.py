@@ -22,6 +22,7 @@ class Tools:
 
     def __init__(self, calls: Calls, namespace: dict[str, Any]) -> None:
         self.stubs: dict[str, Any] = {}
+        self.has_final_answer = True
         self._ours: dict[str, Any] = {}
         self._calls, self._namespace = calls, namespace
 

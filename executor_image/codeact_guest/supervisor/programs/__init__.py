@@ -26,6 +26,7 @@ from codeact_proto.v1.plain import (
     Confinement,
     GuestMessage,
     Input,
+    OutputCredit,
     ProgramEvent,
     StartProgram,
     Trial,
@@ -76,7 +77,7 @@ class Programs:
             self._settle_leftovers(program, procfs.processes())
         with self._starting(program):
             if request.trial:
-                self._trials.prepare(request.trial)
+                self._trials.prepare(request.trial, request.cwd)
             self.start_launcher(request.trial)
             if self._takes_a_file(request):
                 program.input_file = InputFile(program.number, self._post)
@@ -92,6 +93,12 @@ class Programs:
                 program.take_input(message)
                 if program.input_file and program.input_file.is_whole and not program.launcher:
                     self._launch(program)
+
+    def credit(self, message: OutputCredit) -> None:
+        program = self.running.get(message.program)
+        if program:
+            program.uncredited -= message.size
+            self._pipes.watch(program)
 
     def stop(self, number: int) -> None:
         if program := self.running.get(number):
@@ -255,6 +262,8 @@ class Programs:
             program = self.running.get(report.subject)
             if program:
                 program.pid = report.detail
+                if program.request.in_background:
+                    self._post(GuestMessage(program=ProgramEvent(program.number, pid=program.pid)))
             if not program or program.killed_at:  # it was stopped before it had a pid
                 self._processes.kill(lambda: procfs.session(report.detail))
         elif program := self.running.get(report.subject):

@@ -32,6 +32,8 @@ class Pipes:
         return end
 
     def watch(self, program: Program) -> None:
+        if program.is_held_up:
+            return
         for pipe in program.pipes.keys() - self._watched:
             self._events.register(pipe, select.EPOLLIN)
             self._watched.add(pipe)
@@ -48,6 +50,8 @@ class Pipes:
         program = self._owners[pipe]
         if program:
             program.take_output(pipe, data)
+            if program.is_held_up:
+                self._unwatch(*program.pipes)
         return program
 
     def release(self, program: Program) -> None:
@@ -56,6 +60,7 @@ class Pipes:
             self.read(pipe)
             if pipe in program.pipes and program.can_be_heard_late:
                 self._close(pipe)
+        program.uncredited = 0
         self.watch(program)
         self._owners |= dict.fromkeys(program.pipes)
         drained = [pipe for pipe, owner in self._owners.items() if owner is None]
@@ -66,7 +71,10 @@ class Pipes:
         program = self._owners.pop(pipe)
         if program:
             del program.pipes[pipe]
-        if pipe in self._watched:
+        self._unwatch(pipe)
+        os.close(pipe)
+
+    def _unwatch(self, *pipes: int) -> None:
+        for pipe in self._watched.intersection(pipes):
             self._watched.remove(pipe)
             self._events.unregister(pipe)
-        os.close(pipe)

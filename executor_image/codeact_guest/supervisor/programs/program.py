@@ -14,11 +14,13 @@ from codeact_guest.supervisor.programs.input_file import InputFile
 from codeact_guest.supervisor.programs.launching import Launcher
 from codeact_guest.supervisor.services.feed import Feed
 from codeact_guest.supervisor.steps.processes import send_signal
-from codeact_proto import CHUNK_SIZE
+from codeact_proto import CHUNK_SIZE, OUTPUT_WINDOW
 from codeact_proto.v1.plain import Input, ProgramExit, StartProgram
 
 # Memory can grow by a gigabyte a second.
 _LOOK_EVERY, _LOOK_AT_MEMORY_EVERY = 0.05, 0.01
+_LOOK_AT_BACKGROUND_EVERY = 1
+_UNLIMITED = 1 << 62
 # A file's times lag by up to this.
 _CLOCK_TICK_NS = 11_000_000
 _DYING_TIME = 2
@@ -42,7 +44,9 @@ class Program:
         self.request = request
         self.number = request.program
         self._cpu_limit, self._memory_limit = request.cpu_time_us / 1e6, request.memory
-        self.captures = [Capture(request.max_output, is_stderr=bool(n)) for n in range(2)]
+        max_output = _UNLIMITED if request.streams_output else request.max_output
+        self.captures = [Capture(max_output, is_stderr=bool(n)) for n in range(2)]
+        self.uncredited = 0
         self.pipes: dict[int, Capture] = {}
         self.pipe_inodes: set[int] = set()
         self.feed: Feed | None = None
@@ -55,7 +59,7 @@ class Program:
         self.status: int | None = None
         self.killed_at: float | None = None
         self.deadline = time.monotonic() + request.timeout_ms / 1000
-        self.interval = _LOOK_AT_MEMORY_EVERY if request.memory else _LOOK_EVERY
+        self.interval = _interval_for(request)
         self.next_look = time.monotonic() + self.interval
         self.members: set[int] = set()
         self._oom_kills = confinement.oom_kills()
@@ -76,10 +80,18 @@ class Program:
 
     def take_output(self, pipe: int, data: bytes) -> None:
         self.pipes[pipe].write(data)
+        if self.request.streams_output:
+            self.uncredited += len(data)
+
+    @property
+    def is_held_up(self) -> bool:
+        """By the host, which has yet to consume its output."""
+        return self.uncredited >= OUTPUT_WINDOW
 
     @property
     def has_urgent_output(self) -> bool:
-        return any(len(capture.unsent) >= CHUNK_SIZE // 2 for capture in self.captures)
+        is_much = any(len(capture.unsent) >= CHUNK_SIZE // 2 for capture in self.captures)
+        return is_much or self.is_held_up
 
     def close_input(self) -> None:
         if self.feed:
@@ -206,6 +218,14 @@ class Program:
             out_of_memory=self.exit.out_of_memory or was_victim,
             saw_oom_kill=saw_oom_kill,
         )
+
+
+def _interval_for(request: StartProgram) -> float:
+    if request.memory:
+        return _LOOK_AT_MEMORY_EVERY
+    if request.in_background and not request.cpu_time_us:
+        return _LOOK_AT_BACKGROUND_EVERY
+    return _LOOK_EVERY
 
 
 def _borrows(pid: int, processes: Processes) -> bool:

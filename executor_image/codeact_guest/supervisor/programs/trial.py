@@ -13,7 +13,6 @@ from codeact_guest.supervisor.programs.launching import Launcher
 from codeact_guest.supervisor.programs.program import Processes, Program
 from codeact_guest.supervisor.programs.scratch import Scratch
 from codeact_guest.supervisor.steps import processes as steps
-from codeact_proto import WORKDIR
 from codeact_proto.v1 import plain
 from codeact_proto.v1.plain import Confinement, Input, ProgramExit, StartProgram
 
@@ -37,12 +36,12 @@ class Trials:
     def new(self, request: StartProgram) -> "Trial":
         return Trial(request, self)
 
-    def prepare(self, trial: plain.Trial) -> None:
+    def prepare(self, trial: plain.Trial, folder: bytes) -> None:
         if self._scratch:
             self._scratch.restore()
             return
         if trial.file_name:
-            with open(f"{WORKDIR}/{trial.file_name}", "xb") as file:
+            with open(f"{os.fsdecode(folder)}/{trial.file_name}", "xb") as file:
                 file.write(trial.source)
         if not trial.builds:
             mounts = (mount.path for mount in self._found.writable_mounts)

@@ -28,7 +28,8 @@ def check_fit(policy: Policy, grants: Sequence[PathGrant], room: int) -> None:
 def scratch_sizes(policy: Policy, grants: Sequence[PathGrant]) -> dict[str, int]:
     """The size of each tmpfs. An engine cannot put one quota over several mounts."""
     mounted = [grant.guest for grant in grants if not grant.why_copied]
-    needs, growing = {WORKDIR: 0}, {WORKDIR}
+    growing = {WORKDIR, policy.home}
+    needs = dict.fromkeys(sorted(growing), 0)
     for grant in sorted((grant for grant in grants if grant.why_copied), key=_folder):
         root = _root(grant, list(needs), mounted)
         needs[root] = needs.get(root, 0) + grant.size // _PAGE + 1

@@ -86,7 +86,7 @@ def unmet(policy: Policy, grants: Sequence[PathGrant], found: Confinement) -> li
 
 def describe(policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
     sizes = scratch_sizes(policy, grants)
-    writable = [WORKDIR, *(grant.guest for grant in grants if grant.writable)]
+    writable = [WORKDIR, policy.home, *(grant.guest for grant in grants if grant.writable)]
     room = [
         f"{root} holds {format_size(size)}"
         for root, size in sizes.items()
@@ -95,6 +95,6 @@ def describe(policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
     return [
         f"Memory: {format_size(policy.memory)}, files included. CPUs: {policy.cpus:g}. "
         f"Processes and threads: {policy.processes}.",
-        f"The working folder is {WORKDIR}. {'; '.join(room)}.",
+        f"The working folder is {policy.home}. {'; '.join(room)}.",
         "A line such as !ls runs in bash." + " pip can reach no index." * (not policy.allow_hosts),
     ]

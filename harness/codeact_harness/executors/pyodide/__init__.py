@@ -17,7 +17,6 @@ from codeact_harness.executors.linux.layout import check_fit
 from codeact_harness.executors.pyodide import command
 from codeact_harness.identity import Identity
 from codeact_harness.policy import PathGrant, Policy
-from codeact_proto import WORKDIR
 
 GAPS = (
     "This is Pyodide, on 32-bit WebAssembly: there are no threads, no subprocesses and no sockets.",
@@ -92,7 +91,7 @@ class Pyodide(Executor):
         check_fit(policy, grants, policy.disk)
         return [
             f"Memory: {format_size(policy.memory)}, files included. The working folder is "
-            f"{WORKDIR}, and all files together may take {format_size(policy.disk)}.",
+            f"{policy.home}, and all files together may take {format_size(policy.disk)}.",
             *GAPS,
         ]
 

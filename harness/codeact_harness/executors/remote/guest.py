@@ -52,6 +52,7 @@ class RemoteGuest(Guest):
         start = messages.Start(
             limits=messages.Limits.set_in(policy),
             checkpoints=policy.checkpoints,
+            home=policy.home,
             copies=[_as_copy(grant) for grant in grants],
             identity=_as_message(identity) if identity else None,
         )

@@ -25,7 +25,7 @@ from codeact_harness.errors import ConfigError, ProtocolError, TransferError
 from codeact_harness.session.exchanges import ProgressDeadline, Query
 from codeact_harness.session.outbox import FromFiles, Messages
 from codeact_harness.session.session import Session
-from codeact_proto import CHUNK_SIZE, MAX_LISTING_SIZE, WORKDIR, codec
+from codeact_proto import CHUNK_SIZE, MAX_LISTING_SIZE, codec
 from codeact_proto.listing import LAYOUT, Entry, size_of
 from codeact_proto.v1.executor_pb2 import (
     EndUpload,
@@ -219,7 +219,8 @@ def scratch_files(session: Session) -> dict[str, Entry]:
     grants = session.guest.grants
     beside = (posixpath.dirname(one.guest) for one in grants if one.writable and not one.is_folder)
     skipped = [grant.guest for grant in grants]
-    request = ListFiles(paths={WORKDIR, *beside} - {"/"}, skipped=skipped, without_digests=True)
+    paths = {session.policy.home, *beside} - {"/"}
+    request = ListFiles(paths=paths, skipped=skipped, without_digests=True)
     listing = list_files(session, request, ProgressDeadline())
     return {
         path[:1000]: entry

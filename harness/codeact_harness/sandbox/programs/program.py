@@ -19,6 +19,7 @@ class Program(Operation[ProgramFacts]):
     """Its request may have to wait behind a file, and its clock starts only as that is sent."""
 
     kills = 4  # The request may still be on its way when the first ones arrive.
+    is_in_background = False
 
     def __init__(
         self,
@@ -75,12 +76,15 @@ class Program(Operation[ProgramFacts]):
         event = message.program
         if message.output or not (event.output or event.wants_input or event.HasField("exit")):
             raise ProtocolError("a malformed message about a program")
-        self.facts.output.add(event.output)
         for piece in event.output:
-            if self._on_stdout and not piece.is_stderr:
-                self._on_stdout(piece.data)
+            self._take_output(piece.is_stderr, piece.data, piece.skipped)
         if event.wants_input:
             self.stdin.answer(event.program, self.session.outbox.send, self.scope)
         if event.HasField("exit"):
             self.facts.exit = event.exit
         return self.facts.exit is not None
+
+    def _take_output(self, is_stderr: bool, data: bytes, skipped: int) -> None:
+        self.facts.output.add_piece(is_stderr, data, skipped)
+        if self._on_stdout and not is_stderr:
+            self._on_stdout(data)

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from codeact_harness.common import format_size, parse_size, positive
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy import Policy, checked_seconds, guest_path
-from codeact_proto import WORKDIR
 from codeact_proto.v1.executor_pb2 import StartProgram
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -44,7 +43,7 @@ def request(
     return StartProgram(
         arguments=words,
         in_shell=isinstance(command, str),
-        cwd=_folder(cwd),
+        cwd=_folder(cwd, policy.home),
         env=variables,
         timeout_ms=math.ceil((checked_seconds("timeout", timeout) or policy.timeout) * 1000),
         cpu_time_us=round((checked_seconds("cpu_time", cpu_time) or 0) * 1e6),
@@ -92,11 +91,10 @@ def _variables(env: Mapping[str, str] | None) -> list[bytes]:
     return variables
 
 
-def _folder(cwd: str | os.PathLike[str] | None) -> bytes:
+def _folder(cwd: str | os.PathLike[str] | None, home: str) -> bytes:
     try:
-        return guest_path(WORKDIR if cwd is None else os.fspath(cwd)).encode(
-            errors="surrogateescape"
-        )
+        path = guest_path(home if cwd is None else os.fspath(cwd), home)
+        return path.encode(errors="surrogateescape")
     except (ValueError, TypeError):
         raise ConfigError(f'cwd: {cwd!r:.60} is not a path. Write one like "repo".') from None
 

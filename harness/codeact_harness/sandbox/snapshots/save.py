@@ -33,7 +33,8 @@ class Saving(SnapshotTask):
 
         grants = session.guest.grants
         single_files = [grant.guest for grant in grants if grant.writable and not grant.is_folder]
-        self._request.folders.extend({WORKDIR, *map(posixpath.dirname, single_files)} - {"/"})
+        scratch = {WORKDIR, session.policy.home, *map(posixpath.dirname, single_files)}
+        self._request.folders.extend(scratch - {"/"})
         self._request.memory = session.policy.memory
         self._request.max_size = self._limit.size
         self._request.max_size_field = self._limit.name

@@ -165,7 +165,7 @@ class Step(Operation[StepFacts]):
         is_too_large = len(artifact.data) > MAX_ARTIFACT_SIZE
         if is_too_many or is_too_large or artifact.mime not in ARTIFACT_TYPES:
             raise ProtocolError("an artifact that is not allowed")
-        self.facts.artifacts.append(Artifact(artifact.mime, artifact.data))
+        self.facts.artifacts.append(Artifact(artifact.mime, artifact.data, artifact.is_value))
 
     def _take_finished(self, message: wire.GuestMessage) -> None:
         if message.finished.step != self.facts.number:

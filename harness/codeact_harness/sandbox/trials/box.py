@@ -21,8 +21,8 @@ from codeact_harness.results import Stats
 from codeact_harness.sandbox.core import SandboxCore
 from codeact_harness.sandbox.files import transfers
 from codeact_harness.sandbox.programs.program import Program
+from codeact_harness.sandbox.programs.relay import Relay
 from codeact_harness.sandbox.programs.stdin import Feeder, Stdin
-from codeact_harness.sandbox.trials.relay import Relay
 from codeact_harness.sandbox.trials.trial import NoResult, Trial, TrialResult, trial_result
 from codeact_harness.session.session import Session
 from codeact_harness.session.source import GuestSource
@@ -130,7 +130,7 @@ class TrialBox:
         scope: CancelScope,
         on_stdout: Callable[[bytes], None] | None = None,
     ) -> TrialResult:
-        request = trial.request()
+        request = trial.request(self._core.policy.home)
         request.trial.converses = on_stdout is not None
         if self._file:
             request.trial.file_name, request.trial.source = self._file

@@ -7,7 +7,6 @@ from typing import Literal
 
 from codeact_harness.common import printable
 from codeact_harness.sandbox.programs.outcome import ProgramFacts, shell_code
-from codeact_proto import WORKDIR
 from codeact_proto.v1 import executor_pb2 as wire
 
 Limit = Literal["memory", "cpu_time", "output", "idle_time"]
@@ -41,10 +40,10 @@ class Trial:
     builds: bool = False
     as_script: bool = False
 
-    def request(self) -> wire.StartProgram:
+    def request(self, folder: str) -> wire.StartProgram:
         return wire.StartProgram(
             arguments=[word.encode() for word in self.command],
-            cwd=WORKDIR.encode(),
+            cwd=folder.encode(),
             timeout_ms=math.ceil(self.timeout * 1000),
             cpu_time_us=round(self.cpu_time * 1e6),
             memory=self.memory,

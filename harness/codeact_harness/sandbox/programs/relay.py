@@ -1,4 +1,4 @@
-"""The stdin of a program, which is what another program prints."""
+"""The stdin of a program, which comes as it is written: by its user, or by another program."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -9,16 +9,21 @@ from codeact_proto.v1.executor_pb2 import HostMessage, Input
 
 
 class Relay:
-    """Use it on the I/O loop. It holds no more than the writer's `max_output` allows."""
+    """Use it on the I/O loop. Its writer bounds what it holds."""
 
     failure = None
     size = 0
 
-    def __init__(self, start: bytes) -> None:
+    def __init__(self, start: bytes, on_taken: Callable[[], None] = lambda: None) -> None:
+        self._on_taken = on_taken
         self._unsent = bytearray(start)
         self._has_ended = False
         self._is_asked = False
         self._reply: Callable[[], None] | None = None
+
+    @property
+    def unsent(self) -> int:
+        return len(self._unsent)
 
     def write(self, data: bytes) -> None:
         self._unsent += data
@@ -57,4 +62,5 @@ class Relay:
     def _next(self, program: int) -> Input:
         data = bytes(self._unsent[:CHUNK_SIZE])
         del self._unsent[:CHUNK_SIZE]
+        self._on_taken()
         return Input(program=program, data=data, last=self._has_ended and not self._unsent)
