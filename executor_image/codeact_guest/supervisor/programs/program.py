@@ -188,8 +188,12 @@ class Program:
         return 0 < self._cpu_limit < self._cpu_time or 0 < self._memory_limit < self._peak
 
     def look_at_files(self) -> None:
-        self._files_seen_at = time.time_ns() - _CLOCK_TICK_NS
-        self._open_files = files_being_written(self.members)
+        seen_at = time.time_ns() - _CLOCK_TICK_NS
+        open_files = files_being_written(self.members)
+        if procfs.is_dying(self.pid):  # Its death closes them, finished or not.
+            self._open_files |= open_files
+        else:
+            self._open_files, self._files_seen_at = open_files, seen_at
 
     def files_in_use(self, processes: Processes) -> set[int]:
         """If it has just died, those of the last look may be unfinished."""
