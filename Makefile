@@ -20,8 +20,13 @@ EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := env TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 ON_A_SERVER := $(BIN)/python -m tests.support.server
+QUICK_TESTS := $(BIN)/pytest -n 2 --dist worksteal -m "not long" -k "not pyodide"
+# These start servers and guests of their own, so one run is enough.
+ONCE := $(patsubst %,--ignore tests/security/test_%.py,stores server e2b)
+# Through a server, bubblewrap mounts nothing of the client's and is no child of it.
+OF_A_LOCAL_GUEST := $(patsubst %,tests/security/test_%.py,bubblewrap parents probes files credential_files cleanup secrets)
 
-.PHONY: demo docs site test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-remote test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs postgres chromium nginx compilers java engine engine-stop proto
+.PHONY: demo docs site test beside-the-image fresh-install warm test-fast test-long test-files test-frameworks test-bubblewrap test-remote test-node test-podman test-gvisor test-cluster test-vm bench-cluster test-browser test-installs eval fuzz chaos soak lint security security-on-bubblewrap bench executor available bubblewrap pyodide git-lfs postgres chromium nginx compilers java engine engine-stop proto
 
 demo: available
 	@$(BIN)/python examples/demo.py
@@ -64,9 +69,9 @@ security: available pyodide git-lfs postgres
 # Where this machine can have it. In CI, it must.
 security-on-bubblewrap: $(INSTALLED)
 	@if $(MAKE) --no-print-directory bubblewrap; then \
-		TEST_BUBBLEWRAP=host $(BIN)/pytest -n 2 --dist worksteal -m "not long" -k "not pyodide" \
-			--ignore tests/security/test_stores.py tests/security tests/contract/test_bubblewrap_packages.py; \
-	else test -z "$$CI" && echo "NOT TESTED: bubblewrap" >&2; fi
+		TEST_BUBBLEWRAP=host $(QUICK_TESTS) $(OF_A_LOCAL_GUEST) tests/contract/test_bubblewrap_packages.py && \
+		TEST_BUBBLEWRAP=host $(ON_A_SERVER) $(QUICK_TESTS) $(ONCE) tests/security; \
+	else test -z "$$CI" && echo "NOT TESTED: bubblewrap and Remote" >&2; fi
 
 # The contract suite expects the image's programs and fonts.
 test-bubblewrap: bubblewrap pyodide postgres compilers java
@@ -77,6 +82,10 @@ test-remote: bubblewrap pyodide postgres compilers java
 	@scripts/engine.sh programs
 	CI=true TEST_BUBBLEWRAP=data $(ON_A_SERVER) \
 		sh -ec '$(BIN)/codeact verify --executor remote; $(SUITES) --timeout 600'
+
+test-node: available
+	npm ci --prefix tests/e2b/node --no-audit --no-fund
+	CI=true $(BIN)/pytest tests/e2b/node/test_node.py
 
 test-podman: $(INSTALLED)
 	@scripts/engine.sh podman $(BIN)/python

@@ -1,18 +1,23 @@
 """The server on loopback and bubblewrap, against the same work in this process."""
 
 import asyncio
+import os
 import statistics
 import time
+from unittest import mock
 
 import psutil
 
 from benchmarks.judge import AT_ONCE, PLAIN, ROUNDS, cases, rate
 from benchmarks.measure import interleave, report, timed
+from benchmarks.starts import FORKS_PANDAS
 from codeact import Judge, Sandbox
+from tests.support.e2b import sdk_variables
 from tests.support.server import Served
 
 LIVE = 1000
 PAUSE = 0.05
+SUM = "import pandas; int(pandas.Series([1, 2]).sum())"
 
 
 def paced(work):
@@ -77,6 +82,34 @@ def programs(served: Served) -> None:
     print(f"/run_code {remote:.1f}, ratio {remote / local:.2f}", flush=True)
 
 
+def through_e2bs_sdk() -> None:
+    """The client is the SDK, in this process."""
+    from e2b_code_interpreter import Sandbox as E2bSandbox
+
+    settings = 'version = 1\n[templates.code-interpreter-v1]\nexecutor = { preload = ["pandas"] }'
+
+    def first_result(start, run, end) -> float:
+        began = time.perf_counter()
+        box = start()
+        assert run(box) == "3"
+        seconds = time.perf_counter() - began
+        end(box)
+        time.sleep(PAUSE)
+        return seconds
+
+    def local() -> float:
+        return first_result(
+            lambda: Sandbox(FORKS_PANDAS), lambda box: box.run(SUM).text, Sandbox.close
+        )
+
+    def through_sdk() -> float:
+        return first_result(E2bSandbox.create, lambda box: box.run_code(SUM).text, E2bSandbox.kill)
+
+    with Served(settings=settings) as served, mock.patch.dict(os.environ, sdk_variables(served)):
+        firsts = {"local": local, "E2B's SDK": through_sdk}
+        report("First result, with pandas preloaded", interleave(firsts, rounds=10, turn=0.5))
+
+
 async def crowd(served: Served) -> None:
     remote = served.remote()
     server = psutil.Process(served.process.pid)
@@ -112,3 +145,4 @@ def main() -> None:
         steps(served)
         programs(served)
         asyncio.run(crowd(served))
+    through_e2bs_sdk()

@@ -48,6 +48,11 @@ Router._end_step = end_step
 import codeact_guest.supervisor.__main__
 """
 
+ON_ANY_LINUX = {
+    "container": "bubblewrap",
+    "pyodide": pytest.param("pyodide", marks=pytest.mark.long),
+}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -65,7 +70,7 @@ def pytest_generate_tests(metafunc):
             names = [quickest()]
         names = names or list(EXECUTORS)
         if "container" in names and may_use_bubblewrap(metafunc):
-            names[names.index("container")] = "bubblewrap"
+            names = [ON_ANY_LINUX[name] for name in names]
         metafunc.parametrize("executor", names, indirect=True)
 
 

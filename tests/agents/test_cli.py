@@ -278,6 +278,7 @@ final_answer(' '.join(words))
     assert load_run(tmp_path / "run.jsonl").prediction.answer == "a b c 2 hello"
 
 
+@pytest.mark.long
 def test_a_piped_question_and_json():
     with ModelServer([python("final_answer({'q': question, 'n': float('nan')})")]) as server:
         env = os.environ | server.environment
@@ -286,6 +287,7 @@ def test_a_piped_question_and_json():
 
 
 @pytest.mark.parametrize("colour", [True, pytest.param(False, marks=pytest.mark.long)])
+@pytest.mark.long
 def test_in_a_terminal(colour, tmp_path, monkeypatch, capsys):
     script = [
         "I will \x1b]0;print it.\n" + python(f"{ESCAPE}; kept = 42; final_answer(kept)"),

@@ -79,6 +79,7 @@ def test_so_they_are_at_the_default_size(executor, kind):
     check_parks(executor, FILLINGS[kind], megabytes=390, memory=512)
 
 
+@pytest.mark.long
 def test_a_snapshot_may_be_larger_than_max_transfer(sandbox):
     box = sandbox(memory="400m")
     box.run("data = b'x' * (260 << 20)")

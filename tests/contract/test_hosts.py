@@ -74,6 +74,7 @@ print(tools[1]()["pid"] == server)
 """
 
 
+@pytest.mark.long
 def test_a_fork_connects_to_an_mcp_server_again():
     assert lines_of(FORKED_MCP, None) == ["True", "True"]
 

@@ -46,6 +46,7 @@ def test_as_a_file_on_bubblewrap():
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_with_each_executors_python(executor, box):
     inputs = {
         name: b"%8d%s%s" % (len(source.encode()), source.encode(), STDIN)

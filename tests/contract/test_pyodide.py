@@ -146,6 +146,7 @@ def test_a_node_project_around_it_and_a_linked_cache_change_nothing(cache, tmp_p
     assert sorted(project.rglob("*")) == before
 
 
+@pytest.mark.long
 def test_a_pure_wheel_and_a_missing_import(sandbox, local_packages):
     local_packages(index("inhouse"), nothing)
     box = sandbox(Pyodide(packages=["inhouse"]))

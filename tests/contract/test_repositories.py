@@ -85,6 +85,7 @@ def test_or_a_patch_and_no_change(sandbox, tmp_path):
     assert (checkout / "a.py").read_text() == "guest\n" and (checkout / "new").read_text() == "\0"
 
 
+@pytest.mark.long
 def test_exclude_loses_no_moved_file_and_holds_in_an_inner_path(sandbox, tmp_path):
     make(tmp_path, "src/a", "src/b", "src/dir/c", "src/key")
     paths = {"read_paths": {"/repo": tmp_path}, "write_paths": {"/repo/src": tmp_path / "src"}}

@@ -152,6 +152,7 @@ def test_a_conversation_keeps_them_across_its_guests(executor, out):
         assert chat.sandbox.undo() == {} and details(out) == began
 
 
+@pytest.mark.long
 def test_the_command_works_after_the_process_was_killed(out, tmp_path):
     began, codeact = details(out), [sys.executable, "-m", "codeact", "undo"]
     cache = tmp_path / "cache"

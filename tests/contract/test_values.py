@@ -25,6 +25,7 @@ def test_variables_are_values_and_not_source(box):
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors]
 )
 @given(value=values)
+@pytest.mark.long
 def test_any_nesting_makes_the_round_trip(box, value):
     assert fingerprint(box.run("v", {"v": value}).value) == fingerprint(value)
 

@@ -1,6 +1,8 @@
 import hashlib
 import io
 import os
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -13,7 +15,7 @@ from e2b import (
     SandboxException,
 )
 
-from tests.support.proxies import connect
+from tests.support.proxies import connect, nginx
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.container
@@ -105,3 +107,19 @@ def test_an_upload_is_bounded_however_well_it_is_compressed(start):
     with pytest.raises(InvalidArgumentException, match="max_transfer"):
         sbx.files.write("large", bytes(200 << 20), gzip=True)
     assert eventually(lambda: [one.name for one in sbx.files.list(".")] == ["fits"])
+
+
+def test_through_nginx(server, ca, tmp_path, monkeypatch):
+    with nginx(server.port, tmp_path, ca) as url:
+        monkeypatch.setenv("SSL_CERT_FILE", os.environ["REQUESTS_CA_BUNDLE"])
+        monkeypatch.setenv("E2B_API_URL", url)
+        monkeypatch.setenv("E2B_SANDBOX_URL", url)
+        code = (
+            "from e2b_code_interpreter import Sandbox\n"
+            "with Sandbox.create() as sbx:\n"
+            "    sbx.files.write('large', bytes(40 << 20))\n"
+            "    print(sbx.commands.run('wc -c < large').stdout.strip(), sbx.run_code('1').text)"
+        )
+        # The SDK reads its authorities once in a process.
+        printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == [str(40 << 20), "1"]

@@ -52,6 +52,7 @@ from codeact_proto.framing import FrameError, FrameReader, frame
 from codeact_proto.listing import LAYOUT, Entry
 from codeact_proto.v1 import executor_pb2 as wire
 from tests.fuzz.consumers import LIMIT, answers, show_and_record, write_back
+from tests.fuzz.e2b import TARGETS as E2B_TARGETS
 from tests.fuzz.server import TARGETS as SERVER_TARGETS
 from tests.support.frames import DAYS, FRAME
 from tests.support.values import Access, Book, Colour, Crate, Pair
@@ -280,6 +281,7 @@ TARGETS = {
     "hosts": (hosts, ValueError, [b"[::ffff:1.2.3.4]:80", "Bücher.example.".encode(), b"0x7f.1"]),
     "replies": (replies, (), [b"<think>a</think>b\n```python\n'''```'''\n```<code>1</code>"]),
     **SERVER_TARGETS,
+    **E2B_TARGETS,
 }
 # Their input is one encoded value.
 TAKE_VALUES = ("values", "answers", "write_back")

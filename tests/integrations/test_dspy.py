@@ -42,6 +42,7 @@ def using(dspy, server):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_rlm_outlives_a_timeout_and_a_lack_of_memory(dspy, executor):
     def double(n: int) -> int:
         return 2 * n

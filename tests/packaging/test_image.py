@@ -9,7 +9,7 @@ from codeact import CodeAct, ExecutorError, Sandbox
 from codeact.testing import ScriptedLM
 from codeact_harness.common import cache_folder
 from codeact_harness.executors.build import recipe
-from codeact_harness.session import session
+from codeact_harness.session import handshake
 from tests.support.executors import CONTAINER, altered
 from tests.support.images import SLIM, derive, remove_with_layers, top_layer
 from tests.support.wheels import private_index
@@ -34,6 +34,7 @@ import importlib, importlib.util as u, os
     )
 
 
+@pytest.mark.long
 def test_documents_programs_and_a_locale(box):
     code = """
 import docx, locale, matplotlib.pyplot as plt, pandas, pypdf, struct
@@ -103,6 +104,7 @@ def test_a_package_that_does_not_exist(executor, monkeypatch):
     assert "Looking in indexes" in (cache_folder() / "build.log").read_text()
 
 
+@pytest.mark.long
 def test_a_users_own_image_gets_the_guest_and_no_writable_volume(sandbox, request, engine):
     base = top_layer(engine, SLIM.build())
     image = derive(
@@ -128,8 +130,8 @@ def test_an_image_with_other_guest_code_says_so_at_the_handshake(executor, reque
 
 
 def test_another_protocol_says_so_at_the_handshake(executor, monkeypatch):
-    ours = session.PROTOCOL_VERSION
-    monkeypatch.setattr(session, "PROTOCOL_VERSION", 99)
+    ours = handshake.PROTOCOL_VERSION
+    monkeypatch.setattr(handshake, "PROTOCOL_VERSION", 99)
     with pytest.raises(ExecutorError, match=f"protocol {ours}, and this host speaks 99"):
         Sandbox(executor).start()
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from codeact import Policy, PolicyError
 from codeact_harness.policy.addresses import Target, is_public, parse_host, parse_target
 from codeact_harness.policy.allowlist import Allowlist, Refusal, parse_entry
+from codeact_harness.policy.policy import narrowed
 
 PRIVATE_V4 = st.one_of(
     st.ip_addresses(network=block)
@@ -159,3 +160,29 @@ def test_parsing_raises_only_value_error_and_is_stable(text):
         host = parse_host(text)
         assert isinstance(host, IPv4Address | IPv6Address) or host.isascii()
         assert parse_target(str(Target(host, 80)), 1) == Target(host, 80)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "within", "beyond"),
+    [
+        ("example.com", ["example.com", "EXAMPLE.com:443"], ["example.com:22", "*.example.com"]),
+        ("example.com:443", ["example.com:443"], ["example.com", "a.example.com:443"]),
+        ("*.example.com", ["a.example.com", "*.a.example.com"], ["example.com", "badexample.com"]),
+        ("10.0.0.0/16", ["10.0.1.0/24", "10.0.0.1"], ["10.0.0.0/8", "10.1.0.1", "example.com"]),
+        ("0.0.0.0/0", ["8.8.8.0/24"], ["10.0.0.0/8", "127.0.0.1", "169.254.169.254", "::/0"]),
+    ],
+)
+def test_a_policy_can_be_narrowed_and_never_widened(allowed, within, beyond):
+    policy = Policy(allow_hosts=[allowed])
+    assert len(narrowed(policy, within)["allow_hosts"]) == len(within)
+    for host in beyond:
+        with pytest.raises(ValueError, match="is not within"):
+            narrowed(policy, [host])
+
+
+def test_a_narrowed_policy_keeps_only_the_credentials_of_its_hosts():
+    credentials = {name: {"X-Key": "secret-value"} for name in ("a.example.com", "b.example.com")}
+    policy = Policy(allow_hosts=["*.example.com"], credentials=credentials)
+    assert len(narrowed(policy, ["*.example.com"])["credentials"]) == 2
+    (kept,) = narrowed(policy, ["a.example.com"])["credentials"]
+    assert kept.startswith("a.example.com")

@@ -188,7 +188,7 @@ TRIAL = Trial(command=["gcc"], cpu_time=1, memory=100, max_output=100, timeout=9
 
 
 def result_of(end):
-    facts = ProgramFacts(request=TRIAL.request(), output=Output(100), exit=end)
+    facts = ProgramFacts(request=TRIAL.request("/work"), output=Output(100), exit=end)
     return trial_result(TRIAL, facts, "stopped")
 
 

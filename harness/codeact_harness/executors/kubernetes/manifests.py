@@ -25,6 +25,7 @@ def server_manifests(
         f"--image={guest_image}",
         f"--settings={_SETTINGS}/settings.toml",
         f"--policy={_SETTINGS}/ceiling.toml",
+        "--state=/var/lib/codeact/state",
     ]
     if behind_proxy:
         arguments.append("--behind-proxy")

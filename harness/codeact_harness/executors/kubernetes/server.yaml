@@ -19,8 +19,8 @@ spec:
     spec:
       serviceAccountName: "$account"
       enableServiceLinks: false
-      # The pause before SIGTERM, and the server's drain_timeout, must fit in it.
-      terminationGracePeriodSeconds: 60
+      # The pause before SIGTERM, the server's drain_timeout and saving E2B's sandboxes must fit in it.
+      terminationGracePeriodSeconds: 120
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -73,6 +73,8 @@ spec:
           volumeMounts:
             - name: scratch
               mountPath: /tmp
+            - name: state
+              mountPath: /var/lib/codeact
             - name: tls
               mountPath: /etc/codeact/tls
               readOnly: true
@@ -81,6 +83,9 @@ spec:
               readOnly: true
       volumes:
         - name: scratch
+          emptyDir: {}
+        # For E2B's SDKs, put a persistentVolumeClaim here, and have one replica.
+        - name: state
           emptyDir: {}
         - name: tls
           secret:
