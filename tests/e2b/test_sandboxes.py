@@ -201,6 +201,7 @@ REFUSED = {
     "deny_out": lambda _: Sandbox.create(network={"deny_out": ["192.0.2.1"]}),
     "/templates": lambda _: e2b.Template.build(e2b.Template().from_base_image(), "mine"),
     "/volumes": lambda _: e2b.Volume.create("mine"),
+    "/secrets": lambda _: e2b.Secret.create("mine", "value"),
 }
 
 
