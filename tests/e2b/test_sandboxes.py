@@ -220,6 +220,13 @@ def test_no_port_and_no_signed_url_leads_anywhere(sbx, server):
     assert "inbound ports" in requests.get(server.url, headers=headers).text
 
 
+def test_connecting_as_the_oldest_sdk_does(sbx, server):
+    sbx.pause()
+    headers = {"X-API-Key": f"e2b_{server.token}", "E2b-Sandbox-Id": sbx.sandbox_id}
+    url = f"{server.url}/sandboxes/{sbx.sandbox_id}/connect"
+    assert requests.post(url, headers=headers, json={"timeout": 60}).status_code == 201
+
+
 def test_a_server_on_pyodide_says_what_it_lacks(start):
     start(on=Pyodide())
     with pytest.raises(SandboxException, match="--executor"):

@@ -91,7 +91,9 @@ class E2b:
 def _is_for_a_sandbox(scope: Scope) -> bool:
     path: str = scope["path"]
     is_its_path = path in _SANDBOX_PATHS or path.startswith(("/contexts", *wire.RPC_PATHS))
-    return is_its_path or "e2b-sandbox-id" in Headers(scope=scope)
+    headers = Headers(scope=scope)
+    # Some SDKs name the sandbox in a call of the API too, which has the key.
+    return is_its_path or ("e2b-sandbox-id" in headers and "x-api-key" not in headers)
 
 
 def _why_not_served(request: Request) -> Exception | None:
