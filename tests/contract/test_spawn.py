@@ -112,3 +112,14 @@ def test_the_async_forms(box):
         assert (await process).stdout == "a"
 
     asyncio.run(converse())
+
+
+def test_polling_and_the_sandboxs_close(sandbox):
+    box = sandbox()
+    with pytest.raises(ConfigError, match="on_output"):
+        box.spawn("true", on_output=3)
+    process = box.spawn(["sleep", "20"])
+    with pytest.raises(TimeoutError):
+        process.wait(0)
+    box.close()
+    assert process.wait().notes[-1] == "The sandbox has been closed."

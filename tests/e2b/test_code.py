@@ -10,6 +10,7 @@ from e2b_code_interpreter import AsyncSandbox, Sandbox
 from smolagents import tool
 
 from tests.support.executors import CONTAINER
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.container
 
@@ -108,6 +109,48 @@ def test_bash_keeps_its_state_from_cell_to_cell(sbx):
     with pytest.raises(TimeoutException):
         bash("x=2; sleep 30", timeout=0.3)
     assert bash('echo "$x ${list[1]} $ONCE$PWD"; f') == ("1 b /home/user/a b\nin f\n", None)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "printed"),
+    [
+        ("export K=old", "echo $K", "new"),
+        ("A=1; IFS=,", 'echo "$A$IFS"', "1,"),
+        ("X=1; cd /tmp; trap true EXIT", "echo $X$PWD", "1/tmp"),
+        ("PATH=/nowhere; Z=1", "echo $Z$PATH", "1/nowhere"),
+        ("unset HOME", "echo ${HOME-unset}", "unset"),
+        ("set -eu; Y=1; exit 3", "echo $Y", "1"),
+    ],
+)
+def test_no_cell_of_bash_spoils_the_next(sbx, first, second, printed):
+    sbx.run_code(first, language="bash")
+    execution = sbx.run_code(second, language="bash", envs={"K": "new"})
+    assert (execution.logs.stdout, execution.logs.stderr) == ([f"{printed}\n"], [])
+
+
+def test_a_cell_of_bash_only_covers_an_earlier_variable(sbx):
+    sbx.run_code("export K=old", language="bash")
+    sbx.run_code("true", language="bash", envs={"K": "new"})
+    assert sbx.run_code("echo $K", language="bash").logs.stdout == ["old\n"]
+
+
+@pytest.mark.parametrize("how", ["snapshot", "fork", "pause"])
+def test_a_cells_own_variables_are_not_saved(sbx, how):
+    code = "import time; open('begun', 'w').close(); time.sleep(0.5)"
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(sbx.run_code, code, envs={"OWN": "secret"})
+        assert eventually(lambda: sbx.files.exists("begun"))
+        if how == "snapshot":
+            later = Sandbox.create(sbx.create_snapshot().snapshot_id)
+        elif how == "fork":
+            (later,) = sbx.fork()
+        else:
+            sbx.pause()
+            later = sbx.connect()
+    with pytest.raises(SandboxException):
+        later.run_code("1", envs={"OWN": "a", "B=AD": "b"})
+    assert later.run_code("import os; 'OWN' in os.environ").text == "False"
+    later.kill()
 
 
 def test_a_kill_in_mid_cell_is_no_result(sbx):

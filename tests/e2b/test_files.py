@@ -123,3 +123,20 @@ def test_through_nginx(server, ca, tmp_path, monkeypatch):
         # The SDK reads its authorities once in a process.
         printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert printed.split() == [str(40 << 20), "1"]
+
+
+def test_odd_names_and_a_closed_folder(sbx):
+    names = ['d/a"b', "d/n\nl", "C:\\d\\e"]
+    sbx.files.write_files([{"path": name, "data": name} for name in names])
+    assert [sbx.files.read(name) for name in names] == names
+    sbx.commands.run("mkdir d/s; chmod 0 d/s")
+    assert len(sbx.files.list("d", depth=2)) == 3
+
+
+def test_files_work_while_all_commands_are_taken(start):
+    start({"max_programs": 1})
+    sbx = Sandbox.create()
+    sbx.commands.run("sleep 20", background=True)
+    with pytest.raises(Exception, match="1 commands are running"):
+        sbx.commands.run("true")
+    assert not sbx.files.exists("a")

@@ -231,3 +231,30 @@ def test_a_server_on_pyodide_says_what_it_lacks(start):
     start(on=Pyodide())
     with pytest.raises(SandboxException, match="--executor"):
         Sandbox.create()
+
+
+def test_it_is_paused_before_its_guests_lifetime_ends(start):
+    start({"lifetime": 3, "timeout": 1})
+    sbx = Sandbox.create(timeout=3, lifecycle={"on_timeout": "pause"})
+    sbx.run_code("x = 1")
+    with pytest.raises(SandboxException, match="leaves this sandbox a lifetime"):
+        sbx.set_timeout(3)
+    assert eventually(lambda: sbx.get_info().state == SandboxState.PAUSED)
+    with pytest.raises(SandboxException, match="it is paused"):
+        sbx.run_code("x")
+    assert sbx.connect(timeout=2).run_code("x").text == "1"
+
+
+def test_a_file_that_its_owner_cannot_read_survives_a_pause(sbx):
+    sbx.commands.run("mkdir d; echo kept > d/w; chmod 200 d/w; chmod 0 d")
+    sbx.pause()
+    line = "stat -c %a d; chmod 700 d; stat -c %a d/w; chmod 600 d/w; cat d/w"
+    assert sbx.connect().commands.run(line).stdout.split() == ["0", "200", "kept"]
+
+
+def test_deleting_a_name_deletes_each_snapshot_that_has_it(sbx):
+    for _ in range(2):
+        sbx.create_snapshot(name="twice")
+    assert Sandbox.delete_snapshot("twice")
+    with pytest.raises(SandboxException, match="no template or snapshot"):
+        Sandbox.create("twice")

@@ -45,8 +45,8 @@ def test_a_hostile_supervisor(sandbox, misdeed, status, reason):
 @pytest.mark.parametrize(
     ("misdeed", "reason"),
     [
-        ("[send(output=[Output(data=bytes(2**20))]) for _ in range(3)]", None),
-        ("[send(output=[Output(data=bytes(2**20))]) for _ in range(9)]", "more output than its"),
+        ("for _ in range(3): send(output=[Output(data=bytes(2**20))])", None),
+        ("for _ in range(9): send(output=[Output(data=bytes(2**20))])", "more output than its"),
         ("send(pid=5)", "a second pid"),
     ],
     ids=["honest", "output", "pid"],
@@ -58,7 +58,7 @@ def test_a_hostile_supervisor_of_a_program_in_the_background(sandbox, misdeed, r
     assert eventually(lambda: not process.running)
     has_ended.set()
     done = process.wait()
-    assert done.status == "ok" if reason is None else reason in " ".join(done.notes)
+    assert done.status == "ok" if reason is None else reason in " ".join(done.notes), done.notes
 
 
 def test_a_callback_that_blocks_does_not_hold_the_deadline(box):

@@ -201,6 +201,7 @@ class Lifecycle:
             out_of_memory=bool(session and session.guest.out_of_memory),
             expired=self.life.expired,
             saved_step=saved.about.step if saved else None,
+            is_closed=self.state is State.CLOSED,
         )
 
     async def lose_guest(self, session: Session | None) -> Loss:

@@ -49,9 +49,13 @@ class Loss:
     expired: bool = False
     saved_step: int | None = None
     """The sandbox goes on from a snapshot that was taken at the end of this step."""
+    is_closed: bool = False
+    """Its sandbox was closed, so no other guest follows."""
 
     @property
     def note(self) -> str:
+        if self.is_closed:
+            return "The sandbox has been closed."
         if self.saved_step is None:
             return LOST_GUEST
         return _FROM_SNAPSHOT.format(self.saved_step)

@@ -81,13 +81,14 @@ class Process:
         """Return its result, once it has ended and `on_output` has had all its output.
 
         Args:
-            timeout: The longest wait. The program goes on after it.
+            timeout: The longest wait, which may be 0. The program goes on after it.
 
         Raises:
             TimeoutError: It is still running.
         """
         self._core.lock.check_caller()
-        if not block_on(CancelScope(timeout=checked_seconds("timeout", timeout)).wait(self._end)):
+        seconds = 0 if timeout == 0 else checked_seconds("timeout", timeout)
+        if not block_on(CancelScope(timeout=seconds).wait(self._end)):
             raise TimeoutError("The program is still running. Wait again, or kill it.")
         return self._end.result()
 
@@ -108,6 +109,8 @@ async def spawn(
 ) -> Process:
     """`loop` is that of an async caller."""
     core.lock.check_caller()
+    if not (on_output is None or callable(on_output)):
+        raise ConfigError("on_output must be a function that takes a stream's name and its text.")
     request.in_background = True
     request.streams_output = on_output is not None
     program = Spawned(request)

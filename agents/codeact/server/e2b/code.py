@@ -18,6 +18,7 @@ from codeact.server.e2b.stay import Stay
 from codeact.server.json_pieces import json_pieces
 from codeact.server.shared import Shared
 from codeact_harness.errors import CodeActError
+from codeact_harness.policy import Policy
 from codeact_harness.results import ExecResult, StepResult
 from codeact_harness.sandbox import MAX_CODE_SIZE, Sandbox
 from codeact_proto import HOME
@@ -50,6 +51,7 @@ async def execute(request: Request, shared: Shared) -> Response:
         raise refuse_contexts()
     if language not in ("python", "bash"):
         raise wire.unsupported(f"the language {language!a:.40}", "It has python and bash.")
+    Policy(env=cell.env_vars or {})  # So that none is set unless all can be.
     hosted: Hosted = request.state.hosted
     stay = await hosted.stay()
 
@@ -76,6 +78,7 @@ async def _run_python(stay: Stay, cell: _Cell, say: Say) -> None:
             stay.check_open()
             async with _with_variables(stay.box, cell.env_vars) as notes:
                 _tell(notes, on_output)
+                stay.check_open()
                 return await stay.box.arun(cell.code, on_output=on_output)
 
     step = await _passing_output_on(run, say)
@@ -93,7 +96,7 @@ async def _run_bash(stay: Stay, cell: _Cell, say: Say) -> None:
     async def run(on_output: OnOutput) -> ExecResult:
         async with stay.one_cell_at_a_time:
             stay.check_open()
-            command = ["bash", "-c", _BASH_CELL, "bash", _BASH_STATE]
+            command = ["bash", "-c", _BASH_CELL, "bash", _BASH_STATE, *(cell.env_vars or ())]
             options: dict[str, Any] = {"stdin": cell.code, "env": cell.env_vars}
             return await stay.box.aexec(command, on_output=on_output, **options)
 

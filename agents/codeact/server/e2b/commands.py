@@ -74,6 +74,7 @@ class Commands:
         if asked.pty is not None:
             raise wire.unsupported(*_TERMINALS)
         stay: Stay = await request.state.hosted.stay()
+        stay.check_room_for_command()
         timeout = _timeout_of(request)
         config = asked.process
         home = stay.box.policy.home

@@ -19,7 +19,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from codeact.server.e2b import wire
-from codeact.server.e2b.stay import Stay
+from codeact.server.e2b.stay import TIME_TO_TIDY, Stay
 from codeact.server.e2b.uploads import Upload
 from codeact.server.shared import Shared
 from codeact_harness.common import printable, spawn
@@ -31,8 +31,6 @@ _JSON = "application/json"
 _MAX_REQUEST = 64 << 10
 _MAX_STATUS_LINE = 64 << 10
 _STATUSES = (b"400", b"403", b"404", b"409", b"507")
-# For an upload that breaks off, to remove what it has written.
-_TIME_TO_TIDY = 2
 
 
 class _Paths(wire.Fields):
@@ -98,12 +96,14 @@ async def _operating(stay: Stay, *arguments: str) -> AsyncIterator[_Operation]:
         command = ["python3", "-I", "-S", "-c", _PROGRAM, *arguments]
         process = await stay.spawn(command, on_output=on_output)
         spawn(see_out(process))
+        if arguments[0] == "write":
+            stay.uploads.add(process)
         try:
             with theirs:
                 yield _Operation(stay, process, theirs)
         finally:
             process.close_stdin()
-            delay = _TIME_TO_TIDY if arguments[0] == "write" else 0
+            delay = TIME_TO_TIDY if process in stay.uploads else 0
             if process.running:
                 asyncio.get_running_loop().call_later(delay, process.kill)
 

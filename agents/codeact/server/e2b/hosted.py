@@ -19,11 +19,13 @@ from codeact.server.logs import log
 from codeact.server.settings import Tenant
 from codeact.server.shared import Shared
 from codeact_harness.common import CancelScope, clock, spawn
-from codeact_harness.errors import CodeActError
+from codeact_harness.errors import CodeActError, PolicyError
 from codeact_harness.identity import Identity, as_labels
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox import Sandbox, Snapshot
 from codeact_harness.tools import Toolbox, as_tools
+
+_TIME_TO_PAUSE = 60
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Surroundings:
 
 def not_found() -> HTTPException:
     return HTTPException(404, "The sandbox was not found. It was killed, or reached its timeout.")
+
+
+def _paused() -> HTTPException:
+    """The SDKs know it by its first words."""
+    return HTTPException(502, f"{not_running().detail}, as it is paused. Connect to it first.")
 
 
 class Hosted:
@@ -110,7 +117,7 @@ class Hosted:
                 elif self.record.auto_resume:
                     await self._resume(min(DEFAULT_TIMEOUT, self.tenant.ceiling.lifetime))
             if self._stay is None:
-                raise not_running()
+                raise not_running() if self.is_gone else _paused()
             self._stay.check_open()
             return self._stay
 
@@ -128,14 +135,21 @@ class Hosted:
 
     async def set_timeout(self, timeout: float) -> None:
         async with self._while_running() as stay:
-            self._set_timer(stay, check_timeout(timeout, self.tenant.ceiling))
+            if check_timeout(timeout, self.tenant.ceiling) > stay.life_left:
+                raise PolicyError(
+                    f"The server's ceiling leaves this sandbox a lifetime of {stay.life_left:.0f} "
+                    "s. Lower the timeout, or pause it and connect again."
+                )
+            self._set_timer(stay, timeout)
 
     async def pause(self) -> None:
         async with self._while_running() as stay:
             await self._pause(stay)
 
     async def snapshot(self) -> Snapshot:
-        return await (await self._running_stay()).box.asnapshot()
+        stay = await self._running_stay()
+        async with stay.one_cell_at_a_time:  # Or it could have a cell's own variables.
+            return await stay.box.asnapshot()
 
     async def fork(self, timeout: float) -> "Hosted":
         parent = self.record
@@ -145,7 +159,9 @@ class Hosted:
             )
         )
         fork = Hosted(record, self.tenant, self._around)
-        await fork.start(timeout, (await self._running_stay()).box)
+        stay = await self._running_stay()
+        async with stay.one_cell_at_a_time:
+            await fork.start(timeout, stay.box)
         return fork
 
     async def kill(self, reason: str = "was killed") -> None:
@@ -183,6 +199,9 @@ class Hosted:
             return stay
 
     def _set_timer(self, stay: Stay, timeout: float) -> None:
+        """One that is to pause at its timeout must be saved while its guest still lives."""
+        margin = min(_TIME_TO_PAUSE, stay.box.policy.lifetime / 4) if self.record.auto_pause else 0
+        timeout = min(timeout, stay.life_left - margin)
         self.record.end_at = time.time() + timeout
         stay.timer.deadline = clock.now() + timeout
 
@@ -196,9 +215,13 @@ class Hosted:
 
     async def _pause(self, stay: Stay) -> None:
         """If it fails, the sandbox still runs."""
+        shelf = self._around.shelf
+        shelf.check_room(self.tenant)
         try:
             await stay.stop_work()
-            await self._around.shelf.save(self.record, await stay.box.asnapshot(), self.tenant)
+            async with stay.one_cell_at_a_time:
+                snapshot = await stay.box.asnapshot()
+            await shelf.save(self.record, snapshot, self.tenant)
         except BaseException:
             stay.is_leaving = False
             raise

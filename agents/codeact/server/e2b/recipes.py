@@ -14,8 +14,11 @@ from codeact_harness.policy import Policy, narrowed
 from codeact_harness.remote_protocol import messages
 
 DEFAULT_TIMEOUT = 300
+# Each is a program in the background, beside the commands.
+FILE_OPERATIONS_AT_ONCE = 16
 _HOME = "/home/user"
-_MAX_PROGRAMS = 64
+_MAX_COMMANDS = 64
+_MOST_PROGRAMS = 128
 _MAX_METADATA = 16 << 10
 _ALL_TRAFFIC = "0.0.0.0/0"
 
@@ -93,8 +96,12 @@ def check_keeps_memory(memory: bool | None) -> None:
 
 
 def policy_for(recipe: Recipe, template: TemplateSettings, ceiling: Policy) -> Policy:
-    fields: dict[str, Any] = {"home": _HOME, "max_programs": _MAX_PROGRAMS}
-    fields = {name: fields[name] for name in fields.keys() - ceiling.model_fields_set}
+    stated = ceiling.model_fields_set
+    commands = ceiling.max_programs if "max_programs" in stated else _MAX_COMMANDS
+    fields: dict[str, Any] = {
+        "home": ceiling.home if "home" in stated else _HOME,
+        "max_programs": min(commands + FILE_OPERATIONS_AT_ONCE, _MOST_PROGRAMS),
+    }
     fields |= template.limits
     asked = {"memory": recipe.memory, "cpus": recipe.cpus}
     fields |= {name: value for name, value in asked.items() if value is not None}

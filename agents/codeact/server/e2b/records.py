@@ -89,14 +89,17 @@ class Shelf:
                 path.unlink()
         return records
 
-    async def save(self, record: Record, snapshot: Snapshot, tenant: Tenant) -> None:
-        size = max(snapshot.size, _LEAST_SIZE)
+    def check_room(self, tenant: Tenant, size: int = _LEAST_SIZE) -> None:
         if self._sizes[tenant.name] + size > tenant.max_saved:
             raise HTTPException(
                 403,
-                f"Saving {format_size(snapshot.size)} would pass this tenant's max_saved "
+                f"Saving {format_size(size)} would pass this tenant's max_saved "
                 f"({format_size(tenant.max_saved)}). Kill paused sandboxes, or delete snapshots.",
             )
+
+    async def save(self, record: Record, snapshot: Snapshot, tenant: Tenant) -> None:
+        size = max(snapshot.size, _LEAST_SIZE)
+        self.check_room(tenant, size)
         record.size = size
         self._sizes[tenant.name] += size
         try:

@@ -1,7 +1,6 @@
 """All of this replica's E2B sandboxes and snapshots. Each is found only by its own tenant."""
 
 import asyncio
-import contextlib
 import weakref
 from pathlib import Path
 
@@ -137,15 +136,18 @@ class Sandboxes:
     async def delete_snapshot(self, name: str, tenant: Tenant) -> None:
         if name in self._templates:
             raise unsupported("deleting a template", "Its operator can edit the settings.")
-        record = self._find_snapshot(name, tenant)
-        if record is None:
+        records = self._snapshots_called(name, tenant)
+        if not records:
             raise HTTPException(404, "The snapshot was not found.")
-        del self._snapshots[record.id]
-        await self._shelf.delete(record)
+        for record in records:
+            del self._snapshots[record.id]
+        for record in records:
+            await self._shelf.delete(record)
+
+    def _snapshots_called(self, name: str, tenant: Tenant) -> list[Record]:
+        return [one for one in self.snapshots_of(tenant) if name in (one.id, one.name)]
 
     def _find_snapshot(self, name: str, tenant: Tenant) -> Record | None:
         """A name stands for the latest that was given it."""
-        named = [one for one in self.snapshots_of(tenant) if name in (one.id, one.name)]
-        with contextlib.suppress(ValueError):
-            return max(named, key=lambda record: record.started_at)
-        return None
+        named = self._snapshots_called(name, tenant)
+        return max(named, key=lambda record: record.started_at) if named else None

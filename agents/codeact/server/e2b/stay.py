@@ -3,21 +3,24 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Awaitable, Callable
+import weakref
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Self
 
 from starlette.exceptions import HTTPException
 
 from codeact.server.e2b.command import Command
+from codeact.server.e2b.recipes import FILE_OPERATIONS_AT_ONCE
 from codeact.server.e2b.wire import not_running
 from codeact.server.lease import Busy, Lease
 from codeact.server.shared import Shared
-from codeact_harness.common import Cancelled, CancelScope
+from codeact_harness.common import Cancelled, CancelScope, clock
 from codeact_harness.executors import Executor, Guest
 from codeact_harness.results import Stats
 from codeact_harness.sandbox import GuestSource, Process, Sandbox
 
-_FILE_OPERATIONS_AT_ONCE = 16
+# For an upload that breaks off, to remove what it has written.
+TIME_TO_TIDY = 2
 # Output is passed on as it comes, so a program's result need keep only its last words.
 _KEPT_OUTPUT = 4096
 
@@ -42,8 +45,10 @@ class Stay:
         """Its deadline is the sandbox's timeout."""
         self.commands: dict[int, Command] = {}
         self.one_cell_at_a_time = asyncio.Lock()
-        self.file_operations = asyncio.Semaphore(_FILE_OPERATIONS_AT_ONCE)
+        self.file_operations = asyncio.Semaphore(FILE_OPERATIONS_AT_ONCE)
+        self.uploads: weakref.WeakSet[Process] = weakref.WeakSet()
         self.is_leaving = False
+        self._began = clock.now()
         """It is being paused, and must not change any more."""
         self._processes: set[Process] = set()
         self._cleanup = cleanup
@@ -79,6 +84,15 @@ class Stay:
             self.lease.end("stopped")
         return not self.lease.scope.cancelled
 
+    @property
+    def life_left(self) -> float:
+        return self._began + self.box.policy.lifetime - clock.now()
+
+    def check_room_for_command(self) -> None:
+        most = self.box.policy.max_programs - FILE_OPERATIONS_AT_ONCE
+        if sum(command.process.running for command in self.commands.values()) >= most:
+            raise HTTPException(429, f"{most} commands are running already. End one first.")
+
     def check_open(self) -> None:
         if self.is_leaving or not self.is_alive:
             raise not_running()
@@ -95,10 +109,12 @@ class Stay:
         """No process survives a pause, and none may write after the files have been saved."""
         self.is_leaving = True
         self.box.interrupt()
+        for upload in self.uploads:
+            upload.close_stdin()
+        await _await_ends(self.uploads, CancelScope(timeout=TIME_TO_TIDY))
         for process in self._processes:
             process.kill()
-        while any(process.running for process in self._processes):
-            await asyncio.sleep(0.01)
+        await _await_ends(self._processes, CancelScope())
 
     async def end(self, reason: str) -> None:
         self.lease.end(reason)
@@ -108,3 +124,8 @@ class Stay:
         with contextlib.suppress(ValueError):  # It did not answer.
             return await self.box.astats()
         return None
+
+
+async def _await_ends(processes: Iterable[Process], scope: CancelScope) -> None:
+    while any(process.running for process in processes) and not scope.stopped:
+        await asyncio.sleep(0.01)

@@ -1,5 +1,6 @@
 """From an upload's body to the pieces that `in_guest/files.py` reads. No I/O."""
 
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 
@@ -13,6 +14,10 @@ _END = bytes(4)
 _INFLATED_AT_ONCE = 1 << 20
 _MAX_HEADER = 16 << 10
 _GZIP = 16 + zlib.MAX_WBITS
+_FILE_NAME = re.compile(r'; *filename="([^"\n]*)"', re.IGNORECASE)
+# As browsers and the SDKs write them in a name.
+_ESCAPES = {"%22": '"', "%0A": "\n", "%0D": "\r", "\\\\": "\\"}
+_ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
 
 
 def _piece(data: bytes) -> bytes:
@@ -94,13 +99,10 @@ class Upload:
                 raise ValueError("a part's headers are too long")
 
         def begin_part() -> None:
-            lines = bytes(self._part_headers).split(b"\n")
+            # The library's own parser would cut a name that looks like a Windows path.
+            found = _FILE_NAME.search(self._part_headers.decode(errors="replace"))
             self._part_headers.clear()
-            prefix = b"content-disposition"
-            values = [line[len(prefix) :] for line in lines if line.lower().startswith(prefix)]
-            _, options = parse_options_header(values[0] if values else b"")
-            name = options.get(b"filename", b"").decode(errors="replace")
-            self._begin_file(name.replace("%22", '"'))  # As browsers and the SDKs escape it.
+            self._begin_file(_ESCAPE.sub(lambda one: _ESCAPES[one[0]], found[1]) if found else "")
 
         def end() -> None:
             self._is_whole = True

@@ -1,5 +1,6 @@
 """The scratch files in a snapshot."""
 
+import contextlib
 import os
 import shutil
 import stat
@@ -22,7 +23,14 @@ def save(job: Job, writer: Writer, room: int) -> None:
     for path in job.task.copies:
         with job.skipping(path), writer.record("copy", path):
             pass
-    entries, reserved = dict(_walk(job, {*job.task.folders, *job.task.copies})), writer.room - room
+    with contextlib.ExitStack() as modes:
+        entries = dict(_walk(job, {*job.task.folders, *job.task.copies}, modes))
+        _save_entries(job, writer, entries, reserved=writer.room - room)
+
+
+def _save_entries(
+    job: Job, writer: Writer, entries: dict[str, os.stat_result], reserved: int
+) -> None:
     for path in sorted(entries, key=lambda path: (_size(entries[path]), path)):
         found = entries[path]
         with job.skipping(path):
@@ -47,7 +55,17 @@ def _size(found: os.stat_result) -> int:
     return -1 if stat.S_ISDIR(found.st_mode) else found.st_size
 
 
-def _walk(job: Job, tops: set[str]) -> Iterator[tuple[str, os.stat_result]]:
+def _make_readable(path: str, found: os.stat_result, modes: contextlib.ExitStack) -> None:
+    needed = stat.S_IRUSR | (stat.S_IXUSR if stat.S_ISDIR(found.st_mode) else 0)
+    if found.st_mode & needed != needed:
+        os.chmod(path, stat.S_IMODE(found.st_mode) | needed)
+        modes.callback(os.chmod, path, stat.S_IMODE(found.st_mode))
+
+
+def _walk(
+    job: Job, tops: set[str], modes: contextlib.ExitStack | None = None
+) -> Iterator[tuple[str, os.stat_result]]:
+    """With `modes`, what its owner may not read is readable until that is closed."""
     waiting = list(filter(os.path.lexists, tops))
     while waiting:
         path = waiting.pop()
@@ -55,6 +73,8 @@ def _walk(job: Job, tops: set[str]) -> Iterator[tuple[str, os.stat_result]]:
         if not (is_made_again or job.is_granted(path)):
             with job.skipping(path):
                 found = os.lstat(path)
+                if modes is not None:
+                    _make_readable(path, found, modes)
                 if stat.S_ISDIR(found.st_mode):
                     waiting += {f"{path}/{name}" for name in os.listdir(path)} - tops
                 if path not in job.task.folders:

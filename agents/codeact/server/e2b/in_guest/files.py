@@ -60,7 +60,7 @@ def entry(path: str) -> dict[str, object]:
 def walk(folder: str, depth: int) -> Iterator[dict[str, object]]:
     for name in sorted(os.listdir(folder)):
         path = os.path.join(folder, name)
-        with contextlib.suppress(FileNotFoundError):  # It has just gone.
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # It is gone, or closed.
             yield entry(path)
             if depth > 1 and os.path.isdir(path) and not os.path.islink(path):
                 yield from walk(path, depth - 1)
