@@ -19,6 +19,7 @@ __all__ = [
     "End",
     "Event",
     "ModelCall",
+    "Nested",
     "Observation",
     "Output",
     "SandboxReady",
@@ -84,6 +85,7 @@ class SandboxReady(Event):
         packages: What is installed there.
         policy: The fields that were set, with only the names of credentials and variables.
         notes: In a conversation, what was lost since the last call. The model is told the same.
+        setup: The agent's `setup`, which runs next.
     """
 
     kind = "sandbox"
@@ -94,6 +96,7 @@ class SandboxReady(Event):
     packages: list[str]
     policy: dict[str, Any]
     notes: list[str] = field(default_factory=list)
+    setup: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,6 +233,21 @@ class ToolUse(Event):
     def __str__(self) -> str:
         named = (f"{name}={preview(value, 200)}" for name, value in self.kwargs.items())
         return f"{self.name}({', '.join([*(preview(value, 200) for value in self.args), *named])})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nested(Event):
+    """Something has happened in a run that one of this run's tools began. Its kind is "nested".
+
+    Attributes:
+        tool: The tool.
+        event: That run's own event, with its own `run` and `step`. It is never a `Delta`. For a
+            sub-agent's sub-agent, it is another `Nested`.
+    """
+
+    kind = "nested"
+    tool: str
+    event: Event
 
 
 @dataclass(frozen=True, kw_only=True)

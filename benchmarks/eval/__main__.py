@@ -56,6 +56,7 @@ def chosen_runs(options: argparse.Namespace) -> list[tuple[str, str, Task]]:
         for agent in options.agents
         for kind, task in tasks
         if agent != "react" or task.tools()
+        if agent == "codeact" or not task.needs_codeact
     ]
 
 

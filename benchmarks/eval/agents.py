@@ -9,15 +9,22 @@ import pydantic
 
 from benchmarks.eval.models import Call, Model, OurModel, SmolagentsModel, smolagents
 from benchmarks.eval.task import Attachment, Task
-from codeact import CodeAct, File, NoAnswerError, Policy, ReAct, Tool
+from codeact import CodeAct, File, NoAnswerError, Policy, Predict, ReAct, Tool
 from codeact.integrations.smolagents import SmolagentsExecutor
 
 _JSON_TYPES = {int: "integer", float: "number", str: "string", list: "array"}
 
 
 def codeact(task: Task, model: Model, calls: list[Call], executor: str, max_steps: int) -> object:
+    tools = list(task.tools())
+    if task.sub_agent:
+        reader = Predict(task.sub_agent.signature, instructions=task.sub_agent.instructions)
+        tools.append(reader.as_tool(task.sub_agent.name))
     lm = OurModel(model, calls)
-    return _ask(CodeAct(_signature(task), task.tools(), max_steps, executor=executor, lm=lm), task)
+    agent = CodeAct(
+        _signature(task), tools, max_steps, executor=executor, lm=lm, skills=task.skills
+    )
+    return _ask(agent, task)
 
 
 def react(task: Task, model: Model, calls: list[Call], executor: str, max_steps: int) -> object:

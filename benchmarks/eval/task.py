@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 Verdict = Literal["right", "wrong", "unanswered"]
@@ -20,6 +21,13 @@ class Attachment:
 
 
 @dataclass(frozen=True)
+class SubAgent:
+    name: str
+    signature: str
+    instructions: str
+
+
+@dataclass(frozen=True)
 class Task:
     name: str
     question: str
@@ -30,6 +38,12 @@ class Task:
     """Called for each run, since some tools have state."""
     earlier_questions: Sequence[str] = ()
     """Asked first, in the same conversation. Their answers are not graded."""
+    skills: Path | None = None
+    sub_agent: SubAgent | None = None
+
+    @property
+    def needs_codeact(self) -> bool:
+        return bool(self.skills or self.sub_agent)
 
 
 def grade(answer: object, expected: int | float | str) -> Verdict:

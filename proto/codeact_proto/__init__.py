@@ -35,6 +35,7 @@ ARTIFACT_TYPES = {
 
 # The guest's scratch space, and its working folder unless the policy has another home.
 WORKDIR = "/tmp"
+SKILLS = "/skills"
 
 # Caches and settings go here, so that the working folder holds only the user's files.
 HOME = f"{WORKDIR}/.home"

@@ -44,7 +44,7 @@ PAGES = {
     "runs": (
         "Records and events",
         "load_run RunRecord Event Start SandboxReady Delta ModelCall Action Output Approval "
-        "ToolUse Access Observation Shortened End AuditEvent",
+        "ToolUse Nested Access Observation Shortened End AuditEvent",
     ),
     "integrations": (
         "Integrations",

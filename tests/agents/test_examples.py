@@ -25,12 +25,20 @@ def test_research_agent():
         ("text_lookup", ["less than or equal to 20", "text_find: [1]", "text_read: MIT License"]),
         ("script_tool", ["vault_write: /data/note.txt", "word_count: to 3"]),
         ("best_of_n", ["candidate 2: not a tour", "Best:\nfor at in"]),
+        ("map_documents", ["100 documents, 102 model calls", "'billing': 34"]),
         ("mcp_agent", ["refused: issue_refund(order_id=30", "Answer: 3000, with 121 tools"]),
     ],
 )
 def test_an_example(name, lines):
     output = run_example(name)
     assert output.startswith("Model: scripted") and all(line in output for line in lines), output
+
+
+@pytest.mark.container
+def test_slide_deck(tmp_path):
+    assert "3 slides" in run_example("slide_deck", str(tmp_path))
+    with zipfile.ZipFile(tmp_path / "sales.pptx") as deck:
+        assert b"north" in deck.read("ppt/slides/slide2.xml")
 
 
 @pytest.mark.container

@@ -65,3 +65,13 @@ def test_the_home_may_be_a_write_path(sandbox, tmp_path):
 def test_a_wrong_home_is_refused(fields, problem):
     with pytest.raises(PolicyError, match=problem):
         Policy(**fields)
+
+
+def test_steps_honour_pythonpath_also_after_a_restore(sandbox, tmp_path):
+    (tmp_path / "finlib.py").write_text("RATE = 7")
+    grant = {"read_paths": {"/team": tmp_path}}
+    assert sandbox(**grant).run("import finlib").error.type == "ModuleNotFoundError"
+    box = sandbox(**grant, env={"PYTHONPATH": "/nowhere:/team"})
+    assert box.run("import sys, finlib; finlib.RATE").value == 7
+    with box.fork() as fork:
+        assert fork.run("finlib.RATE, sys.path.count('/team')").value == (7, 1)

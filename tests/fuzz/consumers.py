@@ -50,7 +50,7 @@ def show_and_record(result):
     result._repr_html_().encode()
     images.shown(result)
     line = to_line(Observation(entry=HistoryEntry(1, "", "", text, result)))
-    assert from_fields(json.loads(line), []).entry.result.status == result.status
+    assert from_fields(json.loads(line), {}).entry.result.status == result.status
 
 
 def answers(data):

@@ -38,6 +38,7 @@ from codeact_harness.sandbox.files.transfers import _Download
 from codeact_harness.sandbox.losses import Loss
 from codeact_harness.sandbox.snapshots.save import Saving
 from codeact_harness.sandbox.snapshots.spool import Spool
+from codeact_harness.sandbox.steps.clock import StepClock
 from codeact_harness.sandbox.steps.outcome import outcome
 from codeact_harness.sandbox.steps.step import Step
 from codeact_harness.sandbox.steps.tool_calls import ToolDispatcher
@@ -94,7 +95,8 @@ async def dispatch(data, received):
     session.tunnels = Tunnels(1, lambda _: asyncio.sleep(0))
     step = Step("", POLICY, CancelScope())
     step.session, step.facts.number = session, 1
-    step._calls = ToolDispatcher(Toolbox(TOOLS), POLICY, AUDIT, codec.Kept(), [], step.scope)
+    clock = StepClock(step.scope, POLICY.timeout, lambda: None)
+    step._calls = ToolDispatcher(Toolbox(TOOLS), POLICY, AUDIT, codec.Kept(), [], step.scope, clock)
     session.environment = describe(POLICY, [], "3", [], False)
     saving = Saving(session, CancelScope(), False, (), Spool())
     saving._request.number = 1

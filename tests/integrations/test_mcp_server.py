@@ -160,3 +160,14 @@ def test_the_description_fits_what_clients_keep(executor, tmp_path):
     with Sandbox(executor, tools=tools, policy=Policy(write_paths={"/out": tmp_path})) as box:
         said = describe(box, 8000)
     assert len(said) <= 2048 and "search_tools(" in said and "lookup_24" in said and "/out" in said
+
+
+def test_skills(executor):
+    async def conversation(client, call):
+        (run_python,) = [
+            one for one in (await client.list_tools()).tools if one.name == "run_python"
+        ]
+        assert "slide-deck" in run_python.description and "PowerPoint" in client.instructions
+        return text(await call("run_python", code="open('/skills/slide-deck/SKILL.md').read()"))
+
+    assert "name: slide-deck" in talk(executor, conversation, "--skills", "examples/skills")

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.container
 
 MODULES = """pandas pandas_ta numpy scipy sklearn matplotlib.pyplot seaborn requests httpx bs4 lxml
 openpyxl xlsxwriter yaml tabulate jinja2 jsonschema PIL sympy xlrd pypdf pdfplumber docx pytz
+pptx reportlab
 IPython.display"""
 
 

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import inspect
 import os
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any, TypedDict, Unpack
 
+from codeact.agents import sub_agent
 from codeact.batch import run_batch
 from codeact.budget import Budget
 from codeact.errors import SignatureError
 from codeact.models.base import EXAMPLE, Model, ModelFunction
 from codeact.prediction import Prediction
+from codeact.prompting.prompts import sections
 from codeact.runtime.caller import Caller
 from codeact.runtime.effects import Loop
 from codeact.runtime.run_factory import Call, RunFactory
-from codeact.runtime.run_log import Listener
+from codeact.runtime.run_log import Listener, callers_model
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike, as_fields
 from codeact_harness.common import CancelScope, block_on, compute
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.tools import Catalog, Toolbox, Tools, as_tools, comes_from
+from codeact_harness.tools import Catalog, Terms, Tool, Toolbox, Tools, as_tools, comes_from
 
 
 class Options(TypedDict, total=False):
+    instructions: str
     lm: str | Model | ModelFunction | None
     budget: Budget | None
     on_event: Listener | None
@@ -36,7 +41,11 @@ class Agent(Caller):
 
     def __init__(self, signature: SignatureLike, tools: Tools | None, options: Options) -> None:
         self._check_options(options)
-        self._fields = as_fields(signature)
+        fields = as_fields(signature)
+        instructions = inspect.cleandoc(options.get("instructions") or "")
+        self._fields = dataclasses.replace(
+            fields, instructions=sections(fields.instructions, instructions)
+        )
         self._tools: Catalog = as_tools(tools)
         self._runs = RunFactory(
             agent=type(self).__name__,
@@ -76,6 +85,34 @@ class Agent(Caller):
             raise ConfigError('batch takes a list of dicts: agent.batch([{"question": "..."}]).')
         return run_batch(call_once, runs, concurrency, progress, unit="run")
 
+    def as_tool(
+        self, name: str | None = None, desc: str | None = None, **terms: Unpack[Terms]
+    ) -> Tool:
+        """Return a tool that runs this agent, for another agent or for a sandbox.
+
+            classify = Predict("doc: str -> label: str").as_tool("classify")
+
+        It takes the signature's inputs. It returns the one output, or a dict of several. If this
+        agent names no model, it uses that of the agent that calls it.
+
+        Args:
+            name: What the model calls it. The default is `get_` and the first output's name.
+            desc: What the model is told that it does. The default has the first paragraph of this
+                agent's instructions.
+            terms: Limits and approval, as for `Tool`. `max_calls` is 2,000 unless you give it.
+        """
+
+        async def run(inputs: Mapping[str, Any]) -> Prediction:
+            call = Call((), inputs, default_model=callers_model())
+            return await self._in_own_task(self._call, call)
+
+        name = name or sub_agent.default_name(self._fields)
+        terms.setdefault("max_calls", sub_agent.DEFAULT_MAX_CALLS)
+        return Tool(sub_agent.as_function(self._fields, str(name), run), name, desc, **terms)
+
+    def __codeact_tool__(self, name: str | None) -> Tool:
+        return self.as_tool(name)
+
     @abstractmethod
     async def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
         """Return the run's loop, and give the run what `owned` will close."""
@@ -99,6 +136,8 @@ class Agent(Caller):
             )
         if not isinstance(options.get("budget") or Budget(), Budget):
             raise ConfigError('budget must be a Budget, such as Budget(time="5m", cost=0.5).')
+        if not isinstance(options.get("instructions") or "", str):
+            raise ConfigError("instructions must be text. For a file, pass its read_text().")
         on_event = options.get("on_event")
         if on_event is not None and not callable(on_event):
             raise ConfigError("on_event must be a function that takes an event.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import textwrap
 from collections.abc import Callable
 from typing import Any, Literal, Protocol, Unpack, runtime_checkable
 
@@ -21,9 +22,10 @@ from codeact.prompting import prompts
 from codeact.prompting.code_prompt import codeact_prompt
 from codeact.prompting.observations import MAX_OBSERVATION, Observer
 from codeact.prompting.previews import MAX_PREVIEW, is_image, variables
-from codeact.prompting.tool_prompts import MAX_STUBS, checked_size, describe_tools
+from codeact.prompting.tool_prompts import MAX_STUBS, checked_size, describe_setup, describe_tools
 from codeact.prompting.transcript import Transcript
 from codeact.runtime.effects import Loop
+from codeact.runtime.run_sandbox import RunSandbox
 from codeact.runtime.runner import Run
 from codeact.signatures.classes import SignatureLike
 from codeact_harness.audit import AuditEvent, AuditTarget, as_sink
@@ -45,10 +47,12 @@ from codeact_harness.sandbox import (
     Inputs,
     Sandbox,
     SandboxCore,
+    SetupCode,
     SnapshotData,
     as_sandbox,
     choose,
 )
+from codeact_harness.skills import SkillPaths, Skills
 from codeact_harness.tools import Toolbox, Tools, as_tools
 
 _ISOLATIONS = ("run", "step")
@@ -75,11 +79,14 @@ class CodeAct(Agent):
     Args:
         signature: The inputs and the outputs, as text or as a `Signature`.
         tools: Your functions, which the model's code may call. They run on the host. A list of
-            functions, `Tool`s and toolsets, or a dict of names to them.
+            functions, `Tool`s, toolsets and other agents, or a dict of names to them.
         max_iters: The most turns that the model gets. Then one last call asks for the answer.
         executor: Where the code runs: "auto", "container", "bubblewrap", "pyodide", "kubernetes",
             an executor such as `Container(...)`, or a `Pool`.
         policy: The sandbox's limits, and the hosts and files that it may use. None is `Policy()`.
+        setup: Python that runs in the sandbox before the first step, and again if the variables
+            are lost. The model is told what it defines.
+        skills: Folders, each of which is an Agent Skill or holds several. They are read now.
         isolation: "step" gives each step a new sandbox, in which only the inputs are set.
         audit: A function or a file that gets each `AuditEvent`.
         interpreter: A `PythonInterpreter`, whose executor, policy and tools are used.
@@ -88,6 +95,7 @@ class CodeAct(Agent):
         max_preview: A text input of up to so many characters is shown whole in the prompt.
         max_stubs: If the tools' descriptions take more characters than this, the model gets an
             index, and searches for the tools that it needs.
+        instructions: Text that is added to the prompt, after the signature's own.
         lm: The model: a litellm name, an `LM`, or a function from chat messages to text. The
             default is the name in `$CODEACT_MODEL`.
         budget: A `Budget` of time, tokens or money for each run.
@@ -106,6 +114,8 @@ class CodeAct(Agent):
         *,
         executor: ExecutorLike = "auto",
         policy: Policy | None = None,
+        setup: str | None = None,
+        skills: SkillPaths | None = None,
         isolation: Literal["run", "step"] = "run",
         audit: AuditTarget | None = None,
         interpreter: Interpreter | None = None,
@@ -125,7 +135,11 @@ class CodeAct(Agent):
             executor = interpreter.executor
             policy = interpreter.policy
             tools = as_tools(interpreter.tools) | as_tools(tools)
-        super().__init__(signature, tools, options)
+        self._skills = Skills(skills)
+        super().__init__(signature, self._skills.added_to_tools(as_tools(tools)), options)
+        if not isinstance(setup or "", str):
+            raise ConfigError("setup must be Python, as text. For a file, pass its read_text().")
+        self._setup = textwrap.dedent(setup or "").rstrip()
         if isolation not in _ISOLATIONS:
             hint = suggest(str(isolation), _ISOLATIONS)
             raise ConfigError(f"There is no isolation {isolation!r}. {hint}")
@@ -133,7 +147,8 @@ class CodeAct(Agent):
         self._observer = Observer(max_observation)
         self._max_preview = at_least_one("max_preview", max_preview)
         self._max_stubs = checked_size(max_stubs)
-        self._source, self._policy = choose(executor, policy)
+        self._source, policy = choose(executor, policy)
+        self._policy = self._skills.added_to_policy(policy)
         self._tools.check_lifetime(self._policy.lifetime)
         self._runs.policy = self._policy
         self._audit = as_sink(audit)
@@ -187,6 +202,7 @@ class CodeAct(Agent):
                 max_idle=seconds,
                 snapshot=snapshot,
                 hints=hints,
+                skills=self._skills,
             )
 
         setup = Setup(
@@ -223,6 +239,7 @@ class CodeAct(Agent):
                 audit=report if run.log.has_listeners else self._audit,
                 identity=Identity.new({"run": run.log.id}),
                 inputs=run.inputs,
+                skills=self._skills,
             )
 
         def before_close(core: SandboxCore) -> None:
@@ -232,10 +249,21 @@ class CodeAct(Agent):
         return OwnSandbox(make_core, owned, before_close, is_new_for_each_step=is_new_for_each_step)
 
     async def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
-        environment, notes = await self._prepare_sandbox(run, owned)
-        return await compute(lambda: self._make_loop(run, environment, notes))
+        sandbox = run.sandbox or self._own_sandbox(run, owned)
+        run.sandbox = sandbox
+        try:
+            environment, notes = await self._prepare_sandbox(run, sandbox)
+            definitions = await self._run_setup(run, sandbox)
+        except DeadlineExceeded:
+            raise NoAnswerError(
+                "The time budget ran out before the sandbox was ready. Ask again, or raise "
+                "Budget(time=...)."
+            ) from None
+        return await compute(lambda: self._make_loop(run, environment, definitions, notes))
 
-    def _make_loop(self, run: Run, environment: Environment, notes: list[str]) -> Loop:
+    def _make_loop(
+        self, run: Run, environment: Environment, definitions: dict[str, str], notes: list[str]
+    ) -> Loop:
         settings = LoopSettings(
             fields=self._fields,
             max_iters=self._max_iters,
@@ -248,24 +276,16 @@ class CodeAct(Agent):
         values = run.inputs.values
         limit = self._max_preview
         task = "\n\n".join([*notes, prompts.variables_prompt(self._fields, values, limit)])
-        transcript = Transcript(self._system_prompt(settings, environment), task)
+        transcript = Transcript(self._system_prompt(settings, environment, definitions), task)
         if run.is_chat:
             transcript.describe_inputs(values, lambda one: variables(one, limit) + prompts.AS_GIVEN)
         return CodeLoop(settings, run.begin(transcript), values).run(run.paused_turn)
 
     async def _prepare_sandbox(
-        self, run: Run, owned: contextlib.ExitStack
+        self, run: Run, sandbox: RunSandbox
     ) -> tuple[Environment, list[str]]:
         """Return what the guest will offer, and what the model must know of its state."""
-        sandbox = run.sandbox or self._own_sandbox(run, owned)
-        run.sandbox = sandbox
-        try:
-            environment, notes = await sandbox.get_ready(run.scope)
-        except DeadlineExceeded:
-            raise NoAnswerError(
-                "The time budget ran out before the sandbox was ready. Ask again, or raise "
-                "Budget(time=...)."
-            ) from None
+        environment, notes = await sandbox.get_ready(run.scope)
         if not environment.has_package("pillow"):
             await compute(lambda: _images_as_files(run.inputs, self._policy))
         sandbox.use_inputs(run.inputs)
@@ -277,15 +297,36 @@ class CodeAct(Agent):
             packages=list(environment.packages),
             policy=_without_secrets(self._policy),
             notes=notes,
+            setup=self._setup,
         )
         await run.log.emit(ready)
         return environment, notes
 
-    def _system_prompt(self, settings: LoopSettings, environment: Environment) -> str:
+    async def _run_setup(self, run: Run, sandbox: RunSandbox) -> dict[str, str]:
+        """Return a stub for each name that it defines."""
+        if not self._setup:
+            return {}
+        # Not the run's own toolbox, whose journal expects a step's calls only.
+        toolbox = Toolbox(self._tools, run.log.watch_tool, run.log.report_question)
+        toolbox.counts = run.toolbox.counts
+        sandbox.setup = SetupCode(self._setup, toolbox)
+        await sandbox.check_started(run.scope)
+        await sandbox.setup.make_sure(sandbox.core, run.scope)
+        run.log.take_tool_notes(has_failed=False)  # They are not about the model's first step.
+        return sandbox.setup.definitions
+
+    def _system_prompt(
+        self, settings: LoopSettings, environment: Environment, definitions: dict[str, str]
+    ) -> str:
         inputs = [field.name for field in self._fields.inputs]
+        given = prompts.sections(
+            describe_tools(self._tools, self._policy, self._max_stubs, inputs),
+            describe_setup(definitions, self._max_stubs),
+            self._skills.describe(),
+        )
         return codeact_prompt(
             self._fields,
-            describe_tools(self._tools, self._policy, self._max_stubs, inputs),
+            given,
             self._policy,
             environment,
             keeps_state=settings.keeps_state,

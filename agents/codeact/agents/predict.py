@@ -26,7 +26,7 @@ class Predict(Agent):
 
     Args:
         signature: The inputs and the outputs, as text or as a `Signature`.
-        options: `lm`, `budget`, `on_event` and `record`, as for `CodeAct`.
+        options: `instructions`, `lm`, `budget`, `on_event` and `record`, as for `CodeAct`.
 
     Raises:
         ConfigError: An argument is wrong.

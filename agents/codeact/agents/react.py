@@ -66,7 +66,7 @@ class ReAct(Agent):
         signature: The inputs and the outputs, as text or as a `Signature`.
         tools: The functions that the model chooses among.
         max_iters: The most tool calls. Then one last call asks for the answer.
-        options: `lm`, `budget`, `on_event` and `record`, as for `CodeAct`.
+        options: `instructions`, `lm`, `budget`, `on_event` and `record`, as for `CodeAct`.
 
     Raises:
         ConfigError: An argument is wrong.

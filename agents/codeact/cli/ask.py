@@ -73,6 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
             lm=model,
             executor=executor,
             policy=policy,
+            skills=arguments.skills,
             max_observation=arguments.max_observation,
             max_stubs=arguments.max_stubs,
             budget=budget,

@@ -23,7 +23,8 @@ def mcp(arguments: argparse.Namespace) -> int:
     with contextlib.ExitStack() as servers:
         tools = host_tools.tools_from(arguments, executor, servers)
         tools = host_tools.gated(tools, arguments, ask_client)
-        sandbox = servers.enter_context(Sandbox(executor, tools=tools, policy=policy))
+        sandbox = Sandbox(executor, tools=tools, policy=policy, skills=arguments.skills)
+        servers.enter_context(sandbox)
         make_server(
             sandbox, arguments.max_observation, arguments.max_stubs, shell=arguments.shell
         ).run()

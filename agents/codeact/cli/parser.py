@@ -160,6 +160,8 @@ def make_parser() -> _Parser:
 
     for command in (run, script, test, replay, undo, verify):
         command.add_argument("--json", action="store_true", help="print the result as JSON")
+    for command in (run, replay, mcp):
+        _repeated(command, "--skills", "FOLDER", "an Agent Skill, or a folder of them")
     for command in (run, script, replay, mcp, verify, doctor):
         _add_policy(command)
     for command in (run, script, test, replay, mcp, verify, doctor):

@@ -21,6 +21,7 @@ from codeact.records.report import report as make_page
 from codeact_harness.common import folder_below, printable, replacing
 from codeact_harness.errors import ConfigError
 from codeact_harness.executors import to_stderr
+from codeact_harness.skills import Skills
 
 _MAX_LINES = 40
 _MAX_RESULT = 100
@@ -66,13 +67,15 @@ def _list(folder: Path, *, is_output_given: bool) -> None:
 
 def replay(arguments: argparse.Namespace) -> int:
     record, screen = _load(arguments), Screen(sys.stdout)
-    policy, lacking = replaying.replay_policy(record, options.policy_from(arguments))
+    granted = Skills(arguments.skills).added_to_policy(options.policy_from(arguments))
+    policy, lacking = replaying.replay_policy(record, granted)
     (recorded,) = record.events_of(SandboxReady)[:1]
     if arguments.executor == "auto" and recorded.executor == "pyodide":
         arguments.executor = "pyodide"
     if lacking:
         had = ", ".join(f"{name} = {recorded.policy[name]}" for name in lacking)
-        to_stderr(f"the run had {had:.1000}. A record grants nothing: use --policy or its kin.")
+        remedy = "A record grants nothing: use --policy, --skills or their kin."
+        to_stderr(f"the run had {had:.1000}. {remedy}")
     steps, earlier = [], load_earlier_calls(arguments.record, record)
     for step in replaying.replay(record, options.executor_from(arguments), policy, earlier):
         steps.append(step)

@@ -5,11 +5,12 @@ from typing import Any, Literal, overload
 
 from codeact.prompting.code_prompt import sandbox_summary
 from codeact.prompting.observations import MAX_OBSERVATION, Observer
+from codeact.prompting.prompts import sections
 from codeact.prompting.tool_prompts import MAX_STUBS, checked_size, describe_tools
 from codeact_harness.common import is_variable_name, printable
 from codeact_harness.errors import ConfigError, TransferError
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import Sandbox
+from codeact_harness.sandbox import Sandbox, skills_of
 from codeact_harness.tools import as_tools
 from codeact_proto.preview import preview
 
@@ -48,8 +49,8 @@ def code_tool(
 
         run_python = code_tool(Sandbox(tools=[stock]))
 
-    Its docstring tells the model the sandbox's packages, limits and tools, for which the sandbox is
-    started. Code that fails gives text, and raises nothing.
+    Its docstring tells the model the sandbox's packages, limits, tools and skills, for which the
+    sandbox is started. Code that fails gives text, and raises nothing.
 
     Args:
         sandbox: Where the code runs. It stays yours to close.
@@ -87,10 +88,11 @@ def _description(sandbox: Sandbox, max_stubs: int) -> str:
     tools = describe_tools(
         as_tools(sandbox.tools), sandbox.policy, checked_size(max_stubs), as_python=True
     )
-    return (
+    opening = (
         "Run Python like a notebook cell. Variables persist between calls. You get what it printed "
-        f"or displayed, and its last expression. {sandbox_summary(sandbox)}\n\n{tools}"
-    ).rstrip()
+        f"or displayed, and its last expression. {sandbox_summary(sandbox)}"
+    )
+    return sections(opening, tools, skills_of(sandbox).describe())
 
 
 def observation(observer: Observer, result: StepResult) -> str:

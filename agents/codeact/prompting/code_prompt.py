@@ -56,7 +56,7 @@ _GIVE_FILES = "For a File, give the path of a file that you wrote, or a matplotl
 
 def codeact_prompt(
     fields: Fields,
-    tools: str,
+    given: str,
     policy: Policy,
     environment: Environment,
     *,
@@ -66,6 +66,7 @@ def codeact_prompt(
     max_observation: int,
     is_chat: bool = False,
 ) -> str:
+    """`given` describes the tools, what the setup defines, and the skills."""
     state = (
         "Variables, imports and functions persist from step to step."
         if keeps_state
@@ -90,7 +91,7 @@ def codeact_prompt(
         _RULES,
         "" if native else _EXAMPLES,
         "The sandbox:\n" + bullets(facts),
-        tools,
+        given,
         task_rules(fields),
         chat if is_chat else "",
         _how_to_finish(fields, "in your code" if native else "in a block"),

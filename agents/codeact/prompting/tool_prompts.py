@@ -1,11 +1,12 @@
-"""What a model that writes code is told of its tools."""
+"""What a model that writes code is told of its tools, and of what its setup defines."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy import Policy
 from codeact_harness.tools import SEARCH_NAMES, Catalog
+from codeact_proto.preview import shorten
 
 MAX_STUBS = 8000
 # However small the setting, an index needs some room.
@@ -25,6 +26,7 @@ _SEARCH = (
     'stub with print({search}("what you want to do")), or search for its name. Any can be called, '
     "whether you have searched for it or not."
 )
+_SETUP = "These are already defined, in every step. Use them by name, and do not import them."
 
 
 def checked_size(max_stubs: object) -> int:
@@ -59,6 +61,17 @@ def describe_tools(
     instructions = _instructions(tools, room * 3 // 8, search)
     opening = f"{_SEARCH.format(count=len(tools), search=search)} {calling} {_TYPES}"
     return "\n\n".join([opening, tools.index(room * 5 // 8), *instructions])
+
+
+def describe_setup(definitions: Mapping[str, str], max_stubs: int) -> str:
+    if not definitions:
+        return ""
+    stubs = "\n".join(definitions.values())
+    room = max(max_stubs, _LEAST_INDEX)
+    if len(stubs) <= room:
+        return f"{_SETUP}\n\n{_fenced(stubs, 'text')}"
+    names = shorten(", ".join(definitions), room)
+    return f"{_SETUP} Before you first use one, read help(name).\n\n{_fenced(names, 'text')}"
 
 
 def brief_index(tools: Catalog, policy: Policy, room: int) -> str:

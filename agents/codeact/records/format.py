@@ -13,7 +13,7 @@ from typing import Any
 import pydantic
 
 from codeact import events
-from codeact.events import End, Event, Observation
+from codeact.events import End, Event, Nested, Observation
 from codeact.prediction import HistoryEntry, Prediction, StopReason
 from codeact_harness.results import Answer, Artifact, StepResult
 from codeact_harness.tools import Failure
@@ -27,6 +27,7 @@ _KINDS: dict[str, type[Event]] = {
     kind.kind: kind for kind in Event.__subclasses__() if kind.__module__ == events.__name__
 }
 _PREVIEW = 500
+_MAX_NESTING = 16
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -42,9 +43,15 @@ class Unavailable:
 
 def to_line(event: Event) -> bytes:
     """One line of ASCII, whatever the guest wrote."""
-    fields = {"version": FORMAT_VERSION, "kind": event.kind, **_fields(event)}
+    return as_json({"version": FORMAT_VERSION, **_pack_event(event)}).encode() + b"\n"
+
+
+def _pack_event(event: Event) -> dict[str, Any]:
+    fields = {"kind": event.kind, **_fields(event)}
     fields["time"] = event.time.isoformat()
-    if isinstance(event, Observation):
+    if isinstance(event, Nested):
+        fields["event"] = _pack_event(event.event)
+    elif isinstance(event, Observation):
         fields["entry"] = pack_entry(event.entry)
     elif isinstance(event, End):
         prediction = fields.pop("prediction")
@@ -53,7 +60,7 @@ def to_line(event: Event) -> bytes:
     elif isinstance(event, events.ToolUse):
         fields["result"] = _pack(event.result)
         fields["error"] = event.error and _convert(_fields(event.error), _pack)
-    return as_json(_convert(fields, _pack)).encode() + b"\n"
+    return _convert(fields, _pack)
 
 
 def as_json(packed: object) -> str:
@@ -76,14 +83,24 @@ def unpack_entry(packed: Mapping[str, Any]) -> HistoryEntry:
     return dataclasses.replace(entry, result=result)
 
 
-def from_fields(fields: dict[str, Any], history: list[HistoryEntry]) -> Event | None:
-    """Return None for a kind that a later release added."""
+def from_fields(
+    fields: dict[str, Any], histories: dict[str, list[HistoryEntry]], depth: int = 0
+) -> Event | None:
+    """Return None for a kind that a later release added. `histories` gathers each run's turns."""
     kind = _KINDS.get(fields["kind"])
     if kind is None:
         return None
     fields = _convert(fields, _unpack)
-    if kind is Observation:
+    history = histories.setdefault(fields["run"], [])
+    if kind is Nested:
+        if depth > _MAX_NESTING:
+            raise ValueError("its runs are nested too deeply")
+        fields["event"] = from_fields(fields["event"], histories, depth + 1)
+        if fields["event"] is None:
+            return None
+    elif kind is Observation:
         fields["entry"] = unpack_entry(fields["entry"])
+        history.append(fields["entry"])
     elif kind is events.ToolUse:
         fields["result"] = _unpack(fields["result"])
         fields["error"] = fields["error"] and _build(Failure, _convert(fields["error"], _unpack))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from codeact.events import End, Event, ModelCall, Observation, Start
+from codeact.events import End, Event, ModelCall, Nested, Observation, Start
 from codeact.messages import Message
 from codeact.prediction import HistoryEntry, Prediction, Usage
 from codeact.records.folder import CUT_OFF, file_with_run
@@ -42,8 +42,14 @@ class RunRecord:
 
     @property
     def usage(self) -> Usage:
-        """The model calls, tokens and cost."""
-        return sum((event.usage for event in self.events_of(ModelCall)), Usage())
+        """The model calls, tokens and cost, with those of its sub-runs."""
+        own = sum((event.usage for event in self.events_of(ModelCall)), Usage())
+        return sum((run.usage for run in self.sub_runs), own)
+
+    @property
+    def sub_runs(self) -> list[RunRecord]:
+        """The runs that its tools began, in the order of their starts."""
+        return [run for _, run in runs_within(self.events)]
 
     @property
     def prompts(self) -> list[list[Message]]:
@@ -74,6 +80,20 @@ class RunRecord:
             kind: A class from `codeact.events`, such as `ToolUse`.
         """
         return [event for event in self.events if isinstance(event, kind)]
+
+
+def runs_within(events: Iterable[Event]) -> list[tuple[str, RunRecord]]:
+    """The runs whose events are nested in these, each with the tool that began it."""
+    runs: dict[str, tuple[str, RunRecord]] = {}
+    for outer in events:
+        if not isinstance(outer, Nested):
+            continue
+        inner = outer.event
+        if isinstance(inner, Start):
+            runs[inner.run] = (outer.tool, RunRecord(inner.run, []))
+        if inner.run in runs:
+            runs[inner.run][1].events.append(inner)
+    return list(runs.values())
 
 
 def load_run(path: str | os.PathLike[str], id: str | None = None) -> RunRecord:
@@ -125,15 +145,13 @@ def load_earlier_calls(path: str | os.PathLike[str], record: RunRecord) -> list[
 
 
 def _events(lines: Iterator[tuple[int, dict[str, Any]]]) -> Iterator[Event]:
-    history: list[HistoryEntry] = []
+    histories: dict[str, list[HistoryEntry]] = {}
     for number, fields in lines:
         try:
-            event = from_fields(fields, history)
+            event = from_fields(fields, histories)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
             raise ValueError(f"line {number} is damaged ({cause}). Restore or delete it.") from None
-        if isinstance(event, Observation):
-            history.append(event.entry)
         if event:
             yield event
         else:

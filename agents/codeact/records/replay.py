@@ -22,7 +22,7 @@ from codeact_harness.executors import Executor
 from codeact_harness.file import File
 from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, StepResult
-from codeact_harness.sandbox import Inputs, SandboxCore, as_sandbox, choose
+from codeact_harness.sandbox import Inputs, SandboxCore, SetupCode, as_sandbox, choose
 from codeact_harness.tools import FINISHED_CALLS, SEARCH_NAMES, Toolbox, as_tools
 from codeact_proto import codec
 from codeact_proto.codec.objects import plain
@@ -71,6 +71,7 @@ def replay(
     keeps_state = _sandbox(record).isolation == "run"
     with contextlib.ExitStack() as guests:
         core = None
+        setup = _setup_of(record, toolbox)
         if record.events_of(Start)[0].conversation:
             core = SandboxCore(source, policy, toolbox, max_idle=math.inf)
             guests.callback(as_sandbox(core).close)
@@ -86,7 +87,7 @@ def replay(
                 core = SandboxCore(source, policy, toolbox, inputs=inputs)
                 guests.callback(as_sandbox(core).close)
             then = results.get(action.step)
-            now = _run_as_recorded(core, action.code, then)
+            now = _run_as_recorded(core, setup, action.code, then)
             differences = _differences(then, now)
             differences["tool calls"] = tools.differences()
             if record.prediction and action.step == record.history[-1].step:
@@ -124,8 +125,9 @@ def _run_earlier_call(core: SandboxCore, call: RunRecord, tools: "_RecordedTools
     inputs = core.work.inputs
     inputs.adopt(_inputs(call), core.policy)
     results = {entry.step: entry.result for entry in call.history}
+    setup = _setup_of(call, core.toolbox)
     for action in _actions(call, tools):
-        _run_as_recorded(core, action.code, results.get(action.step))
+        _run_as_recorded(core, setup, action.code, results.get(action.step))
 
     async def save() -> None:
         if inputs.missing:
@@ -137,12 +139,24 @@ def _run_earlier_call(core: SandboxCore, call: RunRecord, tools: "_RecordedTools
         block_on(core.lock.hold(save, CancelScope()))
 
 
-def _run_as_recorded(core: SandboxCore, code: str, then: StepResult | None) -> StepResult:
+def _setup_of(record: RunRecord, toolbox: Toolbox) -> SetupCode | None:
+    code = next((ready.setup for ready in record.events_of(SandboxReady)), "")
+    return SetupCode(code, toolbox) if code else None
+
+
+def _run_as_recorded(
+    core: SandboxCore, setup: SetupCode | None, code: str, then: StepResult | None
+) -> StepResult:
     """An agent's step that would replace a tool is a NameError. In older records, it ran."""
     may_be_refused = bool(then and then.error and then.error.type == "NameError")
     toolbox = core.toolbox if may_be_refused else None
     core.work.state_notes.take_for_model()  # The recorded model was told in time.
-    return block_on(core.steps.run(code, None, CancelScope(), agents_tools=toolbox))
+    if setup:
+        block_on(setup.make_sure(core, CancelScope()))
+    result = block_on(core.steps.run(code, None, CancelScope(), agents_tools=toolbox))
+    if setup:
+        setup.note_result(result)
+    return result
 
 
 def _differences(then: StepResult | None, now: StepResult) -> dict[str, list[str]]:
@@ -163,9 +177,12 @@ def _inputs(record: RunRecord) -> Inputs:
 def _actions(record: RunRecord, tools: "_RecordedTools") -> Iterator[Action]:
     """A step with an entry and no result never ran. One with no entry was cut off."""
     unrun = {entry.step for entry in record.history if entry.result is None}
+    of_setup = [use for use in record.events_of(ToolUse) if not use.step]
     for action in record.events_of(Action):
         if action.code and action.step not in unrun:
-            tools.expect([use for use in record.events_of(ToolUse) if use.step == action.step])
+            of_step = [use for use in record.events_of(ToolUse) if use.step == action.step]
+            tools.expect([*of_setup, *of_step])
+            of_setup = []
             yield action
 
 

@@ -14,7 +14,7 @@ from pygments.lexers import PythonLexer
 
 from codeact.events import Event, SandboxReady, Start
 from codeact.prompting.previews import media
-from codeact.records.loading import RunRecord
+from codeact.records.loading import RunRecord, runs_within
 from codeact_harness.common import data_url, media_html, printable
 from codeact_harness.file import File, from_image
 from codeact_harness.results import MAGIC
@@ -41,6 +41,8 @@ def report(record: RunRecord) -> str:
         preview=preview,
         files=_files,
         runs=_runs,
+        steps=_steps,
+        sub_runs=runs_within,
         shown=_shown,
         folded=_folded,
         content=_content,
@@ -49,14 +51,17 @@ def report(record: RunRecord) -> str:
     )
     pages.tests["table"] = _is_table
     template = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
-    events = sorted(record.events, key=lambda event: event.step)
     return pages.from_string(template).render(
         record=record,
         start=record.events_of(Start)[0],
         sandbox=next(iter(record.events_of(SandboxReady)), None),
         duration=record.events[-1].time.timestamp() - record.events[0].time.timestamp(),
-        steps={step: list(group) for step, group in itertools.groupby(events, lambda e: e.step)},
     )
+
+
+def _steps(record: RunRecord) -> dict[int, list[Event]]:
+    events = sorted(record.events, key=lambda event: event.step)
+    return {step: list(group) for step, group in itertools.groupby(events, lambda one: one.step)}
 
 
 def _shown(value: Any) -> str:
@@ -95,7 +100,7 @@ def _content(message: dict[str, Any]) -> str:
 
 def _runs(events: list[Event]) -> Iterator[tuple[str, Iterator[Event]]]:
     """Neighbours of one kind. Tool calls, approvals and accesses share a list."""
-    shown = (event for event in events if event.kind != "output")
+    shown = (event for event in events if event.kind not in ("output", "nested"))
     return itertools.groupby(shown, lambda one: "tool" if one.kind in _ROWS else one.kind)
 
 

@@ -39,6 +39,8 @@ class Call:
     """Those of a stream."""
     history: list[HistoryEntry] | None = None
     """Where the run's turns go, for a caller that needs them even if it is cancelled."""
+    default_model: Model | None = None
+    """For an agent that names none."""
 
 
 @dataclass
@@ -69,13 +71,13 @@ class RunFactory:
             raise SignatureError(f"Pass the inputs by name: agent({example}).")
         if not has_store:
             self.tools.check_needs_no_store()
-        model = as_model(self.lm)
+        model = as_model(call.default_model if self.lm is None else self.lm)
         inputs = Inputs(self.fields.check_inputs(call.inputs, given_earlier))
         if self.policy:
             inputs.encode(inputs.values, None, self.policy)
 
         history = [] if call.history is None else call.history
-        log = RunLog(self._listeners(call, guard), self.budget, history)
+        log = RunLog(self._listeners(call, guard), self.budget, history, model)
         start = Start(
             agent=self.agent,
             signature=str(self.fields),

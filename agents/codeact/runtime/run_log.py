@@ -13,8 +13,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from codeact.budget import Budget
 from codeact.errors import ModelError, NoAnswerError
-from codeact.events import Approval, End, Event, ModelCall, Observation, ToolUse
+from codeact.events import Approval, Delta, End, Event, ModelCall, Nested, Observation, ToolUse
 from codeact.messages import Reply
+from codeact.models.base import Model
 from codeact.prediction import HistoryEntry, Usage
 from codeact.prompting import prompts
 from codeact.runtime import tracing
@@ -35,33 +36,76 @@ _MAX_RESULTS = 3
 _MAX_TRACEBACK = 20_000
 _OUR_PACKAGES = ("codeact", "codeact_harness", "asyncio", "concurrent", "contextlib")
 
-# The run whose tool is being called.
-_caller: contextvars.ContextVar["RunLog | None"] = contextvars.ContextVar("caller", default=None)
+MAX_DEPTH = 4
+MAX_SUB_RUNS = 20_000
+
+
+@dataclasses.dataclass(frozen=True)
+class _ToolCall:
+    log: "RunLog"
+    tool: str
+    step: int
+
+    async def pass_on(self, event: Event) -> None:
+        """To the run that made this call, from one that the call began."""
+        if not isinstance(event, Delta):
+            await self.log.emit(Nested(tool=self.tool, event=event), self.step)
+
+
+_tool_call: contextvars.ContextVar[_ToolCall | None]
+_tool_call = contextvars.ContextVar("tool_call", default=None)
+
+
+def callers_model() -> Model | None:
+    """That of the run whose tool is being called."""
+    call = _tool_call.get()
+    return call.log.model if call else None
 
 
 class RunLog:
-    """What a run spends counts for the run whose tool started it too."""
+    """The run whose tool started this one gets its events too, and is charged what it spends."""
 
     def __init__(
-        self, listeners: Sequence[AsyncListener], budget: Budget, history: list[HistoryEntry]
+        self,
+        listeners: Sequence[AsyncListener],
+        budget: Budget,
+        history: list[HistoryEntry],
+        model: Model,
     ) -> None:
+        call = _tool_call.get()
+        self.callers: list[RunLog] = [call.log, *call.log.callers] if call else []
+        if call and call.log.has_listeners:
+            listeners = [*listeners, call.pass_on]
+        self.model = model
         self.id = secrets.token_hex(8)
         self.step = 0
         self.history = history
         self.usage = Usage()
         self._earlier_usage = Usage()
-        self.has_listeners = bool(listeners)
+        self.has_listeners: bool = bool(listeners)
         self._listeners = listeners
         self.budget = budget
         self.calls: CallWatcher | None = None
         """Those of the turn under way, if somebody will ask what became of them."""
-        caller = _caller.get()
-        self.callers: list[RunLog] = [caller, *caller.callers] if caller else []
         self._spending = threading.Lock()
         self._tokens = 0
         self._prompts = PromptLog()
         self._failures: dict[str, None] = {}
         self._results: dict[str, str] = {}
+        self._sub_runs = 0
+        if self.callers:
+            self.callers[-1].admit_sub_run(depth=len(self.callers))
+
+    def admit_sub_run(self, depth: int) -> None:
+        """This is the outermost run, which counts all that are beneath it."""
+        if depth > MAX_DEPTH:
+            raise NoAnswerError(f"Sub-agents may be {MAX_DEPTH} deep. Do this work without one.")
+        with self._spending:
+            if self._sub_runs >= MAX_SUB_RUNS:
+                raise NoAnswerError(
+                    f"One run may have {MAX_SUB_RUNS:,} runs of sub-agents. Split the task."
+                )
+            self._sub_runs += 1
 
     def go_on_from(self, step: int, history: Sequence[HistoryEntry], usage: Usage) -> None:
         """This run resumes a call that was paused in that step."""
@@ -151,7 +195,7 @@ class RunLog:
         failure = None
         where = ""
         watching = self.calls.watching(call) if self.calls else contextlib.nullcontext()
-        token = _caller.set(self)
+        token = _tool_call.set(_ToolCall(self, call.name, step))
         try:
             with tracing.tool_span(call.name), watching:
                 yield
@@ -168,7 +212,7 @@ class RunLog:
             if is_new and step == self.step and call.result is not None:
                 self._results[call.name] = prompts.tool_returned(call.name, call.result)
         finally:
-            _caller.reset(token)
+            _tool_call.reset(token)
             if self.has_listeners and not call.is_postponed:
                 used = ToolUse(
                     name=call.name,

@@ -1,12 +1,13 @@
 """What a run needs from its sandbox, whether that is its own or a conversation's."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from codeact_harness.common import CancelScope, Promise
+from codeact_harness.common import Cancelled, CancelScope, DeadlineExceeded, Promise
 from codeact_harness.results import StepResult
-from codeact_harness.sandbox import Environment, Inputs, OnBytes, SandboxCore
+from codeact_harness.sandbox import Environment, Inputs, OnBytes, SandboxCore, SetupCode
 from codeact_harness.tools import Toolbox
 
 
@@ -14,6 +15,8 @@ class RunSandbox(ABC):
     core: SandboxCore
     started: Promise[Any] | None = None
     """The start of the guest, which may overlap the first call to the model."""
+    setup: SetupCode | None = None
+    """That of the run under way."""
 
     @abstractmethod
     async def get_ready(self, scope: CancelScope) -> tuple[Environment, list[str]]:
@@ -28,9 +31,15 @@ class RunSandbox(ABC):
     ) -> StepResult | None:
         """Return None if the scope stops before the step can begin."""
         await self.check_started(scope)
+        if self.setup and not scope.stopped:
+            with contextlib.suppress(Cancelled, DeadlineExceeded):
+                await self.setup.make_sure(self.core, scope)
         if scope.stopped:
             return None
-        return await self.core.steps.run(code, None, scope, on_bytes, agents_tools=toolbox)
+        result = await self.core.steps.run(code, None, scope, on_bytes, agents_tools=toolbox)
+        if self.setup:
+            self.setup.note_result(result)
+        return result
 
     async def check_started(self, scope: CancelScope) -> None:
         """Raise why the guest did not start."""

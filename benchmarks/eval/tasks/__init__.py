@@ -4,7 +4,15 @@ Tune on "tuning" alone. "held-out" is for the final figures: whoever reads its t
 changes a prompt, has spent it.
 """
 
-from benchmarks.eval.tasks import calculation, files, follow_ups, recovery, tools
+from benchmarks.eval.tasks import (
+    calculation,
+    files,
+    follow_ups,
+    recovery,
+    skills,
+    sub_agents,
+    tools,
+)
 
 _KINDS = {
     "calculation": calculation,
@@ -12,6 +20,8 @@ _KINDS = {
     "files": files,
     "recovery": recovery,
     "follow-ups": follow_ups,
+    "skills": skills,
+    "sub-agents": sub_agents,
 }
 
 PARTS = {

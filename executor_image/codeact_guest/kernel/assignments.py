@@ -54,7 +54,7 @@ class Assignments:
         """The last few, as a rule the results. No code of the step's own runs for this."""
         values = {name: self._namespace[name] for name in self._names if name in self._namespace}
         lines = [
-            _describe(name[:_SHORT], value)
+            describe_variable(name[:_SHORT], value)
             for name, value in values.items()
             if type(value) is not ModuleType
         ]
@@ -72,7 +72,7 @@ def _assigned_by(code: CodeType, *, is_top_level: bool = True) -> Iterator[str]:
             yield from _assigned_by(constant, is_top_level=False)
 
 
-def _describe(name: str, value: Any) -> str:
+def describe_variable(name: str, value: Any) -> str:
     return f"{name} = {preview(value, _SHORT, _represent)}"
 
 

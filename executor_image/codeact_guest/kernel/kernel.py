@@ -6,13 +6,13 @@ import importlib
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, NoReturn, Protocol
 
 from codeact_guest.files import service
 from codeact_guest.files.journal import Journal
-from codeact_guest.kernel import awaiting, file_values, open_files
+from codeact_guest.kernel import awaiting, file_values, open_files, skill_imports
 from codeact_guest.kernel.calls import Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.interrupts import Interrupts
@@ -200,6 +200,7 @@ class Kernel:
         workdir = hello.workdir or WORKDIR
         os.makedirs(workdir, exist_ok=True)  # Pyodide mounts nothing there.
         os.chdir(workdir)
+        _add_python_path(hello.env)
         if hello.writes_back:
             self._open.install()
 
@@ -214,6 +215,7 @@ class Kernel:
     def _run(self, run: Run) -> None:
         self._held.clear()
         self._last_step = run.step
+        skill_imports.install()
         self._calls.switch_to(run.step)
         self._streams.restore()
         if run.has_stdin:
@@ -265,6 +267,7 @@ class Kernel:
         if task.restores:
             self._held.clear()
             self._last_step = task.step
+            skill_imports.install()
         self._streams.restore()
         self._runtime.before_step(task.number)
         self.interrupts.listen()
@@ -307,3 +310,11 @@ class Kernel:
             for name in request.preload.modules:
                 importlib.import_module(name)
             self.warm_up()
+
+
+def _add_python_path(variables: Iterable[str]) -> None:
+    """This interpreter started before it had the policy's variables."""
+    for variable in variables:
+        name, _, value = variable.partition("=")
+        if name == "PYTHONPATH" and value:
+            sys.path[1:1] = map(os.path.abspath, value.split(":"))

@@ -120,9 +120,13 @@ class CancelScope:
                 self.deadline = self._deadline + seconds
 
     @contextlib.contextmanager
-    def paused(self, limit: float) -> Iterator[None]:
-        """Stop its clock and its ancestors', for `limit` seconds at most. Pauses may overlap."""
-        scopes = () if self.expired else (self, *self._ancestors)
+    def paused(self, limit: float, *, alone: bool = False) -> Iterator[None]:
+        """Stop its clock for `limit` seconds at most. Pauses may overlap.
+
+        Its ancestors' clocks stop too, unless it pauses `alone`.
+        """
+        ancestors = () if alone else self._ancestors
+        scopes = () if self.expired else (self, *ancestors)
         end = clock.now() + limit
         for scope in scopes:
             scope._change_pauses(lambda ends: bisect.insort(ends, end))

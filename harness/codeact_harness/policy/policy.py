@@ -52,7 +52,7 @@ class Policy(pydantic.BaseModel):
 
     Args:
         timeout: Wall-clock time for one step or program. The time of its tools counts, and the wait
-            for an approval does not.
+            for an approval or a sub-agent does not.
         lifetime: Wall-clock time for the whole sandbox, or for each guest of one that has
             `max_idle`.
         memory: At least "48m". There is no swap, and scratch files count.

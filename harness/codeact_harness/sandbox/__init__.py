@@ -7,7 +7,8 @@ from codeact_harness.sandbox.output import OnBytes, calling, decoding
 from codeact_harness.sandbox.process import Process
 from codeact_harness.sandbox.programs.outcome import signal_name
 from codeact_harness.sandbox.programs.request import command_text
-from codeact_harness.sandbox.sandbox import Sandbox, as_sandbox, check_runs_programs
+from codeact_harness.sandbox.sandbox import Sandbox, as_sandbox, check_runs_programs, skills_of
+from codeact_harness.sandbox.setup_code import SetupCode
 from codeact_harness.sandbox.snapshot_taker import GaveWay
 from codeact_harness.sandbox.snapshots import stored
 from codeact_harness.sandbox.snapshots.data import About, SnapshotData, size_limit

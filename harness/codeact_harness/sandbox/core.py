@@ -42,6 +42,7 @@ from codeact_harness.sandbox.work import Work
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.session import Session
 from codeact_harness.session.source import GuestSource
+from codeact_harness.skills import Skills
 from codeact_harness.tools.catalog import Catalog
 from codeact_harness.tools.toolbox import Toolbox
 
@@ -63,6 +64,7 @@ class SandboxCore:
     Args:
         max_idle: With one, which may be infinite, the sandbox can park.
         hints: Type hints whose classes a restored value may regain.
+        skills: Those that the policy and the toolbox have been given.
     """
 
     def __init__(
@@ -78,6 +80,7 @@ class SandboxCore:
         inputs: Inputs | None = None,
         hints: Sequence[Any] = (),
         is_fork: bool = False,
+        skills: Skills | None = None,
     ) -> None:
         check_real_threads()
         toolbox.tools.check_lifetime(policy.lifetime)
@@ -86,6 +89,8 @@ class SandboxCore:
         self.toolbox = toolbox
         self.identity = identity or Identity.new()
         self.max_idle = max_idle
+        self.skills = skills or Skills()
+        self.skills.note_use()
         self._sink = as_sink(audit)
         can_park = max_idle is not None
 
@@ -154,7 +159,7 @@ class SandboxCore:
 
     async def set_tools(self, tools: Catalog) -> None:
         async def replace() -> None:
-            self.toolbox.tools = tools
+            self.toolbox.tools = self.skills.added_to_tools(tools)
             await self.lifecycle.send_tools()
 
         tools.check_lifetime(self.policy.lifetime)
@@ -208,6 +213,7 @@ class SandboxCore:
             max_idle=self.max_idle,
             hints=self.work.hints,
             is_fork=True,
+            skills=self.skills,
         )
         restoration = fork.snapshots.start_from(snapshot)
         assert restoration

@@ -32,6 +32,7 @@ from codeact_harness.sandbox.programs.stdin import StdinSource
 from codeact_harness.sandbox.snapshots.snapshot import Snapshot, restorable
 from codeact_harness.session.environment import Environment
 from codeact_harness.session.source import ExecutorLike, choose
+from codeact_harness.skills import SkillPaths, Skills
 from codeact_harness.tools.catalog import Catalog
 from codeact_harness.tools.tool import Tool
 from codeact_harness.tools.toolbox import Toolbox, Tools, as_tools
@@ -60,6 +61,7 @@ class Sandbox:
             back to its last saved state if its guest crashes.
         labels: Up to 32 names and values of your own, such as {"user": "7"}. They go on its
             container, and into its audit events.
+        skills: As for `CodeAct`. `code_tool` tells its model of them.
 
     Raises:
         ConfigError: An argument is wrong.
@@ -75,17 +77,23 @@ class Sandbox:
         snapshot: Snapshot | None = None,
         max_idle: float | str | None = None,
         labels: Mapping[str, str] | None = None,
+        skills: SkillPaths | None = None,
     ) -> None:
         source, policy = choose(executor, policy)
+        own_skills = Skills(skills)
+        policy = own_skills.added_to_policy(policy)
+        toolbox = tools if isinstance(tools, Toolbox) else Toolbox(_checked(tools))
+        toolbox.tools = own_skills.added_to_tools(toolbox.tools)
         self._has_agents_tools = False
         self._core = SandboxCore(
             source,
             policy,
-            tools if isinstance(tools, Toolbox) else Toolbox(_checked(tools)),
+            toolbox,
             audit=audit,
             identity=Identity.new(labels),
             max_idle=positive("max_idle", max_idle, parse_duration),
             snapshot=None if snapshot is None else restorable(snapshot, policy),
+            skills=own_skills,
         )
 
     # What it is.
@@ -495,6 +503,10 @@ def as_sandbox(core: SandboxCore, *, has_agents_tools: bool = False) -> Sandbox:
     sandbox._core = core
     sandbox._has_agents_tools = has_agents_tools
     return sandbox
+
+
+def skills_of(sandbox: Sandbox) -> Skills:
+    return sandbox._core.skills  # noqa: SLF001
 
 
 def check_runs_programs(sandbox: Sandbox) -> None:

@@ -53,7 +53,7 @@ _TOO_LATE = (
 class StepRunner:
     """Threads and tasks may share it. Their steps run one after another.
 
-    `run` and `run_script` are on the caller's side. All from `_carry_out` on is on the I/O loop.
+    The methods `run...` are on the caller's side. All from `_carry_out` on is on the I/O loop.
     """
 
     policy: Policy
@@ -105,6 +105,14 @@ class StepRunner:
         if step.stdin and step.stdin.failure and step.facts.stopped_by:
             raise step.stdin.failure
         return result
+
+    async def run_unseen(self, code: str, scope: CancelScope, toolbox: Toolbox) -> StepResult:
+        """For code that is neither the caller's nor a model's. All notes wait for the next step."""
+        step = Step(code, self.policy, scope)
+        step.has_reader = False
+        self._give_tools(step, toolbox)
+        self.parking.allow_for(step.timeout)
+        return await self._run_with_lock(step, None, None)
 
     async def set_missing_inputs(self) -> StepResult:
         """Do so with a step of no code, whose notes wait for the next. Hold the lock."""

@@ -28,6 +28,7 @@ from codeact_harness.common import (
 )
 from codeact_harness.errors import ConfigError, suggest
 from codeact_harness.tools import checks, foreign, introspect, mcp, schemas
+from codeact_harness.tools.agents import BecomesTool
 from codeact_harness.tools.approval import Question, needs_a_store
 from codeact_harness.tools.call import Call
 from codeact_harness.tools.current_call import CallIds, running
@@ -95,6 +96,8 @@ class Tool:
         **terms: Unpack[Terms],
     ) -> None:
         terms = {**(marked_terms(introspect.described_by(func)) or {}), **terms}
+        if isinstance(func, BecomesTool) and not isinstance(func, type):
+            func = func.__codeact_tool__(name)
         if parts := foreign.parts_of(func):
             func = Tool(*parts)
         if isinstance(func, Tool):

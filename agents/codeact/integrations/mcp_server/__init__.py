@@ -20,12 +20,13 @@ from codeact.integrations.programs import capped
 from codeact.prompting.code_prompt import sandbox_summary
 from codeact.prompting.images import real_images
 from codeact.prompting.observations import MAX_OBSERVATION, Observer
+from codeact.prompting.prompts import sections
 from codeact.prompting.tool_prompts import MAX_STUBS
 from codeact_harness.common import format_size, off_loop, printable
 from codeact_harness.errors import CodeActError
 from codeact_harness.policy import guest_path
 from codeact_harness.results import MAGIC
-from codeact_harness.sandbox import Sandbox, check_runs_programs
+from codeact_harness.sandbox import Sandbox, check_runs_programs, skills_of
 from codeact_harness.tools import as_tools
 
 # A file travels inside one JSON message, and then into a model's context.
@@ -47,7 +48,7 @@ def make_server(
     observer, steps = Observer(max_observation, images="shown"), Steps(sandbox)
     server: MCPServer = MCPServer(
         "codeact",
-        instructions=sandbox_summary(sandbox),
+        instructions=sections(sandbox_summary(sandbox), skills_of(sandbox).describe()),
         log_level="WARNING",
         # It is approve_timeout that says how long a person may take.
         request_state_security=RequestStateSecurity.ephemeral(ttl=sandbox.policy.lifetime),

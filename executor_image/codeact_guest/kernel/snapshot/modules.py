@@ -62,7 +62,7 @@ def importing(parts: list[list[str]], folders: Mapping[str, str]) -> Iterator[No
     before = set(sys.path)
     yield
     added = [path for path in sys.path if path not in before]
-    sys.path[:] = [*first, "", *early, *libraries, *last, *added]
+    sys.path[:] = dict.fromkeys([*first, "", *early, *libraries, *last, *added])
 
 
 def imported() -> list[str]:

@@ -1,4 +1,4 @@
-"""Stops a step's clock while a person decides, in a way that code cannot keep up for ever."""
+"""Stops a step's clock while a person or a sub-agent works, in a way that code cannot keep up."""
 
 import contextlib
 import threading
@@ -11,6 +11,8 @@ from codeact_harness.tools.approval import Question
 _COST = {"approved": 0.01, "refused": 0.1}
 # The clock stops no more once a step is overdue by so many times the tool's approve_timeout.
 _MAX_WAITS = 5
+# It stops for sub-agents only within so many seconds of the step's start.
+MAX_TIME_FOR_AGENTS = 30 * 60
 
 
 class StepClock:
@@ -46,4 +48,16 @@ class StepClock:
                 due = max(0, cost - (self.counted - before))
                 self.counted += due
                 self._running.extend(-due)
+            self._on_move()
+
+    @contextlib.contextmanager
+    def stopped_for_agent(self) -> Iterator[None]:
+        """Unlike a person's time, an agent's counts towards the run's budget."""
+        limit = max(0, self._started + MAX_TIME_FOR_AGENTS - clock.now())
+        self.has_stopped = True
+        try:
+            with self._running.paused(limit, alone=True):
+                self._on_move()
+                yield
+        finally:
             self._on_move()

@@ -16,7 +16,6 @@ from codeact_harness.sandbox.steps.tool_calls import ToolDispatcher
 from codeact_harness.session import payloads
 from codeact_harness.session.exchanges import ProgressDeadline
 from codeact_harness.session.session import Session
-from codeact_harness.tools.approval import Waiting
 from codeact_proto import ARTIFACT_TYPES, CHUNK_SIZE, MAX_ARTIFACT_SIZE, MAX_ARTIFACTS
 from codeact_proto.v1 import executor_pb2 as wire
 
@@ -42,7 +41,7 @@ class Step(Operation[StepFacts]):
         self.for_agent = False
         self.has_reader = True
         """False for a step of our own, whose result nobody sees."""
-        self.make_dispatcher: Callable[[CancelScope, Waiting], ToolDispatcher] | None = None
+        self.make_dispatcher: Callable[[CancelScope, StepClock], ToolDispatcher] | None = None
         self._calls: ToolDispatcher | None = None
         self._variables = wire.Payload()
 
@@ -67,7 +66,7 @@ class Step(Operation[StepFacts]):
     async def run(self, session: Session) -> None:
         self._clock = StepClock(self.deadline_scope, self.timeout, self._send_deadline)
         if self.make_dispatcher:
-            self._calls = self.make_dispatcher(self.deadline_scope, self._clock.stopped_for)
+            self._calls = self.make_dispatcher(self.deadline_scope, self._clock)
         try:
             await super().run(session)
         finally:

@@ -24,10 +24,12 @@ from codeact_harness.common.threads import start_thread
 from codeact_harness.errors import ProtocolError
 from codeact_harness.policy import Policy
 from codeact_harness.sandbox.steps import call_log
+from codeact_harness.sandbox.steps.clock import StepClock
 from codeact_harness.sandbox.steps.returned_calls import ReturnedCalls
 from codeact_harness.sandbox.steps.tool_replies import Replies, Send
 from codeact_harness.session import payloads
-from codeact_harness.tools.approval import Question, Waiting, stop_clock
+from codeact_harness.tools.agents import is_agent
+from codeact_harness.tools.approval import Question
 from codeact_harness.tools.call import Call, describe_failure
 from codeact_harness.tools.finished_calls import Record, of_this_sandbox
 from codeact_harness.tools.toolbox import Toolbox
@@ -42,6 +44,7 @@ _FINISH_GRACE = 2
 _WITHDRAW_GRACE = 0.5
 # In bytes. A value of this size is encoded or checked too quickly to disturb a loop.
 _SMALL = 16 << 10
+_ON_THE_CLOCK = contextlib.nullcontext()
 
 
 class ToolDispatcher:
@@ -58,13 +61,13 @@ class ToolDispatcher:
         kept: codec.Kept,
         finished_calls: list[Record],
         scope: CancelScope,
-        waiting: Waiting = stop_clock,
+        clock: StepClock,
     ) -> None:
         self._toolbox = toolbox
         self._policy = policy
         self._audit = audit
         self._kept = kept
-        self._waiting = waiting
+        self._clock = clock
         self._finished_calls = finished_calls
         self._scope = CancelScope(scope)
         self._starts = CancelScope(self._scope)
@@ -233,20 +236,22 @@ class ToolDispatcher:
         return True
 
     async def _call(self, step: int, number: int, call: Call, gate: CancelScope) -> object:
+        tool = self._toolbox.tools.callable[call.name]
         text = call.name  # of a tool that changes nothing, the count says enough
-        if not self._toolbox.tools.callable[call.name].annotations.get("readOnlyHint"):
+        if not tool.annotations.get("readOnlyHint"):
             text = call_log.describe_call(call.name, call.args, call.kwargs)
         over = Latch()
         with self._lock:
             self._open[number] = (call, text, over)
         try:
-            result = await self._toolbox.call(
-                call,
-                self._scope,
-                starts=gate,
-                waiting=self._waiting,
-                on_question=functools.partial(self._record, step),
-            )
+            with self._clock.stopped_for_agent() if is_agent(tool.func) else _ON_THE_CLOCK:
+                result = await self._toolbox.call(
+                    call,
+                    self._scope,
+                    starts=gate,
+                    waiting=self._clock.stopped_for,
+                    on_question=functools.partial(self._record, step),
+                )
             if call.name in self._toolbox.tools:
                 with self._lock:
                     self._returned.add(number, call)

@@ -1,0 +1,55 @@
+"""Lets a step import a skill's script by its name, if no other module has that name.
+
+They are not on `sys.path`, where one skill's `utils` would silently stand in for another's.
+"""
+
+import glob
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+from codeact_proto import SKILLS
+
+_SCRIPTS = "scripts"
+_MAX_NAMED = 3
+
+
+class _SkillFinder:
+    """Finds `deck` or `scripts.deck` in a skill's scripts, and `deck` in its own folder too."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, list[str]] = {}
+        for folder in sorted(glob.glob(f"{SKILLS}/*/{_SCRIPTS}/")):
+            self._add(folder, "")
+            self._add(folder, f"{_SCRIPTS}.")
+        for folder in sorted(glob.glob(f"{SKILLS}/*/")):
+            self._add(folder, "")
+
+    def _add(self, folder: str, package: str) -> None:
+        for entry in os.listdir(folder):
+            if entry.endswith(".py") or glob.glob("*.py", root_dir=f"{folder}{entry}"):
+                name = package + entry.removesuffix(".py")
+                self._folders.setdefault(name, []).append(folder.rstrip("/"))
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        folders = list(dict.fromkeys(self._folders.get(name, ())))
+        if not folders:
+            return None
+        if name == _SCRIPTS:
+            return ModuleSpec(name, None, is_package=True)
+        if len(folders) > 1:
+            module = name.rpartition(".")[2]
+            raise ModuleNotFoundError(
+                f"Several skills have a module {module!r}, such as in "
+                f"{' and '.join(folders[:_MAX_NAMED])}. Run sys.path.insert(0, FOLDER) with the "
+                f"one that you mean, and then import {module}.",
+                name=name,
+            )
+        return PathFinder.find_spec(name, folders)
+
+
+def install() -> None:
+    """If this guest has skills, which may be copied in after its start."""
+    is_installed = any(isinstance(finder, _SkillFinder) for finder in sys.meta_path)
+    if not is_installed and os.path.isdir(SKILLS):
+        sys.meta_path.append(_SkillFinder())
