@@ -105,21 +105,50 @@ def test_a_guest_that_dies_while_the_model_thinks(executor):
         assert chat(question="?").answer == 7
 
 
-def test_a_resumed_conversation_keeps_its_data_and_regains_what_could_not_be_saved(
-    executor, tmp_path
-):
-    def ask(setup, step, **options):
-        agent = CodeAct(setup=setup, lm=scripted(f"{step}"), executor=executor)
-        with agent.conversation(**options) as chat:
-            answer = chat(question="?").answer
-            chat.save(tmp_path / "chat")
-        return answer
+@pytest.fixture
+def ask(executor, tmp_path):
+    """Each call opens the conversation anew, as another process would."""
+    path = tmp_path / "chat"
 
-    setup = "rows = []\nnumbers = (n for n in range(9))\ndef version(): return {}"
-    step = "rows.append(next(numbers)); final_answer([rows, version()])"
-    assert ask(setup.format(1), step) == [[0], 1]
-    assert ask(setup.format(1), step, resume=tmp_path / "chat") == [[0, 0], 1]
-    assert ask(setup.format(2), step, resume=tmp_path / "chat") == [[0, 0, 0], 2]
+    def ask(setup, step, tools=()):
+        agent = CodeAct(tools=tools, setup=setup, lm=scripted(step), executor=executor)
+        with agent.conversation(resume=path if path.exists() else None) as chat:
+            try:
+                return chat(question="?").answer
+            finally:
+                chat.save(path)
+
+    return ask
+
+
+def test_a_restored_state_keeps_its_data_and_regains_what_could_not_be_saved(ask):
+    setup = "_rows = []\n_numbers = (n for n in range(9))"
+    step = "_rows.append(next(_numbers)); final_answer(_rows)"
+    assert [ask(setup, step) for _ in range(2)] == [[0], [0, 0]]
+
+
+def test_a_changed_one_replaces_only_what_no_step_has_changed(ask):
+    setup = "rows = []\nRATES = {{'vat': {0}}}\ndef version(): return {0}"
+    step = "rows.append(1); final_answer([rows, RATES['vat'], version()])"
+    assert ask(setup.format(1), step) == [[1], 1, 1]
+    assert ask(setup.format(2), step) == [[1, 1], 2, 2]
+
+
+def test_a_failure_in_a_conversation_loses_nothing(ask):
+    setup = "rows = []\nconnect()\nnumbers = (n for n in [1])"
+    step = "rows.append(1); final_answer(rows)"
+    assert ask(setup, step, {"connect": lambda: 1}) == [1]
+    with pytest.raises(ConfigError, match="ZeroDivisionError"):
+        ask(setup, step, {"connect": lambda: 1 / 0})
+    assert ask(setup, step, {"connect": lambda: 1}) == [1, 1]
+
+
+def test_what_it_makes_of_an_input_is_never_stale(executor):
+    lm = scripted(*["final_answer(loud)"] * 3)
+    setup = "text = text + '!'\nloud = text.upper()"
+    with CodeAct("text, n -> answer", setup=setup, lm=lm, executor=executor).conversation() as chat:
+        calls = [{"text": "a", "n": 1}, {"text": "b"}, {"n": 2}]
+        assert [chat(**inputs).answer for inputs in calls] == ["A!", "B!", "B!"]
 
 
 def test_a_conversation_runs_it_once(executor):

@@ -47,8 +47,7 @@ def test_a_script_hides_no_other_module(executor, skills):
         assert box.run("from scripts.tax import gross; import tax; gross(1)").value == 2
         error = box.run("import utils").error
         assert "/skills/other/scripts and /skills/vat-rules/scripts" in error.message
-        code = "import sys; sys.path.insert(0, '/skills/other/scripts'); import utils; utils.OWNER"
-        assert box.run(code).value == "other"
+        assert "Several skills" in box.run("from scripts import utils").error.message
         with box.fork() as fork:
             assert fork.run("gross(2), tax.gross(3)").value == (4, 6)
 

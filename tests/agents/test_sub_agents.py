@@ -2,9 +2,10 @@ import asyncio
 import json
 import threading
 import time
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
+from pydantic import AfterValidator
 
 from codeact import (
     Budget,
@@ -17,6 +18,7 @@ from codeact import (
     ReAct,
     Sandbox,
     Signature,
+    SignatureError,
     Tool,
     load_run,
 )
@@ -74,6 +76,16 @@ def test_an_agent_among_the_tools_is_the_same(executor):
         box.set_tools({"named": classifier()})
         assert box.run("named(doc='b')").value == "b"
     assert Tool(classifier(), max_calls=1)(doc="c") == "c"
+
+
+def test_its_inputs_are_validated_once():
+    class Cents(Signature):
+        euros: Annotated[int, AfterValidator(lambda euros: euros * 100)] = InputField()
+        label: str = OutputField()
+
+    assert Predict(Cents, lm=echo).as_tool()(1) == "100"
+    with pytest.raises(SignatureError, match="take str or bytes"):
+        Predict("docs: list[File] -> label").as_tool()
 
 
 def test_without_a_model_it_has_its_callers(executor):
@@ -141,6 +153,7 @@ def test_they_nest_in_events_the_record_and_the_report(executor, tmp_path):
         "doc -> verdict",
         [classifier()],
         lm=ScriptedLM([python("final_answer(get_label(doc))")]),
+        record=tmp_path / "run.jsonl",
         executor=executor,
     )
     lm = ScriptedLM([python("final_answer(get_verdict('<b>x'))")])

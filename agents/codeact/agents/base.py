@@ -100,10 +100,13 @@ class Agent(Caller):
             desc: What the model is told that it does. The default has the first paragraph of this
                 agent's instructions.
             terms: Limits and approval, as for `Tool`. `max_calls` is 2,000 unless you give it.
+
+        Raises:
+            SignatureError: An input is a `File`, which code cannot pass to a tool.
         """
 
         async def run(inputs: Mapping[str, Any]) -> Prediction:
-            call = Call((), inputs, default_model=callers_model())
+            call = Call((), inputs, default_model=callers_model(), are_checked=True)
             return await self._in_own_task(self._call, call)
 
         name = name or sub_agent.default_name(self._fields)

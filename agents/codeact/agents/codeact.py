@@ -259,6 +259,8 @@ class CodeAct(Agent):
                 "The time budget ran out before the sandbox was ready. Ask again, or raise "
                 "Budget(time=...)."
             ) from None
+        if notes and sandbox.setup and sandbox.setup.has_run:
+            notes = [*notes, prompts.SETUP_IS_BACK]
         return await compute(lambda: self._make_loop(run, environment, definitions, notes))
 
     def _make_loop(
@@ -309,7 +311,9 @@ class CodeAct(Agent):
         # Not the run's own toolbox, whose journal expects a step's calls only.
         toolbox = Toolbox(self._tools, run.log.watch_tool, run.log.report_question)
         toolbox.counts = run.toolbox.counts
-        sandbox.setup = SetupCode(self._setup, toolbox)
+        inputs = [field.name for field in self._fields.inputs]
+        given = () if run.paused_turn else run.inputs.values
+        sandbox.setup = SetupCode(self._setup, toolbox, inputs, given)
         await sandbox.check_started(run.scope)
         await sandbox.setup.make_sure(sandbox.core, run.scope)
         run.log.take_tool_notes(has_failed=False)  # They are not about the model's first step.

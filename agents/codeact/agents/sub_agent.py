@@ -2,13 +2,15 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from typing_extensions import TypedDict
 
+from codeact.errors import SignatureError
 from codeact.prediction import Prediction
 from codeact.prompting.prompts import bullets, sections
 from codeact.signatures.validation import Fields
+from codeact_harness.file import File
 from codeact_harness.tools import mark_as_agent
 
 DEFAULT_MAX_CALLS = 2000
@@ -24,6 +26,12 @@ def as_function(
     fields: Fields, name: str, run: Callable[[Mapping[str, Any]], Awaitable[Prediction]]
 ) -> Callable[..., Awaitable[Any]]:
     """One output is returned as it is, and several as a dict."""
+    for field in fields.inputs:
+        if _holds_file(field.type):
+            raise SignatureError(
+                f"Code cannot pass a file to a tool, so a sub-agent cannot take {field}. Let it "
+                "take str or bytes."
+            )
     signature = inspect.Signature(
         [
             # A tool reads the default, the description and the constraints from pydantic's field.
@@ -48,6 +56,10 @@ def as_function(
     vars(ask)["__signature__"] = signature
     mark_as_agent(ask)
     return ask
+
+
+def _holds_file(hint: Any) -> bool:
+    return hint is File or any(map(_holds_file, get_args(hint)))
 
 
 def _result_type(fields: Fields, name: str) -> Any:

@@ -116,7 +116,10 @@ def load_one_of(path: str | os.PathLike[str], id: str | None) -> tuple[RunRecord
         ids = [fields["run"] for _, fields in lines if fields["kind"] == Start.kind]
         if not ids:
             raise ValueError("it holds no run. Make one with record=... or --record.")
-        chosen = id or ids[-1]
+        # A sub-agent may record to its caller's file, where it is nested too.
+        inner = [fields.get("event") for _, fields in lines if fields["kind"] == Nested.kind]
+        nested = {str(event.get("run")) for event in inner if isinstance(event, dict)}
+        chosen = id or next((one for one in reversed(ids) if one not in nested), ids[-1])
         if chosen not in ids:
             raise ValueError(f"it has no run {chosen!r:.40}. Its last are {', '.join(ids[-10:])}.")
         events = _events(line for line in lines if line[1]["run"] == chosen)

@@ -141,7 +141,7 @@ def _run_earlier_call(core: SandboxCore, call: RunRecord, tools: "_RecordedTools
 
 def _setup_of(record: RunRecord, toolbox: Toolbox) -> SetupCode | None:
     code = next((ready.setup for ready in record.events_of(SandboxReady)), "")
-    return SetupCode(code, toolbox) if code else None
+    return SetupCode(code, toolbox, record.inputs, record.inputs) if code else None
 
 
 def _run_as_recorded(

@@ -41,6 +41,8 @@ class Call:
     """Where the run's turns go, for a caller that needs them even if it is cancelled."""
     default_model: Model | None = None
     """For an agent that names none."""
+    are_checked: bool = False
+    """A tool has validated the inputs, and a validator may change a value each time."""
 
 
 @dataclass
@@ -72,7 +74,10 @@ class RunFactory:
         if not has_store:
             self.tools.check_needs_no_store()
         model = as_model(call.default_model if self.lm is None else self.lm)
-        inputs = Inputs(self.fields.check_inputs(call.inputs, given_earlier))
+        values = call.inputs
+        if not call.are_checked:
+            values = self.fields.check_inputs(values, given_earlier)
+        inputs = Inputs(values)
         if self.policy:
             inputs.encode(inputs.values, None, self.policy)
 

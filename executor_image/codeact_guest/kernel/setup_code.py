@@ -3,6 +3,7 @@
 What is known of it is kept in a variable, so that it is saved and lost with what it describes.
 """
 
+import hashlib
 import inspect
 import sys
 import textwrap
@@ -10,44 +11,76 @@ from types import ModuleType
 from typing import Any
 
 from codeact_guest.kernel.assignments import describe_variable
+from codeact_proto import codec
 
 _RECORD = "_codeact_setup"
 _MAX_MEMBERS = 30
 _MAX_DOC = 600
 _MAX_SIGNATURE = 500
+_MAX_COMPARED = 1 << 20
 
 Namespace = dict[str, Any]
-Definitions = dict[str, str]
+# For each name, its stub and a fingerprint of its first value.
+Record = dict[str, tuple[str, bytes | None]]
 
 _before: Namespace = {}
 
 
-def begin(namespace: Namespace, digest: str) -> Definitions | None:
-    """Return what it has defined, if that is all there. Otherwise it must run."""
-    known_digest, definitions = namespace.get(_RECORD, ("", {}))
-    if known_digest == digest and definitions.keys() <= namespace.keys():
-        return dict(definitions)
+def begin(namespace: Namespace, digest: str, inputs: list[str], afresh: bool) -> list[Any] | None:
+    """Return its stubs, if all that it has defined is there. Otherwise it must run."""
+    known_digest, record = namespace.get(_RECORD, ("", {}))
+    if not afresh and known_digest == digest and record.keys() <= namespace.keys():
+        return _stubs(record)
     _before.clear()
     _before.update(namespace)
+    for name in record.keys() - set(inputs):
+        namespace.pop(name, None)
     return None
 
 
-def end(namespace: Namespace, digest: str) -> Definitions:
-    """If it has run before, the data that it defined then keeps its present value."""
+def take_back(namespace: Namespace) -> None:
+    """It has failed, so each name is as it was."""
+    if _before:
+        for name in namespace.keys() - _before.keys():
+            del namespace[name]
+        namespace.update(_before)
+        _before.clear()
+
+
+def end(namespace: Namespace, digest: str, afresh: bool) -> list[Any]:
+    """Unless it has run `afresh`, what steps have made of its earlier names stays."""
     known_digest, earlier = _before.get(_RECORD, ("", {}))
-    names = [
-        name
+    record: Record = {
+        name: (_describe(name, value), _fingerprint(value))
         for name, value in namespace.items()
-        if name not in _before or _before[name] is not value or name in earlier
-    ]
+        if name in earlier or name not in _before or _before[name] is not value
+        if not name.startswith("__")
+    }
     for name in earlier.keys() & _before.keys():
         value = _before[name]
-        if known_digest == digest or not (callable(value) or isinstance(value, ModuleType)):
+        is_outdated = known_digest != digest and _is_as_defined(value, earlier[name][1])
+        if name not in namespace or not (afresh or is_outdated):
             namespace[name] = value
     _before.clear()
-    definitions = {name: _describe(name, namespace[name]) for name in names if name[:1] != "_"}
-    namespace[_RECORD] = (digest, definitions)
-    return dict(definitions)
+    namespace[_RECORD] = (digest, record)
+    return _stubs(record)
+
+
+def _stubs(record: Record) -> list[Any]:
+    return [(name, stub) for name, (stub, _) in record.items() if not name.startswith("_")]
+
+
+def _fingerprint(value: Any) -> bytes | None:
+    try:
+        return hashlib.sha256(codec.encode(value, _MAX_COMPARED)).digest()
+    except codec.CodecError:
+        return None
+
+
+def _is_as_defined(value: Any, fingerprint: bytes | None) -> bool:
+    if callable(value) or isinstance(value, ModuleType):
+        return True
+    return fingerprint is not None and fingerprint == _fingerprint(value)
 
 
 def _describe(name: str, value: Any) -> str:

@@ -27,7 +27,7 @@ class _SkillFinder:
 
     def _add(self, folder: str, package: str) -> None:
         for entry in os.listdir(folder):
-            if entry.endswith(".py") or glob.glob("*.py", root_dir=f"{folder}{entry}"):
+            if entry.endswith(".py") or _holds_python(f"{folder}{entry}"):
                 name = package + entry.removesuffix(".py")
                 self._folders.setdefault(name, []).append(folder.rstrip("/"))
 
@@ -35,17 +35,19 @@ class _SkillFinder:
         folders = list(dict.fromkeys(self._folders.get(name, ())))
         if not folders:
             return None
-        if name == _SCRIPTS:
+        if name == _SCRIPTS and len(folders) > 1:
             return ModuleSpec(name, None, is_package=True)
         if len(folders) > 1:
-            module = name.rpartition(".")[2]
             raise ModuleNotFoundError(
-                f"Several skills have a module {module!r}, such as in "
-                f"{' and '.join(folders[:_MAX_NAMED])}. Run sys.path.insert(0, FOLDER) with the "
-                f"one that you mean, and then import {module}.",
-                name=name,
+                f"Several skills have a module {name!r}, such as in "
+                f"{' and '.join(folders[:_MAX_NAMED])}, so none can be imported. Run the script "
+                "that you want as a program, by its path."
             )
         return PathFinder.find_spec(name, folders)
+
+
+def _holds_python(folder: str) -> bool:
+    return any(name.endswith(".py") for _, _, names in os.walk(folder) for name in names)
 
 
 def install() -> None:

@@ -90,7 +90,7 @@ def _read_head(text: str) -> dict[str, yaml.Node]:
         where = f" in line {mark.line + 1}" if mark else ""
         raise ValueError(
             f"its head is not valid YAML{where}. Put text that has a colon in straight quotes, and "
-            "indent with spaces."
+            "use only plain spaces and printable characters."
         ) from None
     if not isinstance(root, yaml.MappingNode):
         raise ValueError("its head must have lines such as `name: my-skill`.")

@@ -71,7 +71,8 @@ def not_approved(name: str, reason: str) -> PermissionError:
 def needs_a_store(name: str) -> ConfigError:
     return ConfigError(
         f'{name} has approve="later", which works only in the calls of a conversation that has a '
-        "store. Use agent.conversation(id=..., store=Store(...)), or give approve a function."
+        "store, and never in setup. "
+        "Use agent.conversation(id=..., store=Store(...)), or give approve a function."
     )
 
 
