@@ -301,7 +301,7 @@ def test_many_busy_sandboxes_take_only_their_tenants_share_of_the_processors(sta
         begin = time.time() + 0.5
         steps = threads.map(lambda box: box.run(burn, {"begin": begin}).value, boxes)
         alone, *of_many = steps
-    assert alone > 2 * max(of_many)
+    assert alone > sum(of_many) / 2  # Shared by sandbox, it would get a sixth of that sum.
 
 
 # The machine.
