@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from codeact.prompting import observations
-from tests.support.executors import relaxed
+from tests.support.executors import ON_SERVER, relaxed
 from tests.support.images import WITH_MORE
 
 pytestmark = [pytest.mark.container, pytest.mark.installs]
@@ -65,6 +65,7 @@ def as_step(box, cell):
 
 
 @pytest.mark.long
+@pytest.mark.skipif(ON_SERVER, reason="a client cannot name the packages of a weakened guest")
 def test_cells_end_as_in_a_notebook(sandbox):
     cells = SAME + DIFFERENT
     # ZeroMQ lists the network interfaces, which our own filter forbids.
