@@ -95,7 +95,10 @@ TARGETS = {
     "client_bytes": (
         client_bytes,
         ProtocolError,
-        [wire.HostMessage(start_program=_PROGRAM).SerializeToString()],
+        [
+            wire.HostMessage(start_program=program).SerializeToString()
+            for program in (_PROGRAM, wire.StartProgram(in_shell=True))
+        ],
     ),
     "run_code": (
         run_code,

@@ -54,7 +54,7 @@ def request(
 
 def command_text(start: StartProgram) -> str:
     words = [word.decode(errors="replace") for word in start.arguments]
-    return words[0] if start.in_shell else shlex.join(words)
+    return " ".join(words) if start.in_shell else shlex.join(words)
 
 
 def _encoded(what: str, text: object) -> bytes:
