@@ -11,7 +11,7 @@ from _model import model
 from codeact import CodeAct, File, printable
 
 HERE = Path(__file__).parent
-READ = "```python\nprint(open('/skills/slide-deck/SKILL.md').read())\n```"
+READ = "```python\nprint(read_skill('slide-deck'))\n```"
 MAKE = """```python
 import pandas
 from house_deck import save_deck

@@ -30,7 +30,7 @@ def add(folder, name, description, scripts=()):
 
 def test_the_model_reads_one_and_imports_its_script(executor, skills):
     steps = [
-        "print(open('/skills/vat-rules/SKILL.md').read())",
+        "print(read_skill('vat-rules'))",
         "import tax; final_answer(tax.gross(21))",
     ]
     lm = ScriptedLM(map(python, steps))
@@ -48,8 +48,10 @@ def test_a_script_hides_no_other_module(executor, skills):
         error = box.run("import utils").error
         assert "/skills/other/scripts and /skills/vat-rules/scripts" in error.message
         assert "Several skills" in box.run("from scripts import utils").error.message
+        assert "nearest are: vat-rules" in box.run("read_skill('vat')").error.message
         with box.fork() as fork:
             assert fork.run("gross(2), tax.gross(3)").value == (4, 6)
+            assert "Something else" in fork.run("read_skill('other')").value
 
 
 @pytest.mark.container

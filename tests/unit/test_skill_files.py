@@ -42,7 +42,7 @@ def test_a_file_as_people_save_it(skill, data):
     (skill / "SKILL.md").unlink()
     (skill / "skill.md").write_bytes(data)
     skills = Skills(skill)
-    assert skills.describe().endswith("\n- deck: Makes décks.")
+    assert "\n- deck: Makes décks.\n" in skills.describe()
     assert (copy_of(skills) / "deck/SKILL.md").read_bytes().endswith(b"\nThe body.\n")
 
 

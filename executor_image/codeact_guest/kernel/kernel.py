@@ -12,7 +12,7 @@ from typing import Any, NoReturn, Protocol
 
 from codeact_guest.files import service
 from codeact_guest.files.journal import Journal
-from codeact_guest.kernel import awaiting, file_values, open_files, skill_imports
+from codeact_guest.kernel import awaiting, file_values, open_files, skills
 from codeact_guest.kernel.calls import Calls
 from codeact_guest.kernel.channel import Channel, Link, Received
 from codeact_guest.kernel.interrupts import Interrupts
@@ -215,7 +215,7 @@ class Kernel:
     def _run(self, run: Run) -> None:
         self._held.clear()
         self._last_step = run.step
-        skill_imports.install()
+        skills.install()
         self._calls.switch_to(run.step)
         self._streams.restore()
         if run.has_stdin:
@@ -267,7 +267,7 @@ class Kernel:
         if task.restores:
             self._held.clear()
             self._last_step = task.step
-            skill_imports.install()
+            skills.install()
         self._streams.restore()
         self._runtime.before_step(task.number)
         self.interrupts.listen()

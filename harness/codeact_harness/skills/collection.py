@@ -9,7 +9,7 @@ from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy import Policy
 from codeact_harness.skills.copies import Entry, Listings, folder_with, list_entries
-from codeact_harness.skills.reading import FILE_NAME, Skill, folders_at, read_skill
+from codeact_harness.skills.reading import Skill, folders_at, read_skill
 from codeact_harness.tools.catalog import Catalog
 from codeact_harness.tools.search import Index
 from codeact_harness.tools.tool import Tool
@@ -25,9 +25,12 @@ _MAX_FOUND = 20
 _MAX_FAULTS = 5
 
 _OPENING = (
-    "Skills are instructions and scripts for certain kinds of task. If one fits your task, read "
-    f'it first, in a step of its own: print(open("{SKILLS}/NAME/{FILE_NAME}").read()). The paths '
-    f"in it start at {SKILLS}/NAME, which is read-only. Its scripts can be imported by name."
+    "Skills are documents with rules and scripts that you cannot know or guess. They are not "
+    "variables or functions."
+)
+_HOW = (
+    "If the task is about one of them, your first step must be this alone: "
+    'print(read_skill("its-name")). Then do as it says.'
 )
 _MANY = (
     "There are {count} skills, too many to show. Find the one for your task with "
@@ -79,14 +82,15 @@ class Skills:
         if not self:
             return ""
         if not self._are_many:
-            return f"{_OPENING}\n{self._listed}"
-        return f"{_OPENING} {_MANY.format(count=len(self._by_name))}{self._some_names(_MAX_NAMES)}"
+            return f"{_OPENING}\n{self._listed}\n{_HOW}"
+        many = _MANY.format(count=len(self._by_name))
+        return f"{_OPENING} {many}{self._some_names(_MAX_NAMES)} {_HOW}"
 
     def describe_briefly(self, room_for_names: int) -> str:
         if not self:
             return ""
-        how = f"Find one with {_SEARCH_NAME}(query)." if self._are_many else ""
-        return f"{_OPENING} {how}".rstrip() + self._some_names(room_for_names)
+        search = f" Find one with {_SEARCH_NAME}(query)." if self._are_many else ""
+        return f"{_OPENING}{search}{self._some_names(room_for_names)} {_HOW}"
 
     def _search(self, query: str, limit: int = 5) -> str:
         """The names and descriptions of the skills that match best."""

@@ -1,8 +1,9 @@
-"""Lets a step import a skill's script by its name, if no other module has that name.
+"""Lets a step read a skill, and import its script by name if no other module has that name.
 
-They are not on `sys.path`, where one skill's `utils` would silently stand in for another's.
+Scripts are not on `sys.path`, where one skill's `utils` would silently stand in for another's.
 """
 
+import builtins
 import glob
 import os
 import sys
@@ -50,8 +51,24 @@ def _holds_python(folder: str) -> bool:
     return any(name.endswith(".py") for _, _, names in os.walk(folder) for name in names)
 
 
+def read_skill(name: str) -> str:
+    """Return a skill's instructions."""
+    if name not in os.listdir(SKILLS):
+        import difflib
+
+        alike = difflib.get_close_matches(str(name), os.listdir(SKILLS), _MAX_NAMED, cutoff=0)
+        raise LookupError(f"There is no skill {name!r}. The nearest are: {', '.join(alike)}.")
+    with open(f"{SKILLS}/{name}/SKILL.md", encoding="utf-8") as file:
+        text = file.read().rstrip()
+    return (
+        f"{text}\n\n(This skill's files are in {SKILLS}/{name}, which is read-only. Import "
+        "scripts/NAME.py with `import NAME`.)"
+    )
+
+
 def install() -> None:
     """If this guest has skills, which may be copied in after its start."""
     is_installed = any(isinstance(finder, _SkillFinder) for finder in sys.meta_path)
     if not is_installed and os.path.isdir(SKILLS):
         sys.meta_path.append(_SkillFinder())
+        vars(builtins)["read_skill"] = read_skill
