@@ -21,11 +21,13 @@ from codeact_guest.supervisor.memory_guard import MemoryGuard
 from codeact_guest.supervisor.services import file_server, stats
 from codeact_guest.supervisor.services.feed import Feed
 from codeact_guest.supervisor.services.proxy_port import ProxyPort
-from codeact_guest.supervisor.steps.output import SMALL_READ, StepOutput
+from codeact_guest.supervisor.steps.output import StepOutput
 from codeact_guest.supervisor.steps.processes import Processes
-from codeact_proto import CHUNK_SIZE, MAX_IDLE, plain_wire
+from codeact_guest.supervisor.steps.running_step import RunningStep
+from codeact_guest.supervisor.steps.worker_link import WorkerLink
+from codeact_proto import MAX_IDLE, plain_wire
 from codeact_proto.descriptors import send_descriptors
-from codeact_proto.framing import FrameError, FrameReader, frame
+from codeact_proto.framing import frame
 from codeact_proto.v1.plain import (
     Assignment,
     Confinement,
@@ -50,16 +52,11 @@ _POLL = 0.005
 # A short step is over before its output and its memory need a look.
 _UNWATCHED = 0.002
 _HELLO_TIMEOUT = 120
-# The host's clock for a step starts before ours.
-_STOP_SLACK = 0.1
 _NO_REPLY = ("chunk", "tool_reply", "assignment", "snapshot_chunk", "give_way")
 
 
 class Router:
-    """Each `Run` gets exactly one `Finished` or `Died`, after all of the step's output.
-
-    A `SnapshotTask` is watched and stopped as a step is, so `_step` may be the number of one.
-    """
+    """Each `Run` gets exactly one `Finished` or `Died`, after all of the step's output."""
 
     def __init__(self, processes: Processes, found: Confinement) -> None:
         self._confinement = found
@@ -83,22 +80,20 @@ class Router:
         self._proxy: ProxyPort | None = None
         self._programs: Programs | None = None
         self._is_for_trials = False
-        self._next_trial: StartProgram | None = None
         self._stdin: Feed | None = None
-        self._listening = False
+        self._worker = WorkerLink(self._events, processes, self._from_worker)
         self._awaiting_done = False
-        self._step = 0
-        self._deadline = 0.0
+        self._step: RunningStep | None = None
         self._next_look = time.monotonic()
         self._guard = MemoryGuard(processes, found)
-        self._settled, self._hung = True, False
-        self._stop: StopRequest | None = None
+        self._settled = True
         self._unreported: Died | None = None
 
     def greet(self, message: bytes) -> None:
         hello = plain_wire.parse(HostMessage, message).hello or Hello()
         self._watches = hello.checkpoints or self._guard.picks_victims
-        self._writes_back, self._max_processes = hello.writes_back, hello.max_processes
+        self._writes_back = hello.writes_back
+        self._max_processes = hello.max_processes
         self._live_for(MAX_IDLE)
         self._output = StepOutput(self._events, self._processes.output_pipes, hello.max_output)
         self._files = file_server.FileServer(
@@ -106,15 +101,15 @@ class Router:
         )
         if hello.max_tunnels and not self._confinement.no_loopback:
             self._proxy = ProxyPort(self._events, hello.max_tunnels, self._post_tunnel)
-        self._hello, self._env = message, hello.env
+        self._hello = message
+        self._env = hello.env
         if hello.for_trials:
             self._keep_for_trials()
-            if (
-                self._processes.reseed
-            ):  # A fork costs least now, with no thread and few pages copied.
+            # A fork costs least now, with no thread and few pages copied.
+            if self._processes.reseed:
                 self._get_programs().start_launcher(Trial(as_script=True))
         else:
-            self._adopt_worker(self._hello)
+            self._worker.adopt([self._hello])
         own = Ready(confinement=self._confinement, mounts=confinement.readable(hello.mounts))
         # Protobuf reads two messages that are joined as one.
         self._outbox.append(manifest.introduction() + plain_wire.serialize(GuestMessage(ready=own)))
@@ -152,10 +147,6 @@ class Router:
                     self._watch()
                 for descriptor, _ in events:
                     self._handle(descriptor)
-                # It needs a launcher, and only the main thread's stack can grow in a fork.
-                if self._next_trial:
-                    self._get_programs().start(self._next_trial)
-                    self._next_trial = None
                 if self._programs:
                     self._programs.tick()
                 if self._processes.checkpoint.is_asked_position:
@@ -170,22 +161,11 @@ class Router:
 
     def stop(self, request: StopRequest) -> None:
         with self._lock:
-            if request.program:
-                if self._programs:
-                    self._programs.stop(request.program)
-                    os.eventfd_write(self._wake, 1)
-                return
-            if request.step != self._step:
-                return
-            is_first, self._stop = self._stop is None, request
-            is_late = time.monotonic() > self._deadline - _STOP_SLACK
-            if (request.kill or is_late) and not self._hung:
-                self._hung = self._processes.is_hung(ignores_interrupt=request.kill)
-            if is_first or not request.kill:
-                self._processes.interrupt_step(note_files=is_first and self._writes_back)
-            if request.kill or self._hung:
-                self._stop = request._replace(kill=True)
-                self._processes.kill_step()
+            if request.program and self._programs:
+                self._programs.stop(request.program)
+                os.eventfd_write(self._wake, 1)
+            elif not request.program and self._step and self._step.number == request.step:
+                self._step.stop(kill=request.kill, note_files=self._writes_back)
 
     @property
     def _has_programs(self) -> bool:
@@ -200,7 +180,8 @@ class Router:
         """How long the way back may sleep."""
         if self._outbox or self._files.reply:
             return 0
-        now, programs = time.monotonic(), self._programs
+        now = time.monotonic()
+        programs = self._programs
         times = self._output.due, self._is_watching and self._next_look, programs and programs.due
         return min((max(0, due - now) for due in times if due), default=None)
 
@@ -226,21 +207,22 @@ class Router:
     def _start_program(self, request: StartProgram) -> None:
         if request.trial:
             self._keep_for_trials()
-        if request.trial and not self._processes.launcher:
-            self._next_trial = request
+        is_first_trial = bool(request.trial and not self._processes.launcher)
+        if is_first_trial:
+            self._get_programs().start_at_next_tick(request)
         else:
             if not self._step:
                 self._processes.shield_copy()
             self._get_programs().start(request)
-        # A running launcher answers at once, which wakes the way back.
-        if self._next_trial or not request.trial:
+        # For a later trial, the launcher answers at once, which wakes the way back.
+        if is_first_trial or not request.trial:
             os.eventfd_write(self._wake, 1)
 
     def _keep_for_trials(self) -> None:
         """A trial could take over the worker, and speak to the host in its name."""
         self._is_for_trials = True
         if self._processes.worker:
-            self._stop_listening()
+            self._worker.stop_listening()
             self._processes.dismiss_worker()
 
     def _accept(self, assignment: Assignment) -> bytes:
@@ -277,8 +259,8 @@ class Router:
             return None
         if kind == "deadline":
             moved = plain_wire.parse(HostMessage, message).deadline
-            if moved and moved.step == self._step:
-                self._deadline = time.monotonic() + moved.remaining_ms / 1000
+            if moved and self._step and moved.step == self._step.number:
+                self._step.set_deadline(moved.remaining_ms)
             return None
         if kind == "get_stats":
             self._post(GuestMessage(stats=stats.measure(self._confinement)))
@@ -292,7 +274,7 @@ class Router:
             self._awaiting_done = True
         if self._processes.worker is None:
             self._processes.start_worker()
-            self._adopt_worker(self._hello)
+            self._worker.adopt([self._hello, self._assignment])
         return self._processes.link
 
     def _begin(self, request: HostMessage) -> bool:
@@ -308,11 +290,8 @@ class Router:
         if self._programs is not None:  # They may have caused an OOM kill since.
             self._settled = False
         self._settle()
-        self._step = number
-        self._stop = None
-        self._hung = False
+        self._step = RunningStep(number, work.timeout_ms, self._processes)
         self._next_look = time.monotonic() + _POLL
-        self._deadline = time.monotonic() + work.timeout_ms / 1000
         if run and run.has_stdin:
             self._stdin = Feed(self._events, 0, self._post)
             send_descriptors(self._processes.checkpoint.control, b"<", [self._stdin.theirs])
@@ -320,27 +299,18 @@ class Router:
             self._stdin.ask()
         return True
 
-    def _adopt_worker(self, hello: bytes | None) -> None:
-        self._frames, self._read_size = FrameReader(), SMALL_READ
-        self._events.register(self._processes.link, select.EPOLLIN)
-        self._listening = True
-        with contextlib.suppress(OSError):  # a checkpoint may have missed the last assignment
-            self._processes.link.sendall(
-                b"".join(map(frame, filter(None, (hello, self._assignment))))
-            )
-
     def _watch(self) -> None:
         if time.monotonic() < self._next_look:
             return
         self._next_look = time.monotonic() + _POLL
         is_in_step = bool(self._step and self._processes.worker)
-        if is_in_step and time.monotonic() > self._deadline:
+        if is_in_step and self._step and self._step.is_late:
             self._processes.kill_excess_processes()
         self._guard.look(self._programs, is_in_step=is_in_step)
 
     def _handle(self, descriptor: int) -> None:
         if descriptor == self._processes.link.fileno():
-            self._read_worker()
+            self._worker.read()
         elif descriptor == self._wake:
             os.eventfd_read(self._wake)
         elif descriptor == self._alarm.descriptor:
@@ -360,35 +330,12 @@ class Router:
                 one and one.handle(descriptor) for one in (self._programs, self._proxy, self._stdin)
             )
 
-    def _read_worker(self) -> bool:
-        """Take what the worker has sent, and say whether there may be more."""
-        if not self._listening:
-            return False
-        try:
-            data = self._processes.link.recv(self._read_size, socket.MSG_DONTWAIT)
-            self._read_size = CHUNK_SIZE if len(data) >= SMALL_READ else SMALL_READ
-            for message in self._frames.feed(data):
-                self._from_worker(message)
-        except BlockingIOError:
-            return False
-        except (OSError, FrameError, IndexError):
-            data = b""
-        if not data:
-            self._stop_listening()
-            self._processes.end_worker()
-        return bool(data)
-
-    def _stop_listening(self) -> None:
-        if self._listening:
-            self._events.unregister(self._processes.link)
-            self._listening = False
-
     def _from_worker(self, message: bytes) -> None:
         kind = plain_wire.first_field(GuestMessage, message)
         if kind in ("finished", "snapshot_done"):
-            if self._processes.worker is None or (self._stop and self._stop.kill):
+            if self._processes.worker is None or (self._step and self._step.is_killed):
                 return  # too late: the state that it would report as kept is gone
-            if self._stop:
+            if self._step and self._step.is_stopped:
                 self._processes.kill_started_by_step()
             self._end_step(message)
             return
@@ -399,17 +346,19 @@ class Router:
     def _report_death(self, died: Died) -> None:
         if not self._assignment:
             os._exit(1)  # so that a pool replaces this guest
-        while self._read_worker():
+        while self._worker.read():
             pass
-        self._stop_listening()
-        if hung := self._hung and bool(self._step):
+        self._worker.stop_listening()
+        step = self._step
+        hung = bool(step and step.is_hung)
+        if hung:
             self._processes.checkpoint.drop()
         restored, losses = self._processes.promote_copy()
         if restored:
-            self._adopt_worker(None)
-        died = died._replace(losses=losses, hung=hung)
-        died = died._replace(step=self._step, before_step=not self._step, restored_step=restored)
-        if self._step:
+            self._worker.adopt([self._assignment])  # It may have missed the last one.
+        died = died._replace(losses=losses, hung=hung, restored_step=restored, before_step=not step)
+        if step:
+            died = died._replace(step=step.number)
             self._end_step(plain_wire.serialize(GuestMessage(died=died)))
             return
         self._unreported = died
@@ -422,10 +371,10 @@ class Router:
         if self._stdin:
             self._stdin.close()
         self._guard.end_step()
-        if not self._stop:
+        if not (self._step and self._step.is_stopped):
             result += self._files.for_result()  # Two messages that are joined are read as one.
         self._outbox += self._output.ending_in(result)
-        self._step = 0
+        self._step = None
         self._settled = False
 
     def _settle(self) -> None:

@@ -56,7 +56,9 @@ class Programs:
         writes_back: bool,
     ) -> None:
         self.running: dict[int, Program] = {}
-        self._events, self._processes, self._post = events, processes, post
+        self._events = events
+        self._processes = processes
+        self._post = post
         self._variables = variables
         self._writes_back = writes_back
         self._crowd = (max_processes - _OWN_TASKS) // 2
@@ -68,6 +70,7 @@ class Programs:
         self._pipes = Pipes(events)
         self._flush_at: float | None = None
         self._has_leftovers = False
+        self._unstarted: StartProgram | None = None
 
     def start(self, request: StartProgram) -> None:
         self._take_reports()  # the launcher may just have ended
@@ -85,6 +88,10 @@ class Programs:
                 self._launch(program)
         first = request.input or Input(last=True)
         self.deliver(first._replace(program=program.number))
+
+    def start_at_next_tick(self, request: StartProgram) -> None:
+        """For one that must fork a launcher: only the main thread's stack can grow in a fork."""
+        self._unstarted = request
 
     def deliver(self, message: Input) -> None:
         program = self.running.get(message.program)
@@ -125,6 +132,9 @@ class Programs:
         return min([*times, *filter(None, [self._flush_at, retry_at])], default=None)
 
     def tick(self) -> None:
+        if self._unstarted:
+            self.start(self._unstarted)
+            self._unstarted = None
         if (now := time.monotonic()) < (self.due or now + 1):
             return
         self._take_reports()
