@@ -172,7 +172,9 @@ def test_a_program_waits_only_while_it_could_still_be_answered_in_time(machine, 
 
 def test_json_comes_in_small_pieces():
     text = '\0😀"' * 100_000
-    pieces = list(json_pieces({"a": {"text": text.encode() + b"\xff", "b": None}, "c": b""}))
+    value = {"a": {"text": text.encode() + b"\xff", "b": None}, "c": b""}
+    pieces, are_last = zip(*json_pieces(value), strict=True)
+    assert are_last[-1] and not any(are_last[:-1])
     assert json.loads(b"".join(pieces)) == {"a": {"text": f"{text}\ufffd", "b": None}, "c": ""}
     assert max(map(len, pieces)) < 500_000
 

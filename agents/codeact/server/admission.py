@@ -8,7 +8,7 @@ less than an equal share of the turns gets one at once, even if the others have 
 import contextlib
 import math
 import time
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 
 from codeact.server.lease import Busy, Lease, Obstacle, Route
@@ -38,8 +38,7 @@ class Admission:
         self._with_turn: set[Lease] = set()
         self._live_of: Counter[Tenant] = Counter()
         self._waiting_of: Counter[Tenant] = Counter()
-        self._turns_of: Counter[tuple[Tenant, Route]] = Counter()
-        self._turns_taken: Counter[Route] = Counter()
+        self._turns_in: defaultdict[Route, Counter[Tenant]] = defaultdict(Counter)
         self._spare: Mapping[Resource, int] = {}
         self._started_and_seen = 0
 
@@ -74,7 +73,7 @@ class Admission:
             return "max_sandboxes"
         turns = self._turns[lease.route]
         has_its_share = self._turns_held(lease) >= math.ceil(turns / len(self.tenants))
-        if has_its_share and self._turns_taken[lease.route] >= turns:
+        if has_its_share and self._turns_in[lease.route].total() >= turns:
             return "concurrency"
         unseen = len(self._with_turn) + self.started - self._started_and_seen
         for resource, spare in self._spare.items():
@@ -108,8 +107,7 @@ class Admission:
         self.leases.add(lease)
         self._live_of[lease.tenant] += 1
         self._with_turn.add(lease)
-        self._turns_of[lease.tenant, lease.route] += 1
-        self._turns_taken[lease.route] += 1
+        self._turns_in[lease.route][lease.tenant] += 1
         now = time.monotonic()
         self._metrics.waits.labels(lease.tenant.name, lease.route).observe(now - lease.since)
         self._metrics.sandboxes.labels(lease.tenant.name, lease.route).inc()
@@ -126,13 +124,12 @@ class Admission:
         lease.released.set()
 
     def _turns_held(self, lease: Lease) -> int:
-        return self._turns_of[lease.tenant, lease.route]
+        return self._turns_in[lease.route][lease.tenant]
 
     def _end_turn(self, lease: Lease) -> None:
         if lease in self._with_turn:
             self._with_turn.remove(lease)
-            self._turns_of[lease.tenant, lease.route] -= 1
-            self._turns_taken[lease.route] -= 1
+            self._turns_in[lease.route][lease.tenant] -= 1
 
     def _join_line(self, lease: Lease) -> None:
         self._lines.setdefault((lease.tenant, lease.route), OrderedDict())[lease] = None

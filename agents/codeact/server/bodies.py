@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import AsyncIterator
 
@@ -56,24 +57,21 @@ class Bodies:
     async def send_json(self, send: Send, value: object) -> None:
         """Return when nearly all has left. Raise ClientDisconnect if the client is too slow."""
         pieces = json_pieces(value)
-        piece: bytes | None = next(pieces)
-        following = next(pieces, None)
+        first, is_whole = next(pieces)
         headers = [(b"content-type", b"application/json")]
-        if following is None:
-            headers.append((b"content-length", b"%d" % len(piece or b"")))
+        if is_whole:
+            headers.append((b"content-length", b"%d" % len(first)))
         now = asyncio.get_running_loop().time
         due = now()
         try:
             async with asyncio.timeout(self._timeout) as timeout:
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
-                while piece is not None:
-                    more = following is not None
-                    await send({"type": "http.response.body", "body": piece, "more_body": more})
+                for piece, is_last in itertools.chain([(first, is_whole)], pieces):
+                    body = {"body": piece, "more_body": not is_last}
+                    await send({"type": "http.response.body", **body})
                     due += len(piece) / _BYTES_A_SECOND
                     timeout.reschedule(min(now(), due) + self._timeout)
                     await asyncio.sleep(0)
-                    piece = following
-                    following = next(pieces, None)
         except TimeoutError:
             raise ClientDisconnect from None
 

@@ -14,7 +14,6 @@ from codeact.server.lease import Busy
 from codeact.server.logs import log
 from codeact.server.settings import Tenant
 from codeact.server.shared import Shared
-from codeact.server.tokens import Tokens
 from codeact_harness.executors import source_digest
 from codeact_harness.remote_protocol import GUEST_PATH, QUESTION_PATH, VERSION_HEADER, Version
 
@@ -47,7 +46,6 @@ class Gate:
         self._e2b = e2b
         self._shared = shared
         self._listener = listener
-        self._tokens = Tokens(shared.admission.tenants)
         self._version = Version.own(source_digest())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,7 +63,7 @@ class Gate:
             tenant = self._e2b.tenant_of(scope)
         else:
             route = _ROUTES.get(scope["path"], "other")
-            tenant = self._tokens.tenant_of(Headers(scope=scope).get("authorization", ""))
+            tenant = self._shared.tokens.tenant_of(Headers(scope=scope).get("authorization", ""))
 
         async def send_and_note(message: Message) -> None:
             nonlocal status

@@ -10,15 +10,15 @@ from collections.abc import Iterator, Mapping
 _SLICE = 64 << 10
 
 
-def json_pieces(value: object) -> Iterator[bytes]:
-    """Bytes stand for the text that they hold as UTF-8. A small value is a single piece."""
+def json_pieces(value: object) -> Iterator[tuple[bytes, bool]]:
+    """Yield each piece, and whether it is the last. Bytes stand for their text, as UTF-8."""
     piece = bytearray()
     for part in _parts(value):
         if len(piece) >= _SLICE:
-            yield bytes(piece)
+            yield bytes(piece), False
             piece.clear()
         piece += part.encode()
-    yield bytes(piece)
+    yield bytes(piece), True
 
 
 def _parts(value: object) -> Iterator[str]:

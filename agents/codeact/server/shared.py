@@ -7,6 +7,7 @@ from codeact.server.bodies import Bodies
 from codeact.server.lease import Lease
 from codeact.server.metrics import Metrics
 from codeact.server.settings import Settings, Tenant
+from codeact.server.tokens import Tokens
 from codeact_harness.audit import Audit, AuditEvent
 from codeact_harness.executors import Executor
 from codeact_harness.sandbox import GuestSource
@@ -25,6 +26,7 @@ class Shared:
         self.image = image
         self.settings = settings
         self.audit_sink = audit
+        self.tokens = Tokens(tenants)
         self.metrics = Metrics()
         self.bodies = Bodies(settings)
         starts = executor.starts_at_once

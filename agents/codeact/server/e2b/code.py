@@ -167,10 +167,9 @@ def _error(name: str, value: str, traceback: str = "") -> dict[str, Any]:
 
 
 async def _emit_line(emit: wire.Emit, message: Mapping[str, Any]) -> None:
-    pieces = json_pieces(message)
-    piece = next(pieces)
-    for following in pieces:
-        await emit(piece)
-        await asyncio.sleep(0)
-        piece = following
-    await emit(piece + b"\n")
+    for piece, is_last in json_pieces(message):
+        if is_last:
+            await emit(piece + b"\n")
+        else:
+            await emit(piece)
+            await asyncio.sleep(0)

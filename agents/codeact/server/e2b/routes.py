@@ -19,7 +19,6 @@ from codeact.server.e2b.sandboxes import Sandboxes
 from codeact.server.routing import application_of
 from codeact.server.settings import Tenant
 from codeact.server.shared import Shared
-from codeact.server.tokens import Tokens
 from codeact_harness.errors import CodeActError
 
 _SANDBOX_PATHS = ("/execute", "/files", "/health")
@@ -34,7 +33,7 @@ class E2b:
 
     def __init__(self, sandboxes: Sandboxes, shared: Shared) -> None:
         self._sandboxes = sandboxes
-        self._tokens = Tokens(shared.admission.tenants)
+        self._tokens = shared.tokens
         errors = (HTTPException, CodeActError)
         self._api = application_of(Api(sandboxes, shared).routes(), _refuse, errors, _show_error)
         in_sandbox = [
