@@ -1,4 +1,4 @@
-"""A file as a value: an input, an output or a tool's result."""
+"""A file as a value: an input, an output, or a tool's argument or result."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _fetch: contextvars.ContextVar[Callable[[str], File] | None] = contextvars.Conte
 
 @final
 class File:
-    """A file for an agent's input or output, or for a tool's result.
+    """A file for an agent's input or output, or for a tool's argument or result.
 
         agent(data=File("sales.xlsx"))
         agent(data=File(name="a.csv", data=b"x,y"))

@@ -1,6 +1,6 @@
 """What the host and the guest agree on. Only the `v1.executor_pb2` module needs a library."""
 
-PROTOCOL_VERSION = 11
+PROTOCOL_VERSION = 12
 
 # Large enough to amortise the cost of a message, small enough to keep both sides' memory flat.
 CHUNK_SIZE = 1 << 20

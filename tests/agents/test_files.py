@@ -19,6 +19,7 @@ from codeact import (
     Policy,
     Predict,
     ReAct,
+    Sandbox,
     Signature,
     SignatureError,
     TransferError,
@@ -110,9 +111,28 @@ def test_a_path_alone_grants_nothing(executor, tmp_path):
     steps = "read(str(path))", "final_answer(path)", "final_answer(fetch())"
     tools = {"read": read, "fetch": lambda: File(secret)}
     prediction = agent("path -> out: File", executor, *steps, tools=tools)[0](path=secret)
-    assert "grants nothing" in prediction.history[0].observation
+    assert "is no file" in prediction.history[0].observation
     assert "No such file" in prediction.history[1].observation
     assert prediction.out.data == b"key"
+
+
+def test_a_tool_takes_a_file_of_the_guests_by_its_path(executor):
+    def show(first: File, label: str, *, rest: dict[str, list[File]] | None = None) -> list:
+        return [(file.name, file.data) for file in (first, *(rest or {}).get("a", ()))] + [label]
+
+    with Sandbox(executor, tools=[show], policy=Policy(max_transfer="1m")) as box:
+        box.put("a", b"1")
+        box.put("in/b", b"2")
+        box.put("large", bytes(600_000))
+        assert box.run("show('a', 'a')").value == [("a", b"1"), "a"]
+        by_name = (
+            "import pathlib; await show(label='', first='a', rest={'a': [pathlib.Path('in/b')]})"
+        )
+        assert box.run(by_name).value == [("a", b"1"), ("b", b"2"), ""]
+        assert box.run("show('in', '')").error.type == "FileNotFoundError"
+        assert box.run("show('large', '')").status == "ok"
+        assert "max_transfer" in box.run("show('large', '', rest={'a': ['large']})").error.message
+        assert "first: the path of a file" in box.run("show.__doc__").value
 
 
 def test_an_input_is_set_again_and_never_written_back(executor, tmp_path):

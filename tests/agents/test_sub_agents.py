@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 from codeact import (
     Budget,
     CodeAct,
+    File,
     InputField,
     NoAnswerError,
     OutputField,
@@ -22,6 +23,7 @@ from codeact import (
     Tool,
     load_run,
 )
+from codeact.records.replay import replay
 from codeact.records.report import report
 from codeact.runtime import run_log
 from codeact.testing import ScriptedLM
@@ -84,8 +86,20 @@ def test_its_inputs_are_validated_once():
         label: str = OutputField()
 
     assert Predict(Cents, lm=echo).as_tool()(1) == "100"
-    with pytest.raises(SignatureError, match="take str or bytes"):
-        Predict("docs: list[File] -> label").as_tool()
+
+
+def test_it_takes_a_file_by_its_path_and_the_run_replays(executor, tmp_path):
+    inner = ScriptedLM([python("final_answer(open(doc).read().upper())")])
+    shout = CodeAct("doc: File -> text: str", lm=inner, executor=executor).as_tool("shout")
+    lm = ScriptedLM([python("final_answer(shout(docs[0]))")])
+    record = tmp_path / "run.jsonl"
+    agent = CodeAct("docs: list[File] -> answer", [shout], lm=lm, executor=executor, record=record)
+    assert agent(docs=[File(name="a.txt", data=b"tea")]).answer == "TEA"
+    assert "shout(doc: str) -> str" in lm.calls[0][0]["content"]
+    assert [step.differences for step in replay(load_run(record), executor, Policy())] == [{}]
+
+    with pytest.raises(SignatureError, match="an input of their own"):
+        Predict("doc: tuple[str, File] -> label").as_tool()
 
 
 def test_without_a_model_it_has_its_callers(executor):

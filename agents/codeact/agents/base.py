@@ -102,7 +102,7 @@ class Agent(Caller):
             terms: Limits and approval, as for `Tool`. `max_calls` is 2,000 unless you give it.
 
         Raises:
-            SignatureError: An input is a `File`, which code cannot pass to a tool.
+            SignatureError: An input mixes files with other values, as `str | File` does.
         """
 
         async def run(inputs: Mapping[str, Any]) -> Prediction:

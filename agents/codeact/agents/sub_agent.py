@@ -11,7 +11,7 @@ from codeact.prediction import Prediction
 from codeact.prompting.prompts import bullets, sections
 from codeact.signatures.validation import Fields
 from codeact_harness.file import File
-from codeact_harness.tools import mark_as_agent
+from codeact_harness.tools import holds_only_files, mark_as_agent
 
 DEFAULT_MAX_CALLS = 2000
 
@@ -27,10 +27,10 @@ def as_function(
 ) -> Callable[..., Awaitable[Any]]:
     """One output is returned as it is, and several as a dict."""
     for field in fields.inputs:
-        if _holds_file(field.type):
+        if _holds_file(field.type) and not holds_only_files(field.type):
             raise SignatureError(
-                f"Code cannot pass a file to a tool, so a sub-agent cannot take {field}. Let it "
-                "take str or bytes."
+                f"A sub-agent cannot take {field}, since its caller could not say which values are "
+                "paths. Give the files an input of their own."
             )
     signature = inspect.Signature(
         [

@@ -23,7 +23,13 @@ from codeact_harness.file import File
 from codeact_harness.policy import Policy
 from codeact_harness.results import Answer, StepResult
 from codeact_harness.sandbox import Inputs, SandboxCore, SetupCode, as_sandbox, choose
-from codeact_harness.tools import FINISHED_CALLS, SEARCH_NAMES, Toolbox, as_tools
+from codeact_harness.tools import (
+    FINISHED_CALLS,
+    SEARCH_NAMES,
+    Toolbox,
+    as_tools,
+    mark_file_arguments,
+)
 from codeact_proto import codec
 from codeact_proto.codec.objects import plain
 from codeact_proto.preview import preview
@@ -64,7 +70,7 @@ def replay(
 ) -> Iterator[Replayed]:
     """The `earlier` calls of its conversation are run first, and not compared."""
     *earlier, record = _with_whole_steps([*earlier, record])
-    tools = _RecordedTools()
+    tools = _RecordedTools([use for run in (*earlier, record) for use in run.events_of(ToolUse)])
     toolbox = Toolbox(as_tools({name: tools.stub(name) for name in _tool_names(*earlier, record)}))
     source, _ = choose(executor, policy)
     inputs = _inputs(record)
@@ -153,10 +159,7 @@ def _run_as_recorded(
     core.work.state_notes.take_for_model()  # The recorded model was told in time.
     if setup:
         block_on(setup.make_sure(core, CancelScope()))
-    result = block_on(core.steps.run(code, None, CancelScope(), agents_tools=toolbox))
-    if setup:
-        setup.note_result(result)
-    return result
+    return block_on(core.steps.run(code, None, CancelScope(), agents_tools=toolbox))
 
 
 def _differences(then: StepResult | None, now: StepResult) -> dict[str, list[str]]:
@@ -217,8 +220,11 @@ def _leaves(value: Any) -> Iterator[Any]:
 class _RecordedTools:
     """Answers each call with its recorded result, once."""
 
-    def __init__(self) -> None:
+    def __init__(self, uses: list[ToolUse]) -> None:
         self._lock = threading.Lock()
+        self._uses_of: dict[str, list[ToolUse]] = defaultdict(list)
+        for use in uses:
+            self._uses_of[use.name].append(use)
 
     def expect(self, uses: list[ToolUse]) -> None:
         self._waiting: dict[str, deque[ToolUse]] = defaultdict(deque)
@@ -239,11 +245,23 @@ class _RecordedTools:
                 raise TypeError(f"the record has only a preview of this result of {name}()")
             return use.result
 
+        mark_file_arguments(call, _file_arguments(self._uses_of[name]))
         return call
 
     def differences(self) -> list[str]:
         missing = [key for key, uses in self._waiting.items() for _ in uses]
         return [*(f"-{key[:500]}" for key in missing), *(f"+{key[:500]}" for key in self._new)]
+
+
+def _file_arguments(uses: list[ToolUse]) -> set[int | str]:
+    """A record lacks a tool's hints, so this goes by the files that the tool was given."""
+    found: set[int | str] = set()
+    for use in uses:
+        arguments: list[tuple[int | str, Any]] = [*enumerate(use.args), *use.kwargs.items()]
+        for key, value in arguments:
+            if {type(leaf) for leaf in _leaves(value) if leaf is not None} == {File}:
+                found.add(key)
+    return found
 
 
 def _sandbox(record: RunRecord) -> SandboxReady:

@@ -36,10 +36,7 @@ class RunSandbox(ABC):
                 await self.setup.make_sure(self.core, scope)
         if scope.stopped:
             return None
-        result = await self.core.steps.run(code, None, scope, on_bytes, agents_tools=toolbox)
-        if self.setup:
-            self.setup.note_result(result)
-        return result
+        return await self.core.steps.run(code, None, scope, on_bytes, agents_tools=toolbox)
 
     async def check_started(self, scope: CancelScope) -> None:
         """Raise why the guest did not start."""

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from codeact_guest.kernel import awaiting
 from codeact_guest.kernel.channel import Channel, Received
-from codeact_guest.kernel.file_values import figure_as_file
+from codeact_guest.kernel.file_values import figure_as_file, with_files
 from codeact_guest.kernel.interrupts import Interrupts
 from codeact_proto import CHUNK_SIZE, codec
 from codeact_proto.call_slots import CallSlots
@@ -38,7 +38,7 @@ class Calls:
 
     def __init__(self, channel: Channel, interrupts: Interrupts) -> None:
         self.hello = Hello()
-        self.granted: set[str] = set()
+        self.granted: dict[str, ToolStub] = {}
         self.before_answer: Callable[[], None] = lambda: None
         self.stubs: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self.channel, self.interrupts = channel, interrupts
@@ -54,7 +54,7 @@ class Calls:
         self.switch_to(0)
 
     def grant(self, tools: Sequence[ToolStub]) -> None:
-        self.granted = {tool.name for tool in tools}
+        self.granted = {tool.name: tool for tool in tools}
         self._own_limits = {one.name: one.max_concurrency for one in tools if one.max_concurrency}
 
     def switch_to(self, step: int) -> None:
@@ -116,6 +116,9 @@ class Calls:
     def encode_call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytearray:
         if name not in self.granted:
             raise NameError(f"the tool {name} is no longer available")
+        file_arguments = self.granted[name].file_arguments
+        if file_arguments:
+            args, kwargs = with_files(file_arguments, args, kwargs)
         return self._encode(name, args, kwargs)
 
     def take_slot(self, name: str, arguments: bytearray, step: int) -> bool:

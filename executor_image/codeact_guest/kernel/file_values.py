@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from codeact_guest.kernel.notebook import forms
@@ -19,7 +19,8 @@ class FilePath(str):
 
 class _File(NamedTuple):
     path: str
-    data: bytes
+    data: bytes | None = None
+    """None if it is read from the path as it is sent."""
 
 
 def register() -> None:
@@ -36,16 +37,48 @@ def figure_as_file(value: Any) -> object:
     return _File("figure.png", forms.render(figure))
 
 
+def with_files(
+    file_arguments: Collection[str], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A call's arguments, with a file in place of each path where the tool takes files."""
+    by_position = [
+        _as_files(value) if str(position) in file_arguments else value
+        for position, value in enumerate(args)
+    ]
+    by_name = {
+        name: _as_files(value) if name in file_arguments else value
+        for name, value in kwargs.items()
+    }
+    return tuple(by_position), by_name
+
+
+def _as_files(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        path = os.fsdecode(value)
+        if not os.path.isfile(path):
+            raise FileNotFoundError(f"{path!r:.200} is no file. Write one, and pass its path.")
+        return _File(path)
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(map(_as_files, value))
+    if type(value) is dict:
+        return {key: _as_files(item) for key, item in value.items()}
+    return value
+
+
 def _take_apart(
     value: FilePath | _File, in_object: bool, check_room: Callable[[int], None]
 ) -> object:
     if isinstance(value, _File):
-        return tuple(value)
-    if not (in_object and os.path.isfile(value)):
-        return str(value)
-    check_room(os.path.getsize(value))
-    with open(value, "rb") as file:
-        return str(value), file.read()
+        return value.path, _read(value.path, check_room) if value.data is None else value.data
+    if in_object and os.path.isfile(value):
+        return str(value), _read(value, check_room)
+    return str(value)
+
+
+def _read(path: str, check_room: Callable[[int], None]) -> bytes:
+    check_room(os.path.getsize(path))
+    with open(path, "rb") as file:
+        return file.read()
 
 
 def _save(path: str, data: memoryview, in_object: bool) -> str:

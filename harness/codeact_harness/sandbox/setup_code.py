@@ -36,11 +36,11 @@ class SetupCode:
         self._toolbox = toolbox
         self._inputs = list(inputs)
         self._is_outdated = not _names_read_by(code).isdisjoint(given)
-        self._ready_guest: object = None
+        self._ready_state: object = None
 
     async def make_sure(self, core: SandboxCore, scope: CancelScope) -> None:
         """Raise ConfigError if it fails, and what `scope` raises if that stops first."""
-        if self._ready_guest and self._ready_guest is core.lifecycle.current:
+        if self._ready_state == _state_of(core):
             return
 
         async def run(code: str) -> StepResult:
@@ -63,7 +63,7 @@ class SetupCode:
         with contextlib.suppress(TypeError, ValueError):  # A guest can answer anything.
             self.definitions = {str(name): printable(str(stub)) for name, stub in stubs}
         self._is_outdated = False
-        self._ready_guest = core.lifecycle.current
+        self._ready_state = _state_of(core) if core.lifecycle.current else None
 
     async def _take_back(self, core: SandboxCore) -> None:
         """A sandbox that can park outlives this run, and would save what is half done."""
@@ -71,10 +71,10 @@ class SetupCode:
             with contextlib.suppress(CodeActError):
                 await core.steps.run_unseen(_call("take_back"), CancelScope(), self._toolbox)
 
-    def note_result(self, result: StepResult) -> None:
-        """Of any later step."""
-        if result.state != "kept":
-            self._ready_guest = None
+
+def _state_of(core: SandboxCore) -> object:
+    """It differs whenever variables may have been lost."""
+    return core.lifecycle.current, core.work.deaths
 
 
 def _call(function: str, *arguments: object) -> str:

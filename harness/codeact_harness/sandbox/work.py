@@ -30,6 +30,8 @@ class Work:
         """The version after the last change that was not an agent's."""
         self.start_overs = 0
         """How often the state was replaced by an unrelated one, which lacks earlier inputs."""
+        self.deaths = 0
+        """How often an interpreter has died, and so lost the variables of some steps."""
         self.hints = hints
         """Type hints whose classes a restored value may regain, beside those of the tools."""
         self._saved_version = 0

@@ -11,6 +11,7 @@ from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy import MAX_TOOL_CONCURRENCY
 from codeact_harness.tools.approval import needs_a_store
+from codeact_harness.tools.file_arguments import file_arguments
 from codeact_harness.tools.finished_calls import FINISHED_CALLS, finished_calls
 from codeact_harness.tools.mcp import Server
 from codeact_harness.tools.stubs import Stub, make_stubs
@@ -137,14 +138,15 @@ class Catalog(dict[str, Tool]):
                 signature = _ANY_ARGUMENTS
             doc = self._help(stub, min(_MAX_HELP, share - len(signature.encode())))
             room -= len(doc.encode()) + len(signature.encode())
-            own, is_ours = self.concurrency.get(stub.name), stub.name not in self
+            tool = self.callable[stub.name]
             made.append(
                 ToolStub(
                     name=stub.name,
                     doc=doc,
                     signature=signature,
-                    max_concurrency=own,
-                    is_builtin=is_ours,
+                    max_concurrency=self.concurrency.get(stub.name),
+                    is_builtin=stub.name not in self,
+                    file_arguments=file_arguments(tool.func, tool._signature),
                 )
             )
         return made

@@ -142,20 +142,22 @@ class Assignment(_message.Message):
     def __init__(self, lifetime_ms: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[ToolStub, _Mapping]]] = ..., authorities: _Optional[bytes] = ..., env: _Optional[_Iterable[str]] = ..., omits_final_answer: bool = ...) -> None: ...
 
 class ToolStub(_message.Message):
-    __slots__ = ("name", "doc", "answers", "signature", "max_concurrency", "is_builtin")
+    __slots__ = ("name", "doc", "answers", "signature", "max_concurrency", "is_builtin", "file_arguments")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DOC_FIELD_NUMBER: _ClassVar[int]
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     MAX_CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     IS_BUILTIN_FIELD_NUMBER: _ClassVar[int]
+    FILE_ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     doc: str
     answers: bool
     signature: str
     max_concurrency: int
     is_builtin: bool
-    def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ..., answers: bool = ..., signature: _Optional[str] = ..., max_concurrency: _Optional[int] = ..., is_builtin: bool = ...) -> None: ...
+    file_arguments: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ..., answers: bool = ..., signature: _Optional[str] = ..., max_concurrency: _Optional[int] = ..., is_builtin: bool = ..., file_arguments: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Ready(_message.Message):
     __slots__ = ("protocol", "source_digest", "python_version", "packages", "confinement", "mounts", "programs")

@@ -103,6 +103,7 @@ class ToolStub(NamedTuple):
     signature: str = ""
     max_concurrency: int = 0
     is_builtin: bool = False
+    file_arguments: Sequence[str] = ()
 
 
 class Assignment(NamedTuple):
@@ -506,6 +507,7 @@ FIELDS: dict[type, dict[int, tuple[str, Any, bool]]] = {
         4: ("signature", str, False),
         5: ("max_concurrency", int, False),
         6: ("is_builtin", bool, False),
+        7: ("file_arguments", str, True),
     },
     Assignment: {
         1: ("lifetime_ms", int, False),

@@ -9,6 +9,7 @@ from inspect import Parameter
 from typing import Any
 
 from codeact_harness.common import logger, printable
+from codeact_harness.tools.file_arguments import holds_only_files
 from codeact_harness.tools.stubs.definitions import Definitions, Mentions, literal
 from codeact_harness.tools.stubs.hints import from_hint
 from codeact_harness.tools.stubs.json_schemas import from_schema
@@ -78,7 +79,8 @@ def _stub(tool: Tool, types: Definitions) -> Stub:
             remarks.append(f"{label}: {text}")
 
     for parameter in _parameters(tool):
-        name, mentions = parameter.name, Mentions(types)
+        name = parameter.name
+        mentions = Mentions(types, is_file_argument=holds_only_files(parameter.annotation))
         shown = from_schema(*_schema_of(tool, name), name, mentions)
         if parameter.annotation is not Parameter.empty:
             shown = from_hint(parameter.annotation, mentions := mentions.only_notes())
@@ -128,9 +130,13 @@ def _result(tool: Tool, mentions: Mentions) -> str:
 
 
 def _terms(tool: Tool) -> str:
-    hints, limits = tool._listing.annotations, tool._limits
+    hints = tool._listing.annotations
+    limits = tool._limits
     sentences = [sentence for hint, sentence in _HINTS.items() if hints.get(hint)]
-    sentences += ["Each call waits for approval."] * bool(limits.approve)
-    sentences += [f"At most {limits.max_calls} calls."] * bool(limits.max_calls)
-    sentences += [f"Up to {limits.max_concurrency} calls at once."] * bool(limits.max_concurrency)
+    if limits.approve:
+        sentences.append("Each call waits for approval.")
+    if limits.max_calls:
+        sentences.append(f"At most {limits.max_calls} calls.")
+    if limits.max_concurrency:
+        sentences.append(f"Up to {limits.max_concurrency} calls at once.")
     return " ".join(sentences)

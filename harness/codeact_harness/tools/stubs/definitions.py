@@ -85,6 +85,7 @@ class Mentions:
 
     definitions: Definitions
     is_result: bool = False
+    is_file_argument: bool = False
     types: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

@@ -56,7 +56,7 @@ def from_hint(
         return from_hint(kind.__value__, mentions, given, (*aliases, kind))
     if not isinstance(kind, type) or kind in (Any, object):
         return "Any"
-    if kind is File and mentions.is_result:
+    if kind is File and (mentions.is_result or mentions.is_file_argument):
         mentions.notes.append("the path of a file")
         return "str"
     if name := _record(kind, [variables.get(one, one) for one in arguments], mentions):
