@@ -1,9 +1,11 @@
 import logging
+import time
 
 import pytest
 
 from codeact import PolicyError, SandboxClosedError
 from codeact_harness.common import in_thread
+from tests.support.scripted import ScriptedGuest
 from tests.support.waiting import eventually
 
 
@@ -28,6 +30,19 @@ def test_a_failed_start_can_be_tried_again(make, scripted):
         with pytest.raises(PolicyError):
             box.start()
     assert (state(box), scripted.starts) == ("EMPTY", 2)
+
+
+def test_a_start_waits_while_others_have_yet_to_answer(make, scripted, monkeypatch):
+    monkeypatch.setattr(scripted, "boots_at_once", 2)
+    monkeypatch.setattr(type(scripted), "__repr__", lambda _: "one with a limit of its own")
+    monkeypatch.setattr(ScriptedGuest, "say", lambda guest, **fields: None)
+    starts = [in_thread(make().start) for _ in range(3)]
+    assert eventually(lambda: len(scripted.guests) == 2)
+    time.sleep(0.1)
+    assert scripted.starts == 2
+
+    scripted.guests[0].vanish()
+    assert eventually(lambda: len(scripted.guests) == 3 and any(one.done() for one in starts))
 
 
 def test_a_guest_that_comes_after_close_has_given_up_is_destroyed(make, scripted, clock):

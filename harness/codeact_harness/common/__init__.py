@@ -15,7 +15,7 @@ from codeact_harness.common.io_loop import spawn
 from codeact_harness.common.latch import Latch, Promise
 from codeact_harness.common.logs import log_to_stderr, logged, logger
 from codeact_harness.common.loops import on_loop, running_loop, shared_loop
-from codeact_harness.common.slots import Slots, compute, in_limited_thread
+from codeact_harness.common.slots import Slots, compute, in_limited_thread, shared_slots
 from codeact_harness.common.text import as_python_reads, is_variable_name, printable
 from codeact_harness.common.threads import in_thread
 from codeact_harness.common.units import (

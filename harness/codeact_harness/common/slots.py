@@ -84,6 +84,16 @@ class Slots:
 _limits: weakref.WeakValueDictionary[tuple[int, str], Slots] = weakref.WeakValueDictionary()
 
 
+def shared_slots(kind: str, at_once: int) -> Slots:
+    """The same for all tasks of this loop that do work of that kind."""
+    key = (id(asyncio.get_running_loop()), kind)
+    slots = _limits.get(key)
+    if slots is None:
+        slots = Slots(at_once)
+        _limits[key] = slots
+    return slots
+
+
 async def in_limited_thread(
     kind: str, at_once: int, work: Callable[[], Result], scope: CancelScope | None = None
 ) -> Result:
@@ -94,11 +104,7 @@ async def in_limited_thread(
     """
     if is_blocking():
         return work()
-    key = (id(asyncio.get_running_loop()), kind)
-    slots = _limits.get(key)
-    if slots is None:
-        slots = Slots(at_once)
-        _limits[key] = slots
+    slots = shared_slots(kind, at_once)
     holder = object()
     await slots.acquire(holder, scope)
     try:

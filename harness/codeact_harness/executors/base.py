@@ -3,6 +3,7 @@
 Deadlines, caps and tool dispatch are not its business; they are written once, above it.
 """
 
+import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -148,6 +149,8 @@ class Executor(ABC):
 
     starts_at_once: ClassVar[int] = 8
     """Each start takes a thread. More of them wait in line."""
+    boots_at_once: ClassVar[int] = max(8, os.cpu_count() or 1)
+    """From the start to the handshake. More would be no quicker, and would starve running steps."""
 
     @property
     def name(self) -> str:

@@ -18,6 +18,7 @@ from codeact_harness.common import (
     off_loop,
     replacing,
     result_of,
+    shared_slots,
 )
 from codeact_harness.common.descriptors import check_descriptors, naming_the_limit
 from codeact_harness.executors import as_executor
@@ -136,13 +137,19 @@ class GuestSource:
         scope: CancelScope,
         identity: Identity | None,
     ) -> Session:
-        guest = await self.start_guest(policy, grants, scope, identity)
-        session = Session(guest, policy)
+        slots = shared_slots(f"boot {self._kind}", self.executor.boots_at_once)
+        holder = object()
+        await slots.acquire(holder, scope)
+        session = None
         try:
+            session = Session(await self.start_guest(policy, grants, scope, identity), policy)
             await session.handshake(self.executor.resolve(), scope, for_trials=self._only_trials)
         except BaseException:
-            await session.close()
+            if session:
+                await session.close()
             raise
+        finally:
+            slots.release(holder)
         return session
 
     def _recall(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -49,6 +50,7 @@ class Kubernetes(spec.PodOptions, Executor):
     """
 
     starts_at_once = 64  # A pod's start is mostly a wait for the cluster.
+    boots_at_once = sys.maxsize  # The cluster spreads them.
 
     def __post_init__(self) -> None:
         check_name(self.namespace)

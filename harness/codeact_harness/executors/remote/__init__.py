@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -36,6 +37,7 @@ class Remote(Executor):
     """
 
     starts_at_once = 32  # A thread only connects. The wait for room needs none.
+    boots_at_once = sys.maxsize  # The server admits them.
 
     def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
         from codeact_harness.executors.remote.address import Address
