@@ -12,8 +12,8 @@ from typing import Any, Literal, Protocol, Unpack, runtime_checkable
 from codeact.agents.base import Agent, Options
 from codeact.agents.code_loop import CodeLoop, LoopSettings
 from codeact.agents.own_sandbox import OwnSandbox
+from codeact.conversations.config import Config
 from codeact.conversations.conversation import Conversation
-from codeact.conversations.setup import Setup
 from codeact.conversations.store.store import Store
 from codeact.conversations.stored_conversation import FilePath
 from codeact.errors import NoAnswerError, SignatureError
@@ -205,7 +205,7 @@ class CodeAct(Agent):
                 skills=self._skills,
             )
 
-        setup = Setup(
+        config = Config(
             kind="CodeAct",
             runs=self._runs,
             prepare=self._prepare,
@@ -214,7 +214,7 @@ class CodeAct(Agent):
             store=store,
             resume=resume,
         )
-        return Conversation(setup)
+        return Conversation(config)
 
     def _before_close(self, sandbox: Sandbox) -> None:
         """For a subclass. It sees each sandbox of a run that was not cut short.

@@ -11,8 +11,8 @@ from typing import Any, Unpack
 from pydantic.fields import FieldInfo
 
 from codeact.agents.base import Agent, Options
+from codeact.conversations.config import Config
 from codeact.conversations.conversation import Conversation
-from codeact.conversations.setup import Setup
 from codeact.conversations.store.store import Store
 from codeact.conversations.stored_conversation import FilePath
 from codeact.events import Action, Observation
@@ -100,10 +100,10 @@ class ReAct(Agent):
             store: A `Store`, in which each call is saved.
             resume: A file that `Conversation.save` wrote.
         """
-        setup = Setup(
+        config = Config(
             kind="ReAct", runs=self._runs, prepare=self._prepare, id=id, store=store, resume=resume
         )
-        return Conversation(setup)
+        return Conversation(config)
 
     async def _prepare(self, run: Run, owned: contextlib.ExitStack) -> Loop:
         native = await run.calls_tools()

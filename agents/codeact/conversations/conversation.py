@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 from typing import Self
 
 from codeact.conversations import stored_conversation
+from codeact.conversations.config import Config, Ready
 from codeact.conversations.history import History
 from codeact.conversations.in_process import InProcess
 from codeact.conversations.in_store.calls import InStore
@@ -20,7 +21,6 @@ from codeact.conversations.journal import approvals
 from codeact.conversations.journal.approvals import Decisions, PendingApproval
 from codeact.conversations.memory import Memory
 from codeact.conversations.past_calls import PastCall
-from codeact.conversations.setup import Ready, Setup
 from codeact.conversations.shared_sandbox import SharedSandbox
 from codeact.conversations.store.store import check_id
 from codeact.conversations.stored_conversation import FilePath, StoredConversation
@@ -64,11 +64,11 @@ class Conversation(Caller):
     once may be left out. Threads and tasks may share it: their calls run one after another.
     """
 
-    def __init__(self, _setup: Setup | None = None) -> None:
-        if not isinstance(_setup, Setup):
+    def __init__(self, _config: Config | None = None) -> None:
+        if not isinstance(_config, Config):
             raise ConfigError("Get a conversation from agent.conversation().")
-        self._setup = _setup
-        self._tools = _setup.runs.tools
+        self._config = _config
+        self._tools = _config.runs.tools
         self._lock = Slots()
         self._process = os.getpid()
         self._holder: CancelScope | None = None
@@ -77,8 +77,8 @@ class Conversation(Caller):
         """What each file held when this conversation last read or wrote it."""
 
         file, blocks = self._read_file()
-        if _setup.store is None:
-            if _setup.id is not None:
+        if _config.store is None:
+            if _config.id is not None:
                 raise ConfigError(
                     'An id names a conversation in a store. Add store=Store("sqlite:///chats.db").'
                 )
@@ -87,16 +87,16 @@ class Conversation(Caller):
             self._memory = Memory(file.history)
             self._sandbox = self._make_sandbox(file)
             self._calls: InProcess | InStore = InProcess(
-                _setup, self._memory, file.past_calls, blocks
+                _config, self._memory, file.past_calls, blocks
             )
             return
 
-        self._id = file.history.id if _setup.id is None else _setup.id
+        self._id = file.history.id if _config.id is None else _config.id
         check_id(self._id)
         self._memory = Memory(History())
-        self._sandbox = self._make_sandbox(StoredConversation(_setup.kind, self._memory.history))
-        self._calls = InStore(_setup.store, self._id, _setup, self._memory)
-        if _setup.resume is not None:
+        self._sandbox = self._make_sandbox(StoredConversation(_config.kind, self._memory.history))
+        self._calls = InStore(_config.store, self._id, _config, self._memory)
+        if _config.resume is not None:
             block_on(self._calls.move_in(file))
 
     @property
@@ -204,22 +204,22 @@ class Conversation(Caller):
 
     def __repr__(self) -> str:
         if isinstance(self._calls, InStore):
-            return f"Conversation({self._id!r}, {self._setup.store!r})"
+            return f"Conversation({self._id!r}, {self._config.store!r})"
         return f"Conversation({self._id!r}, {len(self._memory.history.calls)} calls)"
 
     def _read_file(self) -> tuple[StoredConversation, LocalBlocks]:
-        setup = self._setup
-        if setup.resume is None:
-            return StoredConversation(setup.kind, History()), LocalBlocks()
-        policy = setup.runs.policy or Policy()
-        file, blocks, tag = stored_conversation.read(setup.resume, setup.kind, policy)
-        self._files[stored.real_path(setup.resume)] = tag
+        config = self._config
+        if config.resume is None:
+            return StoredConversation(config.kind, History()), LocalBlocks()
+        policy = config.runs.policy or Policy()
+        file, blocks, tag = stored_conversation.read(config.resume, config.kind, policy)
+        self._files[stored.real_path(config.resume)] = tag
         return file, blocks
 
     def _make_sandbox(self, start: StoredConversation) -> Sandbox | None:
-        if self._setup.make_core is None:
+        if self._config.make_core is None:
             return None
-        core = self._setup.make_core(self._id, start.snapshot, _run_finder(self._memory))
+        core = self._config.make_core(self._id, start.snapshot, _run_finder(self._memory))
         self._memory.shared = SharedSandbox(core, start.notes)
         return as_sandbox(core, has_agents_tools=True)
 
@@ -235,7 +235,7 @@ class Conversation(Caller):
     async def _run(self, begin: _Begin, call: Call) -> Prediction:
         async with contextlib.AsyncExitStack() as stack:
             scope = CancelScope(call.scope)
-            await self._lock_for(stack, scope, self._setup.runs.budget.time)
+            await self._lock_for(stack, scope, self._config.runs.budget.time)
             run, start, drive = await begin(call, self._guarded, stack, scope)
             previous = self._memory.history.last_run
             start = dataclasses.replace(start, conversation=self._id, previous=previous)
@@ -259,7 +259,7 @@ class Conversation(Caller):
         records, blocks, missing = await self._calls.for_file(stack, scope)
         state = await self._memory.latest_state(scope)
         file = StoredConversation(
-            self._setup.kind, self._memory.history, state.snapshot, state.notes, records, blocks
+            self._config.kind, self._memory.history, state.snapshot, state.notes, records, blocks
         )
         tag = await off_loop(lambda: stored_conversation.write(path, file, self._files))
         self._files[stored.real_path(path)] = tag

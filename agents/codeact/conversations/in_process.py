@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterable, Sequence
 
 from codeact.conversations import past_calls
+from codeact.conversations.config import Config, ForFile, Ready
 from codeact.conversations.memory import Memory
 from codeact.conversations.past_calls import CallRecord, PastCall
-from codeact.conversations.setup import ForFile, Ready, Setup
 from codeact.conversations.values import LocalBlocks
 from codeact.prediction import Prediction
 from codeact.prompting import prompts
@@ -19,10 +19,10 @@ class InProcess:
     """Hold the conversation's lock for each async method."""
 
     def __init__(
-        self, setup: Setup, memory: Memory, records: Iterable[CallRecord], blocks: LocalBlocks
+        self, config: Config, memory: Memory, records: Iterable[CallRecord], blocks: LocalBlocks
     ) -> None:
-        self._setup = setup
-        self._fields = setup.runs.fields
+        self._config = config
+        self._fields = config.runs.fields
         self._memory = memory
         self._records = list(records)
         self._blocks = blocks
@@ -34,7 +34,7 @@ class InProcess:
         self, call: Call, guard: Guard, stack: contextlib.AsyncExitStack, scope: CancelScope
     ) -> Ready:
         given_earlier = self._memory.history.given
-        run, start = await compute(lambda: self._setup.runs.make(call, given_earlier, guard))
+        run, start = await compute(lambda: self._config.runs.make(call, given_earlier, guard))
         return Ready(run, start, lambda: self._drive(run, list(call.inputs), stack))
 
     async def for_file(self, stack: contextlib.AsyncExitStack, scope: CancelScope) -> ForFile:
@@ -55,7 +55,7 @@ class InProcess:
         self._records.append(record)
         self._memory.begin_call(run)
         try:
-            prediction = await run.drive(await self._setup.preparing(run, stack)())
+            prediction = await run.drive(await self._config.preparing(run, stack)())
             ending, answered = await compute(lambda: conclude(prediction))
         except BaseException as error:
             self._records[-1] = record.failed(describe_error(error, run.scope))

@@ -76,17 +76,14 @@ class SharedSandbox(RunSandbox):
     async def latest_state(self, scope: CancelScope) -> tuple[SnapshotData | None, dict[str, str]]:
         """Return a snapshot of the state as it is now, and all that is missing from it."""
 
-        async def save() -> SnapshotData | None:
-            await self._set_inputs()
-            return await self.core.snapshots.latest(scope)
-
         async def save_what_is_left() -> SnapshotData | None:
             try:
-                return await save()
+                return await self._save_with_inputs(scope)
             except TransferError:
                 if self.core.lifecycle.current:
                     raise
-            return await save()  # The guest was lost meanwhile, which the notes will say.
+            # The guest was lost meanwhile, which the notes will say.
+            return await self._save_with_inputs(scope)
 
         snapshot = await self.core.lock.hold(save_what_is_left, scope, is_patient=True)
         self._collect_notes()
@@ -107,12 +104,9 @@ class SharedSandbox(RunSandbox):
 
     async def state_before_step(self) -> SnapshotData | None:
         """With the inputs set. Unlike `latest_state`, it leaves all notes for that step."""
-
-        async def save() -> SnapshotData | None:
-            await self._set_inputs()
-            return await self.core.snapshots.latest(CancelScope())
-
-        return await self.core.lock.hold(save, CancelScope(), is_patient=True)
+        return await self.core.lock.hold(
+            lambda: self._save_with_inputs(CancelScope()), CancelScope(), is_patient=True
+        )
 
     async def has_files_that_stay_behind(self) -> bool:
         """Whether the guest has files in its write paths that another guest would lack."""
@@ -134,6 +128,10 @@ class SharedSandbox(RunSandbox):
     def replace_notes(self, notes: Sequence[str]) -> None:
         self.pending_notes = list(notes)
         self._pending_loss = ""
+
+    async def _save_with_inputs(self, scope: CancelScope) -> SnapshotData | None:
+        await self._set_inputs()
+        return await self.core.snapshots.latest(scope)
 
     async def _save_callers_changes(self, scope: CancelScope) -> None:
         """If the guest crashed in this call, the model could not make them again."""

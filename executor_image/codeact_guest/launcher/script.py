@@ -241,9 +241,8 @@ def _shut_down() -> None:
     with contextlib.suppress(BaseException):
         vars(threading)["_shutdown"]()
     atexit._run_exitfuncs()
-    threading.excepthook = lambda _: (
-        None
-    )  # Python would freeze the daemons that lose their globals.
+    # Python would freeze the daemons that lose their globals.
+    threading.excepthook = lambda _: None
 
 
 def _flush_streams() -> BaseException | None:

@@ -178,7 +178,7 @@ class SnapshotTaker:
             await self.lifecycle.lose_guest(session)
             work.notes.add(f"While a snapshot was taken, {saving.why_it_failed()}. {LOST_GUEST}")
         elif died:
-            work.inputs.roll_back(died.restored_step)
+            work.note_death(died.restored_step)
             what_is_left = " ".join(death_notes(died))
             note = f"While a snapshot was taken, {saving.why_it_failed()}. {what_is_left}"
             if is_lost and self.lifecycle.can_park:

@@ -221,8 +221,7 @@ class StepRunner:
             facts.loss = await self.lifecycle.lose_guest(session)
             return
         if facts.died:
-            work.deaths += 1
-            work.inputs.roll_back(facts.died.restored_step)
+            work.note_death(facts.died.restored_step)
         if facts.died and has_lost_variables and self.lifecycle.can_park:
             note = death_notes(facts.died)[-1]
             work.state_notes.add_loss(self.lifecycle.loss_of(session), note)

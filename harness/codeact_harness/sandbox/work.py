@@ -31,7 +31,6 @@ class Work:
         self.start_overs = 0
         """How often the state was replaced by an unrelated one, which lacks earlier inputs."""
         self.deaths = 0
-        """How often an interpreter has died, and so lost the variables of some steps."""
         self.hints = hints
         """Type hints whose classes a restored value may regain, beside those of the tools."""
         self._saved_version = 0
@@ -49,6 +48,11 @@ class Work:
         self.version += 1
         if not by_agent:
             self.last_callers_change = self.version
+
+    def note_death(self, restored_step: int) -> None:
+        """An interpreter has died, and its successor has the state of that step, or none."""
+        self.deaths += 1
+        self.inputs.roll_back(restored_step)
 
     def set_snapshot(self, snapshot: SnapshotData | None, version: int) -> None:
         """`snapshot` has the state as it was at `version`."""

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from codeact.conversations import past_calls, values
+from codeact.conversations.config import Config, ForFile, Ready
 from codeact.conversations.in_store import recovery
 from codeact.conversations.in_store.mirror import Mirror
 from codeact.conversations.in_store.stored_call import StoredCall
@@ -16,7 +17,6 @@ from codeact.conversations.journal.approvals import ApprovalPending, Decisions, 
 from codeact.conversations.journal.entry import Entry
 from codeact.conversations.memory import Memory, State
 from codeact.conversations.past_calls import CallRecord, PastCall
-from codeact.conversations.setup import ForFile, Ready, Setup
 from codeact.conversations.store.claim import Claim, in_store_thread
 from codeact.conversations.store.json_rows import as_json, damaged, from_json
 from codeact.conversations.store.shelves import ShelfReader, ShelfWriter
@@ -41,13 +41,13 @@ class _Last(NamedTuple):
 class InStore:
     """Hold the conversation's lock for each async method. A `stack` releases the claim."""
 
-    def __init__(self, store: Store, id: str, setup: Setup, memory: Memory) -> None:
+    def __init__(self, store: Store, id: str, config: Config, memory: Memory) -> None:
         self._rows = rows_of(store, id)
         self._wait = wait_of(store)
-        self._setup = setup
-        self._fields = setup.runs.fields
+        self._config = config
+        self._fields = config.runs.fields
         self._memory = memory
-        self.mirror = Mirror(self._rows, setup.kind, memory)
+        self.mirror = Mirror(self._rows, config.kind, memory)
         self._get = ShelfReader(self._rows, "history")
         with self._rows.reading() as reader:
             self.mirror.read_head(reader)  # So that a mistake shows here.
@@ -77,12 +77,12 @@ class InStore:
         carried = await in_store_thread(lambda: self._carried(but_for=call.inputs))
         whole_call = dataclasses.replace(call, inputs={**carried, **call.inputs})
         given_earlier = self._memory.history.given
-        runs = self._setup.runs
+        runs = self._config.runs
         run, start = await compute(
             lambda: runs.make(whole_call, given_earlier, guard, has_store=True)
         )
         stored_call = StoredCall(self.mirror, claim, run, self._fields)
-        prepare = self._setup.preparing(run, stack)
+        prepare = self._config.preparing(run, stack)
         return Ready(run, start, lambda: stored_call.begin(number, list(call.inputs), prepare))
 
     async def resolve(
@@ -103,12 +103,12 @@ class InStore:
         approvals.check_no_conflict(entries, decisions, self._rows.id)
 
         all_inputs = [field.name for field in self._fields.inputs]
-        runs = self._setup.runs
+        runs = self._config.runs
         run, start = await compute(lambda: runs.make(call, all_inputs, guard, has_store=True))
         turns = await in_store_thread(lambda: past_calls.unpack_turns(record.turns, self._get))
         run.log.go_on_from(pause.step, turns, record.usage)
         stored_call = StoredCall(self.mirror, claim, run, self._fields)
-        prepare = self._setup.preparing(run, stack)
+        prepare = self._config.preparing(run, stack)
         return Ready(
             run,
             dataclasses.replace(start, resumes=True),

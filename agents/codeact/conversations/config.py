@@ -21,7 +21,7 @@ MakeCore = Callable[[str, SnapshotData | None, Callable[[], Run | None]], Sandbo
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class Config:
     kind: AgentKind
     runs: RunFactory
     prepare: Callable[[Run, contextlib.ExitStack], Awaitable[Loop]]
