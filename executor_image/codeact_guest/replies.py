@@ -26,11 +26,13 @@ def replies(work: Iterator[Chunk | bytearray]) -> Iterator[GuestMessage]:
 
 
 def _describe(error: Exception) -> Error:
-    message, code = str(error), ""
+    message = str(error)
+    code = ""
     if isinstance(error, MemoryError):
         message = "it does not fit in memory"
     elif isinstance(error, OSError) and error.errno:
-        message, code = message.removeprefix(f"[Errno {error.errno}] "), errno_name(error.errno)
+        message = message.removeprefix(f"[Errno {error.errno}] ")
+        code = errno_name(error.errno)
     return Error(type(error).__name__, message[:1000], errno=code)
 
 

@@ -77,7 +77,8 @@ class CPython:
         """Only the supervisor knows it, since subprocesses write to the same pipes."""
         if os.getpid() != self._process:
             return None
-        control, answer = self._checkpoints.control, b""
+        control = self._checkpoints.control
+        answer = b""
         with self._asking, contextlib.suppress(OSError):
             _drain(control)
             control.send(ASK_POSITION)
@@ -110,7 +111,9 @@ class CPython:
         with contextlib.suppress(Exception):  # with no pid to spare, the older copy stands
             while link := self._checkpoints.make(step, self._link.fileno()):
                 self._link.close()
-                self._link, self._process, self._asking = link, os.getpid(), threading.Lock()
+                self._link = link
+                self._process = os.getpid()
+                self._asking = threading.Lock()
                 self.kernel.start_over()
             # Each page now faults on its first write. Take that cost while the model thinks.
             self._is_hurried = self._has_request(within_ms=_REPLY_FIRST_MS * is_hurried)

@@ -138,7 +138,8 @@ class File:
                     f"{target} would be hidden, or git would obey it. To save it all the same, "
                     "pass its whole path."
                 )
-        data, (parent, name) = self.data, os.path.split(os.path.realpath(target))
+        data = self.data
+        parent, name = os.path.split(os.path.realpath(target))
         try:
             os.makedirs(parent, exist_ok=True)
             with folder_below(parent, ()) as folder, replacing(folder, name) as file:

@@ -49,12 +49,14 @@ class Notes:
     def take_for_program(self, *, in_step: bool) -> tuple[str, ...]:
         """Those that the running step or the next one must hear of stay for it."""
         with self._lock:
-            notes, more = [note for note, is_told in self._notes.items() if not is_told], self._more
+            notes = [note for note, is_told in self._notes.items() if not is_told]
+            more = self._more
             self._notes = {
                 note: True for note in self._notes if in_step or note not in self._events
             }
             if not in_step:
-                self._events, self._more = set(), 0
+                self._events = set()
+                self._more = 0
         return _with_count(notes, more)
 
 

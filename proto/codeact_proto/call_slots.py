@@ -28,7 +28,8 @@ class CallSlots:
         return name if name in self._limits else ""
 
     def take(self, name: str, size: int) -> bool:
-        group, counts = self.group(name), self._counts
+        group = self.group(name)
+        counts = self._counts
         if (
             counts[group] >= self._limits[group]
             or (group and self._count - counts[""] >= self._most_apart)

@@ -31,7 +31,8 @@ class Assembler:
 
     def take(self, inline: bytes, chunked_size: int) -> bytes | bytearray:
         """Return the value that a Payload stands for."""
-        data, self._data = self._data, bytearray()
+        data = self._data
+        self._data = bytearray()
         if not chunked_size:
             return inline
         if chunked_size != len(data):

@@ -36,13 +36,17 @@ def is_cell_magic(source: str) -> bool:
 def translate(source: str) -> tuple[str, list[int]]:
     """Return Python, and the numbers of the lines that were replaced. Lines must end in LF."""
     if found := _CELL_MAGIC.match(source):
-        number, body = source.count("\n", 0, found.start(1)) + 1, source[found.end() :]
+        number = source.count("\n", 0, found.start(1)) + 1
+        body = source[found.end() :]
         arguments = found[1], found[2].strip(), body
         return "\n" * (number - 1) + f"{HELPER}.cell{arguments!r}", [number]
     if found := _AUTOMAGIC.fullmatch(source):
         source = f"{source[: found.start(1)]}%{found[1]}"
 
-    pieces, replaced, position, number = [], [], 0, 1
+    pieces = []
+    replaced = []
+    position = 0
+    number = 1
     while position < len(source):
         if magic := _line_magic(source, position):
             piece, end = magic
@@ -51,7 +55,8 @@ def translate(source: str) -> tuple[str, list[int]]:
         else:
             end = _end_of_statement(source, position)
             pieces.append(source[position:end])
-        number, position = number + source.count("\n", position, end), end
+        number = number + source.count("\n", position, end)
+        position = end
     return "".join(pieces), replaced
 
 
@@ -62,7 +67,8 @@ def _line_magic(source: str, start: int) -> tuple[str, int] | None:
     found = _ESCAPED.match(source, start)
     if not found or any((found["target"] or "").count(quote) % 2 for quote in "'\""):
         return None
-    escape, rest = found["escape"], found["rest"].replace("\\\n", " ").strip()
+    escape = found["escape"]
+    rest = found["rest"].replace("\\\n", " ").strip()
     if escape[0] == "!":
         name = "sx" if found["target"] or escape == "!!" else "system"
     else:

@@ -11,7 +11,8 @@ from codeact_proto.v1.plain import FIELDS
 Buffer = bytes | bytearray | memoryview
 Message = TypeVar("Message")
 
-_VARINT, _DELIMITED = 0, 2
+_VARINT = 0
+_DELIMITED = 2
 
 
 def serialize(message: Any) -> bytes:
@@ -32,15 +33,18 @@ def serialize(message: Any) -> bytes:
 
 
 def parse(message_type: type[Message], buffer: Buffer) -> Message:
-    fields, data = FIELDS[message_type], memoryview(buffer)
+    fields = FIELDS[message_type]
+    data = memoryview(buffer)
     values: dict[str, Any] = {}
-    position, end = 0, len(data)
+    position = 0
+    end = len(data)
     while position < end:
         key, position = _read_varint(data, position)
         number, position = _read_varint(data, position)
         raw: Any = number
         if key & 7 == _DELIMITED:
-            raw, position = data[position : position + number], position + number
+            raw = data[position : position + number]
+            position = position + number
         if field := fields.get(key >> 3):
             name, kind, repeated = field
             if kind is str:

@@ -11,7 +11,8 @@ def shorten(text: str, limit: int) -> str:
     """Keep the head and the tail, and say how much was dropped."""
     if len(text) <= limit:
         return text
-    head, tail = text[: limit - limit // 2], text[len(text) - limit // 2 :]
+    head = text[: limit - limit // 2]
+    tail = text[len(text) - limit // 2 :]
     return f"{head}[... {len(text) - limit} characters dropped ...]{tail}"
 
 
@@ -41,7 +42,8 @@ def _pieces(
     elif kind not in _BRACKETS or not value:
         yield represent(value)
     else:
-        opening, closing = _BRACKETS[kind][0], _BRACKETS[kind][1]
+        opening = _BRACKETS[kind][0]
+        closing = _BRACKETS[kind][1]
         yield opening
         if id(value) in parents or len(parents) > _MAX_DEPTH:
             yield "..."

@@ -68,7 +68,8 @@ class Terminal:
 
 async def _read_line(descriptor: int) -> str:
     """A thread left in `input()` by a question that expired would take the next answer."""
-    loop, is_typed = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    is_typed = asyncio.Event()
     loop.add_reader(descriptor, is_typed.set)
     try:
         await is_typed.wait()

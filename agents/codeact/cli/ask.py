@@ -48,13 +48,15 @@ class _Agent(CodeAct):
 def run(arguments: argparse.Namespace) -> int:
     if not (arguments.model or os.environ.get("CODEACT_MODEL", "").strip()):
         raise ConfigError(f"No model is set. Pass --model {EXAMPLE}, or set CODEACT_MODEL.")
-    executor, policy = options.executor_from(arguments), options.policy_from(arguments)
+    executor = options.executor_from(arguments)
+    policy = options.policy_from(arguments)
     policy = host_tools.with_time_to_approve(policy, arguments)
     screen = Screen(sys.stderr, policy.write_paths, arguments.max_observation)
     model = as_model(arguments.model, stream=sys.stderr.isatty() and not arguments.json)
     budget = Budget(time=arguments.max_time, tokens=arguments.max_tokens, cost=arguments.max_cost)
     with contextlib.ExitStack() as servers:
-        tools, terminal = host_tools.tools_from(arguments, executor, servers), Terminal(screen)
+        tools = host_tools.tools_from(arguments, executor, servers)
+        terminal = Terminal(screen)
         tools = host_tools.gated(tools, arguments, terminal.approve)
 
         is_interactive = arguments.question is None and sys.stdin.isatty()
@@ -133,7 +135,8 @@ def _import_litellm_ahead() -> None:
 def _inputs(question: str | None, limit: int, screen: Screen) -> dict[str, Any]:
     piped = _read_pipe(limit, screen)
     if question in (None, "-"):
-        question, piped = piped if isinstance(piped, str) else "", ""
+        question = piped if isinstance(piped, str) else ""
+        piped = ""
     if not question or not question.strip():
         raise ConfigError('There is no question. Give one: codeact run "What is 2**100?"')
     return {"question": question.strip(), **({"stdin": piped} if piped else {})}

@@ -28,7 +28,8 @@ def converse(
 ) -> bool:
     """Return whether all of it has been saved."""
     screen.line("Ask a question. /help lists the commands, and Ctrl-D leaves.", "faint")
-    file, is_saved = resumed, True
+    file = resumed
+    is_saved = True
     with _line_editing():
         while True:
             try:

@@ -99,7 +99,8 @@ class Screen:
             case events.ModelCall() if self._live and not self._live.is_over:
                 self._live.end()
             case events.Action():
-                live, self._live = self._live, None
+                live = self._live
+                self._live = None
                 if not live:
                     self.line(f"\nStep {event.step}", "bold")
                 if event.thought and not live:
@@ -156,9 +157,11 @@ class _LiveReply:
     """Shows prose as it comes, and what is in a fence a line at a time, as code."""
 
     def __init__(self, screen: Screen, attempt: int) -> None:
-        self.attempt, self.is_over = attempt, False
+        self.attempt = attempt
+        self.is_over = False
         self._screen = screen
-        self._line, self._shown = "", 0
+        self._line = ""
+        self._shown = 0
         self._code: list[str] = []
         self._in_fence = False
 
@@ -188,4 +191,5 @@ class _LiveReply:
             self._code.append(line)
             self._screen.code(line.rstrip("\r\n"))
         if is_whole:
-            self._line, self._shown = "", 0
+            self._line = ""
+            self._shown = 0

@@ -97,7 +97,8 @@ def _named_apart(
 ) -> list[Tool]:
     """Where servers share a name, each tool of that name gets its server's before it."""
     counts = Counter(tool.name for tools in (own, *lists) for tool in tools)
-    taken, named = set(counts), []
+    taken = set(counts)
+    named = []
     for entry, tools in zip(entries, lists, strict=True):
         for tool in tools:
             if counts[tool.name] > 1:

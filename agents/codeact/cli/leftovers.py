@@ -32,7 +32,8 @@ class Leftovers:
         self._versions: dict[str, object] = {}
         self.plots: list[str] = []
         self.dropped_files: list[str] = []
-        self._folder, self._screen = Path(folder).expanduser(), screen
+        self._folder = Path(folder).expanduser()
+        self._screen = screen
         self._saved: set[int] = set()
         self._numbers = itertools.count(1)
 

@@ -79,7 +79,9 @@ def _entry(name: str, table: dict[str, Any], file: Path) -> ServerEntry | None:
 
     if value("disabled", bool) or value("enabled", bool) is False:
         return None
-    command, url, arguments = value("command", str), value("url", str), value("args", list) or []
+    command = value("command", str)
+    url = value("url", str)
+    arguments = value("args", list) or []
     if bool(command) == bool(url):
         raise ValueError(f"{name} needs either a command or a url. {_SHAPE}")
     if url and not url.strip().lower().startswith(("http://", "https://")):
@@ -93,7 +95,8 @@ def _entry(name: str, table: dict[str, Any], file: Path) -> ServerEntry | None:
     if "mcp" in arguments and any(_is_file(one, file, cwd) for one in arguments):
         return None
     options = {"env": value("env", dict), "headers": value("headers", dict), "cwd": cwd}
-    included, excluded = value("includetools", list), value("excludetools", list) or []
+    included = value("includetools", list)
+    excluded = value("excludetools", list) or []
     return ServerEntry(url or [command.strip(), *arguments], name, options, included, excluded)
 
 

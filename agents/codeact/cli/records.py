@@ -66,7 +66,8 @@ def _list(folder: Path, *, is_output_given: bool) -> None:
 
 
 def replay(arguments: argparse.Namespace) -> int:
-    record, screen = _load(arguments), Screen(sys.stdout)
+    record = _load(arguments)
+    screen = Screen(sys.stdout)
     granted = Skills(arguments.skills).added_to_policy(options.policy_from(arguments))
     policy, lacking = replaying.replay_policy(record, granted)
     (recorded,) = record.events_of(SandboxReady)[:1]
@@ -76,7 +77,8 @@ def replay(arguments: argparse.Namespace) -> int:
         had = ", ".join(f"{name} = {recorded.policy[name]}" for name in lacking)
         remedy = "A record grants nothing: use --policy, --skills or their kin."
         to_stderr(f"the run had {had:.1000}. {remedy}")
-    steps, earlier = [], load_earlier_calls(arguments.record, record)
+    steps = []
+    earlier = load_earlier_calls(arguments.record, record)
     for step in replaying.replay(record, options.executor_from(arguments), policy, earlier):
         steps.append(step)
         if not arguments.json:

@@ -26,9 +26,11 @@ _MAX_OUTPUT = "64m"
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    name, policy = arguments.file, options.policy_from(arguments)
+    name = arguments.file
+    policy = options.policy_from(arguments)
     if arguments.code is not None:
-        name, code = "-c", arguments.code
+        name = "-c"
+        code = arguments.code
     elif name != "-":
         code = scripts.read_script(Path(name).expanduser())
     else:
@@ -40,7 +42,8 @@ def execute(arguments: argparse.Namespace) -> int:
         policy = policy.model_copy(update={"max_output": _MAX_OUTPUT})
     # There is no next step to roll back for.
     policy = policy.model_copy(update={"checkpoints": False})
-    streams, leftovers = _Streams(), Leftovers(arguments.plots, Screen(sys.stderr))
+    streams = _Streams()
+    leftovers = Leftovers(arguments.plots, Screen(sys.stderr))
     captured = defaultdict[str, bytearray](bytearray)
 
     async def on_bytes(name: str, data: bytes, final: bool) -> None:

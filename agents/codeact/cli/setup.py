@@ -59,7 +59,8 @@ def verify(arguments: argparse.Namespace) -> int:
 
 
 def doctor(arguments: argparse.Namespace) -> int:
-    chosen, policy = options.executor_from(arguments), options.policy_from(arguments)
+    chosen = options.executor_from(arguments)
+    policy = options.policy_from(arguments)
     healthy = True
     for executor in chosen.candidates():
         print(executor.name.capitalize())

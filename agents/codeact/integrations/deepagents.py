@@ -57,7 +57,8 @@ class _Backend(_BaseSandbox):  # type: ignore[misc]
         return result
 
     def with_notes(self, response: Any) -> Any:
-        notes, self._notes = self._notes, {}
+        notes = self._notes
+        self._notes = {}
         response.output = with_notes(response.output, list(notes))
         return response
 

@@ -127,7 +127,8 @@ def _check_runs_nothing_here(tool: Any) -> None:
 
 
 def _on_host(name: str, tool: Any) -> Tool:
-    call, description = _guarded(name, tool), getattr(tool, "description", None) or ""
+    call = _guarded(name, tool)
+    description = getattr(tool, "description", None) or ""
     return Tool(lambda *args, **kwargs: _plain(call(*args, **kwargs)), name, description)
 
 

@@ -55,7 +55,9 @@ class LM(Model):
         if not isinstance(name, str) or not name.strip():
             raise ModelError(f'A model\'s name must be text such as "{EXAMPLE}", not {name!r:.60}.')
         self.name = name.strip()
-        self._vision, self._native_tools, self._streams = vision, native_tools, bool(stream)
+        self._vision = vision
+        self._native_tools = native_tools
+        self._streams = bool(stream)
         self.takes_tools = native_tools is not False
         self._retries = max_retries
         # litellm's own retries reach only some providers, so they are done here for all.

@@ -83,7 +83,8 @@ def _read(response: Any, provider: Provider, refusal: str | None) -> Reply:
     if not getattr(response, "choices", None):
         raise BrokenReply("it had no choices")
     choice = response.choices[0]
-    message, extras = choice.message, _extras(choice.message)
+    message = choice.message
+    extras = _extras(choice.message)
     if _extras(choice).get("native_finish_reason") == "error":  # litellm calls that "stop"
         raise BrokenReply(str(_extras(choice).get("error") or "it ended with an error"))
     if refusal is None:
@@ -121,7 +122,8 @@ def _estimate(messages: list[Any], text: str) -> Any:
 def _put_together(chunks: list[Any], request: dict[str, Any]) -> Any:
     response = litellm().stream_chunk_builder(chunks, messages=request["messages"])
     if response and response.choices:
-        message, deltas = response.choices[0].message, list(_deltas(chunks))
+        message = response.choices[0].message
+        deltas = list(_deltas(chunks))
         details = _joined(
             one for delta in deltas for one in _field(delta, "reasoning_details") or ()
         )

@@ -16,7 +16,8 @@ CANNOT_SEE = "\n[You cannot see images. Compute what you need to know of them.]"
 _PICTURES = {
     f"image/{kind.lower()}": kind for kind in ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")
 }
-_MAX_IMAGES, MAX_INPUTS = 4, 8
+_MAX_IMAGES = 4
+MAX_INPUTS = 8
 # Anthropic's limit, which is the lowest.
 _MAX_SIDE = 8000
 # They go with every request.
@@ -105,7 +106,8 @@ def _fits(image: Artifact) -> bool:
 
 def _size(image: Artifact) -> tuple[int, ...]:
     """From its header alone. Nothing of a guest's is decoded."""
-    data, at = image.data, 2
+    data = image.data
+    at = 2
     if image.mime == "image/png":
         return struct.unpack(">II", data[16:24]) if data[12:16] == b"IHDR" and data[24:] else (0,)
     while data[at : at + 1] == b"\xff" and len(data) >= at + 9:

@@ -61,7 +61,8 @@ class Observer:
 
     def join(self, *parts: str) -> str:
         given = list(filter(None, parts))
-        room, shares = self.limit - len(given), {}
+        room = self.limit - len(given)
+        shares = {}
         for done, at in enumerate(sorted(range(len(given)), key=lambda at: len(given[at]))):
             shares[at] = cut(given[at], room // (len(given) - done))
             room -= len(shares[at])
@@ -99,7 +100,8 @@ def cut(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = max(1, (limit - len(_GAP.format(len(text)))) // 2)
-    head, tail = text[:half], text[-half:]
+    head = text[:half]
+    tail = text[-half:]
     head = head[:end] if (end := head.rfind("\n")) > half * 0.8 else head
     tail = tail[start + 1 :] if 0 <= (start := tail.find("\n")) < half * 0.2 else tail
     return head + _GAP.format(len(text) - len(head) - len(tail)) + tail

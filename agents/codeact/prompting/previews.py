@@ -14,7 +14,10 @@ from codeact_proto.preview import preview
 MAX_PREVIEW = 20_000
 # Data is for the code to read. So is text that is too long to be shown whole.
 _GLIMPSE = 2000
-_ROWS, _COLUMNS, _CELL, _FILES = 5, 200, 200, 30
+_ROWS = 5
+_COLUMNS = 200
+_CELL = 200
+_FILES = 30
 _OPENED_FILES = 5
 _ITEMS = 5
 _SCALARS = {str, int, float, bool, bytes, type(None)}
@@ -87,7 +90,8 @@ def _variable(name: str, value: Any, limit: int) -> str:
     if type(value) is str and len(value) <= limit:
         return f"{name} = {value!r}"
     if type(value) is str:
-        head, tail = value[: glimpse * 3 // 4], value[-(glimpse // 4 or 1) :]
+        head = value[: glimpse * 3 // 4]
+        tail = value[-(glimpse // 4 or 1) :]
         return f"{name} = {head!r} ... {tail!r} [str of length {len(value)}, cut short]"
     if not _is_frame(value):
         return _data(name, value, glimpse)

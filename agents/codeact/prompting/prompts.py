@@ -22,7 +22,8 @@ from codeact_proto.preview import preview, shorten
 _MAX_TOOL_RESULT = 64 * 1024
 # For an agent that runs no code, and so must be shown the text.
 _MAX_FILE = 1 << 20
-_MAX_ENDING, _MAX_REMINDED = 20_000, 100
+_MAX_ENDING = 20_000
+_MAX_REMINDED = 100
 
 NO_CODE = (
     "Your reply had no Python block, so nothing ran. Put code in a ```python block. "

@@ -27,22 +27,27 @@ def final_state(text: str) -> str:
     lines: list[list[str]] = [[]]
     row = column = position = 0
     for control in _CONTROL.finditer(f"{text}\r"):
-        line, written = lines[row], text[position : control.start()]
+        line = lines[row]
+        written = text[position : control.start()]
         line[column : column + len(written)] = written
-        column, position = column + len(written), control.end()
+        column = column + len(written)
+        position = control.end()
         count = int(control["count"][:6]) if (control["count"] or "").isdecimal() else 0
         match control["command"] or control[0]:
             case "\n":
-                row, column = row + 1, 0
+                row = row + 1
+                column = 0
                 lines += [[]] if row == len(lines) else []
             case "\r" | "G":
                 column = max(0, count - 1)
             case "\x08" | "D":
                 column = max(0, column - max(1, count))
             case "A" | "F":
-                row, column = max(0, row - max(1, count)), 0
+                row = max(0, row - max(1, count))
+                column = 0
             case "B" | "E":
-                row, column = min(len(lines) - 1, row + max(1, count)), 0
+                row = min(len(lines) - 1, row + max(1, count))
+                column = 0
             case "K" if count != 1:
                 del line[0 if count else column :]
             case "J":
@@ -59,7 +64,9 @@ def without_our_frames(text: str) -> str:
 def without_repeats(stderr: str) -> str:
     """Each warning stands once, with its count. So does a line that comes three times in a row."""
     entries = _entries(stderr.split("\n"))
-    counts, shown, seen = Counter(key for key, _, _ in entries), [], set()
+    counts = Counter(key for key, _, _ in entries)
+    shown = []
+    seen = set()
     for key, text, least in entries:
         if not least or counts[key] < least:
             shown.append(text)
@@ -72,9 +79,12 @@ def without_repeats(stderr: str) -> str:
 
 def _entries(lines: list[str]) -> list[tuple[str, str, int]]:
     """Each has a key, a text, and how many of it count as repeated, or 0."""
-    entries, at, run = [], 0, 0
+    entries = []
+    at = 0
+    run = 0
     while at < len(lines):
-        line, at = lines[at], at + 1
+        line = lines[at]
+        at = at + 1
         if not (warning := _WARNING.fullmatch(line)):
             is_part = not line.strip() or line[0].isspace() or line.startswith("Traceback")
             ends_traceback = at > 1 and lines[at - 2].startswith("  ")
@@ -85,8 +95,10 @@ def _entries(lines: list[str]) -> list[tuple[str, str, int]]:
         # Its message runs on to the line of code, which Python indents by two.
         length = _lines_to_code(lines[at : at + _MAX_WARNING_LINES])
         *more, code = lines[at : at + length] or [""]
-        key, at = "\n".join([warning["text"], *more]).rstrip(), at + length
-        path, library = warning["path"], _LIBRARY.split(warning["path"])[1:]
+        key = "\n".join([warning["text"], *more]).rstrip()
+        at = at + length
+        path = warning["path"]
+        library = _LIBRARY.split(warning["path"])[1:]
         if _OURS in path:
             text = f"{path.partition(_OURS)[0]}{key}"
         elif library:

@@ -10,7 +10,8 @@ from codeact_proto.preview import shorten
 
 MAX_STUBS = 8000
 # However small the setting, an index needs some room.
-_LEAST_INDEX, _MAX_INDEX = 2000, 8000
+_LEAST_INDEX = 2000
+_MAX_INDEX = 8000
 
 _CALLING = (
     "Call them directly, at most {calls} times a step. To make calls at the same time, import "
@@ -99,7 +100,8 @@ def _instructions(tools: Catalog, room: int, search: str) -> list[str]:
     parts = []
     for done, server in enumerate(servers):
         share = room // (len(servers) - done) if search else room
-        text, name = server.instructions[:share], server.name[:100]
+        text = server.instructions[:share]
+        name = server.name[:100]
         room -= len(text) * bool(search)
         more = f" [... {search}({name!r}) has the rest]" * (text != server.instructions)
         parts.append(printable(f"The MCP server {name!r} says of its tools:\n{text}{more}"))

@@ -20,7 +20,8 @@ _RETOLD = "\n\nSo far:\n\n"
 _IMAGES_GONE = "\n[Its images are no longer shown.]"
 _SIGNED = ("thinking_blocks", "reasoning_details", "reasoning_items")
 # Above 20 images Anthropic takes only small ones, and Gemini takes 20 MB in all.
-_MAX_IMAGES, _MAX_IMAGE_BYTES = 12, 17 << 20
+_MAX_IMAGES = 12
+_MAX_IMAGE_BYTES = 17 << 20
 
 
 @dataclass
@@ -73,7 +74,8 @@ class Transcript:
 
     def attach(self, images: Shown) -> None:
         self._make_room_for(images)
-        self.images, self.task = list(images.parts), self.task + images.remark
+        self.images = list(images.parts)
+        self.task = self.task + images.remark
 
     def add(self, said: str, observed: str, images: Shown = Shown()) -> None:  # noqa: B008
         self._append([_say("assistant", said or "(empty)"), _say("user", observed)], images)
@@ -137,7 +139,8 @@ class Transcript:
         for call in self.earlier:
             call.drop_images()
             if call.images:
-                call.images, call.task = [], call.task + _IMAGES_GONE
+                call.images = []
+                call.task = call.task + _IMAGES_GONE
 
     def forget_signatures(self) -> None:
         """Those of earlier calls, which providers let one leave out."""
@@ -148,10 +151,12 @@ class Transcript:
         """The last call is given up last, and only once its own observations have been cut."""
         if not (calls := self.earlier):
             return False
-        size, count = self.earlier_size, 0
+        size = self.earlier_size
+        count = 0
         goal = size - (size + self.whole_size()) * 0.4
         while size > goal and count < len(calls) - 1:
-            size, count = size - calls[count].whole_size(), count + 1
+            size = size - calls[count].whole_size()
+            count = count + 1
         if not count and not calls[0].shorten_turns():
             count = 1
         self.earlier = calls[count:]
@@ -161,7 +166,8 @@ class Transcript:
         return True
 
     def shorten_turns(self) -> bool:
-        before, had_images = self._size(), self.drop_images()
+        before = self._size()
+        had_images = self.drop_images()
         goal = before * 0.6
         for turn in self.turns[:-1]:
             if self._size() > goal:
@@ -174,7 +180,8 @@ class Transcript:
         had_thinking = self._drop_thinking()
         if self._size() > before * 0.9 and not (had_images or had_thinking):
             count = len(self.turns) // 2  # what is left is the model's own words
-            self.turns, self.dropped = self.turns[count:], self.dropped + count
+            self.turns = self.turns[count:]
+            self.dropped = self.dropped + count
             self.retold = max(0, self.retold - count)
         return had_images or had_thinking or self._size() < before
 

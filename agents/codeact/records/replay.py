@@ -194,7 +194,8 @@ def _changed_files(record: RunRecord, answer: Answer | None, core: SandboxCore) 
     if not (record.prediction and answer):
         return []
     recorded = [one for one in media(record.prediction.to_dict()) if isinstance(one, File)]
-    names, now = {file.name for file in recorded}, []
+    names = {file.name for file in recorded}
+    now = []
     with core.files.fetching_answers(CancelScope()):
         for value in _leaves(plain([answer.args, answer.kwargs])):
             if isinstance(value, str | PurePath) and PurePath(value).name in names:
@@ -295,7 +296,8 @@ def _digest(data: bytes | bytearray) -> str:
 def _parts(result: StepResult | None) -> dict[str, str]:
     if result is None:
         return {"status": "cut off"}
-    answer, error = result.answer, result.error
+    answer = result.answer
+    error = result.error
     return {
         "status": f"{result.status}, state {result.state}",
         "stdout": result.stdout,

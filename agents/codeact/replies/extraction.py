@@ -93,6 +93,7 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
         try:
             value, position = JSON.raw_decode(text, start.start())
         except UNREADABLE:
-            position, failures = start.start() + 1, failures + 1
+            position = start.start() + 1
+            failures = failures + 1
         else:
             yield value

@@ -214,7 +214,9 @@ class _Scan:
         self._position = end
 
     def _take_fence(self, opening: re.Match[str]) -> None:
-        text, fence, after = self._text, opening["fence"].strip(), opening.end()
+        text = self._text
+        fence = opening["fence"].strip()
+        after = opening.end()
         if after > self._line_end:
             self._line_start = text.rfind("\n", 0, after) + 1
             self._line_end = text.find("\n", after) % (len(text) + 1)

@@ -187,7 +187,8 @@ class RunLog:
 
     @contextlib.asynccontextmanager
     async def watch_tool(self, call: Call) -> AsyncIterator[None]:
-        args, kwargs = call.args, call.kwargs
+        args = call.args
+        kwargs = call.kwargs
         if self.has_listeners:  # the tool may change them
             args, kwargs = copy.deepcopy((args, kwargs))
         step = self.step

@@ -37,7 +37,8 @@ def exit_code(result: StepResult) -> int:
 
 def error_text(result: StepResult, name: str) -> str:
     """What Python would have added to stderr, and then the sandbox's own notes."""
-    error, lines = result.error, []
+    error = result.error
+    lines = []
     if error and result.exit_code is None:
         own = error.message if error.type == "SystemExit" else error.traceback.rstrip()
         lines.append(own.replace(f"<step {result.step}>", name) or f"{error.type}: {error.message}")

@@ -106,7 +106,8 @@ class Fields:
         """Read final_answer's arguments. A ValueError says, for the model, what is wrong."""
         names = [field.name for field in self.outputs]
         if len(names) > 1 and len(args) == 1 and not kwargs and isinstance(args[0], dict):
-            kwargs, args = args[0], ()
+            kwargs = args[0]
+            args = ()
         if len(args) > len(names):
             raise ValueError(f"it got {len(args)} values and takes {len(names)}")
         positional = dict(zip(names, args, strict=False))

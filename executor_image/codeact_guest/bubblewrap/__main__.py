@@ -70,7 +70,8 @@ def _warm_up() -> None:
 
 
 def _fork(host: socket.socket, name: str, descriptors: list[int]) -> None:
-    streams, tasks_files = descriptors[:3], descriptors[3:]
+    streams = descriptors[:3]
+    tasks_files = descriptors[3:]
     cgroup = None if tasks_files else os.open(f"{CGROUPS}/{name}", os.O_PATH)
     try:
         pidfd = libc.clone(isolation.AT_FORK, cgroup)

@@ -18,7 +18,8 @@ SCRATCH = libc.NO_SETUID | libc.NO_DEVICES
 _INERT = SCRATCH | libc.NO_EXEC
 # They would name the host's processes, and its user's keys.
 MASKED = [path for path in ("/proc/keys", "/proc/sched_debug") if os.path.exists(path)]
-_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
+_SET_INTERFACE_FLAGS = 0x8914
+_UP = 1
 
 
 def isolate(layout: Layout, tasks_files: Sequence[int]) -> None:

@@ -6,16 +6,33 @@ import signal
 import struct
 from typing import Any
 
-NEW_MOUNTS, NEW_CGROUP, NEW_HOSTNAME, NEW_IPC = 0x20000, 0x2000000, 0x4000000, 0x8000000
-NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
-READ_ONLY, NO_SETUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
-REMOUNT, BIND, RECURSIVE, PRIVATE = 32, 4096, 16384, 1 << 18
+NEW_MOUNTS = 0x20000
+NEW_CGROUP = 0x2000000
+NEW_HOSTNAME = 0x4000000
+NEW_IPC = 0x8000000
+NEW_USERS = 0x10000000
+NEW_PIDS = 0x20000000
+NEW_NETWORK = 0x40000000
+READ_ONLY = 1
+NO_SETUID = 2
+NO_DEVICES = 4
+NO_EXEC = 8
+REMOUNT = 32
+BIND = 4096
+RECURSIVE = 16384
+PRIVATE = 1 << 18
 
-_CLONE3, _WITH_PIDFD, _INTO_CGROUP = 435, 0x1000, 1 << 33
-_CAPABILITIES_V3, _DROP_FROM_BOUNDS = 0x20080522, 24
+_CLONE3 = 435
+_WITH_PIDFD = 0x1000
+_INTO_CGROUP = 1 << 33
+_CAPABILITIES_V3 = 0x20080522
+_DROP_FROM_BOUNDS = 24
 
 _libc = ctypes.PyDLL(None, use_errno=True)
-_mount, _unshare, _prctl, _capset = _libc.mount, _libc.unshare, _libc.prctl, _libc.capset
+_mount = _libc.mount
+_unshare = _libc.unshare
+_prctl = _libc.prctl
+_capset = _libc.capset
 _mount.argtypes = [*[ctypes.c_char_p] * 3, ctypes.c_ulong, ctypes.c_char_p]
 
 

@@ -35,7 +35,8 @@ from codeact_proto.v1.plain import Losses
 
 # A fork handler can deadlock on a lock that one of a step's threads held.
 _FORK_TIMEOUT_MS = 2000
-_MAX_NAMES, _MAX_NAME = 20, 200
+_MAX_NAMES = 20
+_MAX_NAME = 200
 _ALL_SIGNALS = tuple(_signal.valid_signals())
 
 
@@ -137,7 +138,8 @@ class Checkpoints:
 
     def _take_over(self, files: list[descriptors.OpenFile], cut: set[int]) -> Losses:
         databases, files = losses.close_databases(files)
-        written, variables = descriptors.catch_up(files), []
+        written = descriptors.catch_up(files)
+        variables = []
         with contextlib.suppress(Exception):  # a step can make any object behave in any way
             namespace = vars(sys.modules["__main__"])
             variables = losses.broken_variables(namespace, databases, self._running, cut)

@@ -75,7 +75,8 @@ def others(ours: Container[int], link: int) -> list[Descriptor]:
 
 def detach(opened: Iterable[Descriptor]) -> tuple[list[OpenFile], set[int]]:
     """In the copy: give each file a position of its own, and let go of pipes and sockets."""
-    files, cut = [], set()
+    files = []
+    cut = set()
     for number, found in opened:
         with contextlib.suppress(OSError):
             if stat.S_ISREG(found.st_mode):
@@ -101,7 +102,8 @@ def catch_up(files: list[OpenFile]) -> list[str]:
     """Go on after what the failed step wrote, and not over it. Return those files."""
     paths = []
     for file in files:
-        now, then = os.fstat(file.number), file.found
+        now = os.fstat(file.number)
+        then = file.found
         if file.is_writable and (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
             if file.is_at_end:
                 os.lseek(file.number, 0, os.SEEK_END)

@@ -15,7 +15,9 @@ from codeact_guest.checkpoint.descriptors import OpenFile, put_in_place
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
 _SQLITE_SUFFIXES = ("", "-journal", "-wal", "-shm")
 # How far to look into a variable for what it holds.
-_DEPTH, _WIDTH, _MAX_VARIABLES = 4, 64, 2000
+_DEPTH = 4
+_WIDTH = 64
+_MAX_VARIABLES = 2000
 _SHARED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 
 
@@ -25,7 +27,8 @@ def library_threads() -> set[str]:
     pythons = {
         one.native_id for one in threading.enumerate() if type(one).__name__ != "_DummyThread"
     }
-    names, own = set(), _name_of(os.getpid())
+    names = set()
+    own = _name_of(os.getpid())
     for task in set(map(int, tasks)) - pythons - {os.getpid()}:
         with contextlib.suppress(OSError):
             names.add("" if (name := _name_of(task)) == own else name.rstrip("-_ 0123456789"))
@@ -41,7 +44,8 @@ def close_databases(files: list[OpenFile]) -> tuple[list[Any], list[OpenFile]]:
     locked = {file.path for file in files if file.is_locked}
     if not (sqlite and locked):
         return [], files
-    closed, paths = [], set()
+    closed = []
+    paths = set()
     for one in gc.get_objects():
         if issubclass(type(one), sqlite.Connection):
             with contextlib.suppress(sqlite.Error):
@@ -63,7 +67,8 @@ def broken_variables(
     namespace: dict[str, Any], databases: list[Any], threads: set[int], cut: set[int]
 ) -> list[str]:
     """Each as "name (its type)". `threads` has ids, and `cut` has descriptors."""
-    unnamed, names = {id(one): one for one in databases}, []
+    unnamed = {id(one): one for one in databases}
+    names = []
     closed = {*unnamed, *threads}
     for name, value in list(namespace.items())[-_MAX_VARIABLES:]:
         parts = [] if name.startswith("__") else _parts(value)

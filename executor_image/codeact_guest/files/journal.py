@@ -29,7 +29,8 @@ def identity(device: int, number: int) -> int:
 
 class Journal:
     def __init__(self, file: FileIO | BytesIO) -> None:
-        self._file, self._taken = file, 0
+        self._file = file
+        self._taken = 0
 
     def add(self, event: int, inode: int, amount: int = 0) -> None:
         with contextlib.suppress(OSError, MemoryError):

@@ -51,7 +51,8 @@ class Files:
         watcher: Watching | None = None,
     ) -> None:
         self._is_full = is_full
-        self._upload, self._lister = Upload(), Lister(journal, in_use, watcher)
+        self._upload = Upload()
+        self._lister = Lister(journal, in_use, watcher)
         self._followed: tuple[ListFiles, int] | None = None
         self._told: Listing = {}
 
@@ -79,7 +80,8 @@ class Files:
             for path in request.remove_files.paths:
                 remove(os.fsdecode(path))
         else:
-            upload, self._upload = self._upload, Upload()
+            upload = self._upload
+            self._upload = Upload()
             upload.end()
 
     def _list(self, request: ListFiles, limit: int) -> bytearray:
@@ -94,7 +96,8 @@ class Files:
         changed = {path: entry for path, entry in listing.items() if told.get(path) != entry}
         gone = dict.fromkeys(told.keys() - listing.keys())
         if not request.without_digests:
-            self._followed, self._told = (request._replace(after_stop=False), limit), listing
+            self._followed = (request._replace(after_stop=False), limit)
+            self._told = listing
         return codec.encode({**changed, **gone}, 2 * MAX_LISTING_SIZE)
 
 
@@ -136,7 +139,9 @@ class Lister:
     def __init__(
         self, journal: Journal, in_use: Callable[[], set[int]], watcher: Watching | None
     ) -> None:
-        self._journal, self._in_use, self._watcher = journal, in_use, watcher
+        self._journal = journal
+        self._in_use = in_use
+        self._watcher = watcher
         self._known: dict[tuple[int, ...], bytes] = {}  # entries, by what stat gave
         self._last: tuple[ListFiles, Listing, Container[int]] | None = None
 
@@ -157,10 +162,14 @@ class Lister:
         return self._list_anew(request, limit) if may_walk else None
 
     def _list_anew(self, request: ListFiles, limit: int) -> Listing:
-        in_use, history, self._last = self._in_use(), self._journal.take(), None
+        in_use = self._in_use()
+        history = self._journal.take()
+        self._last = None
         suspects = self._watcher.start_over(request.paths) if self._watcher else Suspects()
-        known, self._known = {} if suspects.everything else self._known, {}
-        doubted, settled = suspects.inodes | history.opened, time.time_ns() - _SETTLED_AFTER_NS
+        known = {} if suspects.everything else self._known
+        self._known = {}
+        doubted = suspects.inodes | history.opened
+        settled = time.time_ns() - _SETTLED_AFTER_NS
         listing: Listing = {}
         files: dict[str, os.stat_result] = {}
         inodes = set()
@@ -193,7 +202,8 @@ class Lister:
 
 def _walk(request: ListFiles) -> Iterator[tuple[str, os.stat_result | None]]:
     """None stands for what cannot be read."""
-    skipped, patterns = {HOME, *request.skipped}, compile_patterns(tuple(request.excluded))
+    skipped = {HOME, *request.skipped}
+    patterns = compile_patterns(tuple(request.excluded))
     waiting = [(path, len(path) + 1) for path in request.paths]
     while waiting:
         path, top = waiting.pop()
@@ -231,7 +241,8 @@ def _flagged(
 ) -> Listing:
     flagged = {}
     for path, found in files.items():
-        inode, is_finished = inode_of(found), history.has_finished(found, after_stop=after_stop)
+        inode = inode_of(found)
+        is_finished = history.has_finished(found, after_stop=after_stop)
         if not is_finished or inode in history.aborted or inode in in_use:
             entry = Entry._make(LAYOUT.unpack(listing[path]))._replace(
                 unfinished=not is_finished, aborted=inode in history.aborted, in_use=inode in in_use
@@ -247,7 +258,8 @@ def _digest(path: str, found: os.stat_result | None, limit: int) -> bytes:
     if not (found and stat.S_ISREG(found.st_mode) and found.st_size <= limit):
         return NO_DIGEST
     with _open_regular(path, os.O_NOFOLLOW) as file:
-        hasher, left = _sha256(b""), found.st_size
+        hasher = _sha256(b"")
+        left = found.st_size
         while data := file.read(min(CHUNK_SIZE, left)):
             hasher.update(data)
             left -= len(data)

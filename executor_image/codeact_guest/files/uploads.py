@@ -18,7 +18,9 @@ class Upload:
     """Takes pieces, and keeps the first failure for `end`."""
 
     def __init__(self) -> None:
-        self._folder, self._target, self._mode = "", "", 0
+        self._folder = ""
+        self._target = ""
+        self._mode = 0
         self._failure: Exception | None = None
         self._file: BufferedWriter | None = None
 

@@ -41,7 +41,8 @@ class Calls:
         self.granted: dict[str, ToolStub] = {}
         self.before_answer: Callable[[], None] = lambda: None
         self.stubs: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-        self.channel, self.interrupts = channel, interrupts
+        self.channel = channel
+        self.interrupts = interrupts
         self.step = self.plain_count = 0
         self.on_change: Callable[[], None] = lambda: None
         """A slot is free, or the step is over."""
@@ -60,12 +61,17 @@ class Calls:
     def switch_to(self, step: int) -> None:
         """Begin a step, or end it with 0. Whatever still waits for a tool gets an error."""
         with self.channel.sending, self.channel.changed:
-            self.step, self._answered, self._process = step, False, os.getpid()
+            self.step = step
+            self._answered = False
+            self._process = os.getpid()
             if step:
-                limit, size = self.hello.max_tool_concurrency, self.hello.max_transfer
+                limit = self.hello.max_tool_concurrency
+                size = self.hello.max_transfer
                 self.slots = CallSlots(limit, self._own_limits, size)
-                self._returned_before, self._returned = self._returned, set()
-            self._unsent, self._unsent_size = list[ToolCall](), 0
+                self._returned_before = self._returned
+                self._returned = set()
+            self._unsent = list[ToolCall]()
+            self._unsent_size = 0
             while self._sent:
                 self._sent.popitem()[1][2](None)
             self.on_change()
@@ -141,7 +147,9 @@ class Calls:
 
     def flush(self) -> None:
         """Calls share a message, which costs far more than a small call does."""
-        calls, self._unsent, self._unsent_size = self._unsent, [], 0
+        calls = self._unsent
+        self._unsent = []
+        self._unsent_size = 0
         if calls:
             self.channel.send(GuestMessage(tool_call=calls[0], more_calls=calls[1:]))
 
@@ -172,7 +180,8 @@ class Calls:
             raise TypeError(f"{name}(): {error}") from None
 
     def _call(self, name: str, arguments: bytearray) -> Reply:
-        step, replies = self.step, list[Reply]()
+        step = self.step
+        replies = list[Reply]()
         self.channel.wait_until(lambda: self.take_slot(name, arguments, step))
         with self.channel.sending:
             self.add(name, arguments, step, replies.append)

@@ -83,7 +83,8 @@ def _read(path: str, check_room: Callable[[int], None]) -> bytes:
 
 def _save(path: str, data: memoryview, in_object: bool) -> str:
     """A copy that a step has changed is left alone, and this one gets another folder."""
-    (folder, name), number = os.path.split(path), 1
+    folder, name = os.path.split(path)
+    number = 1
     while os.path.lexists(path) and not _holds(path, data):
         path = f"{folder}-{(number := number + 1)}/{name}"
     try:

@@ -24,9 +24,11 @@ class Interrupts:
         if self._raised:
             return  # the host repeats itself, and a step's clean-up must get to run
         self.count += 1
-        self.delivered, self._pending = True, not self._allowed
+        self.delivered = True
+        self._pending = not self._allowed
         if self._allowed:
-            self._allowed, self._raised = False, True
+            self._allowed = False
+            self._raised = True
             raise KeyboardInterrupt
 
     def listen(self) -> None:
@@ -35,7 +37,8 @@ class Interrupts:
         _signal.signal(_signal.SIGINT, self.deliver)
 
     def step(self, work: Callable[[], Result]) -> Result:
-        self._pending, self._in_step = False, True
+        self._pending = False
+        self._in_step = True
         try:
             return self.allow(work)
         finally:

@@ -11,7 +11,8 @@ from typing import Any
 
 from codeact_proto.preview import preview
 
-_MAX_KEYS, _MAX_LENGTH = 50, 1000
+_MAX_KEYS = 50
+_MAX_LENGTH = 1000
 
 
 def add_hints(error: Exception) -> None:
@@ -42,9 +43,11 @@ def _span(node: ast.expr) -> tuple[int | None, ...]:
 
 def _hint(name: str, value: Any) -> str:
     if isinstance(value, dict):
-        noun, keys = "keys", value.keys()
+        noun = "keys"
+        keys = value.keys()
     elif type(value).__name__ == "DataFrame":
-        noun, keys = "columns", value.columns
+        noun = "columns"
+        keys = value.columns
     else:
         return ""
     listed = preview(list(islice(keys, _MAX_KEYS)), _MAX_LENGTH)

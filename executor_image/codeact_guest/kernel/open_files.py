@@ -23,8 +23,10 @@ class WatchedOpen:
     """
 
     def __init__(self, notes: journal.Journal, interrupts: Interrupts) -> None:
-        self._journal, self._interrupts = notes, interrupts
-        self.__wrapped__, self.__doc__ = io.open, io.open.__doc__
+        self._journal = notes
+        self._interrupts = interrupts
+        self.__wrapped__ = io.open
+        self.__doc__ = io.open.__doc__
         self.__name__ = self.__qualname__ = "open"
         self.__annotations__ = {}
         self._opened_in_step: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -56,7 +58,8 @@ class WatchedOpen:
     __module__ = "builtins"
 
     def _watch(self, raw: io.FileIO) -> None:
-        stops, handled = self._interrupts.count, id(sys.exception())
+        stops = self._interrupts.count
+        handled = id(sys.exception())
         self._journal.add(journal.OPENED, journal.inode_of(os.fstat(raw.fileno())))
 
         def close() -> None:

@@ -19,7 +19,8 @@ REQUEST = struct.Struct("Q")
 STARTED, FAILED, REAPED = range(3)
 REPORT = struct.Struct("BQQQQddQ")
 
-NOT_FOUND, NOT_STARTED = 127, 126
+NOT_FOUND = 127
+NOT_STARTED = 126
 
 
 class Launch(NamedTuple):

@@ -7,7 +7,8 @@ import struct
 import time
 
 _libc = ctypes.PyDLL(None)
-_create, _set = _libc.timerfd_create, _libc.timerfd_settime
+_create = _libc.timerfd_create
+_set = _libc.timerfd_settime
 
 
 class Alarm:

@@ -14,7 +14,8 @@ from codeact_proto.v1.plain import Confinement, Mount, WritableMount
 _CGROUP = "/sys/fs/cgroup"
 # cgroup v1 spells "no limit" as a number near 2**63.
 _UNLIMITED = 2**62
-_GET_INTERFACE_FLAGS, _IFF_UP = 0x8913, 1
+_GET_INTERFACE_FLAGS = 0x8913
+_IFF_UP = 1
 _INTERFACE = struct.Struct("16sH22x")
 _HIGH_SCORE = 500
 _PR_GET_NO_NEW_PRIVS = 39

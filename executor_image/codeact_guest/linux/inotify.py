@@ -7,10 +7,18 @@ import struct
 import termios
 from collections.abc import Iterator
 
-MODIFY, ATTRIBUTES, CLOSE_WRITE, OPEN, MOVE, CREATE, DELETE = 2, 4, 8, 0x20, 0xC0, 0x100, 0x200
-OVERFLOW, IS_FOLDER = 0x4000, 0x40000000
+MODIFY = 2
+ATTRIBUTES = 4
+CLOSE_WRITE = 8
+OPEN = 0x20
+MOVE = 0xC0
+CREATE = 0x100
+DELETE = 0x200
+OVERFLOW = 0x4000
+IS_FOLDER = 0x40000000
 
-_ONLY_FOLDER, _NO_FOLLOW = 0x1000000, 0x2000000
+_ONLY_FOLDER = 0x1000000
+_NO_FOLLOW = 0x2000000
 _EVENT = struct.Struct("iIII")
 
 
@@ -18,7 +26,8 @@ class Inotify:
     """One queue, for these kinds of event. If the system has none to spare, nothing is watched."""
 
     def __init__(self, kinds: int) -> None:
-        self._libc, self._mask = ctypes.CDLL(None), kinds | _ONLY_FOLDER | _NO_FOLLOW
+        self._libc = ctypes.CDLL(None)
+        self._mask = kinds | _ONLY_FOLDER | _NO_FOLLOW
         self._descriptor = int(self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
 
     @property

@@ -51,7 +51,8 @@ def descendants(
     children = defaultdict(list)
     for pid, process in table.items():
         children[process.parent].append(pid)
-    found, waiting = set(), [pid for pid in roots if pid in table]
+    found = set()
+    waiting = [pid for pid in roots if pid in table]
     while waiting:
         waiting += (more := list(filter(follows, children.pop(waiting.pop(), ()))))
         found.update(more)

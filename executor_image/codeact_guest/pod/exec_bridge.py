@@ -18,7 +18,9 @@ from codeact_guest.linux import seccomp
 from codeact_guest.pod import BRIDGE_SOCKET, BRIDGE_TIMEOUT
 from codeact_proto.descriptors import send_descriptors
 
-_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
+_ADD_DESCRIPTOR = 0x40182103
 _CALL = struct.Struct("Q24x6Q")  # its id, and its arguments
 
 
@@ -43,7 +45,8 @@ def main() -> NoReturn:
 
 
 def _connect() -> socket.socket:
-    bridge, give_up = socket.socket(socket.AF_UNIX), time.monotonic() + BRIDGE_TIMEOUT
+    bridge = socket.socket(socket.AF_UNIX)
+    give_up = time.monotonic() + BRIDGE_TIMEOUT
     while bridge.connect_ex(BRIDGE_SOCKET):
         if time.monotonic() > give_up:
             raise SystemExit("The supervisor is not waiting for a host.")

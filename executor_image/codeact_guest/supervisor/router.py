@@ -152,7 +152,8 @@ class Router:
                 if self._processes.checkpoint.is_asked_position:
                     self._processes.checkpoint.tell_position(*self._output.position())
                 self._outbox += self._output.when_due(in_step=bool(self._step))
-                outbox, self._outbox = self._outbox, []
+                outbox = self._outbox
+                self._outbox = []
             yield from outbox
             if self._files.reply:
                 yield self._files.next_of_reply()

@@ -29,7 +29,8 @@ class _Loop(asyncio.BaseEventLoop):
         self._reader = callback
 
     def remove_reader(self, fd: Any) -> bool:
-        reader, self._reader = self._reader, None
+        reader = self._reader
+        self._reader = None
         return reader is not None
 
     def select(self, timeout: float | None) -> bool:

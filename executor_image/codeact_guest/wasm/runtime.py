@@ -46,8 +46,12 @@ class Pyodide:
         frames_sent: Callable[[], int],
         give_input: Callable[[bytes, bool], None],
     ) -> None:
-        self._written, self._frames_sent, self._give_input = written, frames_sent, give_input
-        self.before_step, self.after_step, self._sleep = begin_step, end_step, sleep
+        self._written = written
+        self._frames_sent = frames_sent
+        self._give_input = give_input
+        self.before_step = begin_step
+        self.after_step = end_step
+        self._sleep = sleep
         self._link = open("/dev/host", "r+b", buffering=0)  # noqa: SIM115
         self._size = self._frames_read = 0
         self.kernel = Kernel(self, Journal(io.BytesIO()))
@@ -71,7 +75,8 @@ class Pyodide:
                 self.sleep(0)
 
     def receive(self) -> bytearray:
-        size, self._size = self._size, 0
+        size = self._size
+        self._size = 0
         return self._read(size)
 
     def _read_header(self) -> None:
@@ -93,7 +98,8 @@ class Pyodide:
         self._give_input(b"", True)
 
     def _fetch_input(self, *_: object) -> None:
-        kernel, arrived = self.kernel, list[Input]()
+        kernel = self.kernel
+        arrived = list[Input]()
         kernel.on_input = arrived.append
 
         def fetch() -> None:

@@ -6,7 +6,8 @@ import stat
 from collections.abc import Sequence
 from typing import NamedTuple
 
-GROUP, OTHERS = 0o070, 0o007
+GROUP = 0o070
+OTHERS = 0o007
 
 # With one of these, the group's bits are only a ceiling for the entries in it.
 _ACL = "system.posix_acl_access"
@@ -19,7 +20,8 @@ class Permissions(NamedTuple):
 
     @staticmethod
     def of(descriptor: int) -> "Permissions":
-        found, acl = os.fstat(descriptor), None
+        found = os.fstat(descriptor)
+        acl = None
         with contextlib.suppress(OSError, AttributeError):  # it has none, or this is not Linux
             acl = os.getxattr(descriptor, _ACL)
         return Permissions(stat.S_IMODE(found.st_mode), found.st_gid, acl)

@@ -24,7 +24,8 @@ _PASTED = {"\xa0": "Replace its non-breaking spaces.", "```": "Remove the Markdo
 def read_file(path: Path, limit: int = MAX_SIZE) -> bytes:
     try:
         with path.open("rb") as file:
-            data, too_large = bytearray(), os.fstat(file.fileno()).st_size > limit
+            data = bytearray()
+            too_large = os.fstat(file.fileno()).st_size > limit
             # In pieces, since `read` first takes as much memory as it is asked for.
             while not too_large and (piece := file.read(MAX_SIZE)):
                 data += piece

@@ -18,7 +18,8 @@ _CLOCK_SKEW = timedelta(hours=1)  # a remote engine keeps its own time
 def impersonate(hosts: Iterable[Host], lifetime: float) -> tuple[bytes, ssl.SSLContext]:
     """Return the CA's certificate, for the guest, and a server context for `hosts`."""
     ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-    ca_name, now = _name("codeact sandbox CA"), datetime.now(UTC)
+    ca_name = _name("codeact sandbox CA")
+    now = datetime.now(UTC)
 
     def sign(
         subject: x509.Name, owner: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType

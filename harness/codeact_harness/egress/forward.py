@@ -138,7 +138,8 @@ def _outgoing(
     kept = passed_on(request, [b"host", b"expect", *(name for name, _ in added)])
     headers = [(b"Host", authority.encode()), *kept, *added]
     if route.proxy and scheme == "http":
-        path, headers = f"http://{authority}{path}", [*headers, *route.proxy.headers]
+        path = f"http://{authority}{path}"
+        headers = [*headers, *route.proxy.headers]
     return h11.Request(method=request.method, target=path, headers=headers)
 
 

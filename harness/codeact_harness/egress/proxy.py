@@ -131,10 +131,13 @@ def _destination(request: h11.Request, inside: Target | None) -> tuple[Target, s
                 raise ValueError("a tunnel cannot be opened here")
             return parse_target(line, PORTS["https"]), "https", ""
         if inside and line.startswith("/"):
-            scheme, authority, path = "https", header(request, b"host").decode("ascii"), line
+            scheme = "https"
+            authority = header(request, b"host").decode("ascii")
+            path = line
         else:
             url = urllib.parse.urlsplit(line)
-            scheme, authority = url.scheme, url.netloc
+            scheme = url.scheme
+            authority = url.netloc
             if scheme not in PORTS:
                 raise ValueError("only http and https URLs can be requested")
             path = "/" + line[len(f"{scheme}://{authority}") :].removeprefix("/")

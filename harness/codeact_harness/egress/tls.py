@@ -24,7 +24,8 @@ async def read_client_hello(client: Connection) -> tuple[str | None, bytes]:
         names.append(name)
         return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
 
-    context, incoming = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.MemoryBIO()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    incoming = ssl.MemoryBIO()
     context.sni_callback = note
     parser = context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
     read = b""
@@ -50,7 +51,8 @@ class TlsServer:
 
     def __init__(self, client: Connection, context: ssl.SSLContext, hello: bytes) -> None:
         self._client = client
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._incoming = ssl.MemoryBIO()
+        self._outgoing = ssl.MemoryBIO()
         self._incoming.write(hello)
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
 

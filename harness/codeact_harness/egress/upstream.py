@@ -38,7 +38,8 @@ class Route:
 
 def company_proxies() -> dict[str, CompanyProxy]:
     """The host's proxy for each scheme."""
-    settings, proxies = urllib.request.getproxies(), {}
+    settings = urllib.request.getproxies()
+    proxies = {}
     for scheme in ("http", "https"):
         if not (text := settings.get(scheme) or settings.get("all")):
             continue

@@ -16,9 +16,12 @@ from codeact_harness.policy.credentials import check_header
 from codeact_harness.policy.paths import check_home, grantable
 from codeact_proto import WORKDIR
 
-KIB, MIB, GIB = 2**10, 2**20, 2**30
+KIB = 2**10
+MIB = 2**20
+GIB = 2**30
 _MONTH = 30 * 24 * 3600
-_MAX_PATTERNS, _MAX_PATTERN = 2000, 400
+_MAX_PATTERNS = 2000
+_MAX_PATTERN = 400
 _MAX_ENV_SIZE = 128 * KIB  # it travels in the handshake, and must fit in execve's limit
 
 Key = TypeVar("Key")

@@ -87,7 +87,8 @@ def occupied(size: int) -> int:
 def _survey(
     policy: Policy, guest: str, granted: Path, writable: bool, is_own: IsOwn
 ) -> list[PathGrant]:
-    field, host = "write_paths" if writable else "read_paths", os.path.realpath(granted)
+    field = "write_paths" if writable else "read_paths"
+    host = os.path.realpath(granted)
     if host == "/" or (
         any(is_within(host, folder) for folder in _KERNELS_OWN) and not is_within(host, "/dev/shm")
     ):
@@ -125,7 +126,8 @@ class _Contents:
         self.git_files: list[str] = []
         self.heads: list[str] = []
         self.environments: list[str] = []
-        self._field, self._host = field, host
+        self._field = field
+        self._host = host
         self._device: int | None = None
 
     def add(self, item: Item) -> None:

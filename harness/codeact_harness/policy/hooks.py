@@ -117,7 +117,8 @@ def _named_by(files: list[str], top: str) -> set[str]:
 
 def _used_by(file: str, top: str) -> Iterator[str]:
     """A script that is missing today would run once a guest had made it."""
-    text, folder = _COMMENT.sub("", _text(file)), os.path.dirname(file)
+    text = _COMMENT.sub("", _text(file))
+    folder = os.path.dirname(file)
     if file.endswith(".py"):  # Python looks beside a script first
         for names in _IMPORT.findall(text):
             for name in "".join(names).replace(",", " ").split():

@@ -54,7 +54,8 @@ class ReturnRules:
     """For one folder. Paths are relative to it."""
 
     def __init__(self, policy: Policy, grant: PathGrant) -> None:
-        self._policy, self._grant = policy, grant
+        self._policy = policy
+        self._grant = grant
         named = named_within(grant.guest, policy.read_paths, policy.write_paths)
         self._named = {path for path, is_writable in named.items() if is_writable}
         self._read_only = _folded(named.keys() - self._named)
@@ -91,7 +92,8 @@ class ReturnRules:
             return Refusal(path, _NAMED_BY_HOOK)
         if is_removal:  # Python makes its caches again
             path, cache, _ = f"/{path}".partition("/__pycache__")
-            path, is_folder = path[1:], is_folder or bool(cache)
+            path = path[1:]
+            is_folder = is_folder or bool(cache)
         return self._hidden_part(path, is_folder, is_listed)
 
     def _why_excluded(

@@ -38,7 +38,9 @@ class Walk:
         self.excluded: list[str] = []
         self.left_out: list[str] = []
         """Credentials, and codeact's own cache."""
-        self._policy, self._guest, self._host = policy, guest, host
+        self._policy = policy
+        self._guest = guest
+        self._host = host
         self._named = [
             f"{host}/{path}" for path in named_within(guest, policy.read_paths, policy.write_paths)
         ]

@@ -133,10 +133,12 @@ class Stream:
 
     def split(self, starts: Sequence[int]) -> list[str]:
         """The pieces that begin so many bytes into all that was written. They must be in order."""
-        data, places = self._data, list(starts)
+        data = self._data
+        places = list(starts)
         if self.truncated:
             tail = self._limit // 2
-            head, dropped = self._limit - tail, len(data) + self._skipped - self._limit
+            head = self._limit - tail
+            dropped = len(data) + self._skipped - self._limit
             gap = _gap(dropped).encode()
             data = data[:head] + gap + data[len(data) - tail :]
             places = [at if at <= head else max(head, at - dropped) + len(gap) for at in starts]

@@ -28,7 +28,8 @@ SEARCH_NAMES = ("search_tools", "search_all_tools")
 MAX_TOOLS = 20_000
 
 # In characters. What is found must fit in an observation.
-_MAX_FOUND, _MAX_FOUND_TOOLS = 12_000, 50
+_MAX_FOUND = 12_000
+_MAX_FOUND_TOOLS = 50
 _MAX_HELP = 12_000
 _ANY_ARGUMENTS = "(*args, **kwargs)"
 
@@ -130,10 +131,12 @@ class Catalog(dict[str, Tool]):
         """They go in one message, so the more there are, the less help each has."""
         if len(self) > MAX_TOOLS:
             raise ConfigError(f"A sandbox takes {MAX_TOOLS} tools, not {len(self)}. Give it fewer.")
-        stubs, made = self._made[0], []
+        stubs = self._made[0]
+        made = []
         room = MAX_MESSAGE_SIZE * 3 // 4 - sum(len(name.encode()) + 20 for name in stubs)
         for done, stub in enumerate(stubs.values()):
-            share, signature = room // (len(stubs) - done), stub.signature
+            share = room // (len(stubs) - done)
+            signature = stub.signature
             if len(signature.encode()) > share:
                 signature = _ANY_ARGUMENTS
             doc = self._help(stub, min(_MAX_HELP, share - len(signature.encode())))
@@ -205,7 +208,8 @@ class Catalog(dict[str, Tool]):
         self, names: Sequence[str], room: int, at_least: int = 0
     ) -> tuple[list[str], list[str]]:
         """Return the definitions that fit, and the names that those mention in vain."""
-        types, shown = self._made[1], dict[str, str]()
+        types = self._made[1]
+        shown = dict[str, str]()
         for name in types.needed_by(names):
             room -= len((text := types[name].text).encode()) + 2
             if room < 0 and len(shown) >= at_least:

@@ -66,7 +66,8 @@ def _validator(schema: Schema) -> Any:
         schema, unknown
     )
     # Left in, it would lead back to the dialect's own class.
-    schema, errors = {key: item for key, item in schema.items() if key != "$schema"}, []
+    schema = {key: item for key, item in schema.items() if key != "$schema"}
+    errors = []
     kinds: list[Any] = [declared] if declared else [Draft202012Validator, Draft7Validator]
     for kind in kinds:
         try:

@@ -44,7 +44,8 @@ def from_langchain(tool: Any) -> Parts:
 
 
 def _from_dspy(tool: Any) -> Parts:
-    parameters, described = signature_of(tool.func).parameters, tool.arg_desc or {}
+    parameters = signature_of(tool.func).parameters
+    described = tool.arg_desc or {}
     args = {}
     for name, schema in (tool.args or {}).items():
         if name not in parameters:  # it goes to **kwargs; DSPy marks in words which are needed

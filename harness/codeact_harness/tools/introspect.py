@@ -56,7 +56,8 @@ def signature_of(func: Callable[..., Any]) -> inspect.Signature:
 
 def without_fields(signature: inspect.Signature) -> inspect.Signature:
     """In `n: int = Field(5, ge=1)`, the bounds belong to the hint and only 5 is the default."""
-    parameters, has_default = [], False
+    parameters = []
+    has_default = False
     for one in signature.parameters.values():
         if isinstance(info := one.default, FieldInfo):
             hint = Any if one.annotation is one.empty else one.annotation

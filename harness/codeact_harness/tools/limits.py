@@ -82,7 +82,8 @@ class ToolLimits:
 
     def replace(self, terms: Terms) -> "ToolLimits":
         """The slots stay shared, unless their number is given anew."""
-        given, other = ToolLimits(**known_terms(terms)), copy.copy(self)
+        given = ToolLimits(**known_terms(terms))
+        other = copy.copy(self)
         vars(other).update({term: getattr(given, term) for term in terms})
         if "max_concurrency" in terms:
             other._slots = given._slots

@@ -21,7 +21,9 @@ class Connection:
     """It has what a tool needs of an MCP session. Use it on one event loop."""
 
     def __init__(self, mcp: Any, address: Any, headers: Mapping[str, str] | None) -> None:
-        self._mcp, self._address, self._headers = mcp, address, headers
+        self._mcp = mcp
+        self._address = address
+        self._headers = headers
         self._session: _Session | None = None
         self._sessions: set[asyncio.Task[None]] = set()
         self._is_closed = False
@@ -82,7 +84,8 @@ class _Session:
         self.is_lost = False
         self._client: Any = None
         self._failure: BaseException = TimeoutError("it did not answer")
-        self._has_started, self._may_end = asyncio.Event(), asyncio.Event()
+        self._has_started = asyncio.Event()
+        self._may_end = asyncio.Event()
         self._calls = 0
         self.task = asyncio.create_task(self._hold(connecting))
 

@@ -18,7 +18,8 @@ _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 async def list_tools(mcp: Any, client: Any) -> list[Any]:
     """Each once. Only a missing cursor ends the list: an empty one is as good as any."""
     tools: dict[str, Any] = {}
-    cursor, seen = None, {None}
+    cursor = None
+    seen = {None}
     for _ in range(_MAX_PAGES):
         try:
             page = await client.list_tools(cursor=cursor)
@@ -37,7 +38,8 @@ async def list_tools(mcp: Any, client: Any) -> list[Any]:
 
 def python_names(names: Sequence[str]) -> list[str]:
     """One that is a Python name already keeps it, and the others give way."""
-    taken, chosen = {name for name in names if python_name(name) == name}, []
+    taken = {name for name in names if python_name(name) == name}
+    chosen = []
     for name in names:
         if (base := python_name(name)) != name:
             numbered = (f"{base}_{number}" for number in itertools.count(2))
@@ -77,6 +79,7 @@ def _mended(tool: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_object(schema: dict[str, Any]) -> bool:
-    properties, required = schema.get("properties") or {}, schema.get("required") or []
+    properties = schema.get("properties") or {}
+    required = schema.get("required") or []
     is_listed = isinstance(required, list) and all(isinstance(name, str) for name in required)
     return isinstance(properties, dict) and is_listed

@@ -112,7 +112,8 @@ def python_name(name: str) -> str:
 
 def _arguments(whole: Schema) -> tuple[Schema, list[str]]:
     """Those of any branch may be given. Which go together is for the tool's owner to check."""
-    own, required = whole.get("properties") or {}, list(whole.get("required") or ())
+    own = whole.get("properties") or {}
+    required = list(whole.get("required") or ())
     found: dict[str, list[Any]] = {}
     for key in ("allOf", "anyOf", "oneOf"):
         for branch in whole[key] if isinstance(whole.get(key), list) else ():
@@ -140,7 +141,8 @@ def schema_function(
     properties, required = _arguments(whole)
     dialect = {"$schema": whole["$schema"]} if "$schema" in whole else {}
     real_names: dict[str, str] = {}
-    args, parameters = {}, []
+    args = {}
+    parameters = []
     for real in sorted(properties, key=lambda name: name not in required):
         name = python_name(real)
         while name in real_names or (name != real and name in properties):

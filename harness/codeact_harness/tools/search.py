@@ -45,7 +45,8 @@ class Index:
         """Each is a name, a description and any other text."""
         self._lock = threading.Lock()
         self._tools = sqlite3.connect(":memory:", check_same_thread=False)
-        self._names, rows = [], []
+        self._names = []
+        rows = []
         for name, description, other in entries:
             summary, *rest = re.split(r"(?<=[.!?])\s|\n\n", description[:_MAX_TEXT], maxsplit=1)
             self._names.append(name)

@@ -102,12 +102,13 @@ class Tool:
             func = Tool(*parts)
         if isinstance(func, Tool):
             same = func.replace(**terms)
-            func, name, self._home, limits = same.func, name or same.name, same._home, same._limits
+            func = same.func
+            name = name or same.name
+            self._home = same._home
+            limits = same._limits
             desc = same.desc if desc is None else desc
-            args, arg_types = (
-                {**same._schemas, **(args or {})},
-                {**same._types, **(arg_types or {})},
-            )
+            args = {**same._schemas, **(args or {})}
+            arg_types = {**same._types, **(arg_types or {})}
             arg_desc = {**same._descriptions, **(arg_desc or {})}
         elif callable(func):
             _check_no_stray_terms(introspect.described_by(func))

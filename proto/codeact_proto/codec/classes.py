@@ -18,10 +18,12 @@ from codeact_proto.codec.format import CodecError
 KEY = "__codeact_key__"
 _MAX_MEMBERS = 1000
 # What making a class takes, for the decoder's budget.
-_CLASS_COST, _MEMBER_COST = 16_000, 1000
+_CLASS_COST = 16_000
+_MEMBER_COST = 1000
 
 # A key says which class it is, and which process made it. The rest of it cannot be guessed.
-WHICH, WHOSE = slice(0, 16), slice(16, 24)
+WHICH = slice(0, 16)
+WHOSE = slice(16, 24)
 _NONCE = os.urandom(16)
 
 ENUM_BASES: dict[str, Any] = {

@@ -56,7 +56,8 @@ class _Decoder:
     def __init__(
         self, data: bytes | bytearray, limit: int, validate: Validate | None, trusted: bool
     ) -> None:
-        self._validate, self._trusted = validate, trusted
+        self._validate = validate
+        self._trusted = trusted
         self.position = self._in_object = 0
         self._data = memoryview(data)
         self._limit = limit
@@ -88,7 +89,8 @@ class _Decoder:
             items = self._read_items(2, depth)
             return dict(zip(_well_spread(items[::2]), items[1::2], strict=True))
         if tag in _COLLECTION_TYPES:
-            kind, items = _COLLECTION_TYPES[tag], self._read_items(1, depth)
+            kind = _COLLECTION_TYPES[tag]
+            items = self._read_items(1, depth)
             if kind is list:
                 return items
             return kind(items if kind is tuple else _well_spread(items))
@@ -117,12 +119,16 @@ class _Decoder:
         from codeact_proto.codec import objects
 
         self.position += 1
-        key, title, count = self.read(depth), self.read(depth), self._unpack(SIZE)
+        key = self.read(depth)
+        title = self.read(depth)
+        count = self._unpack(SIZE)
         self._spend(CONTAINER_COST + 2 * count * ITEM_COST)
-        fields, digests = {}, []
+        fields = {}
+        digests = []
         self._in_object += 1
         for _ in range(count):
-            start, name = self.position, self.read(depth)
+            start = self.position
+            name = self.read(depth)
             if type(name) is not str or name in fields:
                 raise CodecError("an object has the wrong fields")
             fields[name] = self.read(depth)
@@ -146,7 +152,8 @@ class _Decoder:
     def _read_sized(self) -> memoryview:
         size = self._unpack(SIZE)
         self._spend(size)
-        start, self.position = self.position, self.position + size
+        start = self.position
+        self.position = self.position + size
         if self.position > len(self._data):
             raise CodecError("a value is cut short")
         return self._data[start : self.position]

@@ -63,7 +63,8 @@ class _Encoder:
         self._in_record = 0  # whose fields may hold a view, to spare a copy
         self._in_object = 0
         self._open: list[int] = []
-        self._kept, self._substitute = kept, substitute
+        self._kept = kept
+        self._substitute = substitute
 
     def write(self, value: Any) -> None:
         kind = type(value)
@@ -117,7 +118,8 @@ class _Encoder:
 
     def _write_sorted(self, items: tuple[object, ...]) -> None:
         """A seal needs the same bytes from both sides, whose sets differ in order."""
-        start, pieces = len(self.output), []
+        start = len(self.output)
+        pieces = []
         for item in items:
             self.write(item)
             pieces.append(self.output[start:])

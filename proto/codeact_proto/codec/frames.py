@@ -47,7 +47,8 @@ def put_together(name: str, fields: tuple[Any, ...]) -> object:
             rows = pd.RangeIndex(len(index))
             series = {number: _series(column, rows) for number, column in enumerate(columns)}
             frame = pd.DataFrame(series, index=rows, copy=False)
-            frame.index, frame.columns = index, labels
+            frame.index = index
+            frame.columns = labels
             return frame
         case "pandas.Series", (pd.Index() as index, label, column):
             return _series(column, index, label)
@@ -68,7 +69,8 @@ def put_together(name: str, fields: tuple[Any, ...]) -> object:
 
 
 def _column(column: Any) -> tuple[Any, ...]:
-    dtype, array = column.dtype, column.array
+    dtype = column.dtype
+    array = column.array
     if isinstance(dtype, np.dtype):
         if dtype.kind in "biumM" or dtype in (np.float32, np.float64):
             return "numpy", _buffers(pa.array(column.to_numpy()))

@@ -22,7 +22,8 @@ _SEAL = "__codeact_seal__"
 _SEALING_KEY = os.urandom(32)
 # A seal is a signature, a token for the hidden state, and then each field's digest and whether the
 # field was set explicitly.
-_DIGEST, _TOKEN = 16, 8
+_DIGEST = 16
+_TOKEN = 8
 _NO_TOKEN = bytes(_TOKEN)
 _NO_LONGER_HELD = "the private state of a {} is no longer held; get it again"
 _SECRETS = ("_SecretBase",)
@@ -188,7 +189,8 @@ def _restore(kind: Any, values: Mapping[str, Any], given: set[str], token: bytes
     hidden = _hidden.get(token)
     if not hidden and (token != _NO_TOKEN or classes.is_pydantics(kind, *_SECRETS)):
         raise CodecError(_NO_LONGER_HELD.format(kind.__name__))
-    value, state = object.__new__(kind), {**values, **(hidden.attributes if hidden else {})}
+    value = object.__new__(kind)
+    state = {**values, **(hidden.attributes if hidden else {})}
     if _is_model(kind):
         declared = kind.model_fields
         extra = {name: state.pop(name) for name in values if name not in declared}

@@ -66,7 +66,8 @@ def _fixed_zone(offset: timedelta, name: str | None) -> timezone:
 
 
 def _fixed_zone_fields(zone: timezone) -> tuple[timedelta, str | None]:
-    offset, name = zone.utcoffset(None), zone.tzname(None)
+    offset = zone.utcoffset(None)
+    name = zone.tzname(None)
     return offset, None if name == timezone(offset).tzname(None) else name
 
 

@@ -165,7 +165,8 @@ class PythonInterpreter:
         if self.tools != self._granted:
             self.sandbox.set_tools(tools := dict(self.tools))
             self._granted = tools
-        had_state, result = self._has_state, self.sandbox.run(code, variables)
+        had_state = self._has_state
+        result = self.sandbox.run(code, variables)
         if not (result.ran or had_state) and result.status == "crashed":  # nothing was lost
             result = self.sandbox.run(code, variables)
         self._has_state = result.state != "lost"

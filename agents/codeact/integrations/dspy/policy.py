@@ -62,10 +62,8 @@ def _listed(items: Paths) -> list[str]:
 def _by_guest_path(paths: Paths, home: str, *, writable: bool) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for path in _listed(paths):
-        guest, host = (
-            guest_path(same_name(path, writable=writable), home),
-            Path(path).expanduser().absolute(),
-        )
+        guest = guest_path(same_name(path, writable=writable), home)
+        host = Path(path).expanduser().absolute()
         if found.setdefault(guest, host) != host:
             raise PolicyError(
                 f"{found[guest]} and {host} would both be {guest}. Name them in a Policy instead."

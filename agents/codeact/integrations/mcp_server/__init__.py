@@ -45,7 +45,8 @@ def make_server(
     *,
     shell: bool = False,
 ) -> MCPServer:
-    observer, steps = Observer(max_observation, images="shown"), Steps(sandbox)
+    observer = Observer(max_observation, images="shown")
+    steps = Steps(sandbox)
     server: MCPServer = MCPServer(
         "codeact",
         instructions=sections(sandbox_summary(sandbox), skills_of(sandbox).describe()),

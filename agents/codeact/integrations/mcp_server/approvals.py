@@ -68,7 +68,8 @@ class Steps:
 
 class _Step:
     def __init__(self, sandbox: Sandbox, code: str, context: Context) -> None:
-        self._context, self._rounds = context, 0
+        self._context = context
+        self._rounds = 0
         self._questions: dict[str, tuple[str, asyncio.Future[Any]]] = {}
         self._has_news = asyncio.Event()
         (own := contextvars.copy_context()).run(_current.set, self)
@@ -76,7 +77,8 @@ class _Step:
         self.task.add_done_callback(lambda _: self._has_news.set())
 
     async def ask(self, message: str) -> bool | str:
-        session, capabilities = self._context.session, self._context.client_capabilities
+        session = self._context.session
+        capabilities = self._context.client_capabilities
         forms = capabilities and capabilities.elicitation
         if not forms or (forms.url is not None and forms.form is None):
             return _CANNOT_ASK

@@ -14,7 +14,8 @@ class Provider:
     overflow_remedy = ""
 
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
-        self._name, self._options = name, options
+        self._name = name
+        self._options = options
 
     def sees(self) -> bool:
         return bool(litellm().supports_vision(self._name))

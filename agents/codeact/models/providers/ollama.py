@@ -14,7 +14,8 @@ from codeact_harness.common import logged
 _DEFAULT_CONTEXT = 4096
 # A larger one takes gigabytes, so it is for the user to ask for.
 _MAX_CONTEXT = 32_768
-_REPLY_TOKENS, _IMAGE_TOKENS = 1024, 1500
+_REPLY_TOKENS = 1024
+_IMAGE_TOKENS = 1500
 _SHOW_TIMEOUT = 10
 # Its models give a token to each digit, and about one to each letter beyond ASCII.
 _OWN_TOKEN = re.compile(r"[0-9]|[^\x00-\x7f]")
@@ -107,7 +108,8 @@ class Ollama(Provider):
 
 
 def _estimate(request: Request) -> int:
-    texts, images = [json.dumps(request.get("tools", ""), ensure_ascii=False)], 0
+    texts = [json.dumps(request.get("tools", ""), ensure_ascii=False)]
+    images = 0
     for message in request["messages"]:
         content = message["content"]
         parts = content if isinstance(content, list) else [{"text": content or ""}]

@@ -15,7 +15,8 @@ class Captured:
 
     @contextlib.contextmanager
     def _capturing(self, flags: Collection[str]) -> Iterator[None]:
-        stdout, stderr = io.StringIO(), io.StringIO()
+        stdout = io.StringIO()
+        stderr = io.StringIO()
         try:
             with contextlib.ExitStack() as redirections:
                 if "--no-stdout" not in flags:
@@ -26,7 +27,8 @@ class Captured:
                     redirections.enter_context(display.captured_in(self.outputs))
                 yield
         finally:
-            self.stdout, self.stderr = stdout.getvalue(), stderr.getvalue()
+            self.stdout = stdout.getvalue()
+            self.stderr = stderr.getvalue()
 
     def show(self) -> None:
         sys.stdout.write(self.stdout)

@@ -87,9 +87,11 @@ def describe(error: BaseException, limit: int) -> Error:
     try:
         summary = traceback.TracebackException.from_exception(error)
         _keep_users_frames(summary)
-        message, text = str(summary), "".join(summary.format())
+        message = str(summary)
+        text = "".join(summary.format())
     except Exception:
-        message, text = "", f"{type(error).__name__} (it could not be formatted)"
+        message = ""
+        text = f"{type(error).__name__} (it could not be formatted)"
     return Error(type(error).__name__[:200], shorten(message, limit), shorten(text, limit))
 
 

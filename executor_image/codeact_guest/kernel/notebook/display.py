@@ -112,14 +112,16 @@ class Displayer:
             for figure in map(pyplot.figure, pyplot.get_fignums()):
                 if not forms.is_blank(figure):
                     self._clear_if(self._captured is None)
-                    before, artifact = self._figures.get(figure), self._artifact(figure)
+                    before = self._figures.get(figure)
+                    artifact = self._artifact(figure)
                     if self._figures.pop(figure) != before:
                         self._add("", artifact)
                 pyplot.close(figure)
 
     @contextlib.contextmanager
     def captured_in(self, outputs: list[Output]) -> Iterator[None]:
-        before, self._captured = self._captured, outputs
+        before = self._captured
+        self._captured = outputs
         try:
             yield
             self.show_figures()
@@ -148,7 +150,8 @@ class Displayer:
         artifact = forms.richest(value)
         if forms.is_figure(value):
             self._clear_if(self._captured is None)  # now, since that forgets the figures
-            self.last_figure, self._figures[value] = value, hash(artifact)
+            self.last_figure = value
+            self._figures[value] = hash(artifact)
         return artifact
 
     def _add(
@@ -166,7 +169,8 @@ class Displayer:
         place = items.pop(at).position if items[at:] else position[0]
         is_full = sum(bool(item.artifact) for item in items) >= MAX_ARTIFACTS
         if artifact and (is_full or len(artifact.data) > MAX_ARTIFACT_SIZE):
-            artifact, self._dropped_artifacts = None, self._dropped_artifacts + 1
+            artifact = None
+            self._dropped_artifacts = self._dropped_artifacts + 1
         if text or artifact:
             items.insert(at, _Item(place, text, artifact, key))
             self._trim()

@@ -18,7 +18,8 @@ _SYMBOLS = ("DejaVu Sans", "Symbola", _CJK)
 def add_fall_backs(text: Any) -> None:
     """Each font holds a file open, so one is added only once a label needs it."""
     fonts: Any = sys.modules["matplotlib.font_manager"]
-    find, set_text = fonts.FontManager._find_fonts_by_props, text.Text.set_text
+    find = fonts.FontManager._find_fonts_by_props
+    set_text = text.Text.set_text
     needed: dict[str, None] = {}
 
     @functools.cache
@@ -45,6 +46,7 @@ def add_fall_backs(text: Any) -> None:
             found = [*found, *(path for path in find(manager, others) if path not in found)]
         return found
 
-    text.Text.set_text, fonts.FontManager._find_fonts_by_props = set_any_text, find_all
+    text.Text.set_text = set_any_text
+    fonts.FontManager._find_fonts_by_props = find_all
     # A missing family is no longer worth a line for each label. A missing glyph still warns.
     logging.getLogger(fonts.__name__).addFilter(lambda entry: "findfont:" not in str(entry.msg))

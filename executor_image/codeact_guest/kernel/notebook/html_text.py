@@ -28,7 +28,8 @@ class _Reader(HTMLParser):
         self._taken_until: dict[int, int] = {}
 
     def end_line(self) -> None:
-        text, self._pieces = "".join(self._pieces), []
+        text = "".join(self._pieces)
+        self._pieces = []
         if text.strip():
             self.lines.append(text.strip("\n") if self._open["pre"] else " ".join(text.split()))
 
@@ -40,7 +41,8 @@ class _Reader(HTMLParser):
         if tag == "table":
             self._taken_until.clear()
         elif tag == "tr":
-            self._row, self._column = self._row + 1, 0
+            self._row = self._row + 1
+            self._column = 0
         elif tag in ("td", "th"):
             self._start_cell(*(_span(dict(attrs).get(name)) for name in ("rowspan", "colspan")))
 

@@ -139,7 +139,8 @@ def _polars(polars: Any) -> None:
 
 
 def _pyplot(pyplot: Any) -> None:
-    current, save = pyplot.gcf, pyplot.Figure.savefig
+    current = pyplot.gcf
+    save = pyplot.Figure.savefig
     unasked_for: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @functools.wraps(current)
@@ -161,8 +162,10 @@ def _pyplot(pyplot: Any) -> None:
     def show(*_: object, **__: object) -> None:
         display.show_figures()
 
-    pyplot.gcf, pyplot.show = gcf, show
-    pyplot.Figure.savefig, pyplot.Figure.show = savefig, _show
+    pyplot.gcf = gcf
+    pyplot.show = show
+    pyplot.Figure.savefig = savefig
+    pyplot.Figure.show = _show
 
 
 def _fonts(text: Any) -> None:

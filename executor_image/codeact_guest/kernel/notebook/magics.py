@@ -99,7 +99,8 @@ def _pip(arguments: str, frame: FrameType) -> None:
 
 def _cd(arguments: str, _: FrameType) -> None:
     words = shlex.split(arguments)
-    path, before = " ".join(word for word in words if word != "-q") or "~", os.getcwd()
+    path = " ".join(word for word in words if word != "-q") or "~"
+    before = os.getcwd()
     os.chdir(os.environ.get("OLDPWD", before) if path == "-" else os.path.expanduser(path))
     os.environ.update(OLDPWD=before, PWD=os.getcwd())
     if "-q" not in words:
@@ -126,7 +127,9 @@ def _run(arguments: str, frame: FrameType) -> None:
         raise UsageError("Write %run [-i] script.py [arguments].")
     path, *rest = words[is_shared:]
     path = os.path.abspath(path if os.path.exists(path) or "." in path else f"{path}.py")
-    argv, sys.argv, names = sys.argv, [path, *rest], {}
+    argv = sys.argv
+    sys.argv = [path, *rest]
+    names = {}
     sys.path.insert(0, os.path.dirname(path))
     try:
         names = runpy.run_path(path, frame.f_globals if is_shared else None, "__main__")
@@ -183,7 +186,8 @@ def _time(_: str, body: str, frame: FrameType) -> Any:
 
 
 def _capture(arguments: str, body: str, frame: FrameType) -> None:
-    words, captured = arguments.split(), Captured()
+    words = arguments.split()
+    captured = Captured()
     try:
         with captured._capturing(words):
             if (value := _in_place(body, frame)) is not None:
@@ -193,8 +197,10 @@ def _capture(arguments: str, body: str, frame: FrameType) -> None:
 
 
 def _script(program: str, arguments: str, body: str, frame: FrameType) -> None:
-    words, command = iter(shlex.split(f"{program} {arguments}")), []
-    must_succeed, kept = True, {}
+    words = iter(shlex.split(f"{program} {arguments}"))
+    command = []
+    must_succeed = True
+    kept = {}
     with contextlib.ExitStack() as redirections:
         for word in words:
             if word == "--bg":
@@ -217,7 +223,8 @@ def _write_file(arguments: str, body: str, _: FrameType) -> None:
     names = [word for word in words if word not in ("-a", "--append")]
     if len(names) != 1:
         raise UsageError("Write %%writefile [-a] name.")
-    path, appends = os.path.expanduser(names[0]), names != words
+    path = os.path.expanduser(names[0])
+    appends = names != words
     verb = "Writing" if not os.path.exists(path) else "Appending to" if appends else "Overwriting"
     with open(path, "a" if appends else "w", encoding="utf-8") as file:
         file.write(body)

@@ -33,7 +33,8 @@ class Lines(list[str]):
 
 def expand(text: str, names: Mapping[str, Any]) -> str:
     """Fill in `{expression}` and `$name`, unless it is more likely the shell's or awk's."""
-    quote, depth = "", 0
+    quote = ""
+    depth = 0
 
     def fill(found: re.Match[str]) -> str:
         nonlocal quote, depth
@@ -74,7 +75,8 @@ def lines(command: str) -> Lines:
 
 def run(command: Sequence[str], stdin: str = "", *, is_merged: bool = False) -> int:
     """A pipe is used only under a redirection, since a program in the background holds it open."""
-    stdout, stderr = _target(sys.stdout), subprocess.STDOUT if is_merged else _target(sys.stderr)
+    stdout = _target(sys.stdout)
+    stderr = subprocess.STDOUT if is_merged else _target(sys.stderr)
     done = _run(command, input=stdin, stdout=stdout, stderr=stderr)
     sys.stdout.write(done.stdout or "")
     sys.stderr.write(done.stderr or "")

@@ -42,12 +42,14 @@ class _Magics(ast.NodeTransformer):
     """What `%time` measures is put in its place, so that it has the scope and can await."""
 
     def __init__(self, name: str, lines: set[int]) -> None:
-        self._name, self._lines = name, lines
+        self._name = name
+        self._lines = lines
 
     def visit(self, node: ast.AST) -> Any:
         if not (isinstance(node, ast.Expr | ast.Assign) and node.lineno in self._lines):
             return self.generic_visit(node)
-        number, made = node.lineno, self._timed(node) or node
+        number = node.lineno
+        made = self._timed(node) or node
         width = len(linecache.getline(self._name, number).rstrip().encode(errors="replace"))
         for part in ast.walk(made):  # no caret is drawn under a whole line
             vars(part).update(lineno=number, end_lineno=number, col_offset=0, end_col_offset=width)
@@ -73,4 +75,6 @@ class _Magics(ast.NodeTransformer):
 
 def _point_at_line(error: SyntaxError, name: str, number: int) -> None:
     error.lineno = error.end_lineno = number
-    error.text, error.offset, error.end_offset = linecache.getline(name, number), None, None
+    error.text = linecache.getline(name, number)
+    error.offset = None
+    error.end_offset = None

@@ -11,14 +11,13 @@ _OPTIONS = re.compile(r"(?:-(?:[nrp]\s*\d+|[oqtc]+)(?:\s+|$))*")
 
 class Timer:
     def __init__(self) -> None:
-        self._wall, self._cpu, self._system = (
-            time.perf_counter(),
-            time.process_time(),
-            os.times()[1],
-        )
+        self._wall = time.perf_counter()
+        self._cpu = time.process_time()
+        self._system = os.times()[1]
 
     def stop(self, value: Any = None) -> Any:
-        wall, total = time.perf_counter() - self._wall, time.process_time() - self._cpu
+        wall = time.perf_counter() - self._wall
+        total = time.process_time() - self._cpu
         system = min(total, os.times()[1] - self._system)
         times = map(_duration, (total - system, system, total, wall))
         print("CPU times: user {}, sys: {}, total: {}\nWall time: {}".format(*times))
@@ -38,13 +37,16 @@ def time_it(arguments: str, body: str | None, names: dict[str, Any]) -> Any:
 
     options = next(_OPTIONS.finditer(arguments))[0]
     counts = {flag: int(count) for flag, count in re.findall(r"-([nr])\s*(\d+)", options)}
-    code, setup = arguments[len(options) :], "pass"
+    code = arguments[len(options) :]
+    setup = "pass"
     if body is not None:
         code, setup = body, code or setup
     timer = timeit.Timer(code, setup, globals=names)
-    loops, runs = counts.get("n") or timer.autorange()[0], counts.get("r") or 7
+    loops = counts.get("n") or timer.autorange()[0]
+    runs = counts.get("r") or 7
     timings = [total / loops for total in timer.repeat(runs, loops)]
-    average, stdev = statistics.fmean(timings), statistics.pstdev(timings)
+    average = statistics.fmean(timings)
+    stdev = statistics.pstdev(timings)
     if "q" not in options:
         print(
             f"{_duration(average)} ± {_duration(stdev)} per loop (mean ± std. dev. of {runs} "

@@ -54,7 +54,8 @@ def own_folders(job: Job) -> dict[str, str]:
 @contextlib.contextmanager
 def importing(parts: list[list[str]], folders: Mapping[str, str]) -> Iterator[None]:
     """Meanwhile the steps' folders come last: a file may be newer than the import that it hides."""
-    (first, early, last), libraries = parts, list(filter(None, sys.path))
+    first, early, last = parts
+    libraries = list(filter(None, sys.path))
     sys.path[:] = [*libraries, *first, "", *early, *last]
     _folders.update(folders)
     sys.meta_path.insert(1, _Finder())

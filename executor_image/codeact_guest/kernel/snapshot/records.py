@@ -110,7 +110,8 @@ class Reader:
     def take(self, most: int) -> memoryview:
         if not self._has_more():
             raise EOFError("the snapshot is cut short")
-        piece, self._data = self._data[:most], self._data[most:]
+        piece = self._data[:most]
+        self._data = self._data[most:]
         return piece
 
     def _has_more(self) -> bool:
@@ -120,7 +121,8 @@ class Reader:
 
 class _Record(io.RawIOBase):
     def __init__(self, reader: Reader) -> None:
-        self._reader, self._left = reader, 0
+        self._reader = reader
+        self._left = 0
         self._ending: int | None = None
 
     def readable(self) -> bool:

@@ -69,7 +69,8 @@ def is_named(value: Any) -> bool:
 def with_all_of_class(kind: Any, reduced: Any) -> Any:
     """Add to cloudpickle's: an enum's aliases and its members' attributes, and slots."""
     make, arguments, (body, more), *_, fill = reduced
-    arguments, members = list(arguments), {}
+    arguments = list(arguments)
+    members = {}
     if issubclass(kind, enum.Enum):
         members = kind.__members__
         arguments[3] = {name: member.value for name, member in members.items()}

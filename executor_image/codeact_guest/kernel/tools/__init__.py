@@ -24,7 +24,8 @@ class Tools:
         self.stubs: dict[str, Any] = {}
         self.has_final_answer = True
         self._ours: dict[str, Any] = {}
-        self._calls, self._namespace = calls, namespace
+        self._calls = calls
+        self._namespace = namespace
 
     def grant(self, tools: Sequence[ToolStub]) -> None:
         self._calls.grant(tools)
@@ -61,7 +62,8 @@ class Tools:
                 stubs[name] = before.get(name) or self._calls.final_answer
             else:
                 stubs[name] = before.get(name) or self._calls.stub(tool.name)
-                stubs[name].__doc__, stubs[name].__wrapped__ = tool.doc, _Declared(tool.signature)
+                stubs[name].__doc__ = tool.doc
+                stubs[name].__wrapped__ = _Declared(tool.signature)
         for name in before.keys() - stubs.keys():
             if names.get(name) is before[name]:
                 del names[name]

@@ -80,7 +80,8 @@ class FanOut:
 
     async def _call(self, name: str, arguments: bytearray) -> Any:
         awaiting.check_task(name)
-        calls, loop = self._calls, asyncio.get_running_loop()
+        calls = self._calls
+        loop = asyncio.get_running_loop()
         waiting = _Waiting(name, arguments, calls.step, loop.create_future())
         with self._lock:
             self._queues[calls.slots.group(name)].append(waiting)
@@ -126,7 +127,8 @@ class FanOut:
                 self._calls.flush()
 
     def _try(self, waiting: _Waiting) -> bool:
-        calls, call = self._calls, (waiting.name, waiting.arguments, waiting.step)
+        calls = self._calls
+        call = (waiting.name, waiting.arguments, waiting.step)
         try:
             with calls.channel.changed:
                 if not calls.take_slot(*call):

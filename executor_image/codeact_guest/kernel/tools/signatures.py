@@ -32,7 +32,8 @@ def parse(text: str) -> inspect.Signature:
         return ast.Name(name, ast.Load())
 
     module: Any = ast.parse(f"def tool{text}: pass")
-    function, arguments = module.body[0], module.body[0].args
+    function = module.body[0]
+    arguments = module.body[0].args
     for one in [node for node in ast.walk(arguments) if isinstance(node, ast.arg)]:
         one.annotation = stand_in(one.annotation)
     arguments.defaults = list(map(stand_in, arguments.defaults))

@@ -144,7 +144,8 @@ class Programs:
             self._flush_at = None
             for program in self.running.values():
                 self._send(program)
-        processes, looked = None, []
+        processes = None
+        looked = []
         for program in list(self.running.values()):
             if program.killed_at:
                 if now >= program.killed_at + _REPORT_TIMEOUT:
@@ -335,7 +336,8 @@ class Programs:
         left = {pid for pid in leftovers(processes) if not processes[pid].is_zombie}
         if len(left) > self._crowd:
             self._processes.kill(lambda: leftovers(procfs.processes()))
-            program.exit, left = program.exit._replace(crowded_out=len(left)), set()
+            program.exit = program.exit._replace(crowded_out=len(left))
+            left = set()
         for pid in left:
             set_oom_score(pid, self._own_score)
         program.exit = program.exit._replace(left_running=len(left & program.members))

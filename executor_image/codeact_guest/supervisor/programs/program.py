@@ -18,7 +18,8 @@ from codeact_proto import CHUNK_SIZE, OUTPUT_WINDOW
 from codeact_proto.v1.plain import Input, ProgramExit, StartProgram
 
 # Memory can grow by a gigabyte a second.
-_LOOK_EVERY, _LOOK_AT_MEMORY_EVERY = 0.05, 0.01
+_LOOK_EVERY = 0.05
+_LOOK_AT_MEMORY_EVERY = 0.01
 _LOOK_AT_BACKGROUND_EVERY = 1
 _UNLIMITED = 1 << 62
 # A file's times lag by up to this.
@@ -43,7 +44,8 @@ class Program:
     def __init__(self, request: StartProgram) -> None:
         self.request = request
         self.number = request.program
-        self._cpu_limit, self._memory_limit = request.cpu_time_us / 1e6, request.memory
+        self._cpu_limit = request.cpu_time_us / 1e6
+        self._memory_limit = request.memory
         max_output = _UNLIMITED if request.streams_output else request.max_output
         self.captures = [Capture(max_output, is_stderr=bool(n)) for n in range(2)]
         self.uncredited = 0
@@ -64,7 +66,8 @@ class Program:
         self.members: set[int] = set()
         self._oom_kills = confinement.oom_kills()
         self._cpu_time = self._reaped_time = 0.0
-        self._peak, self._sizes = 0, dict[int, int]()
+        self._peak = 0
+        self._sizes = dict[int, int]()
         self._open_files: set[int] = set()
         self._started_at = self._files_seen_at = time.time_ns() - _CLOCK_TICK_NS
 
@@ -125,7 +128,8 @@ class Program:
         """Stop its whole tree, or that could fork faster than we can list it."""
         if self.pid:
             send_signal(-self.pid, signal.SIGSTOP)
-        stopped, give_up = set[int](), time.monotonic() + _DYING_TIME
+        stopped = set[int]()
+        give_up = time.monotonic() + _DYING_TIME
         while (more := self.tree(procfs.processes()) - stopped) and time.monotonic() < give_up:
             for pid in more:
                 send_signal(pid, signal.SIGSTOP)
@@ -181,7 +185,8 @@ class Program:
         if len(sizes) > 1 and sum(sizes.values()) > self._peak:
             sizes = {pid: procfs.own_share(pid) or size for pid, size in sizes.items()}
             total = sum(min(size, self._sizes.get(pid, 0)) for pid, size in sizes.items())
-            self._peak, self._sizes = max(self._peak, total), sizes
+            self._peak = max(self._peak, total)
+            self._sizes = sizes
 
     @property
     def is_over_a_limit(self) -> bool:
@@ -193,7 +198,8 @@ class Program:
         if procfs.is_dying(self.pid):  # Its death closes them, finished or not.
             self._open_files |= open_files
         else:
-            self._open_files, self._files_seen_at = open_files, seen_at
+            self._open_files = open_files
+            self._files_seen_at = seen_at
 
     def files_in_use(self, processes: Processes) -> set[int]:
         """If it has just died, those of the last look may be unfinished."""

@@ -20,11 +20,14 @@ class Feed:
     def __init__(
         self, events: select.epoll, number: int, post: Callable[[GuestMessage], None]
     ) -> None:
-        self._events, self._number, self._post = events, number, post
+        self._events = events
+        self._number = number
+        self._post = post
         self.theirs, self._pipe = os.pipe()
         os.set_blocking(self._pipe, False)
         self._resize(1)
-        self._unwritten, self._is_last = memoryview(b""), False
+        self._unwritten = memoryview(b"")
+        self._is_last = False
         self._is_watched = self._has_written = False
 
     @property
@@ -36,7 +39,8 @@ class Feed:
 
     def deliver(self, message: Input) -> None:
         if self.waits_for_host:
-            self._unwritten, self._is_last = memoryview(message.data), message.last
+            self._unwritten = memoryview(message.data)
+            self._is_last = message.last
             self._events.register(self._pipe, select.EPOLLOUT)
             self._is_watched = True
 

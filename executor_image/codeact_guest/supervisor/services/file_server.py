@@ -25,8 +25,10 @@ class FileServer:
         is_full: Callable[[], bool],
         in_use: Callable[[], set[int]],
     ) -> None:
-        self._processes, self._max_transfer = processes, max_transfer
-        self._is_full, self._in_use = is_full, in_use
+        self._processes = processes
+        self._max_transfer = max_transfer
+        self._is_full = is_full
+        self._in_use = in_use
         self.reply: Iterator[GuestMessage] | None = None
 
     def take(self, request: HostMessage) -> bool:

@@ -49,7 +49,9 @@ class Watcher:
 
     def start_over(self, paths: Sequence[str]) -> Suspects:
         """Call this just before a walk."""
-        were_held, self._held, self._had_opens = self._held, self._held_now(), True
+        were_held = self._held
+        self._held = self._held_now()
+        self._had_opens = True
         self._read_changes()
         if (mounts := set(map(_mount_of, paths))) != self._mounts or not self._is_complete:
             self._mounts = mounts
@@ -70,7 +72,8 @@ class Watcher:
 
     def _may_have_opened(self) -> bool:
         """Say so twice, since the event comes a moment before the descriptor."""
-        had_opens, self._had_opens = self._had_opens, bool(self._opens.take())
+        had_opens = self._had_opens
+        self._had_opens = bool(self._opens.take())
         return had_opens or self._had_opens or not self._sees_opens
 
     def _held_now(self) -> set[int]:

@@ -47,7 +47,8 @@ class Processes:
         self.worker: int | None = None
         self.link = socket.socket(socket.AF_UNIX)
         # The pipes outlive any one worker, so what it printed last is never lost.
-        (stdout, self._stdout), (stderr, self._stderr) = os.pipe(), os.pipe()
+        stdout, self._stdout = os.pipe()
+        stderr, self._stderr = os.pipe()
         self.output_pipes = stdout, stderr
         self.child_ended, wake = os.pipe()
         for descriptor in (stdout, stderr, self.child_ended, wake):
@@ -59,14 +60,16 @@ class Processes:
         self.launcher: int | None = None
         self.has_launched = False
         self._earlier: set[int] = set()
-        self._loadavg, self._last_pid = os.open("/proc/loadavg", os.O_RDONLY), -1
+        self._loadavg = os.open("/proc/loadavg", os.O_RDONLY)
+        self._last_pid = -1
         self._oom_kills = 0
         self._killed = self._starved = False
         self._ranking = Ranking(memory)
         self._journal = io.FileIO(memfd.create("journal"), "a+")
         fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
         self.journal = journal.Journal(self._journal)
-        self._lacks_threads, self._kills_since = False, 0
+        self._lacks_threads = False
+        self._kills_since = 0
 
     def start_worker(self, forked: Callable[[int], object] | None = None) -> None:
         """A new interpreter, or a fork of this one that calls `forked` with its OOM score.
@@ -151,7 +154,8 @@ class Processes:
 
     def kill_step(self, *, out_of_memory: bool = False) -> None:
         """End the worker and its group. `reap` then deals with whatever has left that."""
-        self._killed, self._starved = True, out_of_memory
+        self._killed = True
+        self._starved = out_of_memory
         if self.worker:
             send_signal(-os.getpgid(self.worker), signal.SIGKILL)
 
@@ -232,7 +236,8 @@ class Processes:
         if self.checkpoint.pid:
             set_oom_score(self.checkpoint.pid, self._ranking.step_score)
             memory_fence.lift(self.checkpoint.pid)
-        step, woken = self.checkpoint.step, self.checkpoint.wake()
+        step = self.checkpoint.step
+        woken = self.checkpoint.wake()
         if woken is None:
             return 0, None
         self.link.close()

@@ -113,7 +113,8 @@ def day(value: Any) -> Any:
 
 def collection(value: Any) -> Any:
     if type(value) is not list:
-        pandas, numpy = sys.modules.get("pandas"), sys.modules.get("numpy")
+        pandas = sys.modules.get("pandas")
+        numpy = sys.modules.get("numpy")
         if pandas and isinstance(value, pandas.DataFrame):
             raise _refusal(
                 "Input would give only its column labels; pick a column, or use .values.tolist() "
@@ -211,7 +212,8 @@ def _fits_a_float(value: Any) -> bool:
             return all(map(_fits_a_float, map(Decimal, _NUMBERS_IN_TEXT.findall(text))))
     if not isinstance(value, Decimal) or not value.is_finite():
         return True
-    near, digits = float(value), min(len(value.as_tuple().digits), _MAX_FLOAT_DIGITS)
+    near = float(value)
+    digits = min(len(value.as_tuple().digits), _MAX_FLOAT_DIGITS)
     forms = Decimal(near), Decimal(repr(near)), Decimal(f"{near:.{digits - 1}e}")
     return math.isfinite(near) and value in forms
 

@@ -198,7 +198,8 @@ def _with_checked_fields(value: Any) -> Any:
     fields = _arguments(value)
     if not (validator := class_validator(value.__class__, is_new=False)):
         return value
-    checked, made = validator.validate_python(fields, by_name=True), copy.copy(value)
+    checked = validator.validate_python(fields, by_name=True)
+    made = copy.copy(value)
     for name in fields:
         object.__setattr__(made, name, getattr(checked, name))
     return made

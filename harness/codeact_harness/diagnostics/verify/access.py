@@ -188,7 +188,8 @@ sorted({row[0] for row in rows if any(works(untied, *kind) for kind in kinds)} -
 
 
 def allowlist(context: ProbeContext) -> str:
-    listed, unlisted = _echo_server(context), _echo_server(context)
+    listed = _echo_server(context)
+    unlisted = _echo_server(context)
     box = context.fresh(allow_hosts=[listed], credentials={})
     expect(evaluate(box, _FETCH, url=f"http://{listed}/"), "a listed server was not reached")
     expect(not evaluate(box, _FETCH, url=f"http://{unlisted}/"), "an unlisted server was reached")

@@ -96,7 +96,9 @@ def open_files(context: ProbeContext) -> str:
 def time(context: ProbeContext) -> str:
     # On a slow machine, a program's own start takes a good part of a second.
     limit = round(1.5 + 2 * context.fresh().run("pass").duration, 1)
-    box, short, long = context.fresh(timeout=limit), 0.7, round(limit + 0.3, 1)
+    box = context.fresh(timeout=limit)
+    short = 0.7
+    long = round(limit + 0.3, 1)
     under, over = (box.run(f"import time; time.sleep({pause})").status for pause in (short, long))
     expect((under, over) == ("ok", "timeout"), f"{short} s: {under}; {long} s: {over}")
     stuck = box.run("sum(range(10**12))")

@@ -30,7 +30,8 @@ from codeact_proto.v1.executor_pb2 import Ready, StopRequest
 _PIDFD_SEND_SIGNAL = 424  # conda's Python has no function for it
 _syscall = ctypes.CDLL(None).syscall
 _DYING_TIME_MS = 30_000
-_KEPT_STDERR, _MAX_LINES = 4096, 200
+_KEPT_STDERR = 4096
+_MAX_LINES = 200
 
 
 class ForkedGuest(FramedGuest):

@@ -12,7 +12,8 @@ def mirror(source: str, paths: Iterable[str], target: Path) -> None:
     """Give `target` each of `paths` that `source` has, and that it lacks so far."""
     folders: set[str] = set()
     for path in paths:
-        original, copy = f"{source}/{path}", f"{target}/{path}"
+        original = f"{source}/{path}"
+        copy = f"{target}/{path}"
         if os.path.lexists(copy) or not os.path.isfile(original):
             continue
         folder = os.path.dirname(copy)

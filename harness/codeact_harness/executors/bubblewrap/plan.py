@@ -56,7 +56,8 @@ def plan_for(
     if view.prefix != interpreter.PREFIX:
         path.insert(1, f"{view.prefix}/bin")
         # Many interpreters look for their libraries where they were installed.
-        real, taken = interpreter.PREFIX, (*scratch, *(one.guest for one in mounted), ROOT, "/dev")
+        real = interpreter.PREFIX
+        taken = (*scratch, *(one.guest for one in mounted), ROOT, "/dev")
         if not any(is_within(real, one) or is_within(one, real) for one in taken):
             options += [("--symlink", view.prefix, real)]
         elif sysconfig.get_config_var("Py_ENABLE_SHARED"):

@@ -65,7 +65,8 @@ _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, 16)
 _NARROWED = {"socket": _FAMILIES, "personality": (0, 0xFFFFFFFF)}
 
 # As on an older kernel, so that libraries fall back to an older call.
-_DENY, _ALLOW = 0x50000 | errno.ENOSYS, 0x7FFF0000
+_DENY = 0x50000 | errno.ENOSYS
+_ALLOW = 0x7FFF0000
 _EQUAL = 4
 
 

@@ -65,7 +65,8 @@ def _pull(client: Client, image: str, platform: str | None, progress: Progress) 
     """A login that is broken or has expired must not keep us from a public image."""
     progress(f"pulling {image}")
     registry, _ = docker.auth.resolve_repository_name(docker.utils.parse_repository_tag(image)[0])
-    login, problem = None, ""
+    login = None
+    problem = ""
     try:
         login = docker.auth.load_config().resolve_authconfig(registry)
     except Exception as error:  # for a missing helper, docker-py raises a TypeError
@@ -86,7 +87,8 @@ def _pull(client: Client, image: str, platform: str | None, progress: Progress) 
 
 
 def build(client: Client, recipe: Recipe, progress: Progress) -> dict[str, Any]:
-    usual_timeout, client.timeout = client.timeout, _BUILD_TIMEOUT
+    usual_timeout = client.timeout
+    client.timeout = _BUILD_TIMEOUT
     try:
         with building("image", progress):
             if not inspect(client, recipe.tag):

@@ -28,7 +28,9 @@ _MANIFESTS = "Apply `codeact manifests`, and bind its role to the account that y
 class Refused(ExecutorError):
     def __init__(self, status: int, words: str, wait: float = 0) -> None:
         """A status of 0 means that no answer came."""
-        self.status, self.words, self.wait = status, words, wait
+        self.status = status
+        self.words = words
+        self.wait = wait
         super().__init__(printable(f"Kubernetes {_explain(status, words.rstrip('.')[:600])}"))
 
 
@@ -36,7 +38,8 @@ class Cluster:
     """One namespace. Threads may share it."""
 
     def __init__(self, configuration: Any, namespace: str) -> None:
-        self._configuration, self.namespace = configuration, namespace
+        self._configuration = configuration
+        self.namespace = namespace
         self._api = kubernetes.client.CoreV1Api(kubernetes.client.ApiClient(configuration))
         self._next_sweep = 0.0
 
@@ -181,10 +184,12 @@ def _retried(
 
 
 def _refusal(error: Any) -> Refused:
-    status, words = error.status or 0, error.body or error.reason or ""
+    status = error.status or 0
+    words = error.body or error.reason or ""
     words = words.decode(errors="replace") if isinstance(words, bytes) else str(words)
     if handshake := re.match(r"Handshake status (\d+)", words):
-        status, words = int(handshake[1]), words.rpartition("-+-+-")[2]
+        status = int(handshake[1])
+        words = words.rpartition("-+-+-")[2]
     if message := re.search(r'"message": ?"(.*?)", ?"(reason|code|details)"', words):
         words = re.sub(r"\\+", "", message[1])
     wait = str((error.headers or {}).get("Retry-After", ""))

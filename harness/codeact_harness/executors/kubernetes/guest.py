@@ -34,7 +34,8 @@ class PodGuest(GrpcGuest):
         start_timeout: float,
     ) -> None:
         self.name: str = pod["metadata"]["name"]
-        self._cluster, self._policy = cluster, policy
+        self._cluster = cluster
+        self._policy = policy
         self._runtime: str | None = pod["spec"].get("runtimeClassName")
         self._is_disconnected = asyncio.Event()
         self.grants = grants

@@ -172,7 +172,8 @@ def is_running(pod: Pod) -> bool:
 def obstacle(pod: Pod) -> tuple[str, bool]:
     """Why the pod does not run yet, with the remedy, and whether waiting can help."""
     waiting = _state(pod).get("waiting", {})
-    reason, message = waiting.get("reason", ""), waiting.get("message", "")
+    reason = waiting.get("reason", "")
+    message = waiting.get("message", "")
     if re.search("exec format error|no match for platform", f"{exit_reason(pod)} {message}"):
         return OTHER_ARCHITECTURE, False
     if ended := exit_reason(pod):
@@ -198,7 +199,8 @@ def obstacle(pod: Pod) -> tuple[str, bool]:
 
 def exit_reason(pod: Pod) -> str | None:
     """Completes "The guest ...", if the pod has ended."""
-    status, ended = pod.get("status", {}), _state(pod).get("terminated")
+    status = pod.get("status", {})
+    ended = _state(pod).get("terminated")
     for condition in status.get("conditions") or ():
         if condition["type"] == "DisruptionTarget" and condition["status"] == "True":
             return f"was evicted ({condition.get('reason')})"

@@ -28,7 +28,8 @@ _HOST_WATCHER = ["/bin/sh", "-c", 'read _; command -p rm -f -- "$0"; kill -9 0']
 
 # Deno and the code that it compiles, which come on top of Policy.memory.
 RUNTIME_MEMORY = 256 << 20
-_BUSY_POLL, _IDLE_POLL = 0.01, 0.25
+_BUSY_POLL = 0.01
+_IDLE_POLL = 0.25
 _KEPT_STDERR = 4096
 
 

@@ -49,7 +49,8 @@ def installed(folder: Path) -> list[str]:
 
 def _fetch(requirements: Sequence[str], folder: Path, runtime: Path, progress: Progress) -> None:
     progress(f"fetching {', '.join(requirements)} for Pyodide; this happens once")
-    lock, mirror = lock_file(runtime), _mirror(runtime)
+    lock = lock_file(runtime)
+    mirror = _mirror(runtime)
     builds = {canonicalize_name(name): build for name, build in lock["packages"].items()}
     with tempfile.NamedTemporaryFile("w", suffix=".html") as page:
         # With Pyodide's own builds as links, pip resolves across both sources and checks hashes.
@@ -94,7 +95,8 @@ def _add_dependencies(folder: Path, builds: dict[Any, Any], mirror: str) -> None
 
 
 def _checked(mirror: str, build: dict[str, str]) -> bytes:
-    name, context = build["file_name"], trust.client_context(trust.extra_authorities())
+    name = build["file_name"]
+    context = trust.client_context(trust.extra_authorities())
     remedy = "Check the network, or set CODEACT_PYODIDE_MIRROR."
     try:
         with urllib.request.urlopen(

@@ -42,7 +42,8 @@ from codeact_proto.v1.executor_pb2 import (
 Source = bytes | bytearray | memoryview | os.PathLike[str] | BinaryIO
 Destination = str | os.PathLike[str] | BinaryIO
 
-_SMALL_FILE, _MAX_BATCH = 64 << 10, 256
+_SMALL_FILE = 64 << 10
+_MAX_BATCH = 256
 
 
 def put(session: Session, path: str, source: Source, scope: CancelScope) -> int:
@@ -87,7 +88,8 @@ def file_pieces(
     path: str, source: BinaryIO, limit: int, mode: int | None = None, modified_ns: int = 0
 ) -> Iterator[FilePiece]:
     """Without a mode, it is written as `open` would write it."""
-    name, offset = os.fsencode(path), 0
+    name = os.fsencode(path)
+    offset = 0
     how: dict[str, Any] = {"mode": mode or stat.S_IFREG | 0o644, "overwrites": mode is None}
     how["modified_ns"] = modified_ns
     data = source.read(CHUNK_SIZE)
@@ -98,7 +100,8 @@ def file_pieces(
         yield FilePiece(path=name, offset=offset, data=data, last=not following, **how)
         if not following:
             return
-        offset, data = offset + len(data), following
+        offset = offset + len(data)
+        data = following
 
 
 def upload(
@@ -126,12 +129,14 @@ def upload(
 
 
 def _batches(pieces: Iterable[FilePiece]) -> Iterator[list[FilePiece]]:
-    batch, size = [], 0
+    batch = []
+    size = 0
     for piece in pieces:
         batch.append(piece)
         if (size := size + piece.ByteSize()) >= CHUNK_SIZE or len(batch) >= _MAX_BATCH:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch
 
@@ -201,7 +206,8 @@ def list_files(
     """With `last`, which the last call for digests returned, only the changes travel."""
     deadline.allow_for_reading(session.policy.disk)
     deadline.files += session.policy.disk // 4096 // 16  # listing one is quicker than writing it
-    request.only_changes, listing = bool(last), dict(last or {})
+    request.only_changes = bool(last)
+    listing = dict(last or {})
     found = _fetch(session, HostMessage(list_files=request), 2 * MAX_LISTING_SIZE, deadline)
     if type(found) is not dict:
         raise _malformed(session)
@@ -239,7 +245,9 @@ class SmallFiles:
         listing: Mapping[str, Entry],
         paths: Sequence[str],
     ) -> None:
-        self._session, self._deadline, self._listing = session, deadline, listing
+        self._session = session
+        self._deadline = deadline
+        self._listing = listing
         self._paths = [path for path in paths if 0 < listing[path].size <= _SMALL_FILE]
         self._places = {path: at for at, path in enumerate(self._paths)}
         self._fetched: dict[str, bytes | str] = {}

@@ -13,7 +13,8 @@ from codeact_proto.v1.executor_pb2 import StartProgram
 Command = str | Sequence[str | os.PathLike[str]]
 
 # Linux takes no more, for one argument and, by default, for all of them and the variables.
-_MAX_ARGUMENT, _MAX_COMMAND = (128 << 10) - 1, 2 << 20
+_MAX_ARGUMENT = (128 << 10) - 1
+_MAX_COMMAND = 2 << 20
 # A program's peak starts at the size of the process that forked it.
 _LEAST_MEMORY = 16 << 20
 

@@ -42,7 +42,8 @@ class Stdin:
     def __init__(self, source: StdinSource, limit: int) -> None:
         self.failure: TransferError | None = None
         self.size = 0
-        self._limit, self._sent = limit, 0
+        self._limit = limit
+        self._sent = 0
         self._is_asked = self._has_ended = self._is_closed = False
         self._data: bytes | None = None
         self._opened: BinaryIO | None = None

@@ -12,7 +12,9 @@ from codeact_harness.common import printable
 from codeact_harness.tools.call import Call
 from codeact_proto.preview import preview
 
-_ARGUMENT, _CALL, _LIST = 60, 160, 3000
+_ARGUMENT = 60
+_CALL = 160
+_LIST = 3000
 _MAX_KEPT = 1000
 
 

@@ -56,7 +56,8 @@ class _Text(str):
 
 def make_stubs(tools: Iterable[Tool]) -> tuple[dict[str, Stub], Definitions]:
     """A type has one name in all of them."""
-    stubs, types = {}, Definitions()
+    stubs = {}
+    types = Definitions()
     for tool in tools:
         try:
             stubs[tool.name] = _stub(tool, types)
@@ -69,7 +70,9 @@ def make_stubs(tools: Iterable[Tool]) -> tuple[dict[str, Stub], Definitions]:
 
 
 def _stub(tool: Tool, types: Definitions) -> Stub:
-    parameters, remarks, used = [], [], list[str]()
+    parameters = []
+    remarks = []
+    used = list[str]()
     said = " ".join(tool.desc.split())
 
     def remark(label: str, description: str, mentions: Mentions) -> None:
@@ -113,7 +116,8 @@ def _parameters(tool: Tool) -> list[Parameter]:
 
 def _schema_of(tool: Tool, name: str) -> tuple[Any, Any]:
     """It and its root. A server's own still has the names of its types, and their recursion."""
-    own, listing = tool._schemas.get(name, {}), tool._listing
+    own = tool._schemas.get(name, {})
+    listing = tool._listing
     listed, was = listing.arguments.get(name, (None, None))
     return (listed, listing.input_schema) if listed and own == was else (own, own)
 

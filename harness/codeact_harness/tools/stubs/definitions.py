@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 from codeact_harness.common import is_variable_name, printable
 
-_MAX_DEFAULT, _MAX_COMMENT, _MAX_NAME = 100, 300, 60
+_MAX_DEFAULT = 100
+_MAX_COMMENT = 300
+_MAX_NAME = 60
 _MAX_INLINE_CHOICES = 200
 _RESERVED = ("Any", "Enum", "Literal", "NamedTuple", "NotRequired", "TypedDict")
 # In a definition's text, until it has a name.

@@ -32,7 +32,8 @@ def from_hint(
 ) -> str:
     """`variables` are the arguments of the generic class that it is in."""
     part = functools.partial(from_hint, mentions=mentions, variables=variables, aliases=aliases)
-    origin, arguments = get_origin(hint), get_args(hint)
+    origin = get_origin(hint)
+    arguments = get_args(hint)
     kind = origin or hint
     if hint is None or hint is type(None):
         return "None"
@@ -72,15 +73,20 @@ def _record(kind: Any, arguments: list[Any], mentions: Mentions) -> str:
         _note([root := kind.model_fields["root"]], mentions)
         return from_hint(root.annotation, mentions)
     if issubclass(kind, pydantic.BaseModel):
-        base, fields = "", _model_fields
+        base = ""
+        fields = _model_fields
     elif dataclasses.is_dataclass(kind):
-        base, fields = "", _dataclass_fields
+        base = ""
+        fields = _dataclass_fields
     elif is_typeddict(kind):
-        base, fields = "TypedDict", _keys
+        base = "TypedDict"
+        fields = _keys
     elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        base, fields = "NamedTuple", _tuple_fields
+        base = "NamedTuple"
+        fields = _tuple_fields
     elif issubclass(kind, enum.Enum):
-        base, fields = "Enum", _members
+        base = "Enum"
+        fields = _members
     else:
         return ""
     key = kind, repr(arguments)
@@ -117,7 +123,8 @@ def _keys(kind: Any, given: Mapping[Any, Any], own: Own) -> Iterator[Field]:
 
 
 def _tuple_fields(kind: Any, given: Mapping[Any, Any], own: Own) -> Iterator[Field]:
-    hints, defaults = _hints(kind), getattr(kind, "_field_defaults", {})
+    hints = _hints(kind)
+    defaults = getattr(kind, "_field_defaults", {})
     for name in kind._fields:
         default = literal(defaults[name]) if name in defaults else ""
         yield _field(name, hints.get(name, Any), default, given, own())
@@ -170,7 +177,8 @@ def _as_written(text: str) -> str:
 
 def _name(kind: type) -> str:
     """With its package, if a guest could import it from there."""
-    package, name = kind.__module__.partition(".")[0], kind.__name__
+    package = kind.__module__.partition(".")[0]
+    name = kind.__name__
     is_known = package in sys.stdlib_module_names or package in ("numpy", "pandas")
     is_there = is_known and package != "builtins" and vars(sys.modules[package]).get(name) is kind
     return f"{package}.{name}" if is_there else name if name.isidentifier() else "Any"

@@ -22,7 +22,8 @@ def from_schema(schema: Any, root: Any, name: str, mentions: Mentions) -> str:
 
 class _Reader:
     def __init__(self, root: Any) -> None:
-        self._root, self._steps = root, 0
+        self._root = root
+        self._steps = 0
 
     def read(self, node: Any, name: str, mentions: Mentions, parents: tuple[int, ...]) -> str:
         self._steps += 1

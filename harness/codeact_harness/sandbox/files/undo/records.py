@@ -45,7 +45,8 @@ class Version:
 
     @classmethod
     def of_open_file(cls, descriptor: int) -> Self:
-        found, hasher = os.fstat(descriptor), hashlib.sha256()
+        found = os.fstat(descriptor)
+        hasher = hashlib.sha256()
         for offset in range(0, found.st_size, _CHUNK):
             hasher.update(os.pread(descriptor, min(_CHUNK, found.st_size - offset), offset))
         return cls.of(found, hasher.hexdigest())

@@ -70,12 +70,14 @@ def _is_ours(change: Change, now: Version | None, folder: int) -> bool:
 
 def _clear(change: Change) -> None:
     """Check that it is ours, and remove it if the original is of another kind or there is none."""
-    original, name = change.original, change.place.name
+    original = change.original
+    name = change.place.name
     with contextlib.ExitStack() as stack:
         try:
             folder = stack.enter_context(change.place.open_parent())
         except (FileNotFoundError, NotADirectoryError):
-            folder, found = -1, None
+            folder = -1
+            found = None
         else:
             found = look_at(folder, name)
         now = Version.of(found) if found else None
@@ -94,7 +96,8 @@ def _clear(change: Change) -> None:
 
 
 def _put_back(change: Change, originals: Path) -> None:
-    original, name = change.original, change.place.name
+    original = change.original
+    name = change.place.name
     if original is None:
         return
     with change.place.open_parent() as folder:

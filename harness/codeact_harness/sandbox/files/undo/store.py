@@ -136,7 +136,8 @@ def _summarise(folder: Path) -> Summary:
     changes = records.read_journal(folder).values()
     added = changed = deleted = 0
     for change in changes:
-        original, current = change.original, change.current
+        original = change.original
+        current = change.current
         if original is None:
             added += current is not None
         elif current is None:

@@ -38,8 +38,11 @@ class WriteBack:
     def __init__(
         self, session: Session, audit: Audit, notes: Notes, undo: UndoLog, is_fork: bool
     ) -> None:
-        self.session, self._audit, self._notes = session, audit, notes
-        self._undo, self._is_fork = undo, is_fork
+        self.session = session
+        self._audit = audit
+        self._notes = notes
+        self._undo = undo
+        self._is_fork = is_fork
         self._listed: Listing = {}  # the guest's last word
         self._begin(session.guest.grants)
 
@@ -162,7 +165,8 @@ class WriteBack:
         gone = {self._saved[path].inode: path for path in files if path not in moved}
         if not (gone and self.session.policy.exclude):
             return
-        tops, inodes = [grant.guest for grant in self._writable], list(gone)[:_MAX_SOUGHT]
+        tops = [grant.guest for grant in self._writable]
+        inodes = list(gone)[:_MAX_SOUGHT]
         request = ListFiles(paths=tops, inodes=map(str, inodes), without_digests=True)
         found = transfers.list_files(self.session, request, deadline).values()
         if kept := {gone[entry.inode] for entry in found if entry.inode in gone}:

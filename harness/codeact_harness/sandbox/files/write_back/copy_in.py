@@ -31,7 +31,8 @@ def pieces(
     for item in _items(grant, others, policy, tree):
         host, found, repository = item
         guest = grant.guest + host[len(grant.host) :]
-        name, mode = os.fsencode(guest), found.st_mode & 0o777
+        name = os.fsencode(guest)
+        mode = found.st_mode & 0o777
         modified = max(1, found.st_mtime_ns)  # zero would mean now
         if stat.S_ISDIR(found.st_mode):
             is_inner = grant.writable and guest != grant.guest

@@ -49,7 +49,8 @@ class HostTree:
         self.forget(path)
         self._stamps[path] = _stamp(found)
         size = occupied(found.st_size) if stat.S_ISREG(found.st_mode) else BLOCK * is_new
-        self._charged[path], self.used = size, self.used + size
+        self._charged[path] = size
+        self.used = self.used + size
 
     def forget(self, path: str) -> None:
         self._stamps.pop(path, None)
@@ -132,7 +133,8 @@ class HostTree:
         """Take permissions away, and set a file's time. Return the permissions that it has then."""
         place = self.locate(path)
         with place.open_parent() as folder, opened(folder, place.name) as descriptor:
-            found, had = os.fstat(descriptor), Permissions.of(descriptor)
+            found = os.fstat(descriptor)
+            had = Permissions.of(descriptor)
             wanted = had.narrowed(allowed)
             wanted = wanted._replace(mode=wanted.mode & ~removed)
             if _stamp(found) != self._stamps.get(path):  # it is the user's own version now

@@ -46,7 +46,8 @@ def compare(
     different = [path for path, entry in listing.items() if saved.get(path) != entry]
     inodes = {entry.inode: path for path, entry in saved.items()} if different else {}
     for path in sorted(different):
-        entry, old = listing[path], saved.get(path)
+        entry = listing[path]
+        old = saved.get(path)
         origin = path if old and old.inode == entry.inode else inodes.get(entry.inode)
         if origin and origin != path and saved[origin].kind == entry.kind:
             changes.moved_from[path] = origin
@@ -102,7 +103,8 @@ def kept_for(changes: Changes, listing: Listing, failed: set[str], staged: set[s
     Its content went to a path that was not saved. That makes the staged one such a path too.
     """
     kept: set[str] = set()
-    waiting, digests = list(failed), set()
+    waiting = list(failed)
+    digests = set()
     while waiting:
         path = waiting.pop()
         origins = [changes.moved_from.get(path, "")]

@@ -11,7 +11,8 @@ class Privacy:
     """For one write-back. It asks the host, whose user may have changed permissions meanwhile."""
 
     def __init__(self, host: HostTree, changes: Changes) -> None:
-        self._host, self._changes = host, changes
+        self._host = host
+        self._changes = changes
         self._by_content: dict[bytes, tuple[int, int]] = {}
 
     def origin(self, path: str) -> Permissions | None:
@@ -23,7 +24,8 @@ class Privacy:
         allowed, reached = self._of_copies(entry.digest)
         if origin := self._changes.moved_from.get(path):
             _, by_mode, by_folders = self._open_to(origin)
-            allowed, reached = allowed & by_mode, reached & by_folders
+            allowed = allowed & by_mode
+            reached = reached & by_folders
         if allowed != reached:  # a folder kept others from it, and the new one may not
             allowed &= reached | self._host.hidden(place)
         return allowed & allowed_by(entry.mode)
@@ -36,7 +38,8 @@ class Privacy:
             allowed = reached = 0
             for copy in self._changes.by_content[digest]:
                 _, by_mode, by_folders = self._open_to(copy)
-                allowed, reached = allowed | by_mode, reached | by_folders
+                allowed = allowed | by_mode
+                reached = reached | by_folders
             self._by_content[digest] = allowed, reached
         return self._by_content[digest]
 

@@ -35,7 +35,8 @@ class Report:
 
 def named(paths: Iterable[str]) -> str:
     shown: list[str] = []
-    room, paths = _MAX_NAMED, sorted(paths)
+    room = _MAX_NAMED
+    paths = sorted(paths)
     for path in paths:
         if (room := room - len(path[:200]) - 2) < 0:
             return f"{', '.join(shown)} and {len(paths) - len(shown)} more"

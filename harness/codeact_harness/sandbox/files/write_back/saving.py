@@ -51,8 +51,11 @@ class Saving:
         deadline: ProgressDeadline,
     ) -> None:
         self.report = Report()
-        self._session, self._host, self._saved = session, host, saved
-        self._audit, self._deadline = audit, deadline
+        self._session = session
+        self._host = host
+        self._saved = saved
+        self._audit = audit
+        self._deadline = deadline
         self._guard = guard
         self._refused_moves: dict[str, str] = {}  # from where each came
         self._before = dict(saved)
@@ -63,7 +66,8 @@ class Saving:
         self._pending: dict[str, tuple[str, Place, os.stat_result]] = {}  # with its staged top
 
     def carry_out(self, changes: Changes, listing: Listing) -> None:
-        self._changes, self._listing = changes, listing
+        self._changes = changes
+        self._listing = listing
         self._leave_out_refused()
         self._privacy = Privacy(self._host, changes)
         self._needed = plan.sources(
@@ -143,7 +147,8 @@ class Saving:
         return self._saved[path].kind != self._listing[path].kind
 
     def _restamp(self, path: str) -> None:
-        entry, old = self._listing[path].settled, self._saved[path]
+        entry = self._listing[path].settled
+        old = self._saved[path]
         if entry != old and entry.kind != stat.S_IFLNK:
             allowed = 0o777
             if (entry.mode, entry.inode) != (old.mode, old.inode):
@@ -161,13 +166,15 @@ class Saving:
 
     def _removed_bits(self, path: str) -> int:
         """The permissions that the guest has taken away. Write-back needs some of the owner's."""
-        entry, old = self._listing[path], self._as_it_was(path)
+        entry = self._listing[path]
+        old = self._as_it_was(path)
         removable = 0o077 if entry.kind == stat.S_IFDIR else 0o377
         return old.mode & ~entry.mode & removable if old else 0
 
     def _check_permissions(self, path: str, hosts_mode: int) -> None:
         """Name a path to which the guest has given permissions that the host does not."""
-        entry, old = self._listing[path], self._as_it_was(path)
+        entry = self._listing[path]
+        old = self._as_it_was(path)
         usual = 0o777 if entry.kind == stat.S_IFDIR else 0o666
         had = old.mode if old and old.inode == entry.inode else usual
         expected = entry.mode & ~had
@@ -177,8 +184,10 @@ class Saving:
             self.report.remarks[_NO_NEW_PERMISSIONS].append(path)
 
     def _write(self, path: str, small: transfers.SmallFiles) -> None:
-        entry, place = self._listing[path], self._host.locate(path)
-        is_folder, contested = entry.kind == stat.S_IFDIR, self._is_contested(path)
+        entry = self._listing[path]
+        place = self._host.locate(path)
+        is_folder = entry.kind == stat.S_IFDIR
+        contested = self._is_contested(path)
         if is_folder and self._host.is_one_file(path):
             raise ValueError("only a file may have that name")
         if entry.size > self._session.policy.max_transfer:
@@ -198,7 +207,8 @@ class Saving:
             place = staged._replace(names=staged.names + place.names[len(staged.names) :])
         elif contested:
             self._host.prepare_to_replace(path)
-            top, place = path, place.beside()
+            top = path
+            place = place.beside()
             existing = None if self._changes_kind(path) else existing
         try:
             found = self._make(path, place, existing, small)
@@ -216,7 +226,8 @@ class Saving:
     def _make(
         self, path: str, place: Place, existing: Permissions | None, small: transfers.SmallFiles
     ) -> os.stat_result:
-        entry, origin = self._listing[path], self._privacy.origin(path)
+        entry = self._listing[path]
+        origin = self._privacy.origin(path)
         allowed = self._privacy.allowed(path, entry, place)
         if entry.kind == stat.S_IFDIR:
             return self._host.make_folder(place, origin, allowed)
@@ -251,7 +262,8 @@ class Saving:
         return bool(known)
 
     def _commit(self) -> None:
-        changes, staged = self._changes, set(self._staged)
+        changes = self._changes
+        staged = set(self._staged)
         if self._failed:
             kept = {top for top in staged if self._changes_kind(top) or self._may_be_hidden(top)}
             stuck = self._failed | {
