@@ -116,7 +116,7 @@ class CPython:
                 self._asking = threading.Lock()
                 self.kernel.start_over()
             # Each page now faults on its first write. Take that cost while the model thinks.
-            self._is_hurried = self._has_request(within_ms=_REPLY_FIRST_MS * is_hurried)
+            self._is_hurried = self._has_request(within_ms=_REPLY_FIRST_MS if is_hurried else 0)
             if not self._is_hurried:
                 self.kernel.warm_up()
 

@@ -18,12 +18,18 @@ from codeact_harness.errors import ConfigError
 from codeact_harness.identity import Identity
 from codeact_harness.policy import Policy
 from codeact_harness.policy.credentials import Credentials
+from codeact_proto.preview import preview
 
 FORMAT_VERSION = 1
 
 Kind = Literal["step", "program", "tool_call", "approval", "network", "file", "snapshot", "server"]
 
+_SHOWN_ARGUMENTS = 2000
 _log = logging.getLogger("codeact.audit")
+
+
+def audited_arguments(arguments: object) -> str:
+    return preview(arguments, _SHOWN_ARGUMENTS)
 
 
 @dataclass(frozen=True)

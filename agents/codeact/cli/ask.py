@@ -69,7 +69,9 @@ def run(arguments: argparse.Namespace) -> int:
             leftovers.on_event(event)
 
         agent = _Agent(
-            Signature(f"{', '.join(given) or 'question'} -> answer", _PIPED * ("stdin" in given)),
+            Signature(
+                f"{', '.join(given) or 'question'} -> answer", _PIPED if "stdin" in given else ""
+            ),
             tools,
             arguments.max_iters,
             lm=model,

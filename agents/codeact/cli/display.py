@@ -93,7 +93,7 @@ class Screen:
             case events.Delta():
                 if not self._live or self._live.attempt != event.attempt or self._live.is_over:
                     again = self._live and not self._live.is_over
-                    self.line(f"\nStep {event.step}" + ", again" * bool(again), "bold")
+                    self.line(f"\nStep {event.step}" + (", again" if again else ""), "bold")
                     self._live = _LiveReply(self, event.attempt)
                 self._live.add(event)
             case events.ModelCall() if self._live and not self._live.is_over:

@@ -136,7 +136,8 @@ class _Streams:
 
     async def write(self, name: str, data: bytes, final: bool) -> None:
         stream = getattr(sys, name)
-        self.passed += len(data) * (name == "stdout")
+        if name == "stdout":
+            self.passed += len(data)
         if stream.isatty() or not hasattr(stream, "buffer"):
             await self._as_text(name, data, final)
             self.show(name, "", final=final)

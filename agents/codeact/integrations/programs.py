@@ -35,5 +35,5 @@ def exit_code(done: ExecResult) -> int:
 
 def with_notes(text: str, notes: Sequence[str]) -> str:
     """For a framework whose results have no place for them."""
-    gap = "\n" * bool(text and notes and not text.endswith("\n"))
+    gap = "\n" if text and notes and not text.endswith("\n") else ""
     return text + gap + "".join(f"[codeact] {note}\n" for note in notes)

@@ -70,7 +70,7 @@ class SmolagentsExecutor:
         result = self._step(code_action)
         # smolagents writes these to the terminal as they are.
         seen = self._observer.join(self._observer.shown(result), observations.warned(result))
-        logs = self.state["_print_outputs"] = printable(seen) + "\n" * bool(seen)
+        logs = self.state["_print_outputs"] = f"{printable(seen)}\n" if seen else ""
         notes = list(result.notes)
         if result.answer:
             answer = self._final_answer(*result.answer.args, **result.answer.kwargs)

@@ -45,7 +45,7 @@ def shown(result: StepResult | None) -> Shown:
         f"\n[{len(real) - len(fitting)} not shown to you: you see {_MAX_IMAGES} images a step, of "
         f"at most {_MAX_SIDE} pixels a side]"
     )
-    return Shown(_parts(fitting), remark * (len(fitting) < len(real)))
+    return Shown(_parts(fitting), remark if len(fitting) < len(real) else "")
 
 
 def pictures(media: Iterable[Any]) -> list[Any]:
@@ -58,7 +58,7 @@ def of_inputs(given: Sequence[Any]) -> Shown:
     found = [(one, _as_sent(one)) for one in given[:MAX_INPUTS]]
     sent = [(one, image) for one, image in found if image]
     names = ", ".join(one.name if isinstance(one, File) else "a PIL image" for one, _ in sent)
-    remark = f"\n\nThe images attached are, in the inputs' order: {names}." * bool(sent)
+    remark = f"\n\nThe images attached are, in the inputs' order: {names}." if sent else ""
     if missing := len(given) - len(sent):
         remark += f"\n[{missing} of the input images are not shown to you.]"
     return Shown(_parts(image for _, image in sent), remark)

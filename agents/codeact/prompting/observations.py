@@ -54,7 +54,8 @@ class Observer:
         for kind, group in itertools.groupby(screen(result).output, _kind):
             pieces = list(group)
             if kind == "image":
-                parts.append(f"[{len(pieces)} image{'s' * (len(pieces) > 1)} {self.images}]")
+                noun = "images" if len(pieces) > 1 else "image"
+                parts.append(f"[{len(pieces)} {noun} {self.images}]")
             elif kind == "display" or printed:
                 parts += (_seen(one if isinstance(one, str) else one.text) for one in pieces)
         return "\n".join(filter(None, parts))

@@ -98,9 +98,9 @@ def _variable(name: str, value: Any, limit: int) -> str:
     rows = value.iloc[:_ROWS, :_COLUMNS] if value.ndim > 1 else value.iloc[:_ROWS]
     width = {"max_colwidth": _CELL} if value.ndim > 1 else {}
     which = f"Its first {_ROWS} rows" if len(value) > _ROWS else "Its rows"
-    text = f"{name} = {_describe(value)}" + f"\n{which}:\n{rows.to_string(**width)}" * bool(
-        len(rows)
-    )
+    text = f"{name} = {_describe(value)}"
+    if len(rows):
+        text += f"\n{which}:\n{rows.to_string(**width)}"
     return text if len(text) <= (room := max(limit, _GLIMPSE)) else f"{text[:room]}... [cut short]"
 
 
@@ -120,7 +120,8 @@ def _describe(value: Any) -> str:
         return name_of(value)
     if _is_frame(value) and value.ndim > 1:
         columns = [f"{name!r}: {kind}" for name, kind in value.dtypes.iloc[:_COLUMNS].items()]
-        columns += ["cut short"] * (value.shape[1] > _COLUMNS)
+        if value.shape[1] > _COLUMNS:
+            columns.append("cut short")
         return f"<DataFrame, shape {value.shape}, dtypes {{{', '.join(columns)}}}>"
     if _is_frame(value):
         return f"<Series {value.name!r}, shape {value.shape}, dtype {value.dtype}>"

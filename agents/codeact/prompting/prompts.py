@@ -101,7 +101,7 @@ def react_prompt(fields: Fields, tools: Iterable[Tool], max_iters: int, is_chat:
         task_rules(fields),
         "Call finish once you know enough to give:\n"
         + bullets(map(describe_field, fields.outputs)),
-        chat_rules(fields, "with no tool") * is_chat,
+        chat_rules(fields, "with no tool") if is_chat else "",
         listed and f"In each turn, reply with one JSON object and stop: {_TOOL_CHOICE}",
         listed and f"The tools:\n{listed}",
     )
@@ -126,11 +126,12 @@ def whole_inputs(inputs: Mapping[str, Any]) -> str:
 def reminder(variables: Mapping[str, str]) -> str:
     """The last are the newest, as a rule."""
     listed = [f"{name}: {what}" for name, what in variables.items()][-_MAX_REMINDED:]
-    listed += ["and more, which dir() lists"] * (len(variables) > _MAX_REMINDED)
+    if len(variables) > _MAX_REMINDED:
+        listed.append("and more, which dir() lists")
     return (
         sections(
             "The start of this conversation is left out, for lack of room.",
-            f"These variables exist:\n{bullets(listed)}" * bool(listed),
+            f"These variables exist:\n{bullets(listed)}" if listed else "",
         )
         + "\n\n"
     )
@@ -152,7 +153,7 @@ def variables_prompt(fields: Fields, inputs: Mapping[str, Any], limit: int) -> s
     if not inputs:
         return f"Produce: {wanted}."
     shown = previews.variables(inputs, limit)
-    cut = " One marked as cut short is whole in the sandbox." * ("cut short" in shown)
+    cut = " One marked as cut short is whole in the sandbox." if "cut short" in shown else ""
     return f"These variables are already set.{cut}\n\n{shown}\n\nFrom them, produce: {wanted}."
 
 

@@ -102,8 +102,9 @@ def _instructions(tools: Catalog, room: int, search: str) -> list[str]:
         share = room // (len(servers) - done) if search else room
         text = server.instructions[:share]
         name = server.name[:100]
-        room -= len(text) * bool(search)
-        more = f" [... {search}({name!r}) has the rest]" * (text != server.instructions)
+        if search:
+            room -= len(text)
+        more = f" [... {search}({name!r}) has the rest]" if text != server.instructions else ""
         parts.append(printable(f"The MCP server {name!r} says of its tools:\n{text}{more}"))
     return parts
 

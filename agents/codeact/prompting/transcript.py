@@ -62,7 +62,7 @@ class Transcript:
     def describe_inputs(self, inputs: Mapping[str, Any], say: Callable[[Any], str]) -> None:
         self.pictured = [name for name in inputs if pictures(media(inputs[name]))]
         self.inputs = {
-            name: say({name: value}) + _IMAGES_GONE * (name in self.pictured)
+            name: say({name: value}) + (_IMAGES_GONE if name in self.pictured else "")
             for name, value in inputs.items()
         }
 

@@ -66,7 +66,10 @@ def hidden_by(root: str, names: Sequence[str]) -> int:
     hidden = 0
     for depth in range(len(names) + 1):
         mode = os.lstat(os.path.join(root, *names[:depth])).st_mode
-        hidden |= GROUP * (not mode & stat.S_IXGRP) | OTHERS * (not mode & stat.S_IXOTH)
+        if not mode & stat.S_IXGRP:
+            hidden |= GROUP
+        if not mode & stat.S_IXOTH:
+            hidden |= OTHERS
     return hidden
 
 

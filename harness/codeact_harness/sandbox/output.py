@@ -122,7 +122,8 @@ class Stream:
         if final and self.truncated:
             tail = self._data[self._limit :][-(self._limit // 2) :]
             dropped = len(self._data) + self._skipped - self._limit - len(tail)
-            data += _gap(dropped).encode() * (dropped > 0) + tail
+            gap = _gap(dropped).encode() if dropped > 0 else b""
+            data += gap + tail
         return bytes(data)
 
     def head(self) -> bytes:

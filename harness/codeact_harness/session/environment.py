@@ -66,7 +66,7 @@ def _describe_packages(packages: tuple[str, ...], with_versions: bool) -> str:
         for name, one in names.items()
         if name not in left_out
     )
-    rest = ", and what those depend on" * bool(left_out)
+    rest = ", and what those depend on" if left_out else ""
     return f"Installed beside the standard library: {listed or 'nothing'}{rest}."
 
 
@@ -144,8 +144,8 @@ def _access(policy: Policy) -> list[str]:
         )
     patterns = [line for line in policy.exclude if line.strip() and not line.startswith("#")]
     if patterns and (policy.read_paths or policy.write_paths):
-        shown = ", ".join(patterns[:_NAMED_PATTERNS]) + " and more" * (
-            len(patterns) > _NAMED_PATTERNS
-        )
+        shown = ", ".join(patterns[:_NAMED_PATTERNS])
+        if len(patterns) > _NAMED_PATTERNS:
+            shown += " and more"
         sentences.append(f"These were left out of those folders, and are not saved: {shown}.")
     return sentences

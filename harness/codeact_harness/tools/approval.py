@@ -97,7 +97,7 @@ def _whole(value: Any) -> str:
     """The repr of an array or a frame leaves out its middle."""
     if type(value) in (list, tuple):
         items = ", ".join(map(_whole, value))
-        return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+        return f"[{items}]" if type(value) is list else f"({items}{',' if len(value) == 1 else ''})"
     if type(value) is dict:
         return f"{{{', '.join(f'{_whole(key)}: {_whole(one)}' for key, one in value.items())}}}"
     text = repr(value)

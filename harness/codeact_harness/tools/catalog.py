@@ -185,12 +185,12 @@ class Catalog(dict[str, Tool]):
             return f"{cut}\n{rest}" if cut else ""
         texts, left = self._types(stub.types, size - len(doc) - len(rest) - 20)
         has_room = size - len(doc) > len(rest) + 2
-        return "\n\n".join(
-            filter(
-                None,
-                [stub.doc, "Its types:" * bool(texts), *texts, rest * (bool(left) and has_room)],
-            )
-        )
+        parts = [stub.doc]
+        if texts:
+            parts += ["Its types:", *texts]
+        if left and has_room:
+            parts.append(rest)
+        return "\n\n".join(filter(None, parts))
 
     def _found(self, names: Sequence[str], types: Iterable[str]) -> str:
         """Each tool has its share of the room, and the types have what is left."""

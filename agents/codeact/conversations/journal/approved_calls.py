@@ -15,12 +15,10 @@ from codeact.conversations.journal.journal import Journal
 from codeact.conversations.store.claim import in_store_thread
 from codeact.records.format import Unavailable
 from codeact.runtime.runner import Run
+from codeact_harness.audit import audited_arguments
 from codeact_harness.common import Cancelled
 from codeact_harness.errors import ConfigError
 from codeact_harness.tools import Call, Question, Shown, bind_as_shown
-from codeact_proto.preview import preview
-
-_AUDITED_ARGUMENTS = 2000
 
 
 class ApprovedCalls:
@@ -102,7 +100,7 @@ class ApprovedCalls:
         self, kind: Any, entry: Entry, arguments: object, details: dict[str, Any]
     ) -> None:
         if self._core and self._core.audit.wanted:
-            shown = preview(arguments, _AUDITED_ARGUMENTS)
+            shown = audited_arguments(arguments)
             await self._core.audit.record(kind, tool=entry.name, arguments=shown, **details)
 
     def _as_call(self, entry: Entry) -> Call:

@@ -15,7 +15,8 @@ class Claude(Provider):
         replies = [at for at, role in enumerate(roles) if role == "assistant"]
         # Runs share the system prompt. Where the last request ended is marked again, since a mark
         # finds an earlier one only within 20 blocks. A write costs a quarter more than no cache.
-        marked = [0] * (roles[0] == "system") + [at - 1 for at in replies[-1:]]
+        marked = [0] if roles[0] == "system" else []
+        marked += [at - 1 for at in replies[-1:]]
         marked += [len(roles) - 1] * goes_on
         return {**request, _POINTS: [{"location": "message", "index": at} for at in marked]}
 

@@ -50,7 +50,7 @@ def time_it(arguments: str, body: str | None, names: dict[str, Any]) -> Any:
     if "q" not in options:
         print(
             f"{_duration(average)} ± {_duration(stdev)} per loop (mean ± std. dev. of {runs} "
-            f"run{'s' * (runs > 1)}, {loops:,} loop{'s' * (loops > 1)} each)"
+            f"run{'s' if runs > 1 else ''}, {loops:,} loop{'s' if loops > 1 else ''} each)"
         )
     found = {"average": average, "stdev": stdev, "best": min(timings), "worst": max(timings)}
     result = SimpleNamespace(**found, timings=timings, loops=loops, repeat=runs)

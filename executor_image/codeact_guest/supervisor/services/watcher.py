@@ -98,7 +98,10 @@ class Watcher:
 
     def _watch_all(self) -> bool:
         """Each folder is watched before it is read, so that none can come in between unseen."""
-        self._folders, waiting, is_complete, self._sees_opens = {}, list(self._mounts), True, True
+        self._folders = {}
+        self._sees_opens = True
+        waiting = list(self._mounts)
+        is_complete = True
         while waiting and self._changes.is_open:
             if len(self._folders) >= _MAX_FOLDERS:
                 self._changes.close()

@@ -28,7 +28,7 @@ class StepOutput:
     def listen(self, *, is_on: bool) -> None:
         """While it is off, a print costs no wake-up, and a full pipe has to wait."""
         for pipe in self._captures:
-            self._events.modify(pipe, select.EPOLLIN * is_on)
+            self._events.modify(pipe, select.EPOLLIN if is_on else 0)
 
     def handle(self, descriptor: int) -> bool:
         """Serve a descriptor that is ready, or say that it is not ours."""

@@ -71,7 +71,8 @@ class Cgroup:
             os.mkdir(folder)
             os.chmod(folder, 0o755)  # whatever the umask: the guest reads its limits there
             for name, value in limits(policy, controllers).items():
-                with contextlib.suppress(*[FileNotFoundError] * (name in _OPTIONAL)):
+                harmless = [FileNotFoundError] if name in _OPTIONAL else []
+                with contextlib.suppress(*harmless):
                     keeper.write(f"{folder}/{name}", value)
             if not controllers:
                 admit_parent(folder)

@@ -14,7 +14,7 @@ from codeact_harness.executors.build.cache import cached
 from codeact_harness.executors.build.source import digest
 from codeact_harness.policy import is_within
 
-NAME = f"python{sysconfig.get_python_version()}{'t' * ('t' in sys.abiflags)}"
+NAME = f"python{sysconfig.get_python_version()}{'t' if 't' in sys.abiflags else ''}"
 PREFIX = os.path.realpath(sys.base_prefix)
 EXECUTABLE = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 IS_THE_SYSTEMS = is_within(EXECUTABLE, "/usr/bin")

@@ -122,7 +122,8 @@ def systemd_says_delegated(folder: str) -> bool:
 def _enter_scope(own: str) -> None:
     """Start again in a scope that systemd delegates, with `own` as a second argument."""
     command = ["systemd-run", "--scope", "--quiet", "--collect", "--property=Delegate=yes"]
-    command += ["--user"] * (os.geteuid() != 0)
+    if os.geteuid() != 0:
+        command.append("--user")
     try:
         os.execvp(command[0], [*command, sys.executable, *sys.orig_argv[1:], own])
     except FileNotFoundError:

@@ -82,7 +82,7 @@ def connect(host: str | None = None) -> Client:
 def start_podman() -> str:
     if sys.platform == "darwin":
         return "`podman machine start`"
-    return f"`systemctl {'--user ' * bool(os.geteuid())}enable --now podman.socket`"
+    return f"`systemctl {'--user ' if os.geteuid() else ''}enable --now podman.socket`"
 
 
 def _endpoints(host: str | None) -> list[dict[str, Any]]:

@@ -46,7 +46,7 @@ def find_or_pull(
         details = dict(client.inspect_image(image))
     except ENGINE_ERRORS as error:
         raise ExecutorError(
-            f"The engine does not have the image {image!r}{f' for {platform}' * bool(platform)} "
+            f"The engine does not have the image {image!r}{f' for {platform}' if platform else ''} "
             f"and cannot pull it: {explain(error)}. Check the name, and `docker login` if it is "
             "private."
         ) from None
@@ -122,7 +122,9 @@ def _debian(client: Client, platform: str | None, progress: Progress) -> str:
         return DEBIAN_IMAGE
     except ENGINE_ERRORS as error:
         if platform != own or not shutil.which("mmdebstrap"):
-            other_way = " With mmdebstrap installed, codeact can make it." * (platform == own)
+            other_way = (
+                " With mmdebstrap installed, codeact can make it." if platform == own else ""
+            )
             raise ExecutorError(
                 f"Cannot pull {DEBIAN_IMAGE} for {platform}: {explain(error)}. Give the engine a "
                 f"registry mirror, or `docker load` that image.{other_way}"

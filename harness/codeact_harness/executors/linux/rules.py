@@ -96,5 +96,6 @@ def describe(policy: Policy, grants: Sequence[PathGrant]) -> list[str]:
         f"Memory: {format_size(policy.memory)}, files included. CPUs: {policy.cpus:g}. "
         f"Processes and threads: {policy.processes}.",
         f"The working folder is {policy.home}. {'; '.join(room)}.",
-        "A line such as !ls runs in bash." + " pip can reach no index." * (not policy.allow_hosts),
+        "A line such as !ls runs in bash."
+        + ("" if policy.allow_hosts else " pip can reach no index."),
     ]

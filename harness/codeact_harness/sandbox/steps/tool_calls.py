@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import astuple
 
-from codeact_harness.audit import Audit
+from codeact_harness.audit import Audit, audited_arguments
 from codeact_harness.common import (
     Cancelled,
     CancelScope,
@@ -35,10 +35,8 @@ from codeact_harness.tools.finished_calls import Record, of_this_sandbox
 from codeact_harness.tools.toolbox import Toolbox
 from codeact_proto import codec
 from codeact_proto.call_slots import MAX_LARGE_CALLS, CallSlots
-from codeact_proto.preview import preview
 from codeact_proto.v1.executor_pb2 import ToolCall, ToolReply
 
-_AUDITED_ARGUMENTS = 2000
 # After a failure, calls that are under way get this long, so that their fate is known.
 _FINISH_GRACE = 2
 _WITHDRAW_GRACE = 0.5
@@ -193,7 +191,7 @@ class ToolDispatcher:
                 raise RuntimeError(f"a step may call tools {most} times (max_tool_calls)")
             args, kwargs = payloads.decode_arguments(arguments, self._policy)
             if self._audit.wanted:
-                shown = preview((args, kwargs), _AUDITED_ARGUMENTS)
+                shown = audited_arguments((args, kwargs))
             call = Call(name, args, kwargs)
             result = await self._call(step, count, call, gate)
             may_reply = await self._await_turn_to_reply(count)
@@ -264,7 +262,7 @@ class ToolDispatcher:
 
     async def _record(self, step: int, question: Question) -> None:
         if self._audit.wanted:
-            shown = preview(question.arguments, _AUDITED_ARGUMENTS)
+            shown = audited_arguments(question.arguments)
             details = {"id": question.id, "status": question.status, "reason": question.reason}
             await self._audit.record(
                 "approval", step, tool=question.name, arguments=shown, **details

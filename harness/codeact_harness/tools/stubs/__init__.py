@@ -44,8 +44,10 @@ class Stub:
     @property
     def text(self) -> str:
         doc = self.doc.replace('"""', "'''")
-        doc += " " * doc.endswith(('"', "\\"))
-        body = "r" * ("\\" in doc) + f'"""{doc}"""' if doc else "..."
+        if doc.endswith(('"', "\\")):
+            doc += " "
+        prefix = "r" if "\\" in doc else ""
+        body = f'{prefix}"""{doc}"""' if doc else "..."
         return f"def {self.name}{self.signature}:\n{textwrap.indent(body, '    ')}"
 
 

@@ -53,7 +53,7 @@ class Definitions(dict[str, Definition]):
             name = self._known.pop(key)
         if name:
             text = re.sub(rf"(?<![\w'\"]){name}(?![\w'\"])", _SELF, text)
-        same = title * is_own, text
+        same = (title if is_own else ""), text
         if same not in self._names or any(name in self[one].types for one in types if one in self):
             self._names[same] = name = name or self._new_name(title)
             self[name] = Definition(text.replace(_SELF, name), types)
@@ -123,7 +123,10 @@ class Mentions:
         if len(text) > _MAX_INLINE_CHOICES:
             alias = Definition(f"{_SELF} = {text}", ())
             self.types.append(text := self.definitions.define(text, title, False, lambda: alias))
-        return union([text] * bool(text) + ["None"] * (len(shown) < len(values)))
+        parts = [text] if text else []
+        if len(shown) < len(values):
+            parts.append("None")
+        return union(parts)
 
 
 def union(members: Iterable[str]) -> str:
@@ -132,7 +135,7 @@ def union(members: Iterable[str]) -> str:
         return "Any"
     is_optional = "None" in kept or any(one.endswith(" | None") for one in kept)
     rest = dict.fromkeys(one.removesuffix(" | None") for one in kept if one != "None")
-    return " | ".join([*rest, *["None"] * is_optional])
+    return " | ".join([*rest, "None"] if is_optional else rest)
 
 
 def literal(value: Any, limit: int = _MAX_DEFAULT) -> str:
@@ -156,12 +159,14 @@ def _class(base: str, fields: Sequence[Field]) -> str:
         return "\n".join([f'{_SELF} = TypedDict("{_SELF}", {{  # {access}', *lines, "})"])
     lines = [
         _line(
-            one.name + f": {one.type}" * bool(one.type) + f" = {one.default}" * bool(one.default),
+            one.name
+            + (f": {one.type}" if one.type else "")
+            + (f" = {one.default}" if one.default else ""),
             one.comment,
         )
         for one in fields
     ]
-    head = f"class {_SELF}{f'({base})' * bool(base)}:"
+    head = f"class {_SELF}({base}):" if base else f"class {_SELF}:"
     return "\n".join([f"{head}  # {access}", *lines]) if lines else f"{head} ..."
 
 
@@ -169,4 +174,4 @@ def _line(code: str, comment: str) -> str:
     comment = printable(" ".join(comment.split()))
     if len(comment) > _MAX_COMMENT:
         comment = f"{comment[: _MAX_COMMENT - 80]} ... {comment[-75:]}"
-    return f"    {code}" + f"  # {comment}" * bool(comment)
+    return f"    {code}  # {comment}" if comment else f"    {code}"

@@ -48,7 +48,9 @@ class HostTree:
     def remember(self, path: str, found: os.stat_result, *, is_new: bool = False) -> None:
         self.forget(path)
         self._stamps[path] = _stamp(found)
-        size = occupied(found.st_size) if stat.S_ISREG(found.st_mode) else BLOCK * is_new
+        size = BLOCK if is_new else 0
+        if stat.S_ISREG(found.st_mode):
+            size = occupied(found.st_size)
         self._charged[path] = size
         self.used = self.used + size
 
