@@ -82,7 +82,7 @@ class CodeAct(Agent):
             functions, `Tool`s, toolsets and other agents, or a dict of names to them.
         max_iters: The most turns that the model gets. Then one last call asks for the answer.
         executor: Where the code runs: "auto", "container", "bubblewrap", "pyodide", "kubernetes",
-            an executor such as `Container(...)`, or a `Pool`.
+            "remote", an executor such as `Container(...)`, or a `Pool`.
         policy: The sandbox's limits, and the hosts and files that it may use. None is `Policy()`.
         setup: Python that runs in the sandbox before the first step, and again if the variables
             are lost. The model is told what it defines.
