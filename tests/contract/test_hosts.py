@@ -152,6 +152,7 @@ ours.close(); theirs.close()
 
 @pytest.mark.long
 @pytest.mark.container
+@pytest.mark.host_kernel
 def test_a_program_waits_while_other_guests_have_descriptors_on_their_way(sandbox):
     def meanwhile(stream, text):
         if text.strip():

@@ -20,7 +20,7 @@ from codeact import (
     SandboxClosedError,
 )
 from codeact_harness.sandbox.programs.program import Program
-from tests.support.executors import ON_CLUSTER, ON_SERVER, exists, kill
+from tests.support.executors import ON_CLUSTER, ON_GVISOR, ON_SERVER, exists, kill
 from tests.support.judging import ADD, BURN, CALL, CHECK, HONEST, SUM, verdicts
 from tests.support.waiting import eventually
 
@@ -221,7 +221,8 @@ def test_a_check_of_a_method(judge):
 @any_linux
 @pytest.mark.long
 def test_the_time_between_calls_is_not_the_submissions(executor):
-    case = Case(call="add", check="for n in range(20_000): assert add(n, 1) == n + 1")
+    calls = 2000 if ON_GVISOR else 20_000  # Its system calls take ten times the processor time.
+    case = Case(call="add", check=f"for n in range({calls}): assert add(n, 1) == n + 1")
     assert Judge(executor, cpu_time=2)(ADD, [case]).results[0].message == ""
 
 

@@ -8,6 +8,7 @@ import pytest
 from codeact import Budget, CodeAct, Policy, Tool, events, load_run
 from codeact.records.report import report
 from codeact.testing import ScriptedLM
+from tests.support.executors import ON_GVISOR
 from tests.support.model_server import python
 
 
@@ -63,8 +64,9 @@ def test_the_lifetime_holds_and_a_late_yes_runs_nothing(sandbox):
 
 @pytest.mark.container
 def test_a_steps_processes_outlast_the_wait(sandbox):
-    box = sandbox(tools=[gated(2.3)[0]], timeout=2)
-    code = "import subprocess as s\nps = [s.Popen(['sleep', '9']) for _ in range(40)]\npay()\n"
+    timeout = 8 if ON_GVISOR else 2
+    box = sandbox(tools=[gated(timeout + 0.3)[0]], timeout=timeout)
+    code = "import subprocess as s\nps = [s.Popen(['sleep', '30']) for _ in range(40)]\npay()\n"
     assert box.run(code + "{p.poll() for p in ps}").value == {None}
 
 

@@ -147,10 +147,14 @@ reach(1), reach(subprocess.Popen(["sleep", "5"]).pid)
 
 
 def test_a_fork_bomb_costs_one_step(sandbox):
-    box = sandbox(timeout=1)
+    # Under gVisor, the usual 128 forks would fill the memory first.
+    box = sandbox(timeout=4, processes=40) if ON_GVISOR else sandbox(timeout=1)
+    box.put("mine", b"kept")
     result = box.run("import os\nwhile 1:\n  try: os.fork()\n  except OSError: pass")
     assert result.status == "timeout"
     assert box.run("7").value == 7
+    if ON_GVISOR:  # It must not run out of threads on the host.
+        assert box.get("mine") == b"kept"
 
 
 def test_the_host_keeps_the_deadline_when_the_guest_is_frozen(sandbox, engine):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from codeact import Snapshot, TransferError
-from tests.support.executors import identify
+from tests.support.executors import ON_GVISOR, identify
 
 CHANGE = "rows.append(2); open('/tmp/f', 'w').write('2'); open('/out/f', 'w').write('2')"
 LOOK = "rows, open('/tmp/f').read(), open('/out/f').read()"
@@ -84,9 +84,10 @@ FLOOD = "w._counter.room = 1 << 40\nfor _ in range({}): w.write(bytes(1 << 20))"
 
 @pytest.mark.container
 def test_the_host_takes_no_more_than_a_guest_can_hold(sandbox):
-    box = sandbox(memory="128m", disk="16m")
-    box.run(FORGER, {"forgery": FLOOD.format(130)})
-    assert box.snapshot().size > 260 << 20
-    box.run(FORGER, {"forgery": FLOOD.format(140)})
+    memory = 192 if ON_GVISOR else 128
+    box = sandbox(memory=memory << 20, disk="16m")
+    box.run(FORGER, {"forgery": FLOOD.format(memory + 2)})
+    assert box.snapshot().size > 2 * (memory + 2) << 20
+    box.run(FORGER, {"forgery": FLOOD.format(memory + 12)})
     with pytest.raises(TransferError, match="too large"):
         box.snapshot()

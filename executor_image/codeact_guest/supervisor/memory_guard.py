@@ -1,5 +1,6 @@
 """Acts before memory runs out, where Linux's own choice of a victim would be a bad one."""
 
+import time
 from typing import TYPE_CHECKING
 
 from codeact_guest.linux import confinement, procfs
@@ -14,6 +15,9 @@ _HEADROOM = 16 << 20
 # gVisor has no OOM killer of its own, and the host's would take the whole sandbox. Its kernel
 # counts against the limit too, unseen from inside.
 _GVISOR_HEADROOM = 56 << 20
+# It frees a dead process's memory in the background, which may take so many seconds.
+_GVISOR_FREEING_TIME = 1
+_NOISE = 8 << 20
 
 
 class MemoryGuard:
@@ -22,6 +26,8 @@ class MemoryGuard:
         self._limit = found.memory
         self._gvisor = found.gvisor
         self._fence = MemoryFence(found.memory)
+        self._freeing_until = 0.0
+        self._free_after_kill = 0
         self.picks_victims = found.gvisor or confinement.kernel_picks_badly()
 
     def is_full(self) -> bool:
@@ -45,8 +51,20 @@ class MemoryGuard:
             self._fence.move(processes.worker, processes.subprocesses_of_step())
         else:
             self._fence.remove()
-        if not (self.picks_victims and self.is_full()):
-            return
+        if self.picks_victims and self.is_full() and not self._is_being_freed():
+            self._kill_one(programs, is_in_step=is_in_step)
+            if self._gvisor:
+                self._freeing_until = time.monotonic() + _GVISOR_FREEING_TIME
+                self._free_after_kill = confinement.free_memory()
+
+    def _is_being_freed(self) -> bool:
+        """Meanwhile another kill would hit a bystander, unless memory goes on filling."""
+        if time.monotonic() >= self._freeing_until:
+            return False
+        return confinement.free_memory() > self._free_after_kill - _NOISE
+
+    def _kill_one(self, programs: "Programs | None", *, is_in_step: bool) -> None:
+        processes = self._processes
         if programs and programs.relieve_memory(rival=processes.worker if is_in_step else None):
             return
         if is_in_step and self._gvisor:

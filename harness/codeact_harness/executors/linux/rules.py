@@ -16,6 +16,7 @@ DELEGATE_CONTROLLERS = (
     "put `Delegate=cpu cpuset io memory pids` under [Service] in "
     "/etc/systemd/system/user@.service.d/delegate.conf, and log in again."
 )
+_MOST_PIDS = 1 << 22
 
 
 def is_gvisor(runtime: str | None) -> bool:
@@ -23,8 +24,8 @@ def is_gvisor(runtime: str | None) -> bool:
 
 
 def host_processes(policy: Policy, gvisor: bool) -> int:
-    """gVisor's own threads count on the host, and it dies when it cannot start one."""
-    return policy.processes * 8 if gvisor else policy.processes
+    """gVisor has about ten threads on the host for a busy process, and dies if it lacks one."""
+    return min(policy.processes * 16, _MOST_PIDS) if gvisor else policy.processes
 
 
 def variables(policy: Policy, runtime: str | None, *, preloads: bool = False) -> dict[str, str]:
