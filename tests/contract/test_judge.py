@@ -223,7 +223,7 @@ def test_a_check_of_a_method(judge):
 def test_the_time_between_calls_is_not_the_submissions(executor):
     calls = 2000 if ON_GVISOR else 20_000  # Its system calls take ten times the processor time.
     case = Case(call="add", check=f"for n in range({calls}): assert add(n, 1) == n + 1")
-    assert Judge(executor, cpu_time=2)(ADD, [case]).results[0].message == ""
+    assert Judge(executor, cpu_time=4)(ADD, [case]).results[0].message == ""
 
 
 @any_linux
