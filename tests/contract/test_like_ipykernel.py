@@ -43,6 +43,8 @@ def run(cell):
                 shown.append(text)
     reply = client.execute_interactive(cell, output_hook=take, timeout=60, allow_stdin=False)
     return reply["content"]["status"], "".join(filter(None, shown)), shown.count(None)
+# On bubblewrap, PIL would prefer a viewer that the machine has.
+run("from PIL import ImageShow as S; S.register(S.IPythonViewer(), 0); del S")
 list(map(run, cells))
 """
 
