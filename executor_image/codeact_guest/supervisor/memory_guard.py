@@ -27,7 +27,8 @@ class MemoryGuard:
         self._gvisor = found.gvisor
         self._fence = MemoryFence(found.memory)
         self._freeing_until = 0.0
-        self._free_after_kill = 0
+        self._most_free = 0
+        """Since the last kill."""
         self.picks_victims = found.gvisor or confinement.kernel_picks_badly()
 
     def is_full(self) -> bool:
@@ -51,17 +52,21 @@ class MemoryGuard:
             self._fence.move(processes.worker, processes.subprocesses_of_step())
         else:
             self._fence.remove()
-        if self.picks_victims and self.is_full() and not self._is_being_freed():
+        if not (self.picks_victims and self.is_full()):
+            self._freeing_until = 0
+        elif not self._is_being_freed():
             self._kill_one(programs, is_in_step=is_in_step)
             if self._gvisor:
                 self._freeing_until = time.monotonic() + _GVISOR_FREEING_TIME
-                self._free_after_kill = confinement.free_memory()
+                self._most_free = confinement.free_memory()
 
     def _is_being_freed(self) -> bool:
         """Meanwhile another kill would hit a bystander, unless memory goes on filling."""
         if time.monotonic() >= self._freeing_until:
             return False
-        return confinement.free_memory() > self._free_after_kill - _NOISE
+        free = confinement.free_memory()
+        self._most_free = max(self._most_free, free)
+        return free > self._most_free - _NOISE
 
     def _kill_one(self, programs: "Programs | None", *, is_in_step: bool) -> None:
         processes = self._processes
