@@ -86,6 +86,7 @@ class SandboxReady(Event):
         policy: The fields that were set, with only the names of credentials and variables.
         notes: In a conversation, what was lost since the last call. The model is told the same.
         setup: The agent's `setup`, which runs next.
+        file_arguments: For each tool that takes files, those arguments' names and positions.
     """
 
     kind = "sandbox"
@@ -97,6 +98,7 @@ class SandboxReady(Event):
     policy: dict[str, Any]
     notes: list[str] = field(default_factory=list)
     setup: str = ""
+    file_arguments: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -224,6 +224,20 @@ def fetching(get: Callable[[str], bytes], limit: int) -> Iterator[None]:
         _fetch.reset(token)
 
 
+@contextlib.contextmanager
+def in_a_models_call() -> Iterator[None]:
+    """The guest has sent each file that it could. For a path that is left, a model is told why."""
+
+    def refuse(path: str) -> File:
+        raise ValueError("it cannot take a path, as only a named argument of files alone can")
+
+    token = _fetch.set(refuse)
+    try:
+        yield
+    finally:
+        _fetch.reset(token)
+
+
 def from_image(image: Any, stem: str = "image") -> File:
     """As PNG, or as TIFF where that would change the pixels."""
     if usual := {"HSV": "RGB", "La": "LA", "RGBa": "RGBA"}.get(image.mode):

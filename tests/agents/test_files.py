@@ -4,10 +4,12 @@ import base64
 import io
 import json
 import pickle
+from typing import NewType
 
 import pydantic
 import pytest
 from PIL import Image
+from typing_extensions import TypeAliasType
 
 from codeact import (
     CodeAct,
@@ -133,6 +135,27 @@ def test_a_tool_takes_a_file_of_the_guests_by_its_path(executor):
         assert box.run("show('large', '')").status == "ok"
         assert "max_transfer" in box.run("show('large', '', rest={'a': ['large']})").error.message
         assert "first: the path of a file" in box.run("show.__doc__").value
+
+
+def test_a_tool_gets_all_that_was_written_to_a_file_that_is_still_open(executor):
+    def read(docs: TypeAliasType("Docs", dict[str, NewType("Scan", File)])) -> bytes:
+        return docs["a"].data
+
+    with Sandbox(executor, tools=[read]) as box:
+        box.run("import collections; docs = collections.OrderedDict(a='a')")
+        assert (
+            box.run("with open('a', 'w') as f: f.write('new'); data = read(docs)\ndata").value
+            == b"new"
+        )
+
+
+def test_an_argument_that_cannot_take_a_path_says_so(executor):
+    def count(*docs: File) -> int:
+        return len(docs)
+
+    with Sandbox(executor, tools=[count]) as box:
+        assert "path" not in box.run("count.__doc__").value
+        assert "cannot take a path" in box.run("count('a')").error.message
 
 
 def test_an_input_is_set_again_and_never_written_back(executor, tmp_path):

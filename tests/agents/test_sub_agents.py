@@ -91,13 +91,15 @@ def test_its_inputs_are_validated_once():
 def test_it_takes_a_file_by_its_path_and_the_run_replays(executor, tmp_path):
     inner = ScriptedLM([python("final_answer(open(doc).read().upper())")])
     shout = CodeAct("doc: File -> text: str", lm=inner, executor=executor).as_tool("shout")
-    lm = ScriptedLM([python("final_answer(shout(docs[0]))")])
+    lm = ScriptedLM([python("shout(doc='missing')"), python("final_answer(shout(docs[0]))")])
     record = tmp_path / "run.jsonl"
     agent = CodeAct("docs: list[File] -> answer", [shout], lm=lm, executor=executor, record=record)
     assert agent(docs=[File(name="a.txt", data=b"tea")]).answer == "TEA"
     assert "shout(doc: str) -> str" in lm.calls[0][0]["content"]
-    assert [step.differences for step in replay(load_run(record), executor, Policy())] == [{}]
+    assert [step.differences for step in replay(load_run(record), executor, Policy())] == [{}, {}]
 
+    with pytest.raises(SignatureError, match="runs no code"):
+        ReAct("question -> answer", [shout])
     with pytest.raises(SignatureError, match="an input of their own"):
         Predict("doc: tuple[str, File] -> label").as_tool()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import math
 import textwrap
@@ -300,6 +301,7 @@ class CodeAct(Agent):
             policy=_without_secrets(self._policy),
             notes=notes,
             setup=self._setup,
+            file_arguments=copy.deepcopy(self._tools.file_arguments),
         )
         await run.log.emit(ready)
         return environment, notes

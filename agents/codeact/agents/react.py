@@ -15,6 +15,7 @@ from codeact.conversations.config import Config
 from codeact.conversations.conversation import Conversation
 from codeact.conversations.store.store import Store
 from codeact.conversations.stored_conversation import FilePath
+from codeact.errors import SignatureError
 from codeact.events import Action, Observation
 from codeact.messages import NativeCall, Reply
 from codeact.prediction import HistoryEntry, StopReason
@@ -38,7 +39,7 @@ from codeact.signatures.classes import SignatureLike
 from codeact.signatures.validation import Field
 from codeact_harness.common import at_least_one, compute
 from codeact_harness.errors import ConfigError, suggest
-from codeact_harness.tools import Failure, Tool, Tools
+from codeact_harness.tools import Failure, Tool, Tools, is_agent
 
 _FINISH = Tool(lambda: None, "finish", "End the task, once you have all that the outputs need.")
 _REASONING = Field(
@@ -84,6 +85,11 @@ class ReAct(Agent):
         self._max_iters = at_least_one("max_iters", max_iters)
         if _FINISH.name in self._tools:
             raise ConfigError('ReAct has a finish tool. Rename yours: Tool(func, name="complete").')
+        for name in self._tools.file_arguments:
+            if is_agent(self._tools[name].func):
+                raise SignatureError(
+                    f"ReAct runs no code, so it has no file to give to {name}. Use CodeAct."
+                )
         self._offered = {**self._tools, _FINISH.name: _FINISH}
         fields = self._fields
         self._results = fields

@@ -70,7 +70,8 @@ def replay(
 ) -> Iterator[Replayed]:
     """The `earlier` calls of its conversation are run first, and not compared."""
     *earlier, record = _with_whole_steps([*earlier, record])
-    tools = _RecordedTools([use for run in (*earlier, record) for use in run.events_of(ToolUse)])
+    readies = [ready for run in (*earlier, record) for ready in run.events_of(SandboxReady)]
+    tools = _RecordedTools(dict(item for one in readies for item in one.file_arguments.items()))
     toolbox = Toolbox(as_tools({name: tools.stub(name) for name in _tool_names(*earlier, record)}))
     source, _ = choose(executor, policy)
     inputs = _inputs(record)
@@ -221,11 +222,9 @@ def _leaves(value: Any) -> Iterator[Any]:
 class _RecordedTools:
     """Answers each call with its recorded result, once."""
 
-    def __init__(self, uses: list[ToolUse]) -> None:
+    def __init__(self, file_arguments: dict[str, list[str]]) -> None:
         self._lock = threading.Lock()
-        self._uses_of: dict[str, list[ToolUse]] = defaultdict(list)
-        for use in uses:
-            self._uses_of[use.name].append(use)
+        self._file_arguments = file_arguments
 
     def expect(self, uses: list[ToolUse]) -> None:
         self._waiting: dict[str, deque[ToolUse]] = defaultdict(deque)
@@ -246,23 +245,12 @@ class _RecordedTools:
                 raise TypeError(f"the record has only a preview of this result of {name}()")
             return use.result
 
-        mark_file_arguments(call, _file_arguments(self._uses_of[name]))
+        mark_file_arguments(call, self._file_arguments.get(name, ()))
         return call
 
     def differences(self) -> list[str]:
         missing = [key for key, uses in self._waiting.items() for _ in uses]
         return [*(f"-{key[:500]}" for key in missing), *(f"+{key[:500]}" for key in self._new)]
-
-
-def _file_arguments(uses: list[ToolUse]) -> set[int | str]:
-    """A record lacks a tool's hints, so this goes by the files that the tool was given."""
-    found: set[int | str] = set()
-    for use in uses:
-        arguments: list[tuple[int | str, Any]] = [*enumerate(use.args), *use.kwargs.items()]
-        for key, value in arguments:
-            if {type(leaf) for leaf in _leaves(value) if leaf is not None} == {File}:
-                found.add(key)
-    return found
 
 
 def _sandbox(record: RunRecord) -> SandboxReady:

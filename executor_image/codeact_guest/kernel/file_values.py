@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from codeact_guest.kernel import open_files
 from codeact_guest.kernel.notebook import forms
 from codeact_proto import codec
 
@@ -57,10 +58,13 @@ def _as_files(value: Any) -> Any:
         path = os.fsdecode(value)
         if not os.path.isfile(path):
             raise FileNotFoundError(f"{path!r:.200} is no file. Write one, and pass its path.")
+        if not os.access(path, os.R_OK):
+            raise PermissionError(f"{path!r:.200} may not be read. Change its mode.")
+        open_files.flush_if_open(path)
         return _File(path)
     if type(value) in (list, tuple, set, frozenset):
         return type(value)(map(_as_files, value))
-    if type(value) is dict:
+    if isinstance(value, dict):
         return {key: _as_files(item) for key, item in value.items()}
     return value
 

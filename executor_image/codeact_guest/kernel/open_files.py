@@ -82,6 +82,16 @@ def _appends(raw: io.FileIO) -> bool:
     return "a" in raw.mode
 
 
+def flush_if_open(path: str) -> None:
+    """Finding the writers takes long, so this first looks whether any has that file."""
+    file = os.stat(path)
+    for descriptor in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):  # It was the listing's own.
+            if os.path.samestat(file, os.fstat(int(descriptor))):
+                flush(writers())
+                return
+
+
 def writers() -> list[Any]:
     """Python's own buffers in front of regular files, the outermost first."""
     kinds = {io.TextIOWrapper, *_BUFFERED}

@@ -1,6 +1,6 @@
 """Host functions that a model may call, wherever they come from."""
 
-from codeact_harness.tools.agents import mark_as_agent
+from codeact_harness.tools.agents import is_agent, mark_as_agent
 from codeact_harness.tools.approval import (
     MAX_SHOWN,
     TOO_LONG,

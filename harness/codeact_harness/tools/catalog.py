@@ -75,6 +75,12 @@ class Catalog(dict[str, Tool]):
         return {name: min(one, MAX_TOOL_CONCURRENCY) for name, one in limits.items() if one}
 
     @functools.cached_property
+    def file_arguments(self) -> dict[str, list[str]]:
+        """Of each tool that takes files."""
+        found = {name: file_arguments(tool.func, tool._signature) for name, tool in self.items()}
+        return {name: arguments for name, arguments in found.items() if arguments}
+
+    @functools.cached_property
     def hints(self) -> list[Any]:
         """Of all their arguments and results."""
         return [hint for tool in self.values() for hint in tool._hints]
@@ -141,7 +147,6 @@ class Catalog(dict[str, Tool]):
                 signature = _ANY_ARGUMENTS
             doc = self._help(stub, min(_MAX_HELP, share - len(signature.encode())))
             room -= len(doc.encode()) + len(signature.encode())
-            tool = self.callable[stub.name]
             made.append(
                 ToolStub(
                     name=stub.name,
@@ -149,7 +154,7 @@ class Catalog(dict[str, Tool]):
                     signature=signature,
                     max_concurrency=self.concurrency.get(stub.name),
                     is_builtin=stub.name not in self,
-                    file_arguments=file_arguments(tool.func, tool._signature),
+                    file_arguments=self.file_arguments.get(stub.name),
                 )
             )
         return made

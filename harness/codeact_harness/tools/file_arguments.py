@@ -28,13 +28,17 @@ def file_arguments(function: Callable[..., Any], signature: inspect.Signature) -
     return found
 
 
-def mark_file_arguments(function: Callable[..., Any], keys: Iterable[int | str]) -> None:
+def mark_file_arguments(function: Callable[..., Any], keys: Iterable[str]) -> None:
     """For a function that stands in for a tool, and lacks its hints."""
-    vars(function)[_MARK] = list(map(str, keys))
+    vars(function)[_MARK] = list(keys)
 
 
-def holds_only_files(hint: Any) -> bool:
+def holds_only_files(hint: Any, aliases: tuple[Any, ...] = ()) -> bool:
     """As `File`, `list[File]` and `dict[str, File | None]` do. Any text in it is then a path."""
+    if hasattr(hint, "__supertype__"):  # A NewType.
+        return holds_only_files(hint.__supertype__)
+    if type(hint).__name__ == "TypeAliasType":
+        return hint not in aliases and holds_only_files(hint.__value__, (*aliases, hint))
     origin = get_origin(hint)
     parts = get_args(hint)
     if origin is Annotated:
@@ -42,4 +46,4 @@ def holds_only_files(hint: Any) -> bool:
     elif isinstance(origin, type) and issubclass(origin, Mapping):
         parts = parts[1:]
     parts = tuple(part for part in parts if part is not NoneType and part is not ...)
-    return hint is File or (bool(parts) and all(map(holds_only_files, parts)))
+    return hint is File or (bool(parts) and all(holds_only_files(part, aliases) for part in parts))

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Protocol
 from codeact_harness.common import CancelScope, as_python_reads, is_blocking, off_loop, running_loop
 from codeact_harness.common.loops import shared_loop, users_loop
 from codeact_harness.errors import ConfigError
+from codeact_harness.file import in_a_models_call
 from codeact_harness.tools.approval import Question, Waiting, needs_a_store, stop_clock
 from codeact_harness.tools.as_shown import bind_as_shown
 from codeact_harness.tools.call import Call
@@ -185,7 +186,10 @@ async def _bind(tool: Tool, call: Call) -> inspect.BoundArguments:
         shown = call.approved
         return await off_loop(lambda: bind_as_shown(tool, call.args, call.kwargs, shown))
     bind = functools.partial(tool._bind, call.args, call.kwargs, decoded=True)
-    return bind() if tool._has_plain_hints else await off_loop(bind)
+    if tool._has_plain_hints:
+        return bind()
+    with in_a_models_call():
+        return await off_loop(bind)
 
 
 def as_tools(tools: Tools | None) -> Catalog:

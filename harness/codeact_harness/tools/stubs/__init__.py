@@ -9,7 +9,7 @@ from inspect import Parameter
 from typing import Any
 
 from codeact_harness.common import logger, printable
-from codeact_harness.tools.file_arguments import holds_only_files
+from codeact_harness.tools.file_arguments import file_arguments
 from codeact_harness.tools.stubs.definitions import Definitions, Mentions, literal
 from codeact_harness.tools.stubs.hints import from_hint
 from codeact_harness.tools.stubs.json_schemas import from_schema
@@ -83,9 +83,10 @@ def _stub(tool: Tool, types: Definitions) -> Stub:
         if text := mentions.comment("" if description in said else description):
             remarks.append(f"{label}: {text}")
 
-    for parameter in _parameters(tool):
+    files = file_arguments(tool.func, tool._signature)
+    for position, parameter in enumerate(_parameters(tool)):
         name = parameter.name
-        mentions = Mentions(types, is_file_argument=holds_only_files(parameter.annotation))
+        mentions = Mentions(types, is_file_argument=name in files or str(position) in files)
         shown = from_schema(*_schema_of(tool, name), name, mentions)
         if parameter.annotation is not Parameter.empty:
             shown = from_hint(parameter.annotation, mentions := mentions.only_notes())
