@@ -221,7 +221,7 @@ def test_a_check_of_a_method(judge):
 @any_linux
 @pytest.mark.long
 def test_the_time_between_calls_is_not_the_submissions(executor):
-    calls = 2000 if ON_GVISOR else 20_000  # Its system calls take ten times the processor time.
+    calls = 2000 if ON_GVISOR or ON_CLUSTER else 20_000  # A call takes far longer there.
     case = Case(call="add", check=f"for n in range({calls}): assert add(n, 1) == n + 1")
     assert Judge(executor, cpu_time=4)(ADD, [case]).results[0].message == ""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from codeact import Bubblewrap, Case, Judge, Sandbox
+from tests.support.executors import ON_CLUSTER
 
 _, *PARTS = re.split(r"(?m)^#### (.*)\n", Path(__file__).with_name("scripts.txt").read_text())
 SCRIPTS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))
@@ -36,6 +37,7 @@ def as_judged(result):
     return result.stdout, result.exit_code, last_line(result.stderr)
 
 
+@pytest.mark.skipif(ON_CLUSTER, reason="bubblewrap cannot start in the test cluster's namespaces")
 def test_as_a_file_on_bubblewrap():
     judge = Judge(Bubblewrap(), cpu_time=10)
     reports = judge.batch([(source, [ANY_OUTPUT]) for source in SCRIPTS.values()])

@@ -9,7 +9,7 @@ import pytest
 
 from codeact import CodeAct, ConfigError, Policy, Sandbox, SandboxClosedError, TransferError
 from codeact.testing import ScriptedLM
-from tests.support.executors import CONTAINER, ON_GVISOR, identify, kill, running
+from tests.support.executors import CONTAINER, ON_CLUSTER, ON_GVISOR, identify, kill, running
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.any_linux
@@ -152,6 +152,7 @@ cd ..; git -C rebased log --format=%s; rm -rf rebased
 
 
 @pytest.mark.long
+@pytest.mark.skipif(ON_CLUSTER, reason="bubblewrap cannot start in the test cluster's namespaces")
 def test_java_finds_its_settings_on_bubblewrap():
     source = 'class A { public static void main(String[] a) { System.out.print("hi"); } }'
     with Sandbox("bubblewrap", policy=Policy(memory="1g")) as box:
