@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import deque
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeact import ConfigError, File, StepError, StepResult
-from codeact.prompting import previews
+from codeact.prompting import previews, prompts
 from codeact.prompting.observations import Observer
 from codeact_harness.sandbox.output import Stream
 from codeact_proto.notebook_syntax import translate
@@ -152,3 +153,9 @@ def test_a_file_in_a_dataclass_is_shown_as_its_path():
     text = previews.variables({"job": job}, 20_000)
     assert re.match(r"job = Job\(doc='/tmp/\S+/a.xlsx'\)", text)
     assert "a.xlsx: 3 bytes, application/vnd.openxml" in text
+
+
+def test_a_missing_time_is_null_in_any_container():
+    times = pd.to_datetime(["2020-03-28", None])
+    for value in (times, deque(times)):
+        assert prompts.as_text(value) == '["2020-03-28T00:00:00",null]'

@@ -9,6 +9,7 @@ import math
 import operator
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping, Sized
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -165,7 +166,7 @@ def as_json(value: Any, fallback: Callable[[Any], Any] | None = None) -> Any:
             pairs = {builtin(key): convert(item) for key, item in value.items()}
             keys = all_keys(dict.fromkeys(pairs), pydantic_core.to_jsonable_python)
             return dict(zip(keys, pairs.values(), strict=True))
-        if isinstance(value, list | tuple | set | frozenset):
+        if isinstance(value, list | tuple | set | frozenset | deque):
             return list(map(convert, value))
         library = type(value).__module__.partition(".")[0]
         if library == "pandas" and isinstance(value, datetime | timedelta):
@@ -183,7 +184,7 @@ def as_json(value: Any, fallback: Callable[[Any], Any] | None = None) -> Any:
             return convert(value)
         if fallback is None:
             raise ValueError(f"JSON has no {type(value).__name__}")
-        return fallback(value)
+        return convert(fallback(value))
 
     try:
         return convert(plain(value))
