@@ -201,8 +201,7 @@ class File:
         return {"type": "string", "format": SCHEMA_FORMAT}
 
 
-@contextlib.contextmanager
-def fetching(get: Callable[[str], bytes], limit: int) -> Iterator[None]:
+def fetching(get: Callable[[str], bytes], limit: int) -> contextlib.AbstractContextManager[None]:
     """Meanwhile, text that is validated as a File is a path that `get` fetches from a guest."""
     fetched: dict[str, File] = {}
     room = limit
@@ -217,21 +216,21 @@ def fetching(get: Callable[[str], bytes], limit: int) -> Iterator[None]:
             fetched[path] = File(name=name, data=data)
         return fetched[path]
 
-    token = _fetch.set(fetch)
-    try:
-        yield
-    finally:
-        _fetch.reset(token)
+    return _with_paths_given_to(fetch)
 
 
-@contextlib.contextmanager
-def in_a_models_call() -> Iterator[None]:
+def in_a_models_call() -> contextlib.AbstractContextManager[None]:
     """The guest has sent each file that it could. For a path that is left, a model is told why."""
 
     def refuse(path: str) -> File:
         raise ValueError("it cannot take a path, as only a named argument of files alone can")
 
-    token = _fetch.set(refuse)
+    return _with_paths_given_to(refuse)
+
+
+@contextlib.contextmanager
+def _with_paths_given_to(fetch: Callable[[str], File]) -> Iterator[None]:
+    token = _fetch.set(fetch)
     try:
         yield
     finally:

@@ -11,7 +11,6 @@ from codeact_harness.common import printable
 from codeact_harness.errors import ConfigError
 from codeact_harness.policy import MAX_TOOL_CONCURRENCY
 from codeact_harness.tools.approval import needs_a_store
-from codeact_harness.tools.file_arguments import file_arguments
 from codeact_harness.tools.finished_calls import FINISHED_CALLS, finished_calls
 from codeact_harness.tools.mcp import Server
 from codeact_harness.tools.stubs import Stub, make_stubs
@@ -77,8 +76,7 @@ class Catalog(dict[str, Tool]):
     @functools.cached_property
     def file_arguments(self) -> dict[str, list[str]]:
         """Of each tool that takes files."""
-        found = {name: file_arguments(tool.func, tool._signature) for name, tool in self.items()}
-        return {name: arguments for name, arguments in found.items() if arguments}
+        return {name: tool._file_arguments for name, tool in self.items() if tool._file_arguments}
 
     @functools.cached_property
     def hints(self) -> list[Any]:

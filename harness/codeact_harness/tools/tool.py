@@ -32,6 +32,7 @@ from codeact_harness.tools.agents import BecomesTool
 from codeact_harness.tools.approval import Question, needs_a_store
 from codeact_harness.tools.call import Call
 from codeact_harness.tools.current_call import CallIds, running
+from codeact_harness.tools.file_arguments import file_arguments
 from codeact_harness.tools.limits import Terms, ToolLimits, known_terms, marked_terms
 from codeact_harness.tools.schemas import OMITTED, Schema
 
@@ -288,6 +289,10 @@ class Tool:
     @property
     def _hints(self) -> list[Any]:
         return [*self.arg_types.values(), self._signature.return_annotation]
+
+    @functools.cached_property
+    def _file_arguments(self) -> list[str]:
+        return file_arguments(self.func, self._signature)
 
     @functools.cached_property
     def _is_async(self) -> bool:

@@ -9,7 +9,6 @@ from inspect import Parameter
 from typing import Any
 
 from codeact_harness.common import logger, printable
-from codeact_harness.tools.file_arguments import file_arguments
 from codeact_harness.tools.stubs.definitions import Definitions, Mentions, literal
 from codeact_harness.tools.stubs.hints import from_hint
 from codeact_harness.tools.stubs.json_schemas import from_schema
@@ -83,7 +82,7 @@ def _stub(tool: Tool, types: Definitions) -> Stub:
         if text := mentions.comment("" if description in said else description):
             remarks.append(f"{label}: {text}")
 
-    files = file_arguments(tool.func, tool._signature)
+    files = tool._file_arguments
     for position, parameter in enumerate(_parameters(tool)):
         name = parameter.name
         mentions = Mentions(types, is_file_argument=name in files or str(position) in files)
