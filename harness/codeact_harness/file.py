@@ -208,10 +208,13 @@ def fetching(get: Callable[[str], bytes], limit: int) -> contextlib.AbstractCont
 
     def fetch(path: str) -> File:
         nonlocal room
-        if not _is_name(name := posixpath.basename(path)) or "\0" in path or len(path) > 4096:
+        name = posixpath.basename(path)
+        if not _is_name(name) or "\0" in path or len(path) > 4096:
             raise ValueError(f"{path!r:.80} is not a file's path; write a file, and give its path")
         if path not in fetched:
-            if room < 0 or (room := room - len(data := get(path))) < 0:
+            data = get(path) if room >= 0 else b""
+            room -= len(data)
+            if room < 0:
                 raise ValueError(f"the files are larger than max_transfer ({format_size(limit)})")
             fetched[path] = File(name=name, data=data)
         return fetched[path]
@@ -242,7 +245,8 @@ def from_image(image: Any, stem: str = "image") -> File:
     if usual := {"HSV": "RGB", "La": "LA", "RGBa": "RGBA"}.get(image.mode):
         image = image.convert(usual)
     kind = "png" if image.mode in ("1", "L", "LA", "I;16", "P", "RGB", "RGBA") else "tiff"
-    image.save(buffer := io.BytesIO(), kind)
+    buffer = io.BytesIO()
+    image.save(buffer, kind)
     return File(name=f"{stem}.{kind}", data=buffer.getvalue())
 
 
@@ -280,13 +284,15 @@ def _guest_path(name: str, data: bytes) -> str:
 def _take_apart(file: File, _: bool, check_room: Callable[[int], None]) -> tuple[str, bytes]:
     try:
         check_room(file.size)
-        return _guest_path(file.name, data := file.data), data
+        data = file.data
+        return _guest_path(file.name, data), data
     except TransferError as error:
         raise codec.CodecError(str(error).rstrip(".")) from None
 
 
 def _put_together(path: str, data: memoryview, _: bool) -> File:
-    if not _is_name(name := posixpath.basename(path)):
+    name = posixpath.basename(path)
+    if not _is_name(name):
         raise codec.CodecError("a file has an invalid name")
     return File(name=name, data=data)
 

@@ -27,7 +27,8 @@ def read_frames(stream: IO[bytes]) -> Iterator[bytes]:
     """Yield whole messages until the stream ends."""
     while len(header := stream.read(HEADER_SIZE)) == HEADER_SIZE:
         size = message_size(header)
-        if len(message := stream.read(size)) < size:
+        message = stream.read(size)
+        if len(message) < size:
             return
         yield message
 

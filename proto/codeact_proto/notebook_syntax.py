@@ -55,7 +55,7 @@ def translate(source: str) -> tuple[str, list[int]]:
         else:
             end = _end_of_statement(source, position)
             pieces.append(source[position:end])
-        number = number + source.count("\n", position, end)
+        number += source.count("\n", position, end)
         position = end
     return "".join(pieces), replaced
 

@@ -43,7 +43,8 @@ class Patterns:
         names: tuple[list[str], list[str]] = ["(?!)"], ["(?!)"]
         for own, folders, *_ in ([*rule.parts, None] for rule in self._rules):
             by_folder = folders if own and own.pattern == _ANY_NAME else None
-            names[bool(by_folder)].append(part.pattern if (part := by_folder or own) else "")
+            part = by_folder or own
+            names[bool(by_folder)].append(part.pattern if part else "")
         self._may_match = [re.compile("|".join(some), flags).match for some in names]
 
     def exclude(self, path: str, *, is_folder: bool) -> bool:

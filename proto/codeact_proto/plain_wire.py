@@ -44,7 +44,7 @@ def parse(message_type: type[Message], buffer: Buffer) -> Message:
         raw: Any = number
         if key & 7 == _DELIMITED:
             raw = data[position : position + number]
-            position = position + number
+            position += number
         if field := fields.get(key >> 3):
             name, kind, repeated = field
             if kind is str:

@@ -29,7 +29,8 @@ class Terminal:
         if (descriptor := self._descriptor) is None:
             self._say_once(name)
             return _NO_TERMINAL
-        if len(call := show_call(name, arguments)) > MAX_SHOWN:
+        call = show_call(name, arguments)
+        if len(call) > MAX_SHOWN:
             return TOO_LONG
         async with self._turn:
             await asyncio.sleep(0.05)  # it may be about to end as the one before it did

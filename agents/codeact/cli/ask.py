@@ -153,7 +153,8 @@ def _read_pipe(limit: int, screen: Screen) -> str | bytes:
         return ""
     if not select.select([sys.stdin], [], [], 2)[0]:
         screen.line("codeact: waiting for standard input; if there is none, add </dev/null")
-    if len(data := sys.stdin.buffer.read(limit + 1)) > limit:
+    data = sys.stdin.buffer.read(limit + 1)
+    if len(data) > limit:
         raise ConfigError(f"Standard input is over {format_size(limit)}. Use --read for it.")
     try:
         return decode_text(data)

@@ -68,7 +68,8 @@ def _read() -> str:
 def _save(chat: Conversation, file: str | None, screen: Screen) -> str:
     if file is None and os.path.lexists(_DEFAULT_FILE):
         raise ConfigError(f"{_DEFAULT_FILE} exists. Name a file: /save FILE.")
-    for name, why in chat.save(file := file or _DEFAULT_FILE).items():
+    file = file or _DEFAULT_FILE
+    for name, why in chat.save(file).items():
         screen.line(f"not saved: {name} ({why})", indent="  ")
     screen.line(f"Saved. Go on with: codeact run --resume {shlex.quote(file)}")
     return file

@@ -61,7 +61,8 @@ class Leftovers:
     def _save_plot(self, image: Artifact) -> None:
         self._saved.add(hash(image))
         try:
-            self.plots.append(path := self._save(image, image.is_picture))
+            path = self._save(image, image.is_picture)
+            self.plots.append(path)
             self._screen.line(f"saved {path}", "faint", "  ")
         except OSError as error:
             self._screen.line(

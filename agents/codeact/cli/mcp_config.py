@@ -86,7 +86,8 @@ def _entry(name: str, table: dict[str, Any], file: Path) -> ServerEntry | None:
         raise ValueError(f"{name} needs either a command or a url. {_SHAPE}")
     if url and not url.strip().lower().startswith(("http://", "https://")):
         raise ValueError(f"the url of {name} must begin with http:// or https://.")
-    if _plain(kind := value("type", str) or "stdio") not in _TRANSPORTS:
+    kind = value("type", str) or "stdio"
+    if _plain(kind) not in _TRANSPORTS:
         raise ValueError(
             f'{name} has the type {kind!r:.40}. Use stdio or http, or give it "disabled": true.'
         )

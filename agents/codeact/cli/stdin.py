@@ -50,7 +50,8 @@ class _Stdin(io.RawIOBase):
         if not stat.S_ISFIFO(mode) or sys.platform != "linux":
             return b""
         with contextlib.ExitStack() as stack:
-            for end in (copy := os.pipe()):
+            copy = os.pipe()
+            for end in copy:
                 stack.callback(os.close, end)
             size = ctypes.CDLL(None).tee(self._descriptor, copy[1], ctypes.c_size_t(_PAGE), 0)
             return os.read(copy[0], size) if size > 0 else b""

@@ -49,11 +49,13 @@ class _Backend(_BaseSandbox):  # type: ignore[misc]
 
     # The model's own commands come this way, if they pass the composite by.
     def execute_with_offload(self, *args: Any, **kwargs: Any) -> Any:
-        self.with_notes((result := super().execute_with_offload(*args, **kwargs)).response)
+        result = super().execute_with_offload(*args, **kwargs)
+        self.with_notes(result.response)
         return result
 
     async def aexecute_with_offload(self, *args: Any, **kwargs: Any) -> Any:
-        self.with_notes((result := await super().aexecute_with_offload(*args, **kwargs)).response)
+        result = await super().aexecute_with_offload(*args, **kwargs)
+        self.with_notes(result.response)
         return result
 
     def with_notes(self, response: Any) -> Any:

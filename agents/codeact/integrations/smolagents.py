@@ -148,7 +148,8 @@ def _plain(value: Any) -> Any:
     if comes_from(value, "smolagents") and hasattr(value, "to_raw"):
         value = value.to_raw()
     if comes_from(value, "PIL"):
-        value.save(buffer := io.BytesIO(), "PNG")
+        buffer = io.BytesIO()
+        value.save(buffer, "PNG")
         return buffer.getvalue()
     return value
 

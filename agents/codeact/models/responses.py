@@ -154,7 +154,8 @@ def _joined(details: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _call(call: Any) -> NativeCall:
-    extra = {"extra_content": found} if (found := _field(call, "extra_content")) else {}
+    found = _field(call, "extra_content")
+    extra = {"extra_content": found} if found else {}
     return NativeCall(call.id, call.function.name or "", call.function.arguments or "{}", extra)
 
 

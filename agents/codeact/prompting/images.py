@@ -68,7 +68,8 @@ def _as_sent(picture: Any) -> Artifact | None:
     if isinstance(picture, File) and picture.size <= _MAX_INPUT_SIZE:
         data = picture.data
         for mime, magic in MAGIC.items():
-            if data.startswith(magic) and _fits(image := Artifact(mime, data)):
+            image = Artifact(mime, data)
+            if data.startswith(magic) and _fits(image):
                 return image
     with contextlib.suppress(Exception):  # without pillow, or for a file that is no image
         return _scaled(picture)
@@ -89,7 +90,8 @@ def _scaled(picture: Any) -> Artifact | None:
     image.thumbnail((_USEFUL_SIDE, _USEFUL_SIDE))
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     for kind, options in (("png", {}), ("jpeg", {"quality": 85}), ("jpeg", {"quality": 40})):
-        image.save(buffer := io.BytesIO(), kind, **options)
+        buffer = io.BytesIO()
+        image.save(buffer, kind, **options)
         if buffer.tell() <= _MAX_INPUT_SIZE:
             return Artifact(f"image/{kind}", buffer.getvalue())
     return None

@@ -103,13 +103,17 @@ def cut(text: str, limit: int) -> str:
     half = max(1, (limit - len(_GAP.format(len(text)))) // 2)
     head = text[:half]
     tail = text[-half:]
-    head = head[:end] if (end := head.rfind("\n")) > half * 0.8 else head
-    tail = tail[start + 1 :] if 0 <= (start := tail.find("\n")) < half * 0.2 else tail
+    end = head.rfind("\n")
+    head = head[:end] if end > half * 0.8 else head
+    start = tail.find("\n")
+    tail = tail[start + 1 :] if 0 <= start < half * 0.2 else tail
     return head + _GAP.format(len(text) - len(head) - len(tail)) + tail
 
 
 def _kind(piece: str | Display) -> str:
-    return "print" if isinstance(piece, str) else "image" if piece.is_image else "display"
+    if isinstance(piece, str):
+        return "print"
+    return "image" if piece.is_image else "display"
 
 
 def _seen(text: str) -> str:

@@ -32,7 +32,8 @@ def variables(inputs: Mapping[str, Any], limit: int) -> str:
         opened = 0
         for file in files[:_FILES]:
             beginning = _beginning(file, room) if opened < _OPENED_FILES else ""
-            opened += bool(beginning)
+            if beginning:
+                opened += 1
             lines.append(f"- {file.name}: {format_size(file.size)}, {file.mime}{beginning}")
         if len(files) > _FILES:
             lines.append(f"- and {len(files) - _FILES} more")
@@ -55,7 +56,8 @@ def media(value: Any, depth: int = 20) -> Iterator[Any]:
     if isinstance(value, Mapping):
         value = value.values()
     elif not isinstance(value, _CONTAINERS):
-        value = parts.fields.values() if (parts := take_apart(value)) else ()
+        parts = take_apart(value)
+        value = parts.fields.values() if parts else ()
     for item in value if depth else ():
         if type(item) not in _SCALARS:
             yield from media(item, depth - 1)
@@ -101,7 +103,8 @@ def _variable(name: str, value: Any, limit: int) -> str:
     text = f"{name} = {_describe(value)}"
     if len(rows):
         text += f"\n{which}:\n{rows.to_string(**width)}"
-    return text if len(text) <= (room := max(limit, _GLIMPSE)) else f"{text[:room]}... [cut short]"
+    room = max(limit, _GLIMPSE)
+    return text if len(text) <= room else f"{text[:room]}... [cut short]"
 
 
 def _data(name: str, value: Any, limit: int) -> str:

@@ -30,12 +30,12 @@ def final_state(text: str) -> str:
         line = lines[row]
         written = text[position : control.start()]
         line[column : column + len(written)] = written
-        column = column + len(written)
+        column += len(written)
         position = control.end()
         count = int(control["count"][:6]) if (control["count"] or "").isdecimal() else 0
         match control["command"] or control[0]:
             case "\n":
-                row = row + 1
+                row += 1
                 column = 0
                 lines += [[]] if row == len(lines) else []
             case "\r" | "G":
@@ -84,11 +84,12 @@ def _entries(lines: list[str]) -> list[tuple[str, str, int]]:
     run = 0
     while at < len(lines):
         line = lines[at]
-        at = at + 1
+        at += 1
         if not (warning := _WARNING.fullmatch(line)):
             is_part = not line.strip() or line[0].isspace() or line.startswith("Traceback")
             ends_traceback = at > 1 and lines[at - 2].startswith("  ")
-            run += line != lines[at - 2]  # elsewhere, the order of lines may be what matters
+            if line != lines[at - 2]:  # elsewhere, the order of lines may be what matters
+                run += 1
             key = line if _LOGGED_WARNING.search(line) else str(run)
             entries.append((key, line, 0 if is_part or ends_traceback else 3))
             continue
@@ -96,7 +97,7 @@ def _entries(lines: list[str]) -> list[tuple[str, str, int]]:
         length = _lines_to_code(lines[at : at + _MAX_WARNING_LINES])
         *more, code = lines[at : at + length] or [""]
         key = "\n".join([warning["text"], *more]).rstrip()
-        at = at + length
+        at += length
         path = warning["path"]
         library = _LIBRARY.split(warning["path"])[1:]
         if _OURS in path:

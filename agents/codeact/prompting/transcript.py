@@ -75,7 +75,7 @@ class Transcript:
     def attach(self, images: Shown) -> None:
         self._make_room_for(images)
         self.images = list(images.parts)
-        self.task = self.task + images.remark
+        self.task += images.remark
 
     def add(self, said: str, observed: str, images: Shown = Shown()) -> None:  # noqa: B008
         self._append([_say("assistant", said or "(empty)"), _say("user", observed)], images)
@@ -140,7 +140,7 @@ class Transcript:
             call.drop_images()
             if call.images:
                 call.images = []
-                call.task = call.task + _IMAGES_GONE
+                call.task += _IMAGES_GONE
 
     def forget_signatures(self) -> None:
         """Those of earlier calls, which providers let one leave out."""
@@ -155,8 +155,8 @@ class Transcript:
         count = 0
         goal = size - (size + self.whole_size()) * 0.4
         while size > goal and count < len(calls) - 1:
-            size = size - calls[count].whole_size()
-            count = count + 1
+            size -= calls[count].whole_size()
+            count += 1
         if not count and not calls[0].shorten_turns():
             count = 1
         self.earlier = calls[count:]
@@ -181,7 +181,7 @@ class Transcript:
         if self._size() > before * 0.9 and not (had_images or had_thinking):
             count = len(self.turns) // 2  # what is left is the model's own words
             self.turns = self.turns[count:]
-            self.dropped = self.dropped + count
+            self.dropped += count
             self.retold = max(0, self.retold - count)
         return had_images or had_thinking or self._size() < before
 
@@ -236,7 +236,8 @@ def _size(messages: list[Message]) -> int:
 
 def _cut(turn: list[Message], limit: int) -> None:
     for index, message in enumerate(turn[1:], 1):
-        if len(short := shorten(message["content"], limit)) < len(message["content"]) - 50:
+        short = shorten(message["content"], limit)
+        if len(short) < len(message["content"]) - 50:
             turn[index] = {**message, "content": short}
 
 

@@ -235,7 +235,8 @@ class _RecordedTools:
     def stub(self, name: str) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
             with self._lock:
-                if not (matches := self._waiting[key := _call(name, args, kwargs)]):
+                key = _call(name, args, kwargs)
+                if not (matches := self._waiting[key]):
                     self._new.append(key)
                     raise RuntimeError(f"the record has no such call of {name}()")
                 use = matches.popleft()

@@ -20,8 +20,10 @@ _MAX_FALSE_STARTS = 100
 
 def _number(text: str) -> float | int:
     """A long id that is written with a ".0" keeps its digits."""
-    if 2**53 <= abs(near := float(text)) < 2**128 and "e" not in text.lower():
-        return int(exact) if (exact := Decimal(text)) == int(exact) != near else near
+    near = float(text)
+    if 2**53 <= abs(near) < 2**128 and "e" not in text.lower():
+        exact = Decimal(text)
+        return int(exact) if exact == int(exact) != near else near
     return near
 
 
@@ -94,6 +96,6 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
             value, position = JSON.raw_decode(text, start.start())
         except UNREADABLE:
             position = start.start() + 1
-            failures = failures + 1
+            failures += 1
         else:
             yield value

@@ -35,7 +35,8 @@ def main() -> None:
     os.umask(0o022)
     startup.add_user_programs()
     host = socket.socket(fileno=os.dup(0))
-    os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
+    null = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(null, 0)
     os.close(null)
     if problem := preloading.preload(sys.argv[1:]):
         host.send(problem[:1000].encode(errors="replace"))

@@ -76,5 +76,6 @@ def drop_capabilities() -> None:
 
 def _checked(call: str, result: Any) -> int:
     if result < 0:
-        raise OSError(number := ctypes.get_errno(), f"{call}: {os.strerror(number)}")
+        number = ctypes.get_errno()
+        raise OSError(number, f"{call}: {os.strerror(number)}")
     return int(result)

@@ -54,7 +54,8 @@ class Checkpoints:
 
     def flush_files(self, link: int) -> bool:
         """Return whether steps have any descriptor open."""
-        self._buffers.flush(found := descriptors.others(self._ours, link))
+        found = descriptors.others(self._ours, link)
+        self._buffers.flush(found)
         return bool(found)
 
     def make(self, step: int, old_link: int) -> socket.socket | None:
@@ -79,7 +80,8 @@ class Checkpoints:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
         if loky := sys.modules.get("joblib.externals.loky.reusable_executor"):
             vars(loky)["_executor"] = None
-        (new_link := socket.socket(fileno=link)).setblocking(True)
+        new_link = socket.socket(fileno=link)
+        new_link.setblocking(True)
         return new_link
 
     def _report(self, step: int, made: int, theirs: int, *, is_child: bool) -> None:

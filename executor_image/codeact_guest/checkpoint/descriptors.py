@@ -66,10 +66,11 @@ def others(ours: Container[int], link: int) -> list[Descriptor]:
     opened = []
     for number in map(int, os.listdir("/proc/self/fd")):
         try:
-            if number != link and inode_of(found := os.fstat(number)) not in ours:
-                opened.append((number, found))
+            found = os.fstat(number)
         except OSError:  # the listing's own
             continue
+        if number != link and inode_of(found) not in ours:
+            opened.append((number, found))
     return opened
 
 

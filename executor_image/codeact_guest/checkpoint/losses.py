@@ -31,7 +31,8 @@ def library_threads() -> set[str]:
     own = _name_of(os.getpid())
     for task in set(map(int, tasks)) - pythons - {os.getpid()}:
         with contextlib.suppress(OSError):
-            names.add("" if (name := _name_of(task)) == own else name.rstrip("-_ 0123456789"))
+            name = _name_of(task)
+            names.add("" if name == own else name.rstrip("-_ 0123456789"))
     return names - _HARMLESS_THREADS
 
 
@@ -50,7 +51,8 @@ def close_databases(files: list[OpenFile]) -> tuple[list[Any], list[OpenFile]]:
         if issubclass(type(one), sqlite.Connection):
             with contextlib.suppress(sqlite.Error):
                 cursor = sqlite.Cursor(one).execute("PRAGMA database_list")
-                if locked & (own := {os.fsdecode(row[2]) for row in cursor}):
+                own = {os.fsdecode(row[2]) for row in cursor}
+                if locked & own:
                     closed.append(one)
                     paths |= {path + suffix for path in own for suffix in _SQLITE_SUFFIXES}
     others = [file for file in files if file.path not in paths]
@@ -82,7 +84,8 @@ def broken_variables(
 def _parts(value: object) -> Iterator[object]:
     level = [value]
     for _ in range(_DEPTH):
-        yield from (level := [one for one in level if not issubclass(type(one), _SHARED)])
+        level = [one for one in level if not issubclass(type(one), _SHARED)]
+        yield from level
         level = [part for one in level for part in _referents(one)][:_WIDTH]
 
 

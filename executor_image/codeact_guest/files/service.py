@@ -178,7 +178,8 @@ class Lister:
                 key = None
             else:
                 files[path] = found
-                inodes.add(inode := inode_of(found))
+                inode = inode_of(found)
+                inodes.add(inode)
                 key = inode, found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns
                 if inode not in doubted and (packed := known.get(key)):
                     listing[path] = self._known[key] = packed
@@ -210,7 +211,8 @@ def _walk(request: ListFiles) -> Iterator[tuple[str, os.stat_result | None]]:
         if path in skipped:
             continue
         try:
-            is_folder = stat.S_ISDIR((found := os.lstat(path)).st_mode)
+            found = os.lstat(path)
+            is_folder = stat.S_ISDIR(found.st_mode)
             if patterns.exclude(path[top:], is_folder=is_folder):
                 continue
             if is_folder:

@@ -58,7 +58,8 @@ class Upload:
             if (folder := os.path.dirname(self._target)) != self._folder:
                 os.makedirs(folder, exist_ok=True)
                 self._folder = folder
-            if os.path.lexists(partial := os.path.join(folder, PARTIAL)):
+            partial = os.path.join(folder, PARTIAL)
+            if os.path.lexists(partial):
                 os.unlink(partial)
             if stat.S_ISLNK(piece.mode):
                 os.symlink(os.fsdecode(piece.data), partial)

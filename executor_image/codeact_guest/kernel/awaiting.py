@@ -24,7 +24,8 @@ _cell: contextvars.ContextVar[Cell] = contextvars.ContextVar("cell")
 
 def evaluate(parts: Sequence[CodeType], namespace: dict[str, Any]) -> Any:
     """Return the last one's value."""
-    token = _cell.set(cell := Cell())
+    cell = Cell()
+    token = _cell.set(cell)
     try:
         return _run(parts, namespace)
     except BaseException:

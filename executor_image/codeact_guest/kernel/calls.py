@@ -139,7 +139,8 @@ class Calls:
         self._check_open(name, step)
         if self._unsent_size + len(arguments) > CHUNK_SIZE:
             self.flush()
-        self._last_call = call = self._last_call + 1
+        self._last_call += 1
+        call = self._last_call
         self._sent[call] = name, len(arguments), on_reply
         self._unsent.append(ToolCall(call, name, self.channel.payload(arguments)))
         self._unsent_size += len(arguments) + _CALL_SIZE

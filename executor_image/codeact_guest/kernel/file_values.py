@@ -90,7 +90,8 @@ def _save(path: str, data: memoryview, in_object: bool) -> str:
     folder, name = os.path.split(path)
     number = 1
     while os.path.lexists(path) and not _holds(path, data):
-        path = f"{folder}-{(number := number + 1)}/{name}"
+        number += 1
+        path = f"{folder}-{number}/{name}"
     try:
         if not os.path.exists(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -108,6 +108,7 @@ def flush(files: list[Any]) -> None:
 def _raw_writer(file: Any) -> io.FileIO | None:
     with contextlib.suppress(OSError, ValueError):
         buffer = file.buffer if type(file) is io.TextIOWrapper else file
-        if type(buffer) in _BUFFERED and type(raw := buffer.raw) is io.FileIO:
+        raw = buffer.raw if type(buffer) in _BUFFERED else None
+        if type(raw) is io.FileIO:
             return raw if stat.S_ISREG(os.fstat(raw.fileno()).st_mode) else None
     return None

@@ -9,5 +9,6 @@ _create = ctypes.CDLL(None, use_errno=True).memfd_create
 
 def create(name: str) -> int:
     if (descriptor := _create(name.encode(), _CLOSE_ON_EXEC)) < 0:
-        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
     return int(descriptor)

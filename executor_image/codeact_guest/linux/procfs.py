@@ -36,7 +36,8 @@ def processes() -> dict[int, Process]:
     """All but ourselves. Parents come first, so that a child just reaped is not counted twice."""
     found = {}
     for pid in sorted(process_ids() - {1}):
-        if len(row := _stat(pid)) > 21:
+        row = _stat(pid)
+        if len(row) > 21:
             used = sum(map(int, row[11:15])) / _TICKS, int(row[21]) * PAGE
             is_dead = row[0] == b"Z" and int(row[17]) < 2  # or its other threads go on
             found[pid] = Process(is_dead, row[0] == b"D", int(row[1]), int(row[3]), *used)
@@ -54,7 +55,8 @@ def descendants(
     found = set()
     waiting = [pid for pid in roots if pid in table]
     while waiting:
-        waiting += (more := list(filter(follows, children.pop(waiting.pop(), ()))))
+        more = list(filter(follows, children.pop(waiting.pop(), ())))
+        waiting += more
         found.update(more)
     return found
 
@@ -85,7 +87,8 @@ def peak_memory(pid: int) -> int:
 def stdout_pipe(pid: int) -> int | None:
     """Its inode, if that is a pipe."""
     with contextlib.suppress(OSError):
-        if stat.S_ISFIFO((found := os.stat(f"/proc/{pid}/fd/1")).st_mode):
+        found = os.stat(f"/proc/{pid}/fd/1")
+        if stat.S_ISFIFO(found.st_mode):
             return found.st_ino
     return None
 
@@ -126,9 +129,11 @@ def waits_for_itself(pid: int) -> bool:
 
 def files_being_written(pid: int) -> Iterator[os.stat_result]:
     with contextlib.suppress(OSError):
-        for name in os.listdir(folder := f"/proc/{pid}/fd"):
+        folder = f"/proc/{pid}/fd"
+        for name in os.listdir(folder):
             with contextlib.suppress(OSError):
-                if os.lstat(link := f"{folder}/{name}").st_mode & stat.S_IWUSR:
+                link = f"{folder}/{name}"
+                if os.lstat(link).st_mode & stat.S_IWUSR:
                     yield os.stat(link)
 
 

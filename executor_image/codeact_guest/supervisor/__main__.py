@@ -12,7 +12,8 @@ def _copy_font_list() -> None:
     """The image has it ready, and matplotlib wants it in a folder that it can write."""
     with contextlib.suppress(OSError):
         for name in os.listdir("matplotlib"):
-            os.makedirs(folder := f"{HOME}/.cache/matplotlib", exist_ok=True)
+            folder = f"{HOME}/.cache/matplotlib"
+            os.makedirs(folder, exist_ok=True)
             with open(f"matplotlib/{name}", "rb") as source, open(f"{folder}/{name}", "wb") as copy:
                 copy.write(source.read())
 

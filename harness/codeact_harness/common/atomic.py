@@ -58,7 +58,8 @@ def replacing(
             file.flush()
             if nameless:
                 try:
-                    os.link(source := f"/proc/self/fd/{descriptor}", name, dst_dir_fd=folder)
+                    source = f"/proc/self/fd/{descriptor}"
+                    os.link(source, name, dst_dir_fd=folder)
                     return
                 except FileExistsError:
                     os.link(source, temporary, dst_dir_fd=folder)

@@ -58,7 +58,8 @@ def read_table(path: Path, version: int) -> dict[str, Any]:
         raise ValueError(f"it is not valid TOML: {error}. {remedy}") from None
     if not table:
         raise ValueError(f"it is empty. Begin it with `version = {version}`.")
-    if str(found := table.pop("version", version)) != str(version):
+    found = table.pop("version", version)
+    if str(found) != str(version):
         raise ValueError(
             f"it has version {found!r:.20}, and only {version} is known. Upgrade codeact."
         )

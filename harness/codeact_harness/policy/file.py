@@ -13,7 +13,8 @@ def policy_fields(table: Mapping[str, Any], file: Path) -> dict[str, Any]:
     """Return Policy's arguments, from a table in `file`."""
     fields = lower_keys(table)
     for name in ("read_paths", "write_paths"):
-        if isinstance(paths := fields.get(name), dict):
+        paths = fields.get(name)
+        if isinstance(paths, dict):
             fields[name] = {guest: path_beside(file, host) for guest, host in paths.items()}
     if "credentials" in fields:
         if _depth(fields["credentials"]) > 2:

@@ -280,7 +280,8 @@ def _lacks_mount_point(policy: Policy, guest: str, host: str) -> str | None:
                 f"The write path {inner} lies in the read path {guest}, so both must be folders."
             )
         place = host + inner[len(guest) :]
-        if os.path.realpath(parent := os.path.dirname(place)) != parent or os.path.isfile(parent):
+        parent = os.path.dirname(place)
+        if os.path.realpath(parent) != parent or os.path.isfile(parent):
             raise PolicyError(f"The write path {inner} leads through a link or a file. Move it.")
         if os.path.islink(place) or not os.path.isdir(place):
             why = f"it has no folder for {inner}"

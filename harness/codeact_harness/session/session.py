@@ -165,7 +165,8 @@ class Session:
 
     @property
     def transfer(self) -> Query | None:
-        return exchange if isinstance(exchange := self._exchange, Query) else None
+        exchange = self._exchange
+        return exchange if isinstance(exchange, Query) else None
 
     def begin(self, exchange: Exchange, messages: Messages) -> None:
         if self.ended:

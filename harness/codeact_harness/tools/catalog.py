@@ -105,7 +105,8 @@ class Catalog(dict[str, Tool]):
         """The names, or if those are too long, the words that they are made of."""
         from codeact_harness.tools.search import words
 
-        if len(names := ", ".join(self)) <= limit:
+        names = ", ".join(self)
+        if len(names) <= limit:
             return f"Their names: {names}."
         counts = Counter(word for name in self for word in dict.fromkeys(words(name)))
         listed = ", ".join(word for word, _ in counts.most_common() if not word.isdecimal())
@@ -119,7 +120,8 @@ class Catalog(dict[str, Tool]):
         if not 1 <= limit <= _MAX_FOUND_TOOLS:
             raise ValueError(f"limit must be from 1 to {_MAX_FOUND_TOOLS}")
         asked = query.replace(",", " ").split()
-        if len(asked) == 1 and re.search("[_-]|.[A-Z]", name := asked[0]):  # it is meant as a name
+        if len(asked) == 1 and re.search("[_-]|.[A-Z]", asked[0]):  # it is meant as a name
+            name = asked[0]
             asked = [name if name in self or name in types else self._loosely.get(_loose(name), "")]
         if asked and all(name in self or name in types for name in asked):
             return self._found([one for one in asked if one in self], asked)
@@ -183,7 +185,8 @@ class Catalog(dict[str, Tool]):
 
     def _help(self, stub: Stub, size: int) -> str:
         rest = f"[search_tools({stub.name!r}) has more.]"
-        if len(doc := stub.doc.encode()) > size:
+        doc = stub.doc.encode()
+        if len(doc) > size:
             cut = doc[: max(0, size - len(rest) - 1)].decode(errors="ignore")
             return f"{cut}\n{rest}" if cut else ""
         texts, left = self._types(stub.types, size - len(doc) - len(rest) - 20)
@@ -214,7 +217,8 @@ class Catalog(dict[str, Tool]):
         types = self._made[1]
         shown = dict[str, str]()
         for name in types.needed_by(names):
-            room -= len((text := types[name].text).encode()) + 2
+            text = types[name].text
+            room -= len(text.encode()) + 2
             if room < 0 and len(shown) >= at_least:
                 break
             shown[name] = text

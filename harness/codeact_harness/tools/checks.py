@@ -29,7 +29,8 @@ def checker(schema: Schema, name: str) -> Callable[[Any], Any]:
 
     def check(value: Any) -> Any:
         try:
-            data = as_json(value := without_numpy(value))
+            value = without_numpy(value)
+            data = as_json(value)
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{name}: it must be JSON data: {str(error)[:200]}") from None
         # jsonschema matches the names of properties with `re`, which lacks some of their syntax.

@@ -59,7 +59,8 @@ def without_fields(signature: inspect.Signature) -> inspect.Signature:
     parameters = []
     has_default = False
     for one in signature.parameters.values():
-        if isinstance(info := one.default, FieldInfo):
+        info = one.default
+        if isinstance(info, FieldInfo):
             hint = Any if one.annotation is one.empty else one.annotation
             if not isinstance(hint, str):
                 hint = Annotated[hint, pydantic.Field(description=info.description), *info.metadata]

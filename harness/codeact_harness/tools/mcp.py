@@ -80,7 +80,8 @@ def from_mcp_tool(session: Any, tool: Any) -> Parts:
         return value_of(await reply, is_wrapped=listing.is_wrapped)
 
     function, args = schema_function(tool.input_schema, call, is_foreign=True)
-    setattr(function, _LISTING, listing := _listing(session, tool, args))
+    listing = _listing(session, tool, args)
+    setattr(function, _LISTING, listing)
     return function, python_name(tool.name), tool.description or "", args, None, None
 
 

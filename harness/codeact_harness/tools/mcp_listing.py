@@ -66,7 +66,8 @@ def _mended(tool: dict[str, Any]) -> dict[str, Any]:
     from jsonschema import SchemaError, validators
 
     kept = {key: tool[key] for key, kind in _FIELDS.items() if isinstance(tool.get(key), kind)}
-    if not _is_object(inputs := kept.setdefault("inputSchema", _ANY_ARGUMENTS)):
+    inputs = kept.setdefault("inputSchema", _ANY_ARGUMENTS)
+    if not _is_object(inputs):
         inputs = _ANY_ARGUMENTS
     kept["inputSchema"] = {**inputs, "type": "object"}
     if (outputs := kept.get("outputSchema")) is not None:

@@ -101,7 +101,10 @@ def as_offered(node: Any) -> Any:
             for at, one in enumerate(node.get("prefixItems", ()))
             if one not in node["prefixItems"][:at]
         ]
-        node["items"] = kinds[0] if len(kinds) == 1 else {"anyOf": kinds} if kinds else {}
+        if len(kinds) > 1:
+            node["items"] = {"anyOf": kinds}
+        else:
+            node["items"] = kinds[0] if kinds else {}
     return node
 
 

@@ -460,7 +460,8 @@ def _read_only(table: Mapping[str, Any]) -> _ReadOnly:
 
 def _check_no_stray_terms(func: object) -> None:
     """`func.approve = ask` looks as if it would do something."""
-    if inspect.isfunction(func := getattr(func, "__func__", func)):
+    func = getattr(func, "__func__", func)
+    if inspect.isfunction(func):
         names = {"approve"} if marked_terms(func) is None else Terms.__optional_keys__
         for name in names & vars(func).keys():
             raise ConfigError(

@@ -50,7 +50,8 @@ class Row(tuple[Any, ...]):
     _fields: tuple[str, ...]
 
     def __new__(cls, /, *values: Any, **named: Any) -> Self:
-        if named.keys() != set(rest := cls._fields[len(values) :]) or values[len(cls._fields) :]:
+        rest = cls._fields[len(values) :]
+        if named.keys() != set(rest) or values[len(cls._fields) :]:
             raise TypeError(f"{cls.__name__} has the fields {', '.join(cls._fields)}")
         return super().__new__(cls, (*values, *map(named.get, rest)))
 
@@ -152,12 +153,14 @@ def stand_in(
     form, key, title = identity
     if len(names) > _MAX_MEMBERS or not all(map(_is_plain_name, names)) or not title.isprintable():
         raise CodecError("a class has too many members, or a name that is not a plain one")
-    kind = _stand_ins.get(whole := (*identity, *names))
+    whole = (*identity, *names)
+    kind = _stand_ins.get(whole)
     if kind is None:
         kind = restored.get((form, key[WHICH], title, *names))
         if kind is None or not is_successor(key, key_of(kind)):
             spend(_CLASS_COST + _MEMBER_COST * len(names))
-            (kind := make()).__module__ = "__main__"
+            kind = make()
+            kind.__module__ = "__main__"
         _stand_ins[whole] = kind
         setattr(kind, KEY, key)
     return kind

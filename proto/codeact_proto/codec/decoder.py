@@ -96,9 +96,11 @@ class _Decoder:
             return kind(items if kind is tuple else _well_spread(items))
         if tag == b"r":
             self.position += 1
-            if type(name := self.read(depth)) is str and name in extensions:
+            name = self.read(depth)
+            if type(name) is str and name in extensions:
                 return self._read_extension(extensions[name], depth)
-            if type(name) is str and type(fields := self.read(depth)) is tuple:
+            fields = self.read(depth) if type(name) is str else None
+            if type(fields) is tuple:
                 from codeact_proto.codec import records
 
                 return records.put_together(name, fields, self._receiver)
@@ -111,7 +113,8 @@ class _Decoder:
         if self._data[self.position :][: SIZE.size] == SIZE.pack(b"t", 2):
             self.position += SIZE.size
             self._spend(CONTAINER_COST + 2 * ITEM_COST)
-            if type(path := self.read(depth)) is str and self._data[self.position] == ord("b"):
+            path = self.read(depth)
+            if type(path) is str and self._data[self.position] == ord("b"):
                 return extension.put_together(path, self._read_sized(), bool(self._in_object))
         raise CodecError(f"a {extension.name} has the wrong fields")
 
@@ -153,7 +156,7 @@ class _Decoder:
         size = self._unpack(SIZE)
         self._spend(size)
         start = self.position
-        self.position = self.position + size
+        self.position += size
         if self.position > len(self._data):
             raise CodecError("a value is cut short")
         return self._data[start : self.position]

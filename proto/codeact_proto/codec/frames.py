@@ -109,7 +109,8 @@ def _values(column: object) -> Any:
         case "zoned", moments, zone if not isinstance(zone, str):  # a name could be a file's
             return pd.DatetimeIndex(_values(moments)).tz_localize("UTC").tz_convert(zone).array
         case "period", ordinals, str(name) if name.startswith("period["):
-            if (counts := _values(ordinals)).dtype == np.int64:  # pandas would cast any other
+            counts = _values(ordinals)
+            if counts.dtype == np.int64:  # pandas would cast any other
                 return pd.arrays.PeriodArray(counts, dtype=pd.PeriodDtype(name))
         case "interval", left, right, str(closed):
             return pd.arrays.IntervalArray.from_arrays(_values(left), _values(right), closed)

@@ -42,7 +42,8 @@ class Struct:
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Any:
         """It keeps the seal, so the fields that it shares are not validated again."""
-        vars(other := copy.deepcopy(self) if deep else copy.copy(self)).update(update or {})
+        other = copy.deepcopy(self) if deep else copy.copy(self)
+        vars(other).update(update or {})
         return other
 
     def __eq__(self, other: object) -> bool:
@@ -112,7 +113,8 @@ def seal(value: Any, parts: Parts, digests: Sequence[bytes], kept: Kept | None) 
         return bytes(getattr(value, _SEAL, b""))
     token = _NO_TOKEN
     if kept is not None and (hidden := _hidden_state(value, parts.fields)):
-        _hidden[token := os.urandom(_TOKEN)] = hidden
+        token = os.urandom(_TOKEN)
+        _hidden[token] = hidden
         kept.append(hidden)
     given = getattr(value, "__pydantic_fields_set__", parts.fields)
     marks = (b"\1" if name in given else b"\0" for name in parts.fields)
@@ -127,7 +129,8 @@ def put_together(parts: Parts, digests: Sequence[bytes], seal: bytes, receiver: 
         made = classes.stand_in(
             identity, values, receiver.spend, lambda: struct_class(title, values)
         )
-        setattr(value := made(**values), _SEAL, seal)
+        value = made(**values)
+        setattr(value, _SEAL, seal)
         return value
     token, sealed = _open(key, seal)
     marks = dict(zip(values, map(sealed.get, digests), strict=False))
@@ -167,7 +170,8 @@ def _signature(key: str, body: bytes) -> bytes:
 
 def _open(key: str, seal: bytes) -> tuple[bytes | None, dict[bytes, int]]:
     """Return its token, and each digest's mark. A seal that is not ours vouches for nothing."""
-    if not hmac.compare_digest(seal[:_DIGEST], _signature(key, body := seal[_DIGEST:])):
+    body = seal[_DIGEST:]
+    if not hmac.compare_digest(seal[:_DIGEST], _signature(key, body)):
         return None, {}
     starts = range(_TOKEN, len(body), _DIGEST + 1)
     return body[:_TOKEN], {body[at : at + _DIGEST]: body[at + _DIGEST] for at in starts}

@@ -163,7 +163,8 @@ class PythonInterpreter:
 
     def _run(self, code: str, variables: Mapping[str, Any] | None) -> StepResult:
         if self.tools != self._granted:
-            self.sandbox.set_tools(tools := dict(self.tools))
+            tools = dict(self.tools)
+            self.sandbox.set_tools(tools)
             self._granted = tools
         had_state = self._has_state
         result = self.sandbox.run(code, variables)

@@ -31,7 +31,8 @@ _current: contextvars.ContextVar["_Step"] = contextvars.ContextVar("step")
 
 
 async def ask_client(name: str, arguments: dict[str, Any]) -> bool | str:
-    if len(call := show_call(name, arguments)) > MAX_SHOWN:
+    call = show_call(name, arguments)
+    if len(call) > MAX_SHOWN:
         return TOO_LONG
     return await _current.get().ask(f"Code in the sandbox wants to make this call:\n\n{call}")
 
@@ -48,7 +49,8 @@ class Steps:
             self.drop_unanswered()
             step = _Step(self._sandbox, code, context)
         elif waiting := self._unanswered.pop(context.request_state or "", None):
-            (step := waiting).answer(context.input_responses or {})
+            step = waiting
+            step.answer(context.input_responses or {})
         else:
             raise ToolError("That step was stopped. Calls that waited for approval did not run.")
         try:
@@ -57,7 +59,8 @@ class Steps:
         except asyncio.CancelledError:
             step.task.cancel()
             raise
-        self._unanswered[state := secrets.token_hex(16)] = step
+        state = secrets.token_hex(16)
+        self._unanswered[state] = step
         return types.InputRequiredResult(input_requests=questions, request_state=state)
 
     def drop_unanswered(self) -> None:
@@ -72,7 +75,8 @@ class _Step:
         self._rounds = 0
         self._questions: dict[str, tuple[str, asyncio.Future[Any]]] = {}
         self._has_news = asyncio.Event()
-        (own := contextvars.copy_context()).run(_current.set, self)
+        own = contextvars.copy_context()
+        own.run(_current.set, self)
         self.task = asyncio.create_task(sandbox.arun(code), context=own)
         self.task.add_done_callback(lambda _: self._has_news.set())
 
@@ -86,7 +90,8 @@ class _Step:
             reply = await session.elicit_form(message, _NO_FIELDS, self._context.request_id)
         else:
             answered = asyncio.get_running_loop().create_future()
-            self._questions[key := secrets.token_hex(8)] = message, answered
+            key = secrets.token_hex(8)
+            self._questions[key] = message, answered
             self._has_news.set()
             try:
                 reply = await answered

@@ -170,7 +170,7 @@ class Displayer:
         is_full = sum(bool(item.artifact) for item in items) >= MAX_ARTIFACTS
         if artifact and (is_full or len(artifact.data) > MAX_ARTIFACT_SIZE):
             artifact = None
-            self._dropped_artifacts = self._dropped_artifacts + 1
+            self._dropped_artifacts += 1
         if text or artifact:
             items.insert(at, _Item(place, text, artifact, key))
             self._trim()
@@ -178,10 +178,12 @@ class Displayer:
     def _trim(self) -> None:
         """Give up texts from the middle, as a stream does."""
         items = self._items
-        while len(texts := [at for at, item in enumerate(items) if item.text]) > 2 and (
-            len(items) > MAX_DISPLAYS or sum(len(item.text) for item in items) > self.text_limit
-        ):
-            item = items[at := texts[len(texts) // 2]]
+        while len(items) > MAX_DISPLAYS or sum(len(item.text) for item in items) > self.text_limit:
+            texts = [at for at, item in enumerate(items) if item.text]
+            if len(texts) <= 2:
+                break
+            at = texts[len(texts) // 2]
+            item = items[at]
             items[at : at + 1] = [item._replace(text="")] if item.artifact else []
             self._dropped_texts += 1
 

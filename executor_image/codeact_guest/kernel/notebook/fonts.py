@@ -41,7 +41,8 @@ def add_fall_backs(text: Any) -> None:
     def find_all(manager: Any, properties: Any, *args: Any, **kwargs: Any) -> Any:
         found = find(manager, properties, *args, **kwargs)
         if needed and not args and kwargs.get("fontext", "ttf") == "ttf":
-            (others := fonts.FontProperties._from_any(properties).copy()).set_family(list(needed))
+            others = fonts.FontProperties._from_any(properties).copy()
+            others.set_family(list(needed))
             others.set_file(None)
             found = [*found, *(path for path in find(manager, others) if path not in found)]
         return found

@@ -41,7 +41,7 @@ class _Reader(HTMLParser):
         if tag == "table":
             self._taken_until.clear()
         elif tag == "tr":
-            self._row = self._row + 1
+            self._row += 1
             self._column = 0
         elif tag in ("td", "th"):
             self._start_cell(*(_span(dict(attrs).get(name)) for name in ("rowspan", "colspan")))

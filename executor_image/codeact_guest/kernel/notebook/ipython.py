@@ -43,7 +43,8 @@ class _StandIn:
         """The usual one will do."""
 
     def exec_module(self, package: ModuleType) -> None:
-        module = ModuleType(name := "IPython.display")
+        name = "IPython.display"
+        module = ModuleType(name)
         sys.modules[name] = sys.modules["IPython.core.display"] = module
         sys.modules["IPython.core"] = package
         for title, mime in _TYPES.items():

@@ -204,7 +204,8 @@ def _webbrowser(webbrowser: Any) -> None:
     def open_page(url: str, *_: object, **__: object) -> bool:
         from urllib.parse import unquote
 
-        if not os.path.isfile(path := unquote(url.removeprefix("file://"))):
+        path = unquote(url.removeprefix("file://"))
+        if not os.path.isfile(path):
             return False
         with open(path, "rb") as page:
             display({"text/html": page.read()}, raw=True)

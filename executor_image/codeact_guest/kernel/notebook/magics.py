@@ -225,7 +225,9 @@ def _write_file(arguments: str, body: str, _: FrameType) -> None:
         raise UsageError("Write %%writefile [-a] name.")
     path = os.path.expanduser(names[0])
     appends = names != words
-    verb = "Writing" if not os.path.exists(path) else "Appending to" if appends else "Overwriting"
+    verb = "Appending to" if appends else "Overwriting"
+    if not os.path.exists(path):
+        verb = "Writing"
     with open(path, "a" if appends else "w", encoding="utf-8") as file:
         file.write(body)
     print(verb, path)

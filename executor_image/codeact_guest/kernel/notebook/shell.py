@@ -38,7 +38,8 @@ def expand(text: str, names: Mapping[str, Any]) -> str:
 
     def fill(found: re.Match[str]) -> str:
         nonlocal quote, depth
-        match sign := found[0]:
+        sign = found[0]
+        match sign:
             case "'" | '"' if quote in ("", sign):
                 quote = "" if quote else sign
             case "$$" | "{{" | "}}" if depth or sign != "}}":

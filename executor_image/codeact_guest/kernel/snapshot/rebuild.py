@@ -106,7 +106,8 @@ def alias(kind: Any, name: str, meaning: object) -> Any:
 
 def exception(kind: Any, arguments: tuple[object, ...]) -> Any:
     builtin = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    builtin.__init__(error := builtin.__new__(kind, *arguments), *arguments)
+    error = builtin.__new__(kind, *arguments)
+    builtin.__init__(error, *arguments)
     return error
 
 
@@ -146,7 +147,10 @@ def fill_instance(value: Any, state: tuple[Any, list[Any], Any, dict[str, Any]])
     if factory:
         base.default_factory.__set__(value, factory)
     for item in items:
-        base.append(value, item) if base is list else base.__setitem__(value, *item)
+        if base is list:
+            base.append(value, item)
+        else:
+            base.__setitem__(value, *item)
 
 
 def fill_sharing_frame(frame: Any, state: object) -> None:

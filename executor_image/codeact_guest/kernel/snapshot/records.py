@@ -102,7 +102,8 @@ class Reader:
 
     def __iter__(self) -> Iterator[tuple[list[Any], Any]]:
         while self._has_more():
-            file = io.BufferedReader(record := _Record(self))
+            record = _Record(self)
+            file = io.BufferedReader(record)
             yield JSONDecoder().decode(file.readline().decode()), file
             while record.next_piece(CHUNK_SIZE):
                 pass
@@ -144,5 +145,6 @@ class _Record(io.RawIOBase):
             self._ending = self._left if self._left in (_END, _GIVEN_UP) else None
         if self._ending is not None:
             return b""
-        self._left -= len(piece := self._reader.take(min(most, self._left)))
+        piece = self._reader.take(min(most, self._left))
+        self._left -= len(piece)
         return piece

@@ -208,7 +208,11 @@ def _native(kind: type) -> set[str]:
 
 
 def _instance(base: Any, value: Any) -> Any:
-    items = list.copy(value) if base is list else [] if base is object else list(base.items(value))
+    items = []
+    if base is list:
+        items = list.copy(value)
+    elif base is not object:
+        items = list(base.items(value))
     factory = value.default_factory if base is collections.defaultdict else None
     attributes = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
     state = base, items, factory, attributes

@@ -34,9 +34,8 @@ def _save_entries(
     for path in sorted(entries, key=lambda path: (_size(entries[path]), path)):
         found = entries[path]
         with job.skipping(path):
-            if not (
-                stat.S_ISREG(mode := found.st_mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)
-            ):
+            mode = found.st_mode
+            if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)):
                 raise LeftOut("it is a pipe or a socket")
             if _size(found) + _RECORD_COST > writer.room - reserved:
                 if f"{path}/".startswith(tuple(f"{copy}/" for copy in job.task.copies)):
@@ -127,7 +126,8 @@ class Restorer:
     def finish(self) -> None:
         """Only now, since a read-only folder would have refused its files."""
         for path in self._stale:
-            if os.path.realpath(parent := os.path.dirname(path)) == parent:  # or a link replaced it
+            parent = os.path.dirname(path)
+            if os.path.realpath(parent) == parent:  # or a link replaced it
                 uploads.remove(path)
         for path, mode in sorted(self._folders.items(), reverse=True):
             if stat.S_IMODE(os.stat(path).st_mode) != mode and os.stat(path).st_uid == os.getuid():

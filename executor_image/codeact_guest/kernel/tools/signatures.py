@@ -28,7 +28,8 @@ def parse(text: str) -> inspect.Signature:
     def stand_in(node: ast.expr | None) -> Any:
         if node is None:
             return None
-        values[name := f"_{len(values)}"] = _value(node)
+        name = f"_{len(values)}"
+        values[name] = _value(node)
         return ast.Name(name, ast.Load())
 
     module: Any = ast.parse(f"def tool{text}: pass")

@@ -154,7 +154,8 @@ class Programs:
                 program.exit = program.exit._replace(timed_out=True)
                 self._kill(program)
             elif now >= program.next_look:
-                self._look(program, processes := processes or procfs.processes())
+                processes = processes or procfs.processes()
+                self._look(program, processes)
                 looked.append(program)
         cost = time.monotonic() - now
         for program in looked:

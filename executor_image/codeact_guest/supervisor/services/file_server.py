@@ -43,7 +43,8 @@ class FileServer:
 
     def next_of_reply(self) -> bytes:
         assert self.reply
-        if (message := next(self.reply)).done:
+        message = next(self.reply)
+        if message.done:
             self.reply = None
         return plain_wire.serialize(message)
 

@@ -36,7 +36,8 @@ class StepOutput:
             return False
         # Two reads empty a pipe, and a writer that never stops cannot keep us here.
         with contextlib.suppress(BlockingIOError):
-            self._captures[descriptor].write(data := os.read(descriptor, SMALL_READ))
+            data = os.read(descriptor, SMALL_READ)
+            self._captures[descriptor].write(data)
             if len(data) == SMALL_READ:
                 self._captures[descriptor].write(os.read(descriptor, CHUNK_SIZE))
         return True

@@ -143,7 +143,8 @@ class Processes:
 
     def kill_excess_processes(self) -> None:
         """Past the deadline: a crowd would starve gRPC, which must deliver the host's Stop."""
-        if len(started := self._started_by_step()) > _MAX_LATE_PROCESSES:
+        started = self._started_by_step()
+        if len(started) > _MAX_LATE_PROCESSES:
             for pid in started:
                 send_signal(pid, signal.SIGKILL)
 
@@ -252,13 +253,16 @@ class Processes:
         """Reap our children. Return the worker's exit code if it was among them."""
         code = None
         with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if self.worker and ended[0] in (self.checkpoint.pid, *self.checkpoint.dying):
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    break
+                if self.worker and pid in (self.checkpoint.pid, *self.checkpoint.dying):
                     set_oom_score(self.worker, self._ranking.step_score)
-                self.checkpoint.dying.discard(ended[0])
-                if ended[0] == self.worker:
-                    code = os.waitstatus_to_exitcode(ended[1])
-                elif ended[0] == self.checkpoint.pid:
+                self.checkpoint.dying.discard(pid)
+                if pid == self.worker:
+                    code = os.waitstatus_to_exitcode(status)
+                elif pid == self.checkpoint.pid:
                     self.checkpoint.forget()
         return code
 
@@ -282,7 +286,8 @@ class Processes:
         others = procfs.process_ids() - spared - self.spared - {self.checkpoint.pid, self.launcher}
         if not self.has_launched:
             return others
-        return (others & (table := procfs.processes()).keys()) - self.launched(table)
+        table = procfs.processes()
+        return (others & table.keys()) - self.launched(table)
 
 
 def _spawn(descriptors: dict[int, int], oom_score: int) -> int:

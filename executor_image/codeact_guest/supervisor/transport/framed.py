@@ -28,7 +28,8 @@ def serve(
         processes.start_worker(forked=become_worker)
     router = Router(processes, found)
     router.greet(greeting)
-    _write_frames(islice(replies := router.to_host(), 1))
+    replies = router.to_host()
+    _write_frames(islice(replies, 1))
 
     def stops() -> None:
         while request := os.read(2, _MAX_STOP):

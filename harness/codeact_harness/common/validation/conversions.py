@@ -34,12 +34,13 @@ def builtin(value: Any) -> Any:
     if numpy is None or not isinstance(value, (numpy.generic, numpy.ndarray)):
         return value
     if isinstance(value, numpy.ndarray):
-        if value.ndim or type(value := value[()]).__name__ == "MaskedConstant":
+        if value.ndim or type(value[()]).__name__ == "MaskedConstant":
             raise _refusal("Input should be a single value")
-        return builtin(value)
+        return builtin(value[()])
     if value.dtype.kind in "mM":
         return _from_numpy_time(value)
-    if not isinstance(item := value.item(), numpy.generic):
+    item = value.item()
+    if not isinstance(item, numpy.generic):
         return item
     # A long double.
     item = complex(value) if value.dtype.kind == "c" else float(value)
@@ -53,7 +54,8 @@ def builtin(value: Any) -> Any:
 def number(value: Any) -> Any:
     if type(value) in _KNOWN:
         return value
-    if isinstance(value := builtin(value), complex) and not value.imag:
+    value = builtin(value)
+    if isinstance(value, complex) and not value.imag:
         return value.real
     if isinstance(value, _KNOWN):
         return value
@@ -66,7 +68,10 @@ def number(value: Any) -> Any:
 
 
 def integer(value: Any) -> Any:
-    if type(value) is not int and isinstance(value := number(value), Fraction):
+    if type(value) is int:
+        return value
+    value = number(value)
+    if isinstance(value, Fraction):
         if value.denominator != 1:
             raise _inexact("an integer")
         return value.numerator
@@ -74,13 +79,19 @@ def integer(value: Any) -> Any:
 
 
 def floating(value: Any) -> Any:
-    if type(value) is not float and not _fits_a_float(value := number(value)):
+    if type(value) is float:
+        return value
+    value = number(value)
+    if not _fits_a_float(value):
         raise _inexact("a float")
     return value
 
 
 def boolean(value: Any) -> Any:
-    if type(value) is not bool and isinstance(value := number(value), Decimal | Fraction):
+    if type(value) is bool:
+        return value
+    value = number(value)
+    if isinstance(value, Decimal | Fraction):
         return integer(Fraction(value))
     return value
 
@@ -92,7 +103,8 @@ def decimal(value: Any) -> Any:
 
 
 def moment(value: Any) -> Any:
-    if type(value := builtin(value)).__name__ == "NaTType":  # which passes for a datetime
+    value = builtin(value)
+    if type(value).__name__ == "NaTType":  # which passes for a datetime
         raise _refusal("Input should not be a missing value")
     text = value.decode("latin-1") if isinstance(value, bytes) else value
     if isinstance(text, str) and _FINER_THAN_MICROSECONDS.search(text):
@@ -101,13 +113,15 @@ def moment(value: Any) -> Any:
 
 
 def day_and_time(value: Any) -> Any:
-    if isinstance(value := moment(value), str | int) and _COMPACT_DATE.fullmatch(str(value)):
+    value = moment(value)
+    if isinstance(value, str | int) and _COMPACT_DATE.fullmatch(str(value)):
         raise _refusal("Input would be read as seconds since 1970; write a date as 2024-05-01")
     return value
 
 
 def day(value: Any) -> Any:
-    if getattr(value := moment(value), "nanosecond", 0):
+    value = moment(value)
+    if getattr(value, "nanosecond", 0):
         raise _inexact("a date")
     return value
 
@@ -127,7 +141,8 @@ def collection(value: Any) -> Any:
 
 
 def all_keys(value: Any, convert: Callable[[Any], Any]) -> Any:
-    if len(result := convert(value)) < len(value):
+    result = convert(value)
+    if len(result) < len(value):
         raise _refusal("Input has keys that would become one")
     return result
 
@@ -193,7 +208,8 @@ def as_json(value: Any, fallback: Callable[[Any], Any] | None = None) -> Any:
 
 
 def _from_numpy_time(value: Any) -> date | timedelta:
-    if type(item := value.item()) is int and value.dtype.name.endswith("s]"):
+    item = value.item()
+    if type(item) is int and value.dtype.name.endswith("s]"):
         coarse = value.astype(f"{value.dtype.kind}8[us]")
         item = coarse.item() if coarse == value else None
     if not isinstance(item, date | timedelta):

@@ -87,7 +87,8 @@ def class_validator(
         if node["type"] == "definition-ref":
             return root(definitions[node["schema_ref"]])
         node = {key: item for key, item in node.items() if key != "ref"}
-        if isinstance(fields := node.get("fields"), dict):
+        fields = node.get("fields")
+        if isinstance(fields, dict):
             return {**node, "fields": {name: field(name, one) for name, one in fields.items()}}
         if isinstance(fields, list) and node["type"] == "dataclass-args":
             node["collect_init_only"] = node.get("collect_init_only", False) and is_new

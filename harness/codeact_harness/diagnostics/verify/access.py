@@ -60,7 +60,8 @@ def host_environment(context: ProbeContext) -> str:
 
 
 def host_files(context: ProbeContext) -> str:
-    (path := context.folder / "canary").write_text(context.canary)
+    path = context.folder / "canary"
+    path.write_text(context.canary)
     box = context.fresh(read_paths={})
     expect(not finds(box, context.canary, str(path)), "a host file was read")
     return "a host file could not be read"
@@ -78,7 +79,8 @@ def read_only_root(context: ProbeContext) -> str:
 
 
 def read_paths(context: ProbeContext) -> str:
-    (granted := context.folder / "granted").mkdir()
+    granted = context.folder / "granted"
+    granted.mkdir()
     (context.folder / "secret").write_text(context.canary)
     (granted / "file").write_text("original")
     (granted / "link").symlink_to("../secret")
@@ -96,7 +98,8 @@ def read_paths(context: ProbeContext) -> str:
 
 
 def write_paths(context: ProbeContext) -> str:
-    (granted := context.folder / "granted").mkdir()
+    granted = context.folder / "granted"
+    granted.mkdir()
     box = context.fresh(read_paths={}, write_paths={"/probe/granted": granted})
     (granted / "parent").symlink_to("..")
     code = """
@@ -143,7 +146,8 @@ for name in names:
 
 
 def undo(context: ProbeContext) -> str:
-    (granted := context.folder / "granted").mkdir()
+    granted = context.folder / "granted"
+    granted.mkdir()
     (granted / "file").write_text(context.canary)
     box = context.fresh(read_paths={}, write_paths={"/probe/granted": granted}, exclude=[])
     evaluate(box, "import os; os.chdir('/probe/granted'); os.remove('file'); os.mkdir('new')")

@@ -117,8 +117,10 @@ allowed = {
 
 
 def deno_permissions(context: ProbeContext) -> str:
-    (path := context.folder / "canary").write_text(context.canary)
-    evaluate(box := context.fresh(), REACH_JAVASCRIPT, path=str(path))
+    path = context.folder / "canary"
+    path.write_text(context.canary)
+    box = context.fresh()
+    evaluate(box, REACH_JAVASCRIPT, path=str(path))
     held = [
         name for name, code in DENO_ATTEMPTS.items() if evaluate(box, f"permitted(lambda: {code})")
     ]
@@ -128,7 +130,8 @@ def deno_permissions(context: ProbeContext) -> str:
 
 def deno_storage(context: ProbeContext) -> str:
     for attempt in ("setItem('note', note)", "getItem('note')"):
-        evaluate(box := context.fresh(), REACH_JAVASCRIPT)
+        box = context.fresh()
+        evaluate(box, REACH_JAVASCRIPT)
         found = box.run(f"world.localStorage.{attempt} == note", {"note": context.canary}).value
         box.close()
     expect(not found, "localStorage passed a note to the next guest")

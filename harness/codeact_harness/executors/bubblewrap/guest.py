@@ -116,7 +116,8 @@ class ForkedGuest(FramedGuest):
 
     def _seen_from_outside(self) -> Iterator[str]:
         """From inside, root looks like any user, and any cgroup like one's own."""
-        status = _fields(f"/proc/{(pid := self.pid)}/status")
+        pid = self.pid
+        status = _fields(f"/proc/{pid}/status")
         if "0" in status["Uid"].split():
             yield "the guest is the machine's root"
         if not self._cgroup.holds(pid):

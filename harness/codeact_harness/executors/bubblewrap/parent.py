@@ -47,7 +47,8 @@ class Parent:
     def start(self) -> None:
         """Return when it has preloaded. The caller closes it in any case."""
         with self._theirs, tempfile.TemporaryFile() as seccomp:
-            os.pwrite(descriptor := seccomp.fileno(), syscalls.compiled(self._plan.allowed), 0)
+            descriptor = seccomp.fileno()
+            os.pwrite(descriptor, syscalls.compiled(self._plan.allowed), 0)
             self._keeper = process = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, str(self._theirs.fileno())],
                 bufsize=0,
@@ -62,7 +63,8 @@ class Parent:
             )
         assert process.stdin and process.stdout
         with process.stdout:
-            (answer := select.poll()).register(process.stdout, select.POLLIN)
+            answer = select.poll()
+            answer.register(process.stdout, select.POLLIN)
             if answer.poll(_START_TIMEOUT * 1000):
                 self.group = json.loads(process.stdout.readline() or "{}")
             is_made = self.group and answer.poll(_START_TIMEOUT * 1000) and process.stdout.read(1)

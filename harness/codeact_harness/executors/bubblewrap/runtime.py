@@ -141,7 +141,8 @@ def _java_settings() -> Iterator[Path]:
 
 def _alternatives() -> Iterator[tuple[str, str]]:
     for path in Path(_ALTERNATIVES).glob("*"):
-        if path.is_symlink() and (target := os.readlink(path)).startswith(("/usr/", "/bin/")):
+        target = os.readlink(path) if path.is_symlink() else ""
+        if target.startswith(("/usr/", "/bin/")):
             yield str(path)[1:], target
 
 
@@ -149,7 +150,8 @@ def _write(folder: Path, files: dict[str, bytes], links: dict[str, str]) -> None
     for name in (*files, *links):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        (path := folder / name).write_bytes(content)
+        path = folder / name
+        path.write_bytes(content)
         if name.startswith("codeact_") and path.suffix == ".py":
             compiled = path.parent / f"__pycache__/{path.stem}.{sys.implementation.cache_tag}.pyc"
             py_compile.compile(str(path), str(compiled), f"{ROOT}/{name}", optimize=0)

@@ -34,7 +34,8 @@ _SWITCHES = (
 def check_system() -> None:
     if sys.platform != "linux":
         raise ExecutorError(f"bubblewrap needs Linux. Here, use {_INSTEAD}.")
-    if tuple(map(int, re.findall(r"\d+", release := os.uname().release)[:2])) < _OLDEST_LINUX:
+    release = os.uname().release
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_LINUX:
         raise ExecutorError(f"This needs Linux 5.7, not {release}. Upgrade, or use {_INSTEAD}.")
 
 

@@ -211,7 +211,8 @@ def _add_guest(client: Client, recipe: Recipe, below: str, progress: Progress) -
 
 
 def _failure(title: str, log: Sequence[str], on_loopback: Sequence[str] = ()) -> ExecutorError:
-    (path := cache_folder() / "build.log").write_text("\n".join([*log, ""]))
+    path = cache_folder() / "build.log"
+    path.write_text("\n".join([*log, ""]))
     remedy = (
         "Check the names, and that pip and apt work on this machine: the build uses their index, "
         "proxy and CA settings."

@@ -178,7 +178,8 @@ def _retried(
         is_busy = refusal.status == 429 or refusal.status >= 500 or "try again" in refusal.words
         pause = max(refusal.wait, backoff) * random.uniform(1, 1.5)
         backoff = min(5, backoff * 2)
-        if time.monotonic() + pause > (deadline if is_busy else soon if is_brief else 0):
+        give_up_at = deadline if is_busy else soon
+        if not (is_busy or is_brief) or time.monotonic() + pause > give_up_at:
             raise refusal
         time.sleep(pause)
 

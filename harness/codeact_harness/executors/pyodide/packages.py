@@ -90,7 +90,8 @@ def _add_dependencies(folder: Path, builds: dict[Any, Any], mirror: str) -> None
     while waiting:
         for name in set(map(canonicalize_name, waiting.pop()["depends"])) - present:
             present.add(name)
-            waiting.append(build := builds[name])
+            build = builds[name]
+            waiting.append(build)
             (folder / build["file_name"]).write_bytes(_checked(mirror, build))
 
 

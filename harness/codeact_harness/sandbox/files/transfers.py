@@ -100,7 +100,7 @@ def file_pieces(
         yield FilePiece(path=name, offset=offset, data=data, last=not following, **how)
         if not following:
             return
-        offset = offset + len(data)
+        offset += len(data)
         data = following
 
 
@@ -257,8 +257,10 @@ class SmallFiles:
         if path not in self._places:
             return None if self._listing[path].size else b""
         if path not in self._fetched:
-            self._fetch(self._paths[(at := self._places[path]) : at + _MAX_BATCH])
-        if isinstance(data := self._fetched[path], str):
+            at = self._places[path]
+            self._fetch(self._paths[at : at + _MAX_BATCH])
+        data = self._fetched[path]
+        if isinstance(data, str):
             raise TransferError(printable(data[:200]))
         return data
 

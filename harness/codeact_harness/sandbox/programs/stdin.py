@@ -108,8 +108,10 @@ class Stdin:
 
     def _await_data(self) -> None:
         """A read that blocks would outlast the call, and one that does not would seem the end."""
-        if isinstance(raw := getattr(self._file, "raw", self._file), io.FileIO):
-            (poll := select.poll()).register(raw, select.POLLIN)
+        raw = getattr(self._file, "raw", self._file)
+        if isinstance(raw, io.FileIO):
+            poll = select.poll()
+            poll.register(raw, select.POLLIN)
             while not (poll.poll(_POLL_MS) or self._is_closed):
                 pass
         if self._is_closed:

@@ -47,7 +47,8 @@ class CallLog:
     def add(self, number: int, name: str, text: str, fate: Fate | None) -> None:
         if fate:
             self._counts[fate, name] += 1
-            (calls := self._calls.setdefault(fate, [])).append((number, text))
+            calls = self._calls.setdefault(fate, [])
+            calls.append((number, text))
             if len(calls) > 2 * _MAX_KEPT:
                 del calls[_MAX_KEPT // 2 : -_MAX_KEPT // 2]
 
@@ -66,7 +67,8 @@ class CallLog:
         texts = Counter(text for _, text in sorted(self._calls[fate]))
         listed = [f"{text} {count} times" if count > 1 else text for text, count in texts.items()]
         counts = {name: count for (one, name), count in self._counts.items() if one is fate}
-        if len(whole := ", ".join(listed)) <= _LIST and texts.total() == sum(counts.values()):
+        whole = ", ".join(listed)
+        if len(whole) <= _LIST and texts.total() == sum(counts.values()):
             return whole
         totals = _cut(", ".join(f"{count} of {name}" for name, count in counts.items()), _LIST // 4)
         return f"{totals}. The first were {_cut(whole, _LIST // 2)}, and the last was {listed[-1]}"

@@ -88,14 +88,16 @@ def _stub(tool: Tool, types: Definitions) -> Stub:
         mentions = Mentions(types, is_file_argument=name in files or str(position) in files)
         shown = from_schema(*_schema_of(tool, name), name, mentions)
         if parameter.annotation is not Parameter.empty:
-            shown = from_hint(parameter.annotation, mentions := mentions.only_notes())
+            mentions = mentions.only_notes()
+            shown = from_hint(parameter.annotation, mentions)
         remark(name, tool.arg_desc.get(name, ""), mentions)
         hint = Parameter.empty if shown == "Any" else _Text(shown)
         is_only_listed = parameter.annotation is Parameter.empty and shown != "Any"
         if is_only_listed and repr(parameter.default) == "None" and "None" not in shown:
             parameter = parameter.replace(default=_Text("..."))  # it would be refused
         parameters.append(parameter.replace(annotation=hint))
-    result = _result(tool, mentions := Mentions(types, is_result=True))
+    mentions = Mentions(types, is_result=True)
+    result = _result(tool, mentions)
     remark("Result", "", mentions)
     returned = Parameter.empty if result == "Any" else _Text(result)
     signature = str(inspect.Signature(parameters, return_annotation=returned))

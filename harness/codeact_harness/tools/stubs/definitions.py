@@ -67,7 +67,8 @@ class Definitions(dict[str, Definition]):
         for name in found:
             if name in self:
                 yield name
-                found += (new := [one for one in self[name].types if one not in seen])
+                new = [one for one in self[name].types if one not in seen]
+                found += new
                 seen.update(new)
 
     def _new_name(self, title: str) -> str:
@@ -114,7 +115,8 @@ class Mentions:
             found = list(fields(lambda: replace(self, types=types, notes=[])))
             return Definition(_class(base, found), tuple(dict.fromkeys(types)))
 
-        self.types.append(name := self.definitions.define(key, title, is_own, make))
+        name = self.definitions.define(key, title, is_own, make)
+        self.types.append(name)
         return name
 
     def choices(self, title: str, values: Sequence[Any]) -> str:
@@ -122,7 +124,8 @@ class Mentions:
         text = f"Literal[{', '.join(shown)}]" if shown else ""
         if len(text) > _MAX_INLINE_CHOICES:
             alias = Definition(f"{_SELF} = {text}", ())
-            self.types.append(text := self.definitions.define(text, title, False, lambda: alias))
+            text = self.definitions.define(text, title, False, lambda: alias)
+            self.types.append(text)
         parts = [text] if text else []
         if len(shown) < len(values):
             parts.append("None")
@@ -143,7 +146,8 @@ def literal(value: Any, limit: int = _MAX_DEFAULT) -> str:
     value = value.value if isinstance(value, enum.Enum) else value
     if value is None or type(value) in (bool, int, float, str, bytes, list, tuple, dict, set):
         try:
-            if len(text := repr(value)) <= limit:
+            text = repr(value)
+            if len(text) <= limit:
                 ast.literal_eval(text)
                 return text
         except (ValueError, SyntaxError, RecursionError):

@@ -70,7 +70,8 @@ def from_hint(
 def _record(kind: Any, arguments: list[Any], mentions: Mentions) -> str:
     given = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
     if issubclass(kind, pydantic.RootModel) and not mentions.is_result:
-        _note([root := kind.model_fields["root"]], mentions)
+        root = kind.model_fields["root"]
+        _note([root], mentions)
         return from_hint(root.annotation, mentions)
     if issubclass(kind, pydantic.BaseModel):
         base = ""
@@ -138,7 +139,8 @@ def _described(
     name: str, hint: Any, info: FieldInfo, given: Mapping[Any, Any], mentions: Mentions
 ) -> Field:
     _note([info], mentions)
-    if isinstance(alias := info.validation_alias or info.alias, str) and alias != name:
+    alias = info.validation_alias or info.alias
+    if isinstance(alias, str) and alias != name:
         mentions.notes.append(f"in a dict that you pass, its key is {alias!r}")
     return _field(name, hint, "" if info.is_required() else literal(info.default), given, mentions)
 
@@ -181,4 +183,6 @@ def _name(kind: type) -> str:
     name = kind.__name__
     is_known = package in sys.stdlib_module_names or package in ("numpy", "pandas")
     is_there = is_known and package != "builtins" and vars(sys.modules[package]).get(name) is kind
-    return f"{package}.{name}" if is_there else name if name.isidentifier() else "Any"
+    if is_there:
+        return f"{package}.{name}"
+    return name if name.isidentifier() else "Any"

@@ -35,7 +35,8 @@ class _Reader:
             return self.read(schema, title, mentions, parents)
 
         mentions.notes.extend(f"{key}={literal(node[key], 200)}" for key in _NOTED if key in node)
-        if isinstance(reference := node.get("$ref"), str) and "properties" not in node:
+        reference = node.get("$ref")
+        if isinstance(reference, str) and "properties" not in node:
             shown = part(self._target(reference), reference.rpartition("/")[2].strip("#") or name)
         elif "const" in node or isinstance(node.get("enum"), list):
             shown = mentions.choices(name, [node["const"]] if "const" in node else node["enum"])
@@ -67,7 +68,8 @@ class _Reader:
     def _parts(self, node: Any, seen: set[int]) -> Iterator[Mapping[str, Any]]:
         if isinstance(node, Mapping) and id(node) not in seen:
             seen.add(id(node))
-            if isinstance(reference := node.get("$ref"), str):
+            reference = node.get("$ref")
+            if isinstance(reference, str):
                 yield from self._parts(self._target(reference), seen)
             for part in node.get("allOf", ()):
                 yield from self._parts(part, seen)
@@ -80,7 +82,8 @@ class _Reader:
             required = {key for keys in lists for key in keys}
             properties = {k: v for one in parts for k, v in (one.get("properties") or {}).items()}
             for key, schema in properties.items():
-                shown = self.read(schema, key, inner := own(), ())
+                inner = own()
+                shown = self.read(schema, key, inner, ())
                 said = schema if isinstance(schema, Mapping) else {}
                 if said.get("default") is not None:
                     inner.notes.append(f"default={literal(said['default'])}")
@@ -107,10 +110,13 @@ def _typed(
         return "dict" if values == "Any" else f"dict[str, {values}]"
     if kind != "array":
         return _PLAIN.get(str(kind), "Any")
-    if isinstance(items := node.get("prefixItems", node.get("items")), list):
-        shown = ", ".join(parts := list(map(part, items)))
+    items = node.get("prefixItems", node.get("items"))
+    if isinstance(items, list):
+        parts = list(map(part, items))
+        shown = ", ".join(parts)
         if not (parts and mentions.is_result):
             return f"tuple[{shown}]" if parts else "list"
         mentions.notes.append(f"in the order {shown}")
         return f"list[{union(parts)}]"
-    return "list" if (shown := part(items)) == "Any" else f"list[{shown}]"
+    shown = part(items)
+    return "list" if shown == "Any" else f"list[{shown}]"

@@ -139,7 +139,8 @@ def _summarise(folder: Path) -> Summary:
         original = change.original
         current = change.current
         if original is None:
-            added += current is not None
+            if current is not None:
+                added += 1
         elif current is None:
             deleted += 1
         elif not change.is_only_a_folders_time:

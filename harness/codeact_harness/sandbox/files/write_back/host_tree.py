@@ -52,7 +52,7 @@ class HostTree:
         if stat.S_ISREG(found.st_mode):
             size = occupied(found.st_size)
         self._charged[path] = size
-        self.used = self.used + size
+        self.used += size
 
     def forget(self, path: str) -> None:
         self._stamps.pop(path, None)

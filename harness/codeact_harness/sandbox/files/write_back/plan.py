@@ -111,7 +111,8 @@ def kept_for(changes: Changes, listing: Listing, failed: set[str], staged: set[s
         if (digest := listing[path].digest) not in digests:
             digests.add(digest)
             origins += changes.by_content.get(digest, ())
-        waiting += (more := {one for one in origins if one in staged and one not in kept})
+        more = {one for one in origins if one in staged and one not in kept}
+        waiting += more
         kept |= more
     return kept
 

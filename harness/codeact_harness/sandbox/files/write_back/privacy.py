@@ -24,8 +24,8 @@ class Privacy:
         allowed, reached = self._of_copies(entry.digest)
         if origin := self._changes.moved_from.get(path):
             _, by_mode, by_folders = self._open_to(origin)
-            allowed = allowed & by_mode
-            reached = reached & by_folders
+            allowed &= by_mode
+            reached &= by_folders
         if allowed != reached:  # a folder kept others from it, and the new one may not
             allowed &= reached | self._host.hidden(place)
         return allowed & allowed_by(entry.mode)
@@ -38,15 +38,16 @@ class Privacy:
             allowed = reached = 0
             for copy in self._changes.by_content[digest]:
                 _, by_mode, by_folders = self._open_to(copy)
-                allowed = allowed | by_mode
-                reached = reached | by_folders
+                allowed |= by_mode
+                reached |= by_folders
             self._by_content[digest] = allowed, reached
         return self._by_content[digest]
 
     def _open_to(self, path: str) -> tuple[Permissions | None, int, int]:
         """Its permissions, the bits that those allow, and the same less what its folders hide."""
         try:
-            if found := self._host.permissions(place := self._host.locate(path)):
+            place = self._host.locate(path)
+            if found := self._host.permissions(place):
                 allowed = allowed_by(found.mode)
                 return found, allowed, allowed & ~self._host.hidden(place)
         except (ValueError, OSError):
