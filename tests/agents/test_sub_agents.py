@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import pytest
 from pydantic import AfterValidator
+from typing_extensions import TypeAliasType
 
 from codeact import (
     Budget,
@@ -100,8 +101,18 @@ def test_it_takes_a_file_by_its_path_and_the_run_replays(executor, tmp_path):
 
     with pytest.raises(SignatureError, match="runs no code"):
         ReAct("question -> answer", [shout])
+
+
+@pytest.mark.parametrize(
+    "hint", [tuple[str, File], TypeAliasType("Titled", tuple[str, File])], ids=["plain", "alias"]
+)
+def test_an_input_that_mixes_files_and_text_is_refused(hint):
+    class Label(Signature):
+        doc: hint = InputField()
+        label: str = OutputField()
+
     with pytest.raises(SignatureError, match="an input of their own"):
-        Predict("doc: tuple[str, File] -> label").as_tool()
+        Predict(Label).as_tool()
 
 
 def test_without_a_model_it_has_its_callers(executor):

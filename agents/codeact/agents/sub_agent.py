@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, get_args
+from typing import Any
 
 from typing_extensions import TypedDict
 
@@ -10,8 +10,7 @@ from codeact.errors import SignatureError
 from codeact.prediction import Prediction
 from codeact.prompting.prompts import bullets, sections
 from codeact.signatures.validation import Fields
-from codeact_harness.file import File
-from codeact_harness.tools import holds_only_files, mark_as_agent
+from codeact_harness.tools import mark_as_agent, mixes_files
 
 DEFAULT_MAX_CALLS = 2000
 
@@ -27,7 +26,7 @@ def as_function(
 ) -> Callable[..., Awaitable[Any]]:
     """One output is returned as it is, and several as a dict."""
     for field in fields.inputs:
-        if _holds_file(field.type) and not holds_only_files(field.type):
+        if mixes_files(field.type):
             raise SignatureError(
                 f"A sub-agent cannot take {field}, since its caller could not say which values are "
                 "paths. Give the files an input of their own."
@@ -56,10 +55,6 @@ def as_function(
     vars(ask)["__signature__"] = signature
     mark_as_agent(ask)
     return ask
-
-
-def _holds_file(hint: Any) -> bool:
-    return hint is File or any(map(_holds_file, get_args(hint)))
 
 
 def _result_type(fields: Fields, name: str) -> Any:

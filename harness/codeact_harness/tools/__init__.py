@@ -15,7 +15,7 @@ from codeact_harness.tools.as_shown import bind_as_shown
 from codeact_harness.tools.call import Call, Failure, describe_failure
 from codeact_harness.tools.catalog import SEARCH_NAMES, Catalog
 from codeact_harness.tools.current_call import CallIds, CurrentCall, Retry, current_call
-from codeact_harness.tools.file_arguments import holds_only_files, mark_file_arguments
+from codeact_harness.tools.file_arguments import mark_file_arguments, mixes_files
 from codeact_harness.tools.fingerprints import fingerprint, has_stand_ins
 from codeact_harness.tools.finished_calls import FINISHED_CALLS
 from codeact_harness.tools.foreign import comes_from

@@ -1,7 +1,7 @@
 """Which arguments of a tool are files. For a path there, the guest sends the file's content."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from inspect import Parameter
 from types import NoneType
 from typing import Annotated, Any, get_args, get_origin
@@ -20,7 +20,7 @@ def file_arguments(function: Callable[..., Any], signature: inspect.Signature) -
         return marked
     found = []
     for position, parameter in enumerate(signature.parameters.values()):
-        if holds_only_files(parameter.annotation):
+        if _holds_only_files(parameter.annotation):
             if parameter.kind in _BY_POSITION:
                 found.append(str(position))
             if parameter.kind in _BY_NAME:
@@ -33,17 +33,31 @@ def mark_file_arguments(function: Callable[..., Any], keys: Iterable[str]) -> No
     vars(function)[_MARK] = list(keys)
 
 
-def holds_only_files(hint: Any, aliases: tuple[Any, ...] = ()) -> bool:
+def mixes_files(hint: Any) -> bool:
+    """As `str | File` does. Nobody could tell which of its texts are paths."""
+    return any(leaf is File for leaf in _leaves(hint)) and not _holds_only_files(hint)
+
+
+def _holds_only_files(hint: Any) -> bool:
     """As `File`, `list[File]` and `dict[str, File | None]` do. Any text in it is then a path."""
-    if hasattr(hint, "__supertype__"):  # A NewType.
-        return holds_only_files(hint.__supertype__)
-    if type(hint).__name__ == "TypeAliasType":
-        return hint not in aliases and holds_only_files(hint.__value__, (*aliases, hint))
+    return all(leaf is File for leaf in _leaves(hint))
+
+
+def _leaves(hint: Any, aliases: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """The innermost types of a hint, of which there is at least one. Keys and None do not count."""
     origin = get_origin(hint)
     parts = get_args(hint)
-    if origin is Annotated:
+    if hasattr(hint, "__supertype__"):  # A NewType.
+        parts = (hint.__supertype__,)
+    elif type(hint).__name__ == "TypeAliasType" and hint not in aliases:
+        parts = (hint.__value__,)
+        aliases = (*aliases, hint)
+    elif origin is Annotated:
         parts = parts[:1]
     elif isinstance(origin, type) and issubclass(origin, Mapping):
         parts = parts[1:]
     parts = tuple(part for part in parts if part is not NoneType and part is not ...)
-    return hint is File or (bool(parts) and all(holds_only_files(part, aliases) for part in parts))
+    if not parts:
+        yield hint
+    for part in parts:
+        yield from _leaves(part, aliases)
