@@ -5,6 +5,7 @@ import io
 import os
 import stat
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from codeact_harness.audit import Audit
 from codeact_harness.common import CancelScope
@@ -35,6 +36,15 @@ _NO_NEW_PERMISSIONS = "On the host these did not get their new permissions, such
 _IGNORED = "Saved, but git ignores them, so `git status` will not show them"
 
 
+class _Pending(NamedTuple):
+    """A file or a folder that has been made under a temporary name, or inside one."""
+
+    top: str
+    """The staged path that it is, or lies in."""
+    place: Place
+    found: os.stat_result
+
+
 class Saving:
     """What would replace content that is still needed is staged under a temporary name beside it.
 
@@ -61,9 +71,10 @@ class Saving:
         self._before = dict(saved)
         self._written_files: list[str] = []
         self._failed: set[str] = set()  # each may hold what a deleted file did
-        self._failed_downloads = self._staged_size = 0
+        self._failed_downloads = 0
+        self._staged_size = 0
         self._staged: dict[str, Place] = {}
-        self._pending: dict[str, tuple[str, Place, os.stat_result]] = {}  # with its staged top
+        self._pending: dict[str, _Pending] = {}
 
     def carry_out(self, changes: Changes, listing: Listing) -> None:
         self._changes = changes
@@ -218,7 +229,7 @@ class Saving:
             found = self._make(path, place, existing, small)
         if top:
             self._staged.setdefault(top, place)
-            self._pending[path] = top, place, found
+            self._pending[path] = _Pending(top, place, found)
             self._staged_size += occupied(entry.size)
         else:
             self._done(path, found)
@@ -266,14 +277,10 @@ class Saving:
         staged = set(self._staged)
         if self._failed:
             kept = {top for top in staged if self._changes_kind(top) or self._may_be_hidden(top)}
-            stuck = self._failed | {
-                path for path, (top, *_) in self._pending.items() if top in kept
-            }
+            stuck = self._failed.union(self._pending_in(kept))
             kept |= plan.kept_for(changes, self._listing, stuck, staged)
-            for action, paths in ("delete", changes.gone), ("write_back", self._discard(kept)):
-                self.report.waiting.update(paths)
-                for path in paths:
-                    self._record(action, path, error="it waits for other changes to be saved")
+            self._note_waiting("delete", changes.gone)
+            self._note_waiting("write_back", self._discard(kept))
         else:
             for path in changes.gone:
                 self._delete(path)
@@ -284,17 +291,25 @@ class Saving:
                 self._host.move_into_place(place, top)
             except (ValueError, OSError) as error:  # what it was made from may be gone by now
                 self._refuse(top, f"{_reason(error)}; it is beside it, as {place.name}")
-        for path, (top, _, found) in self._pending.items():
-            if top not in self.report.refused:
-                self._done(path, found)
+        for path, pending in self._pending.items():
+            if pending.top not in self.report.refused:
+                self._done(path, pending.found)
+
+    def _note_waiting(self, action: str, paths: list[str]) -> None:
+        self.report.waiting.update(paths)
+        for path in paths:
+            self._record(action, path, error="it waits for other changes to be saved")
+
+    def _pending_in(self, tops: set[str]) -> list[str]:
+        return [path for path, pending in self._pending.items() if pending.top in tops]
 
     def _discard(self, tops: set[str]) -> list[str]:
-        paths = [path for path, (top, *_) in self._pending.items() if top in tops]
+        paths = self._pending_in(tops)
         for path in reversed(paths):
-            _, place, found = self._pending.pop(path)
+            pending = self._pending.pop(path)
             self._staged.pop(path, None)
             with self._trying(path):
-                self._host.discard(place, stat.S_ISDIR(found.st_mode))
+                self._host.discard(pending.place, stat.S_ISDIR(pending.found.st_mode))
         return paths
 
     def _delete(self, path: str) -> None:
@@ -323,7 +338,8 @@ class Saving:
         try:
             yield
         except (ValueError, OSError) as error:
-            self._failed_downloads += isinstance(error, TransferError)
+            if isinstance(error, TransferError):
+                self._failed_downloads += 1
             self._refuse(path, _reason(error), blocks=blocks)
 
     def _refuse(
