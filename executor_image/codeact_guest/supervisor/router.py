@@ -162,11 +162,16 @@ class Router:
 
     def stop(self, request: StopRequest) -> None:
         with self._lock:
-            if request.program and self._programs:
+            if not request.program:
+                if step := self._step_numbered(request.step):
+                    step.stop(kill=request.kill, note_files=self._writes_back)
+            elif self._programs:
                 self._programs.stop(request.program)
                 os.eventfd_write(self._wake, 1)
-            elif not request.program and self._step and self._step.number == request.step:
-                self._step.stop(kill=request.kill, note_files=self._writes_back)
+
+    def _step_numbered(self, number: int) -> RunningStep | None:
+        """None if that step has ended, as it may have while the host's message was on its way."""
+        return self._step if self._step and self._step.number == number else None
 
     @property
     def _has_programs(self) -> bool:
@@ -260,8 +265,9 @@ class Router:
             return None
         if kind == "deadline":
             moved = plain_wire.parse(HostMessage, message).deadline
-            if moved and self._step and moved.step == self._step.number:
-                self._step.set_deadline(moved.remaining_ms)
+            assert moved
+            if step := self._step_numbered(moved.step):
+                step.set_deadline(moved.remaining_ms)
             return None
         if kind == "get_stats":
             self._post(GuestMessage(stats=stats.measure(self._confinement)))
@@ -304,10 +310,10 @@ class Router:
         if time.monotonic() < self._next_look:
             return
         self._next_look = time.monotonic() + _POLL
-        is_in_step = bool(self._step and self._processes.worker)
-        if is_in_step and self._step and self._step.is_late:
+        step = self._step if self._processes.worker else None
+        if step and step.is_late:
             self._processes.kill_excess_processes()
-        self._guard.look(self._programs, is_in_step=is_in_step)
+        self._guard.look(self._programs, is_in_step=step is not None)
 
     def _handle(self, descriptor: int) -> None:
         if descriptor == self._processes.link.fileno():
@@ -327,16 +333,17 @@ class Router:
             if died := self._processes.reap():
                 self._report_death(died)
         elif not self._output.handle(descriptor):
-            any(
-                one and one.handle(descriptor) for one in (self._programs, self._proxy, self._stdin)
-            )
+            for service in (self._programs, self._proxy, self._stdin):
+                if service and service.handle(descriptor):
+                    break
 
     def _from_worker(self, message: bytes) -> None:
         kind = plain_wire.first_field(GuestMessage, message)
         if kind in ("finished", "snapshot_done"):
-            if self._processes.worker is None or (self._step and self._step.is_killed):
+            step = self._step
+            if self._processes.worker is None or (step and step.is_killed):
                 return  # too late: the state that it would report as kept is gone
-            if self._step and self._step.is_stopped:
+            if step and step.is_stopped:
                 self._processes.kill_started_by_step()
             self._end_step(message)
             return
