@@ -12,7 +12,7 @@ from codeact import ConfigError, Container, ExecutorError, Policy, Pyodide
 from codeact.cli import main
 from codeact_guest.supervisor.steps import oom_scores as memory
 from codeact_harness.executors import as_executor
-from codeact_harness.executors.container import engine, image, setups, spec
+from codeact_harness.executors.container import engine, image, preflight, spec
 from codeact_harness.executors.kubernetes import spec as pod_spec
 from tests.support.web import Site
 
@@ -95,7 +95,7 @@ def test_a_pull_gets_past_a_bad_login(scripted_engine, monkeypatch, tmp_path, he
     [(2 << 30, -1, 6990), (2 << 30, 4096, 4096), (64 << 30, -1, 30_000)],
 )
 def test_podman_is_asked_for_no_more_tasks_than_its_user_has(memory, own_limit, tasks):
-    most = setups.most_tasks({"MemTotal": memory}, own_limit)
+    most = preflight.most_tasks({"MemTotal": memory}, own_limit)
     body = spec.container_spec(
         Policy(), [], "i", resolves_localhost=True, podman=True, most_tasks=most
     )
@@ -118,8 +118,10 @@ def test_docker_desktop_reaches_a_proxy_on_this_machine_by_its_name():
         "https_proxy": "http://me:pw@127.0.0.1:3128",
         "PIP_INDEX_URL": "https://localhost.test/s",
     }
-    assert setups.for_engine(given, {}) == given and setups.on_loopback(given) == ["https_proxy"]
-    found = setups.for_engine(given, {"OperatingSystem": "Docker Desktop"})
+    assert preflight.for_engine(given, {}) == given and preflight.on_loopback(given) == [
+        "https_proxy"
+    ]
+    found = preflight.for_engine(given, {"OperatingSystem": "Docker Desktop"})
     assert found == {**given, "https_proxy": "http://me:pw@host.docker.internal:3128"}
 
 

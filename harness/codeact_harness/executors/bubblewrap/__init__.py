@@ -93,12 +93,12 @@ class Bubblewrap(Executor):
 
     def checks(self) -> dict[str, Callable[[], str]]:
         def bwrap() -> str:
-            from codeact_harness.executors.bubblewrap import setups
+            from codeact_harness.executors.bubblewrap import preflight
 
-            setups.check_system()
-            program = setups.program("bwrap", "bubblewrap")
+            preflight.check_system()
+            program = preflight.program("bwrap", "bubblewrap")
             said = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
-            return f"{said.strip()}, cgroup v{2 if setups.has_cgroup_v2() else 1}"
+            return f"{said.strip()}, cgroup v{2 if preflight.has_cgroup_v2() else 1}"
 
         def packages() -> str:
             from codeact_harness.executors.bubblewrap.packages import describe
@@ -118,9 +118,9 @@ class Bubblewrap(Executor):
         return packages.some_of_host(tuple(self.host_packages), modules, progress)
 
     def _view(self, progress: Progress) -> View:
-        from codeact_harness.executors.bubblewrap import setups, view
+        from codeact_harness.executors.bubblewrap import preflight, view
 
-        setups.check_system()
+        preflight.check_system()
         return view.view_of(self._packages(progress), progress)
 
     def _plan(self, policy: Policy, grants: Sequence[PathGrant]) -> Plan:

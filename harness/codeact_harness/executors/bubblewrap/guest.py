@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from codeact_harness.common.forks import keep_from_forks
 from codeact_harness.common.stream import Stream
 from codeact_harness.errors import ExecutorError, PolicyError
-from codeact_harness.executors.bubblewrap import keeper, parents, setups
+from codeact_harness.executors.bubblewrap import keeper, parents, preflight
 from codeact_harness.executors.bubblewrap.cgroups import Cgroup
 from codeact_harness.executors.bubblewrap.parent import ParentGone
 from codeact_harness.executors.bubblewrap.plan import Plan
@@ -146,7 +146,7 @@ class ForkedGuest(FramedGuest):
         return self._stderr.decode(errors="replace")
 
     def start_remedy(self) -> str:
-        return setups.start_remedy() or "Check the policy's memory and processes."
+        return preflight.start_remedy() or "Check the policy's memory and processes."
 
     def _stop(self, request: StopRequest) -> None:
         if self._is_disconnected:  # A thread is closing the socket.

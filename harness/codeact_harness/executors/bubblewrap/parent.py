@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from codeact_harness.common import logger, printable
 from codeact_harness.errors import ConfigError, ExecutorError
-from codeact_harness.executors.bubblewrap import cgroups, keeper, setups, syscalls
+from codeact_harness.executors.bubblewrap import cgroups, keeper, preflight, syscalls
 from codeact_harness.executors.bubblewrap.plan import Plan, command
 from codeact_proto.descriptors import send_descriptors
 from codeact_proto.parent import MAX_MESSAGE, READY
@@ -57,7 +57,7 @@ class Parent:
                 stderr=self._stderr,
                 pass_fds=(self._theirs.fileno(), descriptor),
                 cwd="/",
-                env={"PATH": setups.SYSTEM_PATH}
+                env={"PATH": preflight.SYSTEM_PATH}
                 | {name: os.environ[name] for name in _VARIABLES if name in os.environ},
                 start_new_session=True,
             )
@@ -69,10 +69,10 @@ class Parent:
                 self.group = json.loads(process.stdout.readline() or "{}")
             is_made = self.group and answer.poll(_START_TIMEOUT * 1000) and process.stdout.read(1)
         if not is_made:
-            remedy = setups.cgroup_remedy(
-                v2=setups.has_cgroup_v2(),
+            remedy = preflight.cgroup_remedy(
+                v2=preflight.has_cgroup_v2(),
                 is_root=os.geteuid() == 0,
-                in_container=setups.is_in_container(),
+                in_container=preflight.is_in_container(),
             )
             why = self._said() or "systemd did not answer"
             raise ExecutorError(f"Guests can have no cgroup ({why}). {remedy}")
@@ -91,7 +91,7 @@ class Parent:
         except TimeoutError:
             said = f"it took over {_START_TIMEOUT} s".encode()
         if not said:
-            remedy = setups.start_remedy() or self._likely_remedy()
+            remedy = preflight.start_remedy() or self._likely_remedy()
             last_words = self._said() or "nothing"
             raise ExecutorError(f"bubblewrap did not start. {remedy} It said:\n{last_words}")
         if said != READY:
@@ -123,7 +123,7 @@ class Parent:
         if flags & socket.MSG_CTRUNC:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         if not pidfds:
-            remedy = setups.start_remedy() or "Keep fewer sandboxes open, or raise that limit."
+            remedy = preflight.start_remedy() or "Keep fewer sandboxes open, or raise that limit."
             why = printable(said.decode(errors="replace"))
             raise ExecutorError(f"Cannot fork a guest: {why}. {remedy}")
         os.set_inheritable(pidfds[0], False)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from codeact_harness.executors.bubblewrap import interpreter, runtime, setups, syscalls
+from codeact_harness.executors.bubblewrap import interpreter, preflight, runtime, syscalls
 from codeact_harness.executors.bubblewrap.interpreter import NAME
 from codeact_harness.executors.bubblewrap.keeper import V1_CONTROLLERS
 from codeact_harness.executors.bubblewrap.view import Option, View, system_options
@@ -51,7 +51,7 @@ def plan_for(
     scratch = sorted(scratch_sizes(policy, grants))
     options = [*_WALLS, *view.options, *(("--ro-bind", one.host, one.guest) for one in mounted)]
     options += [("--dir", path) for path in scratch]
-    path = [runtime.SCRIPTS, setups.SYSTEM_PATH]
+    path = [runtime.SCRIPTS, preflight.SYSTEM_PATH]
     variables = rules.variables(policy, None, preloads=bool(preload))
     if view.prefix != interpreter.PREFIX:
         path.insert(1, f"{view.prefix}/bin")
@@ -80,7 +80,7 @@ def command(plan: Plan, group: Mapping[str, str], seccomp: int) -> list[str]:
     options += [
         (*option, str(seccomp)) if option == _SECCOMP else option for option in plan.options
     ]
-    bwrap = setups.program("bwrap", "bubblewrap")
+    bwrap = preflight.program("bwrap", "bubblewrap")
     before: list[str] = []
     if os.geteuid() == 0:
         before, options = _leave_root(bwrap, options)
@@ -111,5 +111,5 @@ def _leave_root(bwrap: str, options: Sequence[Option]) -> tuple[list[str], list[
             first.append(("--ro-bind", option[1], f"/sources/{number}"))
             option = "--ro-bind", f"/sources/{number}", option[2]
         second.append(option)
-    become = setups.program("setpriv", "util-linux"), f"--reuid={USER}", f"--regid={USER}"
+    become = preflight.program("setpriv", "util-linux"), f"--reuid={USER}", f"--regid={USER}"
     return [bwrap, *chain(*first), "--", *become, "--clear-groups", "--inh-caps=-all"], second

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterable
 
 from codeact_harness.errors import ExecutorError
-from codeact_harness.executors.bubblewrap import setups
+from codeact_harness.executors.bubblewrap import preflight
 
 _FILES = """
 access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat faccessat2
@@ -82,7 +82,7 @@ def compiled(allowed: tuple[str, ...]) -> bytes:
     try:
         library = ctypes.CDLL("libseccomp.so.2")
     except OSError:
-        raise ExecutorError(setups.missing("libseccomp", "libseccomp2")) from None
+        raise ExecutorError(preflight.missing("libseccomp", "libseccomp2")) from None
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(_DENY))
 

@@ -19,7 +19,7 @@ from codeact_harness.executors.build.recipe import (
     check_system_packages,
     plan_image,
 )
-from codeact_harness.executors.container import setups, spec
+from codeact_harness.executors.container import preflight, spec
 from codeact_harness.executors.linux import rules
 from codeact_harness.identity import ID_LABEL, Identity
 from codeact_harness.policy import PathGrant, Policy, as_copies
@@ -65,7 +65,7 @@ class Container(Executor):
         object.__setattr__(self, "packages", check_requirements(self.packages))
         object.__setattr__(self, "system_packages", check_system_packages(self.system_packages))
         if self.platform is not None:
-            object.__setattr__(self, "platform", setups.check_platform(self.platform))
+            object.__setattr__(self, "platform", preflight.check_platform(self.platform))
 
     @property
     def capabilities(self) -> Capabilities:
@@ -114,7 +114,7 @@ class Container(Executor):
         def engine() -> str:
             with self._engine() as client, client:
                 info = client.description
-            if problem := setups.obstacle(info, podman=client.is_podman):
+            if problem := preflight.obstacle(info, podman=client.is_podman):
                 raise ExecutorError(problem)
             warnings = "".join(f" {warning}" for warning in info.get("Warnings") or ())
             return (
@@ -135,7 +135,7 @@ class Container(Executor):
 
         try:
             with self._engine() as client, client:
-                if problem := setups.obstacle(client.description, podman=client.is_podman):
+                if problem := preflight.obstacle(client.description, podman=client.is_podman):
                     return f"the container engine cannot be used. {problem}"
                 if image.inspect(client, self._plan(DEBIAN_IMAGE).tag):
                     return None
@@ -172,7 +172,9 @@ class Container(Executor):
             image,
             runtime=self.runtime,
             podman=client.is_podman,
-            most_tasks=setups.most_tasks(client.description if client.is_podman else {}, own_tasks),
+            most_tasks=preflight.most_tasks(
+                client.description if client.is_podman else {}, own_tasks
+            ),
             resolves_localhost=self.image is None,
             volumes=list(details["Config"].get("Volumes") or ()),
         )
@@ -210,10 +212,10 @@ class Container(Executor):
 
 def _check_architecture(client: Client, image: str, details: dict[str, Any]) -> None:
     """Under emulation there can be no seccomp filter. The engine is asked only in case of doubt."""
-    found = setups.platform_of(details.get("Architecture"))
-    if client.is_local and found == setups.platform_of(this_machine.machine()):
+    found = preflight.platform_of(details.get("Architecture"))
+    if client.is_local and found == preflight.platform_of(this_machine.machine()):
         return
-    if found != (own := setups.platform_of(client.description.get("Architecture"))):
+    if found != (own := preflight.platform_of(client.description.get("Architecture"))):
         raise ExecutorError(
             f"The image {image} is for {found}, and the engine runs {own}. A guest cannot be "
             f"confined under emulation: leave `platform` unset, or use an image for {own}."

@@ -10,7 +10,7 @@ import docker.errors
 from codeact_harness.common import logged
 from codeact_harness.errors import ExecutorError, PolicyError
 from codeact_harness.executors.base import MountFailed
-from codeact_harness.executors.container import setups, spec
+from codeact_harness.executors.container import preflight, spec
 from codeact_harness.executors.container.attach import Attachment
 from codeact_harness.executors.container.engine import ENGINE_ERRORS, Client, explain
 from codeact_harness.executors.linux import rules
@@ -70,7 +70,7 @@ class ContainerGuest(GrpcGuest):
         if problems := rules.unmet(self._policy, self.grants, ready.confinement):
             raise PolicyError(
                 f"The engine did not enforce the policy, so nothing ran: {'; '.join(problems)}. "
-                f"Look for warnings in `docker info`. {setups.DELEGATION}"
+                f"Look for warnings in `docker info`. {preflight.DELEGATION}"
             )
 
     def measure(self) -> Stats | None:
@@ -82,7 +82,7 @@ class ContainerGuest(GrpcGuest):
 
     def start_remedy(self) -> str | None:
         with logged("ask the engine about itself", *ENGINE_ERRORS):
-            return setups.obstacle(self._client.description, podman=self._client.is_podman)
+            return preflight.obstacle(self._client.description, podman=self._client.is_podman)
         return None
 
     def _has_runtime(self) -> bool:

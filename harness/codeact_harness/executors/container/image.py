@@ -20,7 +20,7 @@ from codeact_harness.executors.base import Progress
 from codeact_harness.executors.build.pip_settings import build_settings
 from codeact_harness.executors.build.recipe import DEBIAN_IMAGE, DEBIAN_SUITE, Layer, Recipe
 from codeact_harness.executors.build.source import source_digest
-from codeact_harness.executors.container import setups
+from codeact_harness.executors.container import preflight
 from codeact_harness.executors.container.engine import ENGINE_ERRORS, Client, explain
 
 _BOOTSTRAPPED = f"codeact-debian-{DEBIAN_SUITE}"  # untagged, since Podman ignores an import's tag
@@ -57,7 +57,7 @@ def find_or_pull(
 
 def _find(client: Client, image: str, platform: str | None) -> dict[str, Any] | None:
     details = inspect(client, image)
-    fits = details and platform in (None, setups.platform_of(details.get("Architecture")))
+    fits = details and platform in (None, preflight.platform_of(details.get("Architecture")))
     return details if fits else None
 
 
@@ -112,7 +112,7 @@ def _layers(client: Client, recipe: Recipe, progress: Progress) -> str:
 
 
 def _debian(client: Client, platform: str | None, progress: Progress) -> str:
-    own = setups.platform_of(client.description.get("Architecture"))
+    own = preflight.platform_of(client.description.get("Architecture"))
     platform = platform or own
     for image in (DEBIAN_IMAGE, _BOOTSTRAPPED):
         if _find(client, image, platform):
@@ -146,17 +146,19 @@ def _install(
     """Run and commit a container. A build stage would keep the index password in its cache."""
     progress(f"installing {layer.title}")
     variables, authorities = build_settings()
-    variables = setups.for_engine(variables, client.description)
+    variables = preflight.for_engine(variables, client.description)
     settings = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     files = {**layer.files, "settings.sh": settings.encode(), "ca.pem": authorities}
     archive = _tar({f"codeact-build/{name}": content for name, content in files.items()})
     # The host's network reaches whatever index the host's pip does.
-    networks = ["host", "default"] if setups.has_host_network(client.description) else ["default"]
+    networks = (
+        ["host", "default"] if preflight.has_host_network(client.description) else ["default"]
+    )
     for network in networks:
         try:
             if (log := _run_and_commit(client, below, layer, platform, archive, network)) is None:
                 return
-            raise _failure(layer.title, log, setups.on_loopback(variables))
+            raise _failure(layer.title, log, preflight.on_loopback(variables))
         except docker.errors.APIError as error:
             # Enhanced Container Isolation refuses it, and the engine does not say so beforehand.
             if network == "default" or "network" not in explain(error).lower():

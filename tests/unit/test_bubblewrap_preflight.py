@@ -7,7 +7,7 @@ import pytest
 from codeact import Bubblewrap, ConfigError, ExecutorError, Policy
 from codeact.cli import main
 from codeact_harness.executors import Auto
-from codeact_harness.executors.bubblewrap import cgroups, keeper, setups
+from codeact_harness.executors.bubblewrap import cgroups, keeper, preflight
 
 APPARMOR = {"kernel.apparmor_restrict_unprivileged_userns": "1"}
 
@@ -23,7 +23,9 @@ APPARMOR = {"kernel.apparmor_restrict_unprivileged_userns": "1"}
     ],
 )
 def test_the_remedy_for_refused_namespaces(settings, in_container, remedy):
-    assert remedy in setups.namespace_remedy("/opt/bwrap", settings.get, in_container=in_container)
+    assert remedy in preflight.namespace_remedy(
+        "/opt/bwrap", settings.get, in_container=in_container
+    )
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,7 @@ def test_the_remedy_for_refused_namespaces(settings, in_container, remedy):
     ],
 )
 def test_the_remedy_for_no_cgroup(v2, is_root, in_container, remedy):
-    assert remedy in setups.cgroup_remedy(v2=v2, is_root=is_root, in_container=in_container)
+    assert remedy in preflight.cgroup_remedy(v2=v2, is_root=is_root, in_container=in_container)
 
 
 @pytest.mark.parametrize(
@@ -71,14 +73,14 @@ def test_each_hierarchy_gets_its_own_limits():
 
 
 def test_doctor_names_the_package_to_install(monkeypatch, capsys):
-    monkeypatch.setattr(setups.sys, "platform", "linux")
-    monkeypatch.setattr(setups.shutil, "which", lambda *_, **__: None)
+    monkeypatch.setattr(preflight.sys, "platform", "linux")
+    monkeypatch.setattr(preflight.shutil, "which", lambda *_, **__: None)
     assert main(["doctor", "--executor", "bubblewrap"]) == 1
     assert re.search("bwrap +BROKEN .*apt install bubblewrap", capsys.readouterr().out)
 
 
 def test_other_systems_are_told_what_to_use(monkeypatch):
-    monkeypatch.setattr(setups.sys, "platform", "darwin")
+    monkeypatch.setattr(preflight.sys, "platform", "darwin")
     with pytest.raises(ExecutorError, match=r'needs Linux\. Here, use executor="container"'):
         Bubblewrap().start(Policy(), [], None)
 
