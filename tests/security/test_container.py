@@ -146,15 +146,22 @@ reach(1), reach(subprocess.Popen(["sleep", "5"]).pid)
     assert box.run("7").value == 7
 
 
+FORK_BOMB = "import os\nwhile 1:\n  try: os.fork()\n  except OSError: pass"
+
+
 def test_a_fork_bomb_costs_one_step(sandbox):
-    # Under gVisor, the usual 128 forks would fill the memory first.
-    box = sandbox(timeout=4, processes=40) if ON_GVISOR else sandbox(timeout=1)
-    box.put("mine", b"kept")
-    result = box.run("import os\nwhile 1:\n  try: os.fork()\n  except OSError: pass")
-    assert result.status == "timeout"
+    box = sandbox(timeout=4 if ON_GVISOR else 1)
+    # Under gVisor, the forks may fill the memory first.
+    assert box.run(FORK_BOMB).status in (["timeout", "out_of_memory"] if ON_GVISOR else ["timeout"])
     assert box.run("7").value == 7
-    if ON_GVISOR:  # It must not run out of threads on the host.
-        assert box.get("mine") == b"kept"
+
+
+def test_a_fork_bomb_under_a_low_limit_spares_the_guest(sandbox):
+    """gVisor's own threads count against the container's limit, and it dies without them."""
+    box = sandbox(timeout=4 if ON_GVISOR else 1, processes=40)
+    box.put("mine", b"kept")
+    assert box.run(FORK_BOMB).status == "timeout"
+    assert box.get("mine") == b"kept"
 
 
 def test_the_host_keeps_the_deadline_when_the_guest_is_frozen(sandbox, engine):
