@@ -61,6 +61,12 @@ def test_other_overlaps_are_refused(sandbox, tmp_path):
 
 
 @pytest.mark.container
+def test_a_commit_starts_no_maintenance_that_would_outlive_it(box):
+    done = box.exec("cd $(mktemp -d); git init -q; GIT_TRACE=1 git commit -q --allow-empty -m one")
+    assert "git commit" in done.stderr and "maintenance" not in done.stderr
+
+
+@pytest.mark.container
 def test_the_guest_has_git_and_the_user_gets_the_files(sandbox, tmp_path):
     checkout = make_checkout(tmp_path)
     box = sandbox(write_paths={"/repo": checkout})

@@ -40,6 +40,7 @@ set_up_tools() {
   git config --system user.email codeact@localhost
   git config --system safe.directory '*' # a mounted checkout is another user's
   git config --system init.defaultBranch main
+  git config --system maintenance.auto false # or each commit leaves a process behind
   # matplotlib reads every font. One sans-serif design for each script is enough.
   find /usr/share/fonts -name 'NotoSerif*' -delete
   rm -rf /usr/share/locale /usr/share/man

@@ -55,6 +55,7 @@ _MADE_UP = {
     "etc/gitconfig": (
         "[user]\nname = codeact\nemail = codeact@localhost\n"
         "[safe]\ndirectory = *\n[init]\ndefaultBranch = main\n"
+        "[maintenance]\nauto = false\n"
     ),
     "etc/fonts/fonts.conf": (
         "<fontconfig><dir>/usr/share/fonts</dir><dir>/usr/local/share/fonts</dir>"
