@@ -20,7 +20,7 @@ EXECUTORS ?= bubblewrap container
 PODMAN := unix:///run/codeact/podman.sock
 SUITES := env TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 tests/contract tests/security -k "not pyodide"
 ON_A_SERVER := $(BIN)/python -m tests.support.server
-QUICK_TESTS := $(BIN)/pytest -n 2 --dist worksteal -m "not long" -k "not pyodide"
+QUICK_TESTS := $(BIN)/pytest -n 3 --dist worksteal -m "not long" -k "not pyodide"
 # These start servers and guests of their own, so one run is enough.
 ONCE := $(patsubst %,--ignore tests/security/test_%.py,stores server e2b)
 # Through a server, bubblewrap mounts nothing of the client's and is no child of it.
@@ -50,7 +50,7 @@ warm: $(INSTALLED)
 test-fast: $(INSTALLED)
 	$(BIN)/pytest -n 2 tests/unit tests/logic
 
-test-long: executor bubblewrap pyodide nginx java $(OLD_DSPY)
+test-long: executor bubblewrap pyodide postgres nginx java $(OLD_DSPY)
 	CI=true $(BIN)/pytest -n 2 -m long
 	CI=true TEST_BUBBLEWRAP=host $(BIN)/pytest -m long tests/security
 	CI=true TEST_EVERY_EXECUTOR=1 $(BIN)/pytest -n 2 -m "any_executor and not long" -k pyodide tests/contract

@@ -88,10 +88,26 @@ def pytest_make_parametrize_id(val, argname):
     return real_name(val) if argname == "executor" and isinstance(val, str) else None
 
 
+def parameter(item, name):
+    return item.callspec.params.get(name) if hasattr(item, "callspec") else None
+
+
+def is_a_repeat(item):
+    """Whether it is a test of an agent that also runs on SQLite, or in a container."""
+    if item.path.parent.name not in ("agents", "integrations"):
+        return False
+    if parameter(item, "url") == "postgresql":
+        return True
+    is_for_pyodide = item.get_closest_marker("pyodide") or missing_engine()
+    return parameter(item, "executor") == "pyodide" and not is_for_pyodide
+
+
 def pytest_collection_modifyitems(config, items):
+    for item in filter(is_a_repeat, items):
+        item.add_marker(pytest.mark.long)
+
     def needs_engine(item):
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        return parameters.get("executor") == "container" or item.get_closest_marker("container")
+        return parameter(item, "executor") == "container" or item.get_closest_marker("container")
 
     def cannot_run(item):
         if not ON_ENGINE and (item.get_closest_marker("docker") or "engine" in item.fixturenames):

@@ -119,6 +119,7 @@ def test_the_state_is_not_kept_among_the_temporary_files(executor, tmp_path, mon
 @pytest.mark.parametrize(
     "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 12))]
 )
+@pytest.mark.long
 def test_any_mix_of_calls_idling_kills_saves_and_resumes(executor, tmp_path, seed):
     chance = random.Random(seed)
     agent = CodeAct(lm=(model := Model()), executor=executor, policy=Policy(checkpoints=False))

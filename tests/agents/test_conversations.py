@@ -137,6 +137,7 @@ def test_an_idle_one_holds_no_guest_and_goes_on(executor):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_it_outlives_the_lifetime_even_within_a_call(executor):
     replies, guests = iter(["n = 1", "n += 1", "final_answer(n)"]), set()
 
@@ -403,6 +404,7 @@ def test_the_time_budget_holds_while_it_waits_for_its_state(executor, tmp_path):
 
 @pytest.mark.container
 @pytest.mark.docker
+@pytest.mark.long
 def test_replay_follows_its_own_branch_and_its_roll_backs(executor, tmp_path):
     script = [">n = 1; final_answer(n)", ">import os; os._exit(1)", ">n += 10; final_answer(n)"]
     script += [">n += 100; final_answer(n)", ">final_answer(n)"]
@@ -426,6 +428,7 @@ def test_step_isolation_is_refused():
 
 @pytest.mark.container
 @pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.long
 def test_each_provider_takes_one_with_native_calls(executor, provider, tmp_path):
     def step(code):
         return Say("", [("python", {"code": code})])

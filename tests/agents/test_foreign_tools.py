@@ -58,6 +58,7 @@ def test_an_mcp_servers_tools(served, executor):
         ("stall", {}, "Tool error in stall: TimeoutError: no result came in 3 s"),
     ],
 )
+@pytest.mark.long
 def test_an_mcp_tools_outcomes(served, name, args, observation):
     assert react(served, name, **args)().history[0].observation.endswith(observation)
 

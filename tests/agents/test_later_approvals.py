@@ -479,6 +479,7 @@ def test_react_asks_about_one_replys_calls_together_and_keeps_their_order(url, s
 
 @on_sqlite
 @pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.long
 def test_each_provider_takes_a_call_that_goes_on_without_its_signatures(
     worker, url, shop, provider
 ):

@@ -88,6 +88,7 @@ def test_code_tool(executor, skills):
 
 
 @pytest.mark.any_executor
+@pytest.mark.long
 def test_the_command_and_its_replay(executor, skills, tmp_path):
     def codeact(*arguments):
         command = [sys.executable, "-m", "codeact", *arguments, "--skills", skills]

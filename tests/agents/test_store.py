@@ -206,6 +206,7 @@ def test_a_living_worker_keeps_its_claim_for_longer_than_its_timeout(worker):
     assert other.lm.calls == []
 
 
+@pytest.mark.long
 def test_unchanged_data_is_stored_once_in_each_conversation_and_never_held_whole(url, worker):
     make = ">import random; data = random.Random(1).randbytes(24 << 20); final_answer(1)"
     first = worker(make)

@@ -131,6 +131,7 @@ def test_react_calls_one_that_runs_code(executor):
     assert prediction.history[0].observation == "49" and prediction.usage.calls == 4
 
 
+@pytest.mark.long
 def test_a_thousand_at_once(executor):
     lm = ScriptedLM([python(f"{MAP}final_answer(labels)")])
     tool = classifier().as_tool("classify", max_concurrency=100)

@@ -108,6 +108,7 @@ fcntl.flock(locked := open("lock", "w"), fcntl.LOCK_EX)
 
 
 @pytest.mark.parametrize(("threads", "restored"), [("", 2), (THREAD, 1)], ids=["one", "several"])
+@pytest.mark.long
 def test_a_fork_handler_that_hangs_costs_that_checkpoint_at_most(sandbox, threads, restored):
     box = sandbox()
     box.run(f"import os, time; from threading import get_ident; x = 1; {threads}")

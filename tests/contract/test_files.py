@@ -41,6 +41,7 @@ def test_paths_and_file_objects(box, tmp_path):
     assert asyncio.run(box.aget("a")) == b"from a path"
 
 
+@pytest.mark.long
 def test_large_files_stream_with_flat_host_memory(sandbox, tmp_path):
     box = sandbox(memory="1g")
     with open(tmp_path / "in", "wb") as file:
@@ -160,6 +161,7 @@ def test_one_file_or_the_working_folder_as_a_write_path(sandbox, tmp_path):
         "import os; os._exit(1)",
     ],
 )
+@pytest.mark.long
 def test_changes_come_back_after_a_hard_failure_or_the_result_says_not(sandbox, tmp_path, ending):
     box = sandbox(write_paths={"/out": tmp_path}, timeout=1)
     box.run("open('/out/early', 'w').write('1')")
@@ -193,6 +195,7 @@ for name in "decoy", "absent":
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_the_harness_inside_a_container_that_has_the_engines_socket(executor, engine, tmp_path):
     (tmp_path / "decoy").mkdir()
     (tmp_path / "decoy" / "f").write_text("the engine's own file of that name")

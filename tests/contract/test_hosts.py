@@ -58,6 +58,7 @@ print(box.run("kept").value, chat().a)
 """
 
 
+@pytest.mark.long
 def test_a_fork_gets_guests_of_its_own_and_leaves_its_parents_alone(executor):
     own, sandbox, conversation, parent = lines_of(FORKED, executor)
     assert own == "42"
@@ -109,6 +110,7 @@ except ConfigError as error:
 
 
 @pytest.mark.parametrize(("is_patched", "said"), [(True, "gevent has patched"), (False, "empty")])
+@pytest.mark.long
 def test_gevent_is_named(is_patched, said):
     assert lines_of(GEVENT, is_patched)[0].startswith(said)
 
@@ -131,6 +133,7 @@ asyncio.run(main())
 
 @pytest.mark.container
 @pytest.mark.any_linux
+@pytest.mark.long
 def test_starts_that_race_for_the_last_descriptors_name_the_limit(executor):
     outcomes = set(lines_of(AT_THE_LIMIT, executor))
     assert "ok" in outcomes

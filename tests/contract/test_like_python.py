@@ -38,6 +38,7 @@ def as_judged(result):
 
 
 @pytest.mark.skipif(ON_CLUSTER, reason="bubblewrap cannot start in the test cluster's namespaces")
+@pytest.mark.long
 def test_as_a_file_on_bubblewrap():
     judge = Judge(Bubblewrap(), cpu_time=10)
     reports = judge.batch([(source, [ANY_OUTPUT]) for source in SCRIPTS.values()])

@@ -177,6 +177,7 @@ def test_a_new_interpreters_start_is_not_charged_to_the_next_step(sandbox):
 
 @pytest.mark.container
 @pytest.mark.parametrize("code", ["import time; time.sleep(600)", "import os; os._exit(1)"])
+@pytest.mark.long
 def test_a_guest_whose_interpreter_cannot_start_is_replaced(sandbox, monkeypatch, code):
     monkeypatch.setattr("codeact_harness.session.session._RECOVERY_TIMEOUT", 2)
     box = sandbox()

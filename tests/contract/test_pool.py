@@ -96,6 +96,7 @@ def test_credentials_work_in_a_pooled_guest(pool, serve, ca):
     assert site.requests[0].headers["X-Key"] == "secret!"
 
 
+@pytest.mark.long
 def test_the_lifetime_counts_from_the_hand_out(pool):
     made = pool(policy=Policy(lifetime=1.5))
     waiting = spares(made)

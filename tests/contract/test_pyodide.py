@@ -185,6 +185,7 @@ def test_pyodides_own_builds_are_checked(sandbox, local_packages, cache, monkeyp
         assert box.run("import built, needed; built.VALUE + needed.VALUE").value == 14
 
 
+@pytest.mark.long
 def test_requests_and_pyfetch(sandbox, monkeypatch, request):
     monkeypatch.setenv("CODEACT_PYODIDE_MIRROR", "file:///nonexistent")
     with_requests = Pyodide(packages=["requests==2.34.2"])

@@ -165,6 +165,7 @@ def test_what_pickle_alone_would_alter(sandbox):
 
 @pytest.mark.container
 @pytest.mark.image_packages
+@pytest.mark.long
 def test_frames_stay_apart_and_views_together(sandbox):
     state = """
 import numpy as np, openpyxl, pandas as pd
@@ -242,6 +243,7 @@ rate = 0; open("large.bin", "wb").write(large); del inner"""
 
 @pytest.mark.any_executor
 @pytest.mark.parametrize("trouble", ["import os; os._exit(3)", "while True: pass"])
+@pytest.mark.long
 def test_a_value_that_crashes_or_hangs_as_it_loads(sandbox, monkeypatch, trouble):
     run(box := sandbox(timeout=2), f"{BAD}bad = Bad(load={trouble!r}); after = shared")
     snapshot = box.snapshot()
@@ -331,6 +333,7 @@ with Sandbox("pyodide", tools={"fetch": fetch, "one": lambda: Unhinted.ONE}) as 
 
 
 @pytest.mark.pyodide
+@pytest.mark.long
 def test_stand_ins_regain_their_classes_in_a_later_process(executor, tmp_path):
     for mode in ("save", "restore"):
         command = [sys.executable, "-c", LATER_PROCESS, mode]

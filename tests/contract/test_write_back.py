@@ -234,6 +234,7 @@ def test_fifty_thousand_files(start, tmp_path):
 
 
 @pytest.mark.any_executor
+@pytest.mark.long
 def test_any_sequence_of_operations(sandbox, executor, tmp_path):
     """Contents are unique, so each can be followed from step to step."""
     chance, done, in_step = random.Random(OPERATIONS), 0, 0

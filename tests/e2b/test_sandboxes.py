@@ -135,6 +135,7 @@ def test_a_pause_that_cannot_be_saved_loses_nothing(start):
     assert first.kill() and second.pause()
 
 
+@pytest.mark.long
 def test_sandboxes_and_snapshots_survive_a_restart(start, tmp_path):
     first = start(state=tmp_path / "state")
     paused, running, late = Sandbox.create(), Sandbox.create(), Sandbox.create(timeout=2)
@@ -233,6 +234,7 @@ def test_a_server_on_pyodide_says_what_it_lacks(start):
         Sandbox.create()
 
 
+@pytest.mark.long
 def test_it_is_paused_before_its_guests_lifetime_ends(start):
     start({"lifetime": 3, "timeout": 1})
     sbx = Sandbox.create(timeout=3, lifecycle={"on_timeout": "pause"})

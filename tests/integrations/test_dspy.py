@@ -67,6 +67,7 @@ def test_rlm_outlives_a_timeout_and_a_lack_of_memory(dspy, executor):
     assert "for at most 4 s" in system and "import dspy" not in system
 
 
+@pytest.mark.long
 def test_rlm_has_sub_agents_where_the_guest_has_dspy(dspy, executor):
     if executor.name != "bubblewrap":
         pytest.skip("only bubblewrap has the host's dspy")

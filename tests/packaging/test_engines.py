@@ -55,6 +55,7 @@ def test_a_build_needs_no_login_and_no_host_network(
     assert not (tmp_path / "asked").exists() and len(said) <= 4
 
 
+@pytest.mark.long
 def test_an_image_for_another_architecture_is_named(describe, monkeypatch):
     Sandbox(SLIM).start().close()
     monkeypatch.setattr("platform.machine", lambda: "riscv64")

@@ -22,6 +22,7 @@ pptx reportlab
 IPython.display"""
 
 
+@pytest.mark.long
 def test_the_data_packages_are_there_and_byte_compiled(sandbox):
     box = sandbox(timeout=120)
     code = """
@@ -59,6 +60,7 @@ def test_the_image_is_under_its_size(engine):
     assert engine.inspect_image(CONTAINER.build())["Size"] < 1.5e9
 
 
+@pytest.mark.long
 def test_a_system_package_comes_without_its_setuid_bit(sandbox, engine):
     executor = dataclasses.replace(SLIM, system_packages=["jq", "fuse3"])
     try:

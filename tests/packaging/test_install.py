@@ -53,7 +53,9 @@ def install(source, folder):
     return folder / "site"
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize(
+    "source", ["wheel", *(pytest.param(one, marks=pytest.mark.long) for one in ("sdist", "git"))]
+)
 def test_every_file_is_installed(source, tmp_path):
     site = install(source, tmp_path)
     names = {path.name for path in site.iterdir() if "dist-info" not in path.name}
