@@ -159,3 +159,8 @@ def test_a_missing_time_is_null_in_any_container():
     times = pd.to_datetime(["2020-03-28", None])
     for value in (times, deque(times)):
         assert prompts.as_text(value) == '["2020-03-28T00:00:00",null]'
+
+
+@pytest.mark.parametrize("key", [frozenset({"tea"}), (1, frozenset({"tea"})), pd.NaT], ids=repr)
+def test_a_dict_whose_keys_json_cannot_hold_is_shown_as_python(key):
+    assert prompts.as_text({key: 2}) == repr({key: 2})

@@ -205,6 +205,8 @@ def as_json(value: Any, fallback: Callable[[Any], Any] | None = None) -> Any:
         return convert(plain(value))
     except RecursionError:
         raise ValueError("it is nested too deep") from None
+    except TypeError as error:  # how pydantic refuses a key, such as a frozenset
+        raise ValueError(str(error)) from error
 
 
 def _from_numpy_time(value: Any) -> date | timedelta:
