@@ -2,6 +2,7 @@ import contextlib
 import struct
 from collections import defaultdict
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from codeact_proto.preview import preview
 from tests.support.values import array_values, fingerprint, values
 
 LIMIT = 2**20
+LONG_EMPTY_FIELD = [("a", "|i1", (10**9, 0)), ("b", "|i1")]
 
 
 def sized(tag, size):
@@ -88,6 +90,14 @@ def test_the_error_names_a_type_that_cannot_travel(value, name):
         (record("enum", "key", "E", "int", {"A": 1.5}, 1), "wrong values"),
         (record("pandas.RangeIndex", 0, 10**10, 1, None), "larger than"),
         (record("numpy.array", (10**9, 0), "<f8", bytearray()), "larger than"),
+        (record("numpy.array", (1,), "<U1", bytearray(b"\0\0\x11\0")), "not Unicode"),
+        (record("numpy.array", (1,), ">U1", bytearray(b"\0\x11\0\0")), "not Unicode"),
+        (record("numpy.scalar", "<U1", bytearray(b"abcd"), None), "not Unicode"),
+        (record("numpy.array", (), [("a", [("b", "<U1", (1,))])], bytearray(b"abcd")), "Unicode"),
+        (record("numpy.array", (0, 10**9), "<f8", bytearray()), "larger than"),
+        (record("numpy.array", (10**4, 10**4, 0), "<f8", bytearray()), "larger than"),
+        (record("numpy.array", (), LONG_EMPTY_FIELD, bytearray(1)), "larger than"),
+        (record("numpy.scalar", LONG_EMPTY_FIELD, bytearray(1), None), "larger than"),
         (b"NN", "after its end"),
     ],
     ids=lambda item: item if isinstance(item, str) else "",
@@ -95,6 +105,18 @@ def test_the_error_names_a_type_that_cannot_travel(value, name):
 def test_hostile_bytes_are_refused(data, reason):
     with pytest.raises(CodecError, match=reason):
         decode(data, LIMIT)
+
+
+@pytest.mark.parametrize("text", ["<U2", ">U2"])
+def test_the_last_character_of_unicode_crosses_in_an_array(text):
+    rows = [(-1, "a\U0010ffff"), (-2, "")]
+    array = np.array(rows, [("number", "i1"), ("text", text)])
+    assert decode(encode(array, LIMIT), LIMIT).tolist() == rows
+
+
+def test_an_array_with_a_field_of_no_length_crosses():
+    array = np.array([("", 7)], [("name", str), ("age", int)])
+    assert decode(encode(array, LIMIT), LIMIT).tolist() == [("", 7)]
 
 
 @given(values)

@@ -1,6 +1,8 @@
 """numpy's arrays and scalars."""
 
+import itertools
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -38,5 +40,27 @@ def put_together(name: str, fields: tuple[Any, ...]) -> object:
             # Raw bytes must never be taken for pointers to objects.
             plain = dtype.itemsize and not dtype.hasobject and all(type(n) is int for n in shape)
             if plain and len(shape) <= 64 and math.prod(shape) * dtype.itemsize == len(raw):
-                return np.ndarray(shape, dtype, raw)
+                array = np.ndarray(shape, dtype, raw)
+                _check_text(array)
+                return array
     raise CodecError(f"a {name} has the wrong fields")
+
+
+def _check_text(array: Any) -> None:
+    """numpy takes any four bytes for a character, and fails only when it is read."""
+    for name in array.dtype.names or ():
+        _check_text(array[name])
+    if array.dtype.kind == "U" and array.nbytes:
+        characters = np.frombuffer(array.tobytes(), f"{array.dtype.byteorder}u4")
+        if characters.max() > sys.maxunicode:
+            raise CodecError("an array of text holds a character that is not Unicode")
+
+
+def empty_items(array: Any) -> int:
+    """How many items take no bytes in the array, though each would take some in a list."""
+    in_fields = sum(empty_items(array[name]) for name in array.dtype.names or ())
+    if array.nbytes:
+        return in_fields
+    rows: int = math.prod(itertools.takewhile(bool, array.shape))
+    longest_side: int = max(array.shape, default=0)
+    return in_fields + max(rows, longest_side)

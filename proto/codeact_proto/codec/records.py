@@ -179,7 +179,9 @@ def put_together(name: str, fields: tuple[Any, ...], receiver: Receiver) -> obje
         if name == "Pattern":
             return re.compile(*fields) if receiver.trusts_sender else _sent_pattern(fields)
         if name == "numpy.scalar":
-            return _scalar(*fields)
+            return _scalar(receiver, *fields)
+        if name == "numpy.array":
+            return _array(receiver, fields)
         if library in _LIBRARIES:
             value = _module(library).put_together(name, fields)
             if library == "PIL":  # a bit may take a byte, and a row a pointer
@@ -201,11 +203,18 @@ def _sent_pattern(fields: tuple[Any, ...]) -> re.Pattern[Any]:
     return pattern
 
 
-def _scalar(description: object, raw: object, item: object) -> object:
+def _array(receiver: Receiver, fields: tuple[Any, ...]) -> Any:
+    arrays = _module("numpy")
+    array = arrays.put_together("numpy.array", fields)
+    receiver.spend(8 * arrays.empty_items(array))
+    return array
+
+
+def _scalar(receiver: Receiver, description: object, raw: object, item: object) -> object:
     """`final_answer(column.sum())` must not need numpy on the host."""
     if item is not None and importlib.util.find_spec("numpy") is None:
         return item
-    return _module("numpy").put_together("numpy.array", ((), description, raw))[()]
+    return _array(receiver, ((), description, raw))[()]
 
 
 def _library(kind: type) -> str:
