@@ -119,6 +119,16 @@ def test_an_array_with_a_field_of_no_length_crosses():
     assert decode(encode(array, LIMIT), LIMIT).tolist() == [("", 7)]
 
 
+@pytest.mark.parametrize("kind", ["string", "large_string", "binary", "large_binary"])
+@pytest.mark.parametrize("offsets", [None, b""])
+def test_an_empty_column_with_no_offsets_can_be_encoded_again(kind, offsets):
+    """Arrow calls it valid, yet crashes the process when asked for its size."""
+    column = ("arrow", (kind, 0, [None, offsets, b"left over"]))
+    index = decode(record("pandas.Index", column, None, None), LIMIT)
+    again = decode(encode(index, LIMIT), LIMIT)
+    assert (len(again), str(again.dtype.pyarrow_dtype)) == (0, kind)
+
+
 @given(values)
 def test_a_preview_with_room_is_the_repr(value):
     assert preview(value, 10**6) == repr(value)

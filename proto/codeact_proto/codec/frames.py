@@ -150,7 +150,8 @@ def _array(buffers: Any) -> Any:
             wrapped = [None if part is None else pa.py_buffer(part) for part in parts]
             array = pa.Array.from_buffers(pa.type_for_alias(name), length, wrapped)
             array.validate(full=True)
-            return array
+            # An empty array is valid without offsets, but `nbytes` reads them and crashes.
+            return array if length else pa.array([], array.type)
     raise CodecError("a column is malformed")
 
 
