@@ -164,3 +164,14 @@ def test_a_missing_time_is_null_in_any_container():
 @pytest.mark.parametrize("key", [frozenset({"tea"}), (1, frozenset({"tea"})), pd.NaT], ids=repr)
 def test_a_dict_whose_keys_json_cannot_hold_is_shown_as_python(key):
     assert prompts.as_text({key: 2}) == repr({key: 2})
+
+
+def test_a_value_that_its_library_cannot_write_out_is_still_described():
+    class Table:
+        def to_csv(self):
+            raise NotImplementedError  # as pandas does for a zoned time after the year 9999
+
+        def __repr__(self):
+            return "a table"
+
+    assert prompts.as_text([Table(), 2]) == "[a table, 2]"

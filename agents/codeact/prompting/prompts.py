@@ -277,7 +277,7 @@ def as_text(value: Any) -> str:
         return value
     try:
         return pydantic_core.to_json(as_json(value, _as_data)).decode()
-    except ValueError:
+    except Exception:  # pandas and numpy refuse odd values with errors of any type
         return preview(value, _MAX_TOOL_RESULT)
 
 
