@@ -24,8 +24,8 @@ def is_gvisor(runtime: str | None) -> bool:
 
 
 def host_processes(policy: Policy, gvisor: bool) -> int:
-    """gVisor has about ten threads on the host for a busy process, and dies if it lacks one."""
-    return min(policy.processes * 16, _MOST_PIDS) if gvisor else policy.processes
+    """gVisor may use over 20 host threads for a busy process, and dies if it lacks one."""
+    return min(policy.processes * 32, _MOST_PIDS) if gvisor else policy.processes
 
 
 def variables(policy: Policy, runtime: str | None, *, preloads: bool = False) -> dict[str, str]:
