@@ -2,12 +2,13 @@
 
 import contextlib
 import secrets
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import docker.errors
 
-from codeact_harness.common import logged
+from codeact_harness.common import in_limited_thread, logged
 from codeact_harness.errors import ExecutorError, PolicyError
 from codeact_harness.executors.base import MountFailed
 from codeact_harness.executors.container import preflight, spec
@@ -18,9 +19,11 @@ from codeact_harness.executors.linux.grpc_guest import GrpcGuest
 from codeact_harness.executors.linux.mounts import check_mounts
 from codeact_harness.policy import PathGrant, Policy
 from codeact_harness.results import Stats
-from codeact_proto.v1.executor_pb2 import Ready
+from codeact_proto.v1.executor_pb2 import GuestMessage, Ready
 
 _REMOVAL_TIMEOUT = 30
+_EXIT_REASON_TIMEOUT = 3
+_LOOKUPS_AT_ONCE = 8
 
 
 class ContainerGuest(GrpcGuest):
@@ -38,6 +41,7 @@ class ContainerGuest(GrpcGuest):
         self._client = client
         self._policy = policy
         self._runtime: str | None = body["HostConfig"].get("Runtime")
+        self._is_disconnected = False
         self.grants = grants
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(client.close)
@@ -58,6 +62,20 @@ class ContainerGuest(GrpcGuest):
                     raise MountFailed from error
                 raise
             super().__init__(attachment, cleanup)
+
+    async def receive(self) -> GuestMessage | None:
+        message = await super().receive()
+        # To the host's kernel, gVisor is one process, so it is killed whole and cannot say why.
+        if message is None and rules.is_gvisor(self._runtime) and not self._is_disconnected:
+            self.hung_up = True
+            self.out_of_memory = await in_limited_thread(
+                "containers", _LOOKUPS_AT_ONCE, self._ran_out_of_memory
+            )
+        return message
+
+    def disconnect(self) -> None:
+        self._is_disconnected = True
+        super().disconnect()
 
     def check(self, ready: Ready) -> None:
         if rules.is_gvisor(self._runtime) and not ready.confinement.gvisor:
@@ -84,6 +102,16 @@ class ContainerGuest(GrpcGuest):
         with logged("ask the engine about itself", *ENGINE_ERRORS):
             return preflight.obstacle(self._client.description, podman=self._client.is_podman)
         return None
+
+    def _ran_out_of_memory(self) -> bool:
+        """The container is removed as it ends, so only the engine's past events can tell."""
+        wanted = {"container": self.name, "event": ["oom", "die"]}
+        until = int(time.time()) + _EXIT_REASON_TIMEOUT
+        with logged(f"ask why {self.name} ended", *ENGINE_ERRORS):
+            events = self._client.events(since=1, until=until, filters=wanted, decode=True)
+            with contextlib.closing(events):
+                return bool(next(events, {}).get("Action") == "oom")
+        return False
 
     def _has_runtime(self) -> bool:
         return bool(
