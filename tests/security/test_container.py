@@ -27,8 +27,9 @@ NOTICED += [] if ON_GVISOR or ON_BUBBLEWRAP else ["no_new_privileges"]
     ],
 )
 def test_an_engine_that_drops_a_limit_is_refused(executor, protection, problem):
+    policy = Policy(processes=40)  # so few that even gVisor's threads stay below the relaxed limit
     with pytest.raises(PolicyError, match=problem):
-        Sandbox(relaxed(protection, checked=True), policy=Policy()).start()
+        Sandbox(relaxed(protection, checked=True), policy=policy).start()
 
 
 SWAP_ALLOWED = """
