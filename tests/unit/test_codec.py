@@ -96,6 +96,7 @@ def test_the_error_names_a_type_that_cannot_travel(value, name):
         (record("numpy.array", (), [("a", [("b", "<U1", (1,))])], bytearray(b"abcd")), "Unicode"),
         (record("numpy.array", (0, 10**9), "<f8", bytearray()), "larger than"),
         (record("numpy.array", (10**4, 10**4, 0), "<f8", bytearray()), "larger than"),
+        (record("numpy.objects", (10**4, 10**4, 0), []), "larger than"),
         (record("numpy.array", (), LONG_EMPTY_FIELD, bytearray(1)), "larger than"),
         (record("numpy.scalar", LONG_EMPTY_FIELD, bytearray(1), None), "larger than"),
         (b"NN", "after its end"),

@@ -180,8 +180,8 @@ def put_together(name: str, fields: tuple[Any, ...], receiver: Receiver) -> obje
             return re.compile(*fields) if receiver.trusts_sender else _sent_pattern(fields)
         if name == "numpy.scalar":
             return _scalar(receiver, *fields)
-        if name == "numpy.array":
-            return _array(receiver, fields)
+        if library == "numpy":
+            return _array(receiver, name, fields)
         if library in _LIBRARIES:
             value = _module(library).put_together(name, fields)
             if library == "PIL":  # a bit may take a byte, and a row a pointer
@@ -203,9 +203,9 @@ def _sent_pattern(fields: tuple[Any, ...]) -> re.Pattern[Any]:
     return pattern
 
 
-def _array(receiver: Receiver, fields: tuple[Any, ...]) -> Any:
+def _array(receiver: Receiver, name: str, fields: tuple[Any, ...]) -> Any:
     arrays = _module("numpy")
-    array = arrays.put_together("numpy.array", fields)
+    array = arrays.put_together(name, fields)
     receiver.spend(8 * arrays.empty_items(array))
     return array
 
@@ -214,7 +214,7 @@ def _scalar(receiver: Receiver, description: object, raw: object, item: object) 
     """`final_answer(column.sum())` must not need numpy on the host."""
     if item is not None and importlib.util.find_spec("numpy") is None:
         return item
-    return _array(receiver, ((), description, raw))[()]
+    return _array(receiver, "numpy.array", ((), description, raw))[()]
 
 
 def _library(kind: type) -> str:
